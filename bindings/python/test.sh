@@ -10,7 +10,7 @@ root=$(cd ../.. && pwd)
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 
-export CARGO_TARGET_DIR=$package/target
+export CARGO_TARGET_DIR=$root/target
 export MATURIN_PEP517_ARGS="--locked --profile dev"
 export PATH=$package/target/venv/bin:$PATH
 [[ -x target/venv/bin/pip ]] || python3 -m venv target/venv

@@ -20,7 +20,7 @@ esac
 # The arguments of the one instruction that starts so.
 instruction() { sed -n "s/^$1 //p" <<<"$steps"; }
 
-rust=$(sed -n 's/^rust-version = "\(.*\)"/\1/p' Cargo.toml)
+rust=$(sed -n 's/^rust-version = "\(.*\)"/\1/p' "$repository/Cargo.toml")
 if ! grep -q "^FROM .*/rust:$rust-" Containerfile; then
     echo "test-image.sh: the Containerfile must build with Rust $rust, as Cargo.toml says" >&2
     exit 1
