@@ -3,6 +3,7 @@
 mod formula;
 mod replay;
 mod run;
+mod shell;
 mod sizes;
 mod spark;
 mod text;

@@ -6,7 +6,7 @@ use std::io::{self, Read, Write};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use encoding_rs::{Encoding, UTF_8};
+use encoding_rs::Encoding;
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
 /// The most that is read of a file that is held in memory whole.
@@ -14,30 +14,67 @@ const MAX_FILE_BYTES: u64 = 16 << 20;
 
 pub(crate) const BYTE_ORDER_MARK: char = '\u{feff}';
 
-/// Opens a file, or standard input for `-`, as UTF-8. A byte order mark selects the encoding.
+/// Opens a file, or standard input for `-`, as UTF-8 in which every line ends in a line feed.
+/// A byte order mark selects the encoding, and bytes that are not UTF-8 are passed on as they are.
 pub(crate) fn open(path: &Path) -> Result<impl Read + use<>> {
-    Ok(DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes_of(path)?))
+    Ok(decoded(bytes_of(path)?))
 }
 
-/// Reads the whole of a small text file.
+/// Reads the whole of a small text file, as [`open`] gives it.
 pub(crate) fn read(path: &Path) -> Result<String> {
-    let mut text = read_with_mark(path)?;
-    if text.starts_with(BYTE_ORDER_MARK) {
-        text.remove(0);
-    }
-    Ok(text)
+    Ok(read_marked(path)?.0)
 }
 
 /// Like [`read`], but a byte order mark stays in the text, for a format in which it does harm.
 pub(crate) fn read_with_mark(path: &Path) -> Result<String> {
-    let name = path.display();
+    let (text, mark) = read_marked(path)?;
+    Ok(mark.map(|_| BYTE_ORDER_MARK).into_iter().chain(text.chars()).collect())
+}
+
+/// The text, and the encoding that its byte order mark names.
+fn read_marked(path: &Path) -> Result<(String, Option<&'static Encoding>)> {
+    let name = name_of(path);
     let mut bytes = Vec::new();
     let mut source = bytes_of(path)?.take(MAX_FILE_BYTES + 1);
     source.read_to_end(&mut bytes).with_context(|| format!("cannot read {name}"))?;
     ensure!(bytes.len() as u64 <= MAX_FILE_BYTES, "{name} is over the limit of 16 MiB");
-    let encoding = Encoding::for_bom(&bytes).map_or(UTF_8, |(encoding, _)| encoding);
-    let text = encoding.decode_without_bom_handling_and_without_replacement(&bytes);
-    Ok(text.with_context(|| format!("{name} is not UTF-8 text; save it as UTF-8"))?.into_owned())
+    let text = io::read_to_string(decoded(bytes.as_slice())).ok();
+    let text = text.with_context(|| format!("{name} is not UTF-8 text; save it as UTF-8"))?;
+    Ok((text, Encoding::for_bom(&bytes).map(|(encoding, _)| encoding)))
+}
+
+/// The one place where bytes become text.
+pub(crate) fn decoded(bytes: impl Read) -> impl Read {
+    let text = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes);
+    LineFeeds { text, is_after_return: false }
+}
+
+/// Turns CR LF, and a lone CR, into LF.
+struct LineFeeds<R> {
+    text: R,
+    is_after_return: bool,
+}
+
+impl<R: Read> Read for LineFeeds<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        loop {
+            let read = self.text.read(buffer)?;
+            if read == 0 || !(self.is_after_return || buffer[..read].contains(&b'\r')) {
+                return Ok(read);
+            }
+            let mut kept = 0;
+            for at in 0..read {
+                let byte = buffer[at];
+                buffer[kept] = if byte == b'\r' { b'\n' } else { byte };
+                kept += usize::from(!(self.is_after_return && byte == b'\n'));
+                self.is_after_return = byte == b'\r';
+            }
+            // Zero would mean the end of the file.
+            if kept > 0 {
+                return Ok(kept);
+            }
+        }
+    }
 }
 
 /// What a message calls the file.
@@ -110,4 +147,18 @@ pub(crate) fn print_json(value: &impl serde::Serialize) -> Result<()> {
         }
     }
     Ok(writeln!(io::stdout(), "{shown}")?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn line_ends_are_the_same_wherever_a_read_stops() {
+        let bytes = b"one\r\n\r\ntwo\r\rthree\n\r\n";
+        for cut in 0..bytes.len() {
+            let pieces = bytes[..cut].chain(&bytes[cut..=cut]).chain(&bytes[cut + 1..]);
+            assert_eq!(io::read_to_string(decoded(pieces)).unwrap(), "one\n\ntwo\n\nthree\n\n");
+        }
+    }
 }

@@ -58,9 +58,8 @@ struct Listing {
 
 impl Listing {
     fn new(path: &Path, source: &str) -> Self {
-        let shown = source.char_indices().map(|(at, character)| match character {
-            '\r' if !source[at..].starts_with("\r\n") => '\n',
-            '\r' | '\n' | '\t' => character,
+        let shown = source.chars().map(|character| match character {
+            '\n' | '\t' => character,
             _ if text::printable(&character.to_string()).starts_with(character) => character,
             _ => ['?', '¿', '\u{fffd}', '\u{1f6ab}'][character.len_utf8() - 1],
         });

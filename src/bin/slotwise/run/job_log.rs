@@ -218,8 +218,12 @@ impl JobLog {
 
         // With its numbers and needs spelled out, it may be over the size that `text::read` takes.
         let path = self.path.with_file_name(JOBS_FILE);
-        let read =
-            || jobs::parse(&fs::read_to_string(&path)?, "".parse().map_err(anyhow::Error::msg)?);
+        let read = || {
+            jobs::parse(
+                &std::io::read_to_string(crate::text::open(&path)?)?,
+                "".parse().map_err(anyhow::Error::msg)?,
+            )
+        };
         Ok((read().with_context(|| path.display().to_string())?, History(entries)))
     }
 

@@ -19,15 +19,6 @@ pub(super) struct Source {
 
 impl Source {
     pub(super) fn new(name: &str, mut bytes: Vec<u8>) -> Source {
-        let mut after_return = false;
-        bytes.retain_mut(|byte| {
-            let is_kept = !(after_return && *byte == b'\n');
-            after_return = *byte == b'\r';
-            if after_return {
-                *byte = b'\n';
-            }
-            is_kept
-        });
         if bytes.last() != Some(&b'\n') {
             bytes.push(b'\n');
         }
@@ -46,7 +37,7 @@ impl Source {
             read.with_context(|| format!("cannot read {name}"))?;
             bytes.extend(&piece);
             budget.check_file(&name, bytes.len() as u64)?;
-            let has_line_end = piece.iter().any(|byte| b"\r\n".contains(byte));
+            let has_line_end = piece.contains(&b'\n');
             if piece.is_empty() || !(has_line_end || is_json(&bytes)) {
                 break;
             }

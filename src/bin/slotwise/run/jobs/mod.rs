@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::gpus::variables::VISIBLE_DEVICES;
 use super::need::{self, Need};
 use super::words::some_jobs;
-use shell::Scanner;
+use crate::shell::{Flaw, Line};
 
 const MAX_JOBS: usize = 100_000;
 /// Opens a file that a run wrote. Version 1 had no such line and no `job=`.
@@ -46,25 +46,17 @@ pub(super) struct Job {
 /// Returns the jobs in file order.
 pub(super) fn parse(text: &str, default: Need) -> Result<Vec<Job>> {
     check_version(text)?;
-    let text = text.replace("\r\n", "\n");
-    let mut lines = text.split(['\n', '\r']).zip(1..);
     let (mut jobs, mut numbers) = (Vec::new(), HashSet::new());
-    while let Some((first, line)) = lines.next() {
-        let (mut last, mut whole, mut scanner) =
-            (first.trim_start(), String::new(), Scanner::new());
-        if last.is_empty() || last.starts_with('#') {
+    for (line, whole) in crate::shell::lines(text) {
+        let whole = whole.trim_start();
+        if whole.is_empty() || whole.starts_with('#') {
             continue;
         }
-        while let Some(continued) = scanner.continued(last) {
-            whole.push_str(continued);
-            last = lines.next().map_or("", |(next, _)| next);
-        }
-        whole.push_str(last);
         ensure!(
             jobs.len() < MAX_JOBS,
             "there are more jobs than the limit of {MAX_JOBS}; split the file"
         );
-        let job = read_job(&whole, line, default).with_context(|| format!("line {line}"))?;
+        let job = read_job(whole, line, default).with_context(|| format!("line {line}"))?;
         ensure!(
             numbers.insert(job.number),
             "line {line}: there is a job {} already; give one of the two another job=NUMBER",
@@ -153,11 +145,11 @@ fn command(text: &str) -> Result<String> {
     let text = text.trim_start();
     ensure!(!text.is_empty() && !text.starts_with('#'), "there is no command to run");
     ensure!(!text.contains('\0'), "it holds a NUL byte; save the file as UTF-8 text");
-    if shell::ends_in_background(text) {
-        ensure!(
-            !text.trim_end().ends_with("&&"),
-            "it ends in &&; add \\ to go on in the next line"
-        );
+    let line = Line::read(text);
+    if let Some(flaw @ Flaw::EndsIn(_)) = line.flaw {
+        bail!(flaw);
+    }
+    if line.ends_in_background {
         bail!("it ends in &, so the job would be over at once; remove the &");
     }
     Ok(text.to_owned())
@@ -183,8 +175,7 @@ mod tests {
                                4294967296 18446744073709551615"
                 .split(' ')
                 .collect();
-        let words =
-            ["a", "a", " ", "\t", "\\", "\\\n", "\n", "\r", "#", "'", "\"", "&", ";", "[", "]"];
+        let words = ["a", "a", " ", "\t", "\\", "\\\n", "\n", "#", "'", "\"", "&", ";", "[", "]"];
         let words = [&words[..], &["=", "é", "\u{a0}", "cd ", "CUDA_VISIBLE_DEVICES="]].concat();
         let (mut random, mut accepted) = (fastrand::Rng::with_seed(1), 0);
         let mut some = |pieces: &[&str], most| -> String {

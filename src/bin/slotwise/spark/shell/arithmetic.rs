@@ -1,8 +1,7 @@
 //! The integer arithmetic of `$((...))`: sums, products and parentheses.
 
-use super::syntax::MAX_DEPTH;
 use super::variables::Variables;
-use super::words::is_in_name;
+use crate::shell::{MAX_DEPTH, is_in_name};
 
 /// `None` for any other operator, a variable that holds no integer, or an overflow.
 pub(super) fn evaluate(expression: &str, variables: &Variables) -> Option<i64> {

@@ -6,10 +6,7 @@
 mod arithmetic;
 mod expand;
 mod gaps;
-mod syntax;
-mod tree;
 mod variables;
-mod words;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
@@ -17,13 +14,12 @@ use std::rc::Rc;
 
 use anyhow::{Context, Result, ensure};
 
+use crate::shell::tree::{Command, Part, Piece, Statement, Word, plain_text};
+use crate::shell::{self, MAX_DEPTH, is_in_name};
 use crate::text;
 use gaps::Cause;
 pub(super) use gaps::{Gaps, is_gap};
-use syntax::MAX_DEPTH;
-use tree::{Command, Part, Piece, Statement, Word, plain_text};
 use variables::{Value, Variables};
-use words::is_in_name;
 
 const MAX_SCRIPT_BYTES: usize = 1 << 20;
 
@@ -89,7 +85,7 @@ pub(super) fn locate(path: &str, folder: &Path) -> Option<PathBuf> {
 
 fn parse(source: &str, outer_line: Option<usize>) -> Result<Vec<Statement>> {
     ensure!(source.len() <= MAX_SCRIPT_BYTES, "the script is over the limit of 1 MiB");
-    syntax::parse(&source.replace("\r\n", "\n").replace('\r', "\n"), outer_line)
+    Ok(shell::parse(source, outer_line)?)
 }
 
 struct Function {

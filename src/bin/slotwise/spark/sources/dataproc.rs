@@ -41,7 +41,7 @@ pub(super) fn read_command(words: &[String]) -> Option<Group> {
 
 /// The lines that have the `spark:` prefix: lists, or the YAML that `clusters describe` prints.
 pub(super) fn read_lines(text: &str) -> Settings {
-    let lines = text.split(['\n', '\r']).map(str::trim);
+    let lines = text.lines().map(str::trim);
     let prefixed = lines.filter(|line| !line.starts_with('#') && line.contains("spark:spark."));
     prefixed.flat_map(|line| read_list(line.trim_end_matches('\\'))).collect()
 }

@@ -181,7 +181,7 @@ fn properties(source: &str) -> Result<Group> {
 
 /// The lines that are neither blank nor comments, without their indent.
 fn content_lines(text: &str) -> impl Iterator<Item = &str> {
-    let lines = text.split(['\n', '\r']).map(str::trim_start);
+    let lines = text.lines().map(str::trim_start);
     // A `!` starts a comment among properties, but a command in a notebook.
     lines.filter(|line| {
         line.starts_with("!spark-submit") || !(line.is_empty() || line.starts_with(['#', '!']))

@@ -13,7 +13,7 @@ const SAMPLES: [&str; 10] = [
     "A=(--name 'a b' --conf)\nA+=(spark.executor.cores=8)\ngo() { local x=$1; shift; pyspark \"${A[@]}\" \"$@\"; }\n\
      for k in 1 2; do case $k in 1) go 4;; *) let k=k/2;; esac; done",
     "OPTS=$(cat <<-EOF\n\t--executor-cores 8\n\tEOF\n)\n. env.sh\neval \"bash -c 'spark-submit $OPTS a.py'\" | cat",
-    "bin\\spark-submit.cmd ^\r\n --class <main class> -c spark.executor.cores=8 ^\r\n <jar>",
+    "bin\\spark-submit.cmd ^\n --class <main class> -c spark.executor.cores=8 ^\n <jar>",
     "gcloud dataproc clusters create a --properties ^#^spark:spark.jars=a,b#spark:spark.executor.cores=8",
     "aws emr add-steps --steps Type=Spark,Args=[--conf,spark.executor.cores=8,a.py]",
     "config:\n  properties:\n    spark:spark.executor.cores: '8'\n",

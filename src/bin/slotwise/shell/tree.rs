@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-pub(super) enum Statement {
+pub(crate) enum Statement {
     Command(Command),
     Function {
         name: String,
@@ -19,20 +19,20 @@ pub(super) enum Statement {
 }
 
 #[derive(Default)]
-pub(super) struct Command {
-    pub(super) line: usize,
-    pub(super) words: Vec<Word>,
-    pub(super) here_documents: Vec<Word>,
+pub(crate) struct Command {
+    pub(crate) line: usize,
+    pub(crate) words: Vec<Word>,
+    pub(crate) here_documents: Vec<Word>,
 }
 
-pub(super) type Word = Vec<Part>;
+pub(crate) type Word = Vec<Part>;
 
-pub(super) struct Part {
-    pub(super) piece: Piece,
-    pub(super) is_quoted: bool,
+pub(crate) struct Part {
+    pub(crate) piece: Piece,
+    pub(crate) is_quoted: bool,
 }
 
-pub(super) enum Piece {
+pub(crate) enum Piece {
     Text(String),
     /// `$name`, or `${name}` with an operator such as `:-` or `[@]` and its operand.
     Parameter {
@@ -48,21 +48,21 @@ pub(super) enum Piece {
 }
 
 impl Piece {
-    pub(super) fn text(&self) -> Option<&str> {
+    pub(crate) fn text(&self) -> Option<&str> {
         if let Self::Text(text) = self { Some(text) } else { None }
     }
 
-    pub(super) fn quoted(self) -> Part {
+    pub(crate) fn quoted(self) -> Part {
         Part { piece: self, is_quoted: true }
     }
 
-    pub(super) fn bare(self) -> Part {
+    pub(crate) fn bare(self) -> Part {
         Part { piece: self, is_quoted: false }
     }
 }
 
 /// The word's text if it has neither quotes nor expansions, as a keyword must not.
-pub(super) fn plain_text(word: &[Part]) -> Option<&str> {
+pub(crate) fn plain_text(word: &[Part]) -> Option<&str> {
     match word {
         [Part { piece, is_quoted: false }] => piece.text(),
         _ => None,

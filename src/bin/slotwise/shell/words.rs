@@ -1,11 +1,14 @@
 //! The syntax of one shell word: quotes, escapes and what `$` starts.
 
-use anyhow::{Context, Result, ensure};
-
-use super::syntax::Parser;
+use super::syntax::{Parser, Result};
 use super::tree::{Part, Piece, Word};
+use super::{Flaw, Literal, SyntaxError};
 
-pub(super) fn is_in_name(character: char) -> bool {
+fn unclosed(line: usize, opening: &'static str) -> SyntaxError {
+    SyntaxError { line, flaw: Flaw::Unclosed(opening) }
+}
+
+pub(crate) fn is_in_name(character: char) -> bool {
     character.is_ascii_alphanumeric() || character == '_'
 }
 
@@ -33,15 +36,20 @@ impl<'a> Parser<'a> {
                 push_text(&mut word, self.take(length), false);
             } else if follows_equals && self.eat("(") {
                 word.push(self.nested(Self::array)?.bare());
-            } else if is_end(next) || self.is_at_broken_continuation() {
+            } else if self.eat_any(&["<(", ">("]).is_some() {
+                word.push(self.output()?.bare());
+            } else if is_end(next) || self.is_at_broken_continuation(&['\n']) {
                 break;
             } else if self.eat("\\") {
                 let escaped = self.take_character();
                 if escaped != "\n" {
                     push_text(&mut word, escaped, true);
                 }
-            } else if self.eat("'") {
-                push_text(&mut word, self.text_until('\'')?, true);
+            } else if let Some(opening) = self.eat_any(&["'", "$'"]) {
+                let first_line = self.line;
+                push_text(&mut word, self.text_after(opening)?, true);
+                let ends = (first_line..self.line).map(|line| (line, Literal::SingleQuotes));
+                self.notes.literal_ends.extend(ends);
             } else if self.eat("\"") {
                 word.extend(self.quoted_until(Some('"'))?);
             } else if let Some(piece) = self.expansion()? {
@@ -66,7 +74,7 @@ impl<'a> Parser<'a> {
                     word
                 });
             }
-            ensure!(next.is_some(), "line {line}: this \" is never closed");
+            next.ok_or(unclosed(line, "\""))?;
             let escaped = self.rest().strip_prefix('\\').and_then(|rest| rest.chars().next());
             if escaped.is_some_and(|it| "$`\\\n".contains(it) || Some(it) == end) {
                 push_text(&mut word, self.take(2)[1..].trim_end_matches('\n'), true);
@@ -82,11 +90,11 @@ impl<'a> Parser<'a> {
         let piece = if self.eat("$((") {
             self.arithmetic()?
         } else if self.eat("$(") {
-            Piece::Output(self.nested(|parser| parser.statements(Some(")")))?)
+            self.output()?
         } else if self.eat("${") {
             self.nested(Self::braced_parameter)?
         } else if self.eat("`") {
-            let command = self.text_until('`')?;
+            let command = self.text_after("`")?;
             Piece::Output(self.inner(command).nested(|parser| parser.statements(None))?)
         } else {
             let Some(rest) = self.rest().strip_prefix('$') else { return Ok(None) };
@@ -104,14 +112,23 @@ impl<'a> Parser<'a> {
         Ok(Some(piece))
     }
 
+    /// What follows `$(`. Its commands are part of a word, and not the line's own.
+    fn output(&mut self) -> Result<Piece> {
+        let before = self.notes.line.commands.len();
+        let statements = self.bracketed(["(", ")"])?;
+        self.notes.line.commands.truncate(before);
+        Ok(Piece::Output(statements))
+    }
+
     fn braced_parameter(&mut self) -> Result<Piece> {
         const OPERATORS: [&str; 10] = [":-", ":=", ":+", ":?", "-", "=", "+", "?", "[@]", "[*]"];
         let line = self.line;
         let name = self.take(name_length(self.rest())).to_owned();
-        let operator = OPERATORS.into_iter().find(|it| self.eat(it)).unwrap_or_default();
+        let operator = self.eat_any(&OPERATORS).unwrap_or_default();
         let operand = self.word_until(|it| it == '}')?;
-        ensure!(self.eat("}"), "line {line}: this ${{ is never closed");
-        Ok(Piece::Parameter { name, operator, operand })
+        self.eat("}")
+            .then_some(Piece::Parameter { name, operator, operand })
+            .ok_or(unclosed(line, "${"))
     }
 
     /// What follows `((`, up to the parentheses that match them.
@@ -121,7 +138,7 @@ impl<'a> Parser<'a> {
             open += i32::from(it == '(') - i32::from(it == ')');
             open == 0
         });
-        let end = end.with_context(|| format!("line {}: this (( is never closed", self.line))?;
+        let end = end.ok_or(unclosed(self.line, "(("))?;
         let inside = &self.take(end + 1)[..end];
         let mut inner = self.inner(inside.strip_suffix(')').unwrap_or(inside));
         Ok(Piece::Arithmetic(inner.nested(|parser| parser.quoted_until(None))?))
@@ -134,18 +151,25 @@ impl<'a> Parser<'a> {
             if self.eat(")") {
                 return Ok(Piece::Array(elements));
             }
-            ensure!(!self.rest().is_empty(), "line {line}: this ( is never closed");
             match self.word()? {
+                word if word.is_empty() && self.rest().is_empty() => {
+                    return Err(unclosed(line, "("));
+                }
                 word if word.is_empty() => _ = self.take_character(),
                 word => elements.push(word),
             }
         }
     }
 
-    fn text_until(&mut self, quote: char) -> Result<&'a str> {
-        let end = self.rest().find(quote);
-        let end =
-            end.with_context(|| format!("line {}: this {quote} is never closed", self.line))?;
+    /// The text up to the quote that matches `opening`, which is `'`, `$'` or a backquote.
+    fn text_after(&mut self, opening: &'static str) -> Result<&'a str> {
+        let mut is_escaped = false;
+        let end = self.rest().find(|it| {
+            let closes = !is_escaped && opening.ends_with(it);
+            is_escaped = it == '\\' && !is_escaped && opening != "'";
+            closes
+        });
+        let end = end.ok_or(unclosed(self.line, opening))?;
         Ok(&self.take(end + 1)[..end])
     }
 
@@ -167,6 +191,6 @@ fn placeholder_length(text: &str) -> Option<usize> {
     const MAX_CHARACTERS: usize = 60;
     let inside = text.strip_prefix('<').filter(|it| it.starts_with(char::is_alphabetic))?;
     let mut characters = inside.char_indices().take(MAX_CHARACTERS);
-    let (end, last) = characters.find(|(_, it)| matches!(it, '>' | '<' | '\n'))?;
+    let (end, last) = characters.find(|(_, it)| "<>\n'\"`\\$;&()".contains(*it))?;
     (last == '>').then_some(end + 2)
 }
