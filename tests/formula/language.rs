@@ -201,3 +201,10 @@ fn reads_covers_branches_that_do_not_run() {
     assert!(formula.reads("$NodesNeeded") && formula.reads("$TargetDedicatedNodes"));
     assert!(!formula.reads("$PendingTasks") && !formula.reads("a"));
 }
+
+#[test]
+fn a_formula_says_whether_it_reads_the_clock() {
+    let reads_clock = |text: &str| text.parse::<Formula>().unwrap().reads_clock();
+    assert!(reads_clock("a = 1 ? 2 : time ().hour"));
+    assert!(!reads_clock("uptime = (1); a = \"time()\" // time()"));
+}

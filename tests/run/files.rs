@@ -42,7 +42,7 @@ fn a_bad_line_is_named_and_nothing_starts() {
         ("[gpu=0,25] train", "\"25\" is not NAME=AMOUNT"),
         ("[gpu=1 cpu=2] train", "lacks a comma"),
         ("[gpu=-1] train", "gpu=-1"),
-        ("[gpu=8GB] train", "write MiB or GiB"),
+        ("[gpu=500m] train", "gpu=500m"),
         ("[cpu=2x0.5] train", "cpu=2x0.5"),
         ("[gpu=1,gpu=2] train", "named twice"),
         ("[mem=8] train", "needs a unit"),

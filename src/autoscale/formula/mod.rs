@@ -98,6 +98,12 @@ impl Formula {
             self.program.steps.iter().any(|step| step.op.service_read() == Some(service))
         })
     }
+
+    /// Whether any branch calls `time`, so that the answer may depend on the date.
+    pub fn reads_clock(&self) -> bool {
+        let mut ops = self.program.steps.iter().map(|step| &step.op);
+        ops.any(|op| matches!(op, program::Op::Call { function: functions::Function::Time, .. }))
+    }
 }
 
 impl FromStr for Formula {

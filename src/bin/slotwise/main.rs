@@ -6,6 +6,7 @@ mod run;
 mod shell;
 mod sizes;
 mod spark;
+mod tables;
 mod text;
 mod times;
 

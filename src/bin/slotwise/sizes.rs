@@ -1,6 +1,6 @@
 //! The command's one reader of sizes, such as `16GiB`. Every size is counted in MiB.
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use slotwise::Total;
 
 use crate::text::printable;
@@ -9,20 +9,25 @@ const MEBIBYTE: u64 = 1 << 20;
 /// Each is a thousand times the one before, or 1,024 times if binary.
 const PREFIXES: [&str; 6] = ["", "k", "m", "g", "t", "p"];
 
-/// What a unit with no `i` in it means, such as `G` or `GB`. `Gi` and `GiB` are always binary.
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum PlainUnits {
-    /// Powers of 1,000, as in SI and Kubernetes.
-    Decimal,
-    /// Powers of 1,024, as in Slurm.
-    Binary,
-    /// An error that asks for `MiB` or `GiB`.
-    Refused,
+/// A size such as `16GiB`, `1.5 TB` or `512m` in any letter case, exact to the byte or better. A
+/// unit with no `i` in it is decimal. `None` for text that does not end in a unit of size.
+pub(crate) fn mebibytes(text: &str) -> Result<Option<Total>> {
+    read(text, 1000)
 }
 
-/// A size such as `16GiB`, `1.5 TB` or `512m` in any letter case, exact to the byte or better.
-/// `None` for text that does not end in a unit of size.
-pub(crate) fn mebibytes(text: &str, plain_units: PlainUnits) -> Result<Option<Total>> {
+/// As [`mebibytes`], where a share may stand too. There `500m` is thousandths, and so no size.
+pub(crate) fn in_amount(text: &str) -> Result<Option<Total>> {
+    let unit = text.trim().trim_start_matches(|character: char| !character.is_alphabetic());
+    if unit == "m" { Ok(None) } else { mebibytes(text) }
+}
+
+/// As [`mebibytes`], for text that Slurm wrote, in which every unit is binary.
+pub(crate) fn binary(text: &str) -> Result<Option<Total>> {
+    read(text, 1024)
+}
+
+/// `plain_base` is the step between units that have no `i` in them.
+fn read(text: &str, plain_base: u64) -> Result<Option<Total>> {
     let text = text.trim();
     let number = text.trim_end_matches(char::is_alphabetic);
     let unit = text[number.len()..].to_ascii_lowercase();
@@ -30,14 +35,7 @@ pub(crate) fn mebibytes(text: &str, plain_units: PlainUnits) -> Result<Option<To
     let letter = prefix.strip_suffix('i').filter(|letter| !letter.is_empty()).unwrap_or(prefix);
     let power = PREFIXES.iter().position(|known| *known == letter);
     let Some(power) = power.filter(|_| !unit.is_empty()) else { return Ok(None) };
-    let base: u64 = match plain_units {
-        _ if letter != prefix || power == 0 => 1024,
-        PlainUnits::Binary => 1024,
-        PlainUnits::Decimal => 1000,
-        PlainUnits::Refused => {
-            bail!("`{}` could be decimal or binary; write MiB or GiB", printable(text))
-        }
-    };
+    let base = if letter == prefix { plain_base } else { 1024 };
     let count: Total = number
         .trim()
         .parse()
@@ -68,33 +66,35 @@ pub(crate) fn rounded_up(size: Total) -> Option<u64> {
 
 #[cfg(test)]
 mod tests {
-    use super::PlainUnits::{Binary, Decimal, Refused};
     use super::*;
 
     #[test]
     fn sizes_are_exact_in_every_spelling() {
         let cases = [
-            ("16GiB", Refused, "16384"),
-            (" 0.1 gi ", Decimal, "102.4"),
-            ("512Ki", Refused, "0.5"),
-            ("1048576B", Refused, "1"),
-            ("2PiB", Refused, "2147483648"),
-            ("64G", Binary, "65536"),
-            ("65536m", Binary, "65536"),
-            ("1.5 GB", Decimal, "1500000000/1048576"),
+            ("16GiB", "16384"),
+            (" 0.1 gi ", "102.4"),
+            ("512Ki", "0.5"),
+            ("1048576B", "1"),
+            ("2PiB", "2147483648"),
+            ("1.5 GB", "1500000000/1048576"),
+            ("500M", "500000000/1048576"),
         ];
-        for (text, plain_units, size) in cases {
-            assert_eq!(mebibytes(text, plain_units).unwrap(), size.parse().ok(), "{text}");
+        for (text, size) in cases {
+            assert_eq!(mebibytes(text).unwrap(), size.parse().ok(), "{text}");
+            assert_eq!(in_amount(text).unwrap(), size.parse().ok(), "{text}");
+        }
+        for text in ["64G", "65536m", "64GiB"] {
+            assert_eq!(binary(text).unwrap(), Some(Total::from(65536u64)), "{text}");
         }
     }
 
     #[test]
     fn other_text_is_no_size_and_a_bad_size_is_an_error() {
-        for text in ["", "16", "0.5", "2x0.5", "3 units", "4i", "4ib", "big"] {
-            assert_eq!(mebibytes(text, Refused).unwrap(), None, "{text}");
+        for text in ["", "16", "0.5", "2x0.5", "3 units", "4i", "4ib", "big", "500m"] {
+            assert_eq!(in_amount(text).unwrap(), None, "{text}");
         }
-        for text in ["1GB", "1g", "500m", "GiB", "-1GiB", "1.2.3MiB", "1e20KiB"] {
-            assert!(mebibytes(text, Refused).is_err(), "{text}");
+        for text in ["GiB", "-1GiB", "1.2.3MiB", "1e20KiB"] {
+            assert!(mebibytes(text).is_err(), "{text}");
         }
     }
 

@@ -1,4 +1,4 @@
-//! The command's one reader of dates and lengths of time.
+//! The command's one reader of dates and lengths of time, and its one way to show a length.
 //!
 //! A date is UTC unless it gives an offset. jiff reads the standard forms. Any other date is cut
 //! into a day, a clock and a zone, in whatever order they stand, and jiff reads each part.
@@ -7,6 +7,7 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, bail, ensure};
 use jiff::civil::{Date, DateTime, Time};
+use jiff::fmt::friendly::{FractionalUnit, SpanPrinter};
 use jiff::fmt::{rfc2822, strtime};
 use jiff::tz::Offset;
 use jiff::{Span, SpanRelativeTo, Timestamp};
@@ -17,6 +18,7 @@ use crate::text::printable;
 const MAX_SECONDS: f64 = 1e10;
 /// No time is written longer. The limit also keeps what an error quotes short.
 const MAX_TEXT_BYTES: usize = 200;
+const MILLIS_IN_A_DAY: u128 = 86_400_000;
 const UTC_NAMES: [&str; 4] = ["UTC", "GMT", "UT", "Z"];
 const CLOCK_FORMATS: [&str; 4] = ["%H:%M:%S%.f", "%H:%M", "%I:%M:%S%.f%p", "%I:%M%p"];
 
@@ -33,6 +35,21 @@ pub(crate) fn duration(text: &str) -> Result<Duration> {
         "`{shown}` may be hours and minutes, or minutes and seconds; write it like 01:30:00"
     );
     bail!("`{shown}` is not a length of time such as 90, 90s, 1h30m, 01:30:00 or 1-02:00:00")
+}
+
+/// Such as `2.25s` or `1d 2h 30m`: to the hundredth, and from a minute upward to the second.
+pub(crate) fn shown(time: Duration) -> String {
+    let step = if time.as_secs() < 60 { 10 } else { 1000 };
+    let millis = (time.as_millis() + step / 2) / step * step;
+    let (days, rest) = (millis / MILLIS_IN_A_DAY, millis % MILLIS_IN_A_DAY);
+    let printer = SpanPrinter::new().fractional(Some(FractionalUnit::Second));
+    let clock = printer.unsigned_duration_to_string(&Duration::from_millis(rest as u64));
+    // jiff counts days only on a calendar, which a long replay can outrun.
+    match (days, rest) {
+        (0, _) => clock,
+        (_, 0) => format!("{days}d"),
+        _ => format!("{days}d {clock}"),
+    }
 }
 
 /// A date, or a number of seconds since 1970.
@@ -318,6 +335,24 @@ mod tests {
         ];
         for text in wrong {
             assert!(moment(text, None).is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_length_is_shown_as_it_can_be_typed() {
+        let cases = [
+            ("0", "0s"),
+            ("0.004", "0s"),
+            ("0.25", "0.25s"),
+            ("2.499", "2.5s"),
+            ("59.999", "1m"),
+            ("3605.4", "1h 5s"),
+            ("86399.5", "1d"),
+            ("95400", "1d 2h 30m"),
+        ];
+        for (seconds, text) in cases {
+            assert_eq!(shown(duration(seconds).unwrap()), text);
+            assert_eq!(shown(duration(text).unwrap()), text);
         }
     }
 

@@ -13,7 +13,7 @@ use slotwise::scheduler::Backfill;
 use super::input::Rename;
 use super::quotas::QuotaFlag;
 use super::waits::Target;
-use crate::sizes::{self, PlainUnits};
+use crate::sizes;
 use crate::times;
 
 const EXAMPLES: &str = "\
@@ -195,7 +195,7 @@ fn sample_delay(text: &str) -> Result<Duration> {
 }
 
 fn bytes(text: &str) -> Result<u64> {
-    let size = sizes::mebibytes(text, PlainUnits::Decimal)?;
+    let size = sizes::mebibytes(text)?;
     size.and_then(sizes::as_count).context("give a size such as 16GiB")
 }
 

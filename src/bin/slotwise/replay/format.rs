@@ -1,9 +1,10 @@
 //! Numbers, times and tables as reports show them.
 
-use serde::{Serialize, Serializer};
-use unicode_width::UnicodeWidthStr;
+use std::time::Duration;
 
-use crate::text::printable;
+use serde::{Serialize, Serializer};
+
+use crate::{tables, times};
 
 /// A figure without the noise of binary floating point.
 pub(super) fn tidy(value: f64) -> f64 {
@@ -42,40 +43,9 @@ pub(super) fn counted(value: u64, noun: &str) -> String {
     crate::text::counted(count(value), noun)
 }
 
-/// Such as `1h 30m`, to the second from a minute upward.
+/// A figure in seconds as a length of time.
 pub(super) fn time(seconds: f64) -> String {
-    if seconds < 60.0 {
-        return format!("{}s", number(seconds));
-    }
-    let whole = seconds.round() as u64;
-    let parts = [
-        (whole / 86_400, 'd'),
-        (whole / 3600 % 24, 'h'),
-        (whole / 60 % 60, 'm'),
-        (whole % 60, 's'),
-    ];
-    let shown = parts.iter().filter(|(value, _)| *value > 0);
-    shown.map(|(value, unit)| format!("{value}{unit}")).collect::<Vec<_>>().join(" ")
-}
-
-/// Lines of aligned cells: the first column to the left, the others to the right.
-pub(super) fn table(rows: impl IntoIterator<Item = Vec<String>>) -> String {
-    let shown = |row: Vec<String>| row.iter().map(|cell| printable(cell)).collect();
-    let rows: Vec<Vec<String>> = rows.into_iter().map(shown).collect();
-    let mut widths = vec![0; rows.iter().map(Vec::len).max().unwrap_or(0)];
-    for (column, cell) in rows.iter().flat_map(|row| row.iter().enumerate()) {
-        widths[column] = cell.width().max(widths[column]);
-    }
-    let mut text = String::new();
-    for row in &rows {
-        let cells = row.iter().zip(&widths).enumerate().map(|(column, (cell, width))| {
-            let padding = " ".repeat(width - cell.width());
-            if column == 0 { format!("{cell}{padding}") } else { format!("  {padding}{cell}") }
-        });
-        text += cells.collect::<String>().trim_end();
-        text.push('\n');
-    }
-    text
+    times::shown(Duration::try_from_secs_f64(seconds).unwrap_or_default())
 }
 
 /// A row of a table, from cells of any type that displays.
@@ -106,5 +76,5 @@ pub(super) fn side_by_side(
             }
         }
     }
-    table(rows)
+    tables::figures(rows)
 }

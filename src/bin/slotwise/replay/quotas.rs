@@ -13,7 +13,7 @@ use slotwise::scheduler::Quota;
 
 use super::format::counted;
 use super::input::{Owner, Workload, quoted};
-use crate::sizes::{self, PlainUnits};
+use crate::sizes;
 
 /// Such as `vision:gpu=8..24,cpu=256`.
 #[derive(Clone)]
@@ -68,7 +68,7 @@ impl Size {
         if text.trim().is_empty() {
             return Ok(None);
         }
-        let size = sizes::mebibytes(text, PlainUnits::Refused)?;
+        let size = sizes::in_amount(text)?;
         let total = size.map_or_else(|| text.trim().parse(), Ok)?;
         Ok(Some(Size { total, has_unit: size.is_some() }))
     }

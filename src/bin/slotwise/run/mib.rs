@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 use slotwise::Total;
 
-use crate::sizes::{self, PlainUnits};
+use crate::sizes;
 
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
@@ -21,7 +21,7 @@ impl Mib {
     /// Reads `6000MiB` or `1.5GiB`, rounded up so that a job never gets less than it asked for.
     /// `None` for text with no unit of size.
     pub(super) fn parse(text: &str) -> Result<Option<Self>> {
-        let Some(size) = sizes::mebibytes(text, PlainUnits::Refused)? else { return Ok(None) };
+        let Some(size) = sizes::in_amount(text)? else { return Ok(None) };
         Ok(Some(Self(sizes::rounded_up(size).context("the size is too large")?)))
     }
 

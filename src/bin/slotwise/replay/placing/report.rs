@@ -5,10 +5,11 @@ use serde::Serialize;
 
 use super::stranded::Stranded;
 use crate::replay::curve::Curve;
-use crate::replay::format::{self, cells, count, counted, number, table};
+use crate::replay::format::{self, cells, count, counted, number};
 use crate::replay::input::GPU;
 use crate::replay::misfits::{self, Misfits};
 use crate::replay::{PolicyName, Report};
+use crate::tables;
 use crate::text::printable;
 
 #[derive(Serialize)]
@@ -101,7 +102,7 @@ impl Summary {
             let name = resource.unit.map_or(name.clone(), |unit| format!("{name} ({unit})"));
             cells![name, capacity, requested, allocated, share(resource.allocated_percent)]
         });
-        table([header].into_iter().chain(rows))
+        tables::figures([header].into_iter().chain(rows))
     }
 
     fn stranded_lines(&self) -> String {

@@ -7,12 +7,13 @@ use super::meter::{Meter, Reading};
 use super::work::Progress;
 use crate::replay::args::BackfillName;
 use crate::replay::curve::Curve;
-use crate::replay::format::{self, cells, count, counted, number, table, tidy, time};
+use crate::replay::format::{self, cells, count, counted, number, tidy, time};
 use crate::replay::input::GPU;
 use crate::replay::misfits::{self, Misfits};
 use crate::replay::quotas::Holder;
 use crate::replay::waits::{Statistic, Waits};
 use crate::replay::{PolicyName, Report};
+use crate::tables;
 use crate::text::printable;
 
 const MAX_ROWS_SHOWN: usize = 50;
@@ -298,7 +299,7 @@ fn task_table<'a>(
         ]);
         row
     });
-    let mut text = table([header].into_iter().chain(rows));
+    let mut text = tables::figures([header].into_iter().chain(rows));
     if more > 0 {
         text += &format!("and {} more, which --json lists\n", count(more as u64));
     }
@@ -307,7 +308,8 @@ fn task_table<'a>(
 
 impl Report for Summary {
     fn text(&self) -> String {
-        let figures = table(self.figures().iter().map(|(name, value)| cells![name, value]));
+        let figures =
+            tables::figures(self.figures().iter().map(|(name, value)| cells![name, value]));
         let (unfinished, jobs) = (self.unfinished_lines(), self.job_table() + &self.quota_table());
         format!("{}: {}\n\n{figures}{unfinished}\n{jobs}", self.policy, self.workload())
     }

@@ -127,7 +127,7 @@ impl Autoscale {
         let first = times().map(|times| times.arrival).min().unwrap_or_default();
         let last = times().map(|times| times.arrival + times.duration.unwrap_or_default()).max();
         if let Some(formula) = &formula {
-            if args.start.is_none() && first < CALENDAR_TIMES && reads_clock(formula) {
+            if args.start.is_none() && first < CALENDAR_TIMES && formula.formula().reads_clock() {
                 warn(
                     "the formula calls time() and the task file has no dates, so its clock starts \
                      in 1970; set it with --start, such as --start 2025-03-03T09:00:00Z",
@@ -162,15 +162,4 @@ impl Autoscale {
         );
         Ok(())
     }
-}
-
-/// Whether a formula calls `time` outside its comments.
-fn reads_clock(file: &FormulaFile) -> bool {
-    let source = file.formula().to_string();
-    let lines = source.split(['\n', '\r']).map(|line| line.split("//").next().unwrap_or(line));
-    let code = lines.collect::<Vec<_>>().join(" ");
-    let is_in_name = |character: char| character.is_alphanumeric() || "_$".contains(character);
-    code.split('(').rev().skip(1).any(|before| {
-        before.trim_end().strip_suffix("time").is_some_and(|rest| !rest.ends_with(is_in_name))
-    })
 }

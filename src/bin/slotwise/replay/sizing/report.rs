@@ -3,10 +3,11 @@
 use serde::Serialize;
 
 use crate::replay::args::{BackfillName, PolicyName};
-use crate::replay::format::{cells, count, counted, number, table, time};
+use crate::replay::format::{cells, count, counted, number, time};
 use crate::replay::input::GPU;
 use crate::replay::misfits::{self, Misfits};
 use crate::replay::waits::Target;
+use crate::tables;
 use crate::text::printable;
 
 #[derive(Serialize)]
@@ -121,7 +122,7 @@ impl Sizing {
             "The fewest nodes that give {} {}\n\n{}\nFewest: {}, with {}.\n",
             counted(self.tasks, "task"),
             self.target,
-            table([header].into_iter().chain(rows)),
+            tables::figures([header].into_iter().chain(rows)),
             self.answer(),
             self.recipe()
         );

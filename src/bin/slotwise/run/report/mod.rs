@@ -6,7 +6,8 @@ mod summary;
 
 use super::gpus::Gpus;
 use super::placing::Planned;
-use super::words::{gpu_list, table};
+use super::words::gpu_list;
+use crate::tables;
 use crate::text::{counted, printable};
 pub(super) use json::plan as plan_as_json;
 pub(super) use summary::Summary;
@@ -24,9 +25,9 @@ pub(super) fn heading(jobs: usize, gpus: &Gpus, cpus: u64) -> String {
 pub(super) fn plan(plan: &[Planned<'_>]) -> String {
     let row = |Planned { round, job, gpus }: &Planned<'_>| {
         let (number, need) = (job.number.to_string(), job.need.to_string());
-        [round.to_string(), number, gpu_list(gpus), need, printable(&job.command)]
+        [round.to_string(), number, gpu_list(gpus), need, job.command.clone()]
     };
     let rounds = counted(plan.last().map_or(0, |last| last.round), "round");
-    let table = table(["round", "job", "gpus", "need", "command"], plan.iter().map(row));
+    let table = tables::listing(["round", "job", "gpus", "need", "command"], plan.iter().map(row));
     format!("{table}\n{rounds} if all jobs take equally long. Nothing was started.\n")
 }

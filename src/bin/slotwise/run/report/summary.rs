@@ -9,8 +9,9 @@ use crate::run::folder::LogFolder;
 use crate::run::gpus::Gpus;
 use crate::run::jobs;
 use crate::run::progress::{Record, Status};
-use crate::run::words::{abridged, duration, gpu_list, table, warning};
+use crate::run::words::{abridged, gpu_list, warning};
 use crate::text::{counted, printable, shell_word};
+use crate::{tables, times};
 
 const SUMMARY_FILE: &str = "summary.txt";
 const RERUN_FILE: &str = "rerun.txt";
@@ -140,14 +141,17 @@ fn results<'a>(records: impl Iterator<Item = &'a Record<'a>>) -> String {
         [
             job.number.to_string(),
             outcome.to_string(),
-            time.map_or("-".to_owned(), duration),
+            time.map_or("-".to_owned(), times::shown),
             gpu_list(gpus),
             peak.map(|peak| format!("{}{over}", peak.mib)).unwrap_or_default(),
             if *attempts > 1 { attempts.to_string() } else { String::new() },
-            printable(&job.command),
+            job.command.clone(),
         ]
     };
-    table(["job", "status", "time", "gpus", "peak", "attempts", "command"], records.map(row))
+    tables::listing(
+        ["job", "status", "time", "gpus", "peak", "attempts", "command"],
+        records.map(row),
+    )
 }
 
 /// As [`shell_word`], and so that a command does not take it for an option.

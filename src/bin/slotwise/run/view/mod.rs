@@ -16,8 +16,9 @@ use std::time::{Duration, Instant};
 use super::gpus::Share;
 use super::jobs::Job;
 use super::progress::{Notice, Record, Status};
-use super::words::{duration, gpu_list, warning};
+use super::words::{gpu_list, warning};
 use crate::text::printable;
+use crate::times;
 pub(super) use scene::Scene;
 use scene::advice;
 use screen::Screen;
@@ -103,6 +104,6 @@ fn ended(Record { job, time, outcome, peak, .. }: &Record<'_>) -> String {
     format!(
         "job {} ended after {}: {outcome}{peak}",
         job.number,
-        duration(time.unwrap_or_default())
+        times::shown(time.unwrap_or_default())
     )
 }

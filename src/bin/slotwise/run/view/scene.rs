@@ -8,7 +8,7 @@ use crate::run::jobs::Job;
 use crate::run::machine::Machine;
 use crate::run::need::Need;
 use crate::run::progress::{Phase, Record};
-use crate::run::words::duration;
+use crate::times;
 
 pub(in crate::run) struct Scene<'a> {
     pub(super) heading: String,
@@ -41,7 +41,7 @@ impl<'a> Scene<'a> {
 
     /// The end of a line of progress, if there is an estimate.
     pub(super) fn time_left(&self) -> Option<String> {
-        self.tally.time_left().map(|left| format!(", about {} left", duration(left)))
+        self.tally.time_left().map(|left| format!(", about {} left", times::shown(left)))
     }
 }
 

@@ -11,8 +11,9 @@ use super::scene::{Scene, advice};
 use super::tally::Active;
 use crate::run::jobs::{Job, JobNumber};
 use crate::run::progress::Phase;
-use crate::run::words::{duration, gpu_list};
+use crate::run::words::gpu_list;
 use crate::text::printable;
+use crate::times;
 
 /// The width of a list's second column, enough for `gpu=0.25,cpu=2`.
 const DETAIL_WIDTH: usize = 15;
@@ -59,7 +60,7 @@ impl Screen<'_> {
         if failed > 0 {
             label.extend([", ".into(), format!("{failed} failed").red().bold()]);
         }
-        label.push_span(format!(", {}", duration(self.elapsed)));
+        label.push_span(format!(", {}", times::shown(self.elapsed)));
         label.extend(self.scene.time_left().map(Span::from));
         LineGauge::default()
             .ratio(finished as f64 / total as f64)
@@ -77,10 +78,10 @@ impl Screen<'_> {
 
     fn running(&self, area: Rect) -> Text<'_> {
         let rows = self.scene.tally.running.values().map(|Active { job, gpus, started, peak }| {
-            let time = duration(started.elapsed());
+            let time = times::shown(started.elapsed());
             let detail = match gpus.as_slice() {
                 [] => time,
-                gpus => format!("{time:6} GPU {}", gpu_list(gpus)),
+                gpus => format!("{time:10} GPU {}", gpu_list(gpus)),
             };
             let peak = peak.map(|peak| match peak.is_over {
                 true => format!("{:>9} over ", peak.mib).red().bold(),

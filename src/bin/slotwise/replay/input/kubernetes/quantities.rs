@@ -8,7 +8,7 @@ use slotwise::Total;
 
 use crate::replay::input::table::{excerpt, key};
 use crate::replay::input::{GPU, MEMORY};
-use crate::sizes::{self, PlainUnits};
+use crate::sizes;
 
 pub(super) type Quantities = BTreeMap<String, Value>;
 /// By the names that a replay uses, and with sizes in MiB.
@@ -39,7 +39,7 @@ pub(super) fn is_size(resource: &str) -> bool {
 fn quantity(text: &str, is_size: bool) -> Option<Total> {
     let number = if let Some(thousandths) = text.strip_suffix('m') {
         format!("{thousandths}e-3").parse().ok()?
-    } else if let Some(size) = sizes::mebibytes(text, PlainUnits::Decimal).ok()? {
+    } else if let Some(size) = sizes::mebibytes(text).ok()? {
         return if is_size { Some(size) } else { sizes::as_count(size).map(Total::from) };
     } else {
         text.parse().ok()?

@@ -1,12 +1,12 @@
 //! The amounts in the cells of a plain table.
 
 use anyhow::{Context, Result, bail};
-use slotwise::{Amount, Pool, Total};
+use slotwise::{Amount, Pool};
 
 use super::headings::Unit;
 use crate::replay::input::table::{Row, excerpt};
 use crate::replay::input::{Units, values};
-use crate::sizes::{self, PlainUnits};
+use crate::sizes;
 
 /// A column of amounts of one resource.
 pub(super) struct ResourceColumn {
@@ -39,7 +39,7 @@ impl ResourceColumn {
         let amount = row.number(self.column, |text| match plain_amount(text) {
             Ok(amount) if amount.total().is_none() => Ok(amount),
             _ if !text.ends_with(['b', 'B', 'i', 'G']) => self.amount(text, units),
-            _ => on_each_device(text, |text| match size(text, PlainUnits::Decimal)? {
+            _ => on_each_device(text, |text| match sizes::in_amount(text)? {
                 Some(size) => in_units(size.try_into()?),
                 None => plain_amount(text),
             }),
@@ -74,7 +74,7 @@ impl ResourceColumn {
     }
 
     fn parse(&self, text: &str, units: &mut Units) -> Result<Amount> {
-        let Some(size) = size(text, PlainUnits::Decimal)? else {
+        let Some(size) = sizes::in_amount(text)? else {
             let amount = plain_amount(text)?;
             if !amount.is_zero() {
                 units.check_spelling(&self.name, text, false)?;
@@ -85,7 +85,7 @@ impl ResourceColumn {
         if !size.is_zero() {
             units.note_size(&self.name, text)?;
         }
-        if self::size(text, PlainUnits::Binary)? != Some(size) {
+        if sizes::binary(text)? != Some(size) {
             units.note_decimal(&self.name);
         }
         Ok(size.try_into()?)
@@ -115,15 +115,7 @@ pub(super) fn is_amount(text: &str) -> bool {
 }
 
 fn has_unit(text: &str) -> bool {
-    matches!(size(text, PlainUnits::Decimal), Ok(Some(_)))
-}
-
-/// In MiB; `None` for text with no unit of size. A lone `m` means thousandths.
-fn size(text: &str, plain_units: PlainUnits) -> Result<Option<Total>> {
-    if text.trim_start_matches(|character: char| !character.is_alphabetic()) == "m" {
-        return Ok(None);
-    }
-    sizes::mebibytes(text, plain_units)
+    matches!(sizes::in_amount(text), Ok(Some(_)))
 }
 
 fn plain_amount(text: &str) -> Result<Amount> {

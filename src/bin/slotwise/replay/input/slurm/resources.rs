@@ -6,7 +6,7 @@ use slotwise::Total;
 use crate::replay::input::nodes::MAX_RESOURCES;
 use crate::replay::input::table::{excerpt, key};
 use crate::replay::input::{GPU, MEMORY, hostlist, values};
-use crate::sizes::{self, PlainUnits};
+use crate::sizes;
 
 /// What Slurm charges for or measures, but does not hand out.
 const NOT_RESOURCES: [&str; 7] =
@@ -103,13 +103,13 @@ fn check_length(list: &str) -> Result<()> {
 pub(super) fn size(text: &str) -> Result<Total> {
     // Slurm prints no fraction of a MiB, so `262.144` has had its thousands grouped.
     let bare = || values::whole(text).ok().map(Total::from);
-    let size = sizes::mebibytes(text, PlainUnits::Binary)?.or_else(bare);
+    let size = sizes::binary(text)?.or_else(bare);
     size.with_context(|| format!("`{}` is not a size such as 16G", excerpt(text)))
 }
 
 /// A whole number, which Slurm shortens as it does sizes: `2K` is 2,048.
 pub(super) fn count(text: &str) -> Result<u64> {
-    let Ok(Some(size)) = sizes::mebibytes(text, PlainUnits::Binary) else {
+    let Ok(Some(size)) = sizes::binary(text) else {
         return values::whole(text);
     };
     sizes::as_count(size).with_context(|| format!("`{}` is too large", excerpt(text)))
