@@ -69,6 +69,9 @@ pub mod plan;
 mod request;
 pub mod scheduler;
 pub mod shared;
+#[cfg(feature = "machine")]
+#[doc(hidden)]
+pub mod sizes;
 pub mod spark;
 mod support;
 

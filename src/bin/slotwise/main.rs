@@ -4,7 +4,6 @@ mod formula;
 mod replay;
 mod run;
 mod shell;
-mod sizes;
 mod spark;
 mod tables;
 mod text;
@@ -14,6 +13,7 @@ use std::io;
 use std::process::ExitCode;
 
 use clap::Parser;
+use slotwise::sizes;
 
 /// Exact slot accounting for GPUs and CPUs.
 #[derive(Parser)]

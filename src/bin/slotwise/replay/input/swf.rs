@@ -125,7 +125,7 @@ impl<'a> JobLine<'a> {
         let memory = self.value(Field::KilobytesPerProcessor, |text| {
             let kilobytes: Total =
                 text.parse().with_context(|| format!("`{}` is not a size", excerpt(text)))?;
-            sizes::of_bytes(kilobytes.saturating_mul(1024).saturating_mul(processors))
+            Ok(sizes::of_bytes(kilobytes.saturating_mul(1024).saturating_mul(processors))?)
         })?;
         let totals =
             vec![(CPU.into(), processors.into()), (MEMORY.into(), memory.unwrap_or_default())];

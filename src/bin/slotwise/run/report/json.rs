@@ -1,4 +1,4 @@
-//! `--json`. Fields may be added to these, and none may go or change.
+//! `--json`.
 
 use serde::Serialize;
 use serde_json::{Value, json};

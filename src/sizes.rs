@@ -1,9 +1,20 @@
-//! The command's one reader of sizes, such as `16GiB`. Every size is counted in MiB.
+//! The one reader of sizes, such as `16GiB`, for the command and for leases. Every size is in MiB.
 
-use anyhow::{Context, Result};
-use slotwise::Total;
+use crate::{AmountError, Total};
 
-use crate::text::printable;
+/// Why some text gives no size.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum SizeError {
+    /// It has a unit, and no number before that.
+    #[error("`{}` is not a size such as 16GiB", .0.escape_debug())]
+    Malformed(String, #[source] AmountError),
+    /// It cannot be counted.
+    #[error("a size is at most 2^64 - 1 bytes")]
+    TooLarge,
+}
+
+type Result<T> = std::result::Result<T, SizeError>;
 
 const MEBIBYTE: u64 = 1 << 20;
 /// Each is a thousand times the one before, or 1,024 times if binary.
@@ -11,18 +22,18 @@ const PREFIXES: [&str; 6] = ["", "k", "m", "g", "t", "p"];
 
 /// A size such as `16GiB`, `1.5 TB` or `512m` in any letter case, exact to the byte or better. A
 /// unit with no `i` in it is decimal. `None` for text that does not end in a unit of size.
-pub(crate) fn mebibytes(text: &str) -> Result<Option<Total>> {
+pub fn mebibytes(text: &str) -> Result<Option<Total>> {
     read(text, 1000)
 }
 
 /// As [`mebibytes`], where a share may stand too. There `500m` is thousandths, and so no size.
-pub(crate) fn in_amount(text: &str) -> Result<Option<Total>> {
+pub fn in_amount(text: &str) -> Result<Option<Total>> {
     let unit = text.trim().trim_start_matches(|character: char| !character.is_alphabetic());
     if unit == "m" { Ok(None) } else { mebibytes(text) }
 }
 
 /// As [`mebibytes`], for text that Slurm wrote, in which every unit is binary.
-pub(crate) fn binary(text: &str) -> Result<Option<Total>> {
+pub fn binary(text: &str) -> Result<Option<Total>> {
     read(text, 1024)
 }
 
@@ -36,10 +47,8 @@ fn read(text: &str, plain_base: u64) -> Result<Option<Total>> {
     let power = PREFIXES.iter().position(|known| *known == letter);
     let Some(power) = power.filter(|_| !unit.is_empty()) else { return Ok(None) };
     let base = if letter == prefix { plain_base } else { 1024 };
-    let count: Total = number
-        .trim()
-        .parse()
-        .with_context(|| format!("`{}` is not a size such as 16GiB", printable(text)))?;
+    let count: Total =
+        number.trim().parse().map_err(|cause| SizeError::Malformed(text.to_owned(), cause))?;
     let bytes_each = base.pow(power as u32);
     if bytes_each.is_multiple_of(MEBIBYTE) {
         return Ok(Some(count.saturating_mul(bytes_each / MEBIBYTE)));
@@ -48,18 +57,18 @@ fn read(text: &str, plain_base: u64) -> Result<Option<Total>> {
 }
 
 /// A number of bytes in MiB. A part of a byte counts as one.
-pub(crate) fn of_bytes(bytes: Total) -> Result<Total> {
-    let bytes = rounded_up(bytes).context("a size is at most 2^64 - 1 bytes")?;
-    Ok(Total::ratio(bytes, MEBIBYTE)?)
+pub fn of_bytes(bytes: Total) -> Result<Total> {
+    let size = rounded_up(bytes).and_then(|bytes| Total::ratio(bytes, MEBIBYTE).ok());
+    size.ok_or(SizeError::TooLarge)
 }
 
 /// The bytes in a size, for a count that borrows the units of sizes, such as `2K`.
-pub(crate) fn as_count(size: Total) -> Option<u64> {
+pub fn as_count(size: Total) -> Option<u64> {
     rounded_up(size.saturating_mul(MEBIBYTE))
 }
 
 /// The next whole number, so that nobody gets less than they asked for. `None` past 2⁶⁴ - 1.
-pub(crate) fn rounded_up(size: Total) -> Option<u64> {
+pub fn rounded_up(size: Total) -> Option<u64> {
     let whole = u64::try_from(size.floor()).ok()?;
     whole.checked_add(u64::from(Total::from(whole) < size))
 }
