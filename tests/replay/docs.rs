@@ -1,4 +1,7 @@
-//! Runs the `console` blocks of the manual. `$ cat FILE` shows a file, and `...` skips lines.
+//! The `console` blocks of replay's pages.
+
+#[path = "../support/console.rs"]
+mod console;
 
 use std::fs;
 use std::path::Path;
@@ -43,32 +46,5 @@ fn the_autoscaling_page_is_true() {
 }
 
 fn check(page: &str, folder: Folder) {
-    let page = page.replace("\r\n", "\n").replace("\\\n", "");
-    let blocks = page.split("```console").skip(1).map(|rest| rest.split("```").next().unwrap());
-    let steps: Vec<&str> = blocks.flat_map(|block| block.split("\n$ ").skip(1)).collect();
-    assert!(steps.len() >= 3);
-    for step in steps {
-        let (command, shown) = step.split_once('\n').unwrap_or((step, ""));
-        let printed = if let Some(name) = command.strip_prefix("cat ") {
-            if !folder.0.path().join(name).exists() {
-                fs::write(folder.0.path().join(name), shown).unwrap();
-            }
-            folder.read(name)
-        } else {
-            let output =
-                folder.slotwise(command.strip_prefix("slotwise ").unwrap()).output().unwrap();
-            assert!(output.status.success(), "{command}: {output:?}");
-            String::from_utf8(output.stdout).unwrap()
-        };
-        let (shown, lines): (Vec<_>, Vec<_>) = (shown.lines().collect(), printed.lines().collect());
-        assert!(shown.is_empty() || matches(&shown, &lines), "{command} printed:\n{printed}");
-    }
-}
-
-fn matches(shown: &[&str], printed: &[&str]) -> bool {
-    match shown {
-        [] => printed.is_empty(),
-        ["...", rest @ ..] => (0..=printed.len()).any(|skip| matches(rest, &printed[skip..])),
-        [line, rest @ ..] => printed.first() == Some(line) && matches(rest, &printed[1..]),
-    }
+    console::check(page, folder.0.path());
 }

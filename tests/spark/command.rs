@@ -64,22 +64,8 @@ fn answer(conf: &[(&str, &str)]) -> Value {
 }
 
 #[test]
-fn draws_the_slots_and_ends_the_waste() {
-    let expected = "\
-Each executor runs 4 tasks at once, limited by gpu.
-
-  cpus  [####............]  4 of 16 cores busy
-  gpu   [####]              4 of 4 slots busy
-
-Wasted: 12 cores idle.
-
-To run 16 tasks with no waste:
-  --conf spark.task.resource.gpu.amount=0.0625
-
-To run the same 4 tasks with no waste:
-  --conf spark.executor.cores=4
-";
-    assert_eq!(report(["16", "1", "0.25"]), expected);
+fn the_spark_page_is_true() {
+    crate::console::check(include_str!("../../docs/spark.md"), tempfile::tempdir().unwrap().path());
 }
 
 #[test]

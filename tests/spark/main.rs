@@ -3,6 +3,9 @@
 #[cfg(feature = "cli")]
 mod command;
 #[cfg(feature = "cli")]
+#[path = "../support/console.rs"]
+mod console;
+#[cfg(feature = "cli")]
 mod files;
 mod masters;
 mod profiles;
