@@ -105,7 +105,7 @@ impl Profile {
             let requirement = need.map(|(requirement, _)| requirement);
             let resource = ExecutorResource { name: name.to_owned(), address_count, requirement };
             if let Some((requirement, setting)) = need {
-                warnings.extend(check_fit(&resource, requirement, setting)?);
+                warnings.extend(check_fit(version, &resource, requirement, setting)?);
             }
             warnings.extend(settings.check_discovery(master, name)?);
             resources.push(resource);
@@ -237,6 +237,7 @@ fn enough_cores(
 
 /// Refuses a task that the executor cannot hold, and warns where Spark's own count goes wrong.
 fn check_fit(
+    version: Version,
     resource: &ExecutorResource,
     requirement: Requirement,
     setting: Setting<'_>,
@@ -248,9 +249,20 @@ fn check_fit(
             format!("Spark accepts at most {count}, the value of {EXECUTOR_PREFIX}{name}.amount");
         return Err(setting.refuse(ErrorKind::ExecutorBelowTask, advice));
     }
-    let spark_parts = number::double(setting.value).map(|value| (1.0 / value).max(1.0) as u64);
-    let overflows = resource.max_tasks() > Some(i32::MAX.unsigned_abs().into());
-    Ok((overflows || spark_parts != Some(requirement.num_parts())).then(|| {
-        Warning::SparkMiscounts { key: setting.key.to_owned(), value: setting.value.to_owned() }
+    let parts = number::double(setting.value).map_or(1, |share| parts_in_spark(version, share));
+    // Spark cuts the count to 32 bits.
+    let spark_tasks = (u64::from(count) * parts / requirement.amount()) as i32;
+    Ok((u64::try_from(spark_tasks).ok() != resource.max_tasks()).then(|| {
+        let (key, value) = (setting.key.to_owned(), setting.value.to_owned());
+        Warning::SparkMiscounts { key, value, spark_tasks }
     }))
+}
+
+/// How many tasks Spark puts on one address. It divides doubles, and stops at the largest `i32`.
+/// Spark 4 then charges each task in 10^-16ths of an address, and that may let fewer in.
+fn parts_in_spark(version: Version, share: f64) -> u64 {
+    const UNITS: u64 = 10_u64.pow(16);
+    let counted = ((1.0 / share) as u64).min(i32::MAX.unsigned_abs().into());
+    let placed = UNITS.checked_div((share * UNITS as f64) as u64);
+    placed.filter(|_| version == Version::Spark4).map_or(counted, |it| it.min(counted)).max(1)
 }

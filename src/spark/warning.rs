@@ -29,6 +29,8 @@ pub enum Warning {
         key: String,
         /// Its value.
         value: String,
+        /// How many tasks Spark finds that the resource allows. An overflow can make it negative.
+        spark_tasks: i32,
     },
     /// Tasks ask for a resource, but local mode does not schedule resources.
     LocalMode,
@@ -82,10 +84,10 @@ impl fmt::Display for Warning {
             Self::IgnoredKey { key } => {
                 write!(f, "Spark ignores the key {}; check how it is written", Quoted(key))
             }
-            Self::SparkMiscounts { key, value } => write!(
+            Self::SparkMiscounts { key, value, spark_tasks } => write!(
                 f,
-                "{} is {}, whose slots Spark itself miscounts (its division rounds down too far, \
-                 or overflows 32 bits); use a share with fewer digits",
+                "{} is {}, which Spark miscounts as room for {spark_tasks} tasks (it rounds down \
+                 too far, or overflows 32 bits); use a slightly different share, with fewer digits",
                 Excerpt(key),
                 Quoted(value)
             ),

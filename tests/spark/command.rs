@@ -125,12 +125,63 @@ fn every_suggestion_does_what_it_says() {
 
 #[test]
 fn a_file_saved_on_windows_is_read_and_flags_override_it() {
-    let text = format!("\u{feff}{SHARE} 0.25\r\n{GPUS}=1\r\n{CORES} 16\r\n");
+    let text = format!("\u{feff}# Ours\r\n{SHARE} 0.25\r\n{GPUS}=1\r\n{CORES} 16\r\n");
     for name in ["spark.conf", "-"] {
         let outcome = run_among(&[(name, &text)], &[name, "--conf", &format!("{GPUS}=2")]);
-        assert_eq!(outcome.tasks(), Some(8));
-        assert_eq!(outcome.err.matches("byte order mark").count(), 1, "{outcome:?}");
+        assert_eq!((outcome.tasks(), &*outcome.err), (Some(8), ""));
     }
+}
+
+#[test]
+fn a_byte_order_mark_that_spark_would_trip_on_is_refused() {
+    let files = [
+        ("a.conf", "\u{feff}spark.task.cpus 4\nspark.executor.cores 8"),
+        ("a.sh", "spark-submit --properties-file a.conf a.py"),
+        ("found", "\u{feff}{\"name\": \"gpu\", \"addresses\": [\"0\"]}"),
+    ];
+    for name in ["a.conf", "a.sh"] {
+        assert!(
+            run_among(&files, &[name]).is_refused_for("mark, so Spark never sees spark.task.cpus")
+        );
+    }
+    assert!(run_among(&files, &["found"]).is_refused_for("byte order mark"));
+
+    let utf16 = tempfile::NamedTempFile::new().unwrap();
+    let units = "\u{feff}# Ours\nspark.executor.cores 8".encode_utf16();
+    fs::write(&utf16, Vec::from_iter(units.flat_map(u16::to_le_bytes))).unwrap();
+    assert!(run(&[utf16.path().to_str().unwrap()], &[]).is_refused_for("saved as UTF-16"));
+}
+
+#[test]
+fn a_share_that_spark_miscounts_is_refused_where_that_changes_the_answer() {
+    let with = |cores, gpus, share| run(&[], &[(CORES, cores), (GPUS, gpus), (SHARE, share)]);
+    for (outcome, spark_tasks) in [
+        (with("4000", "1", "0.00032"), 3124),
+        (with("93", "1", "0.010752688172043012"), 92),
+        (with("400", "1", "0.0028328611898017"), 352),
+        (with("16", "2", "1e-10"), -2),
+    ] {
+        assert!(outcome.is_refused_for(&format!("room for {spark_tasks} tasks")), "{outcome:?}");
+    }
+    assert_eq!(with("16", "1", "0.00032").tasks(), Some(16));
+    assert!(run(&[], &[(CORES, "3"), (CPUS, "1e-9")]).is_refused_for("cannot count 3000000000"));
+}
+
+#[test]
+fn json_carries_every_warning() {
+    assert_eq!(answer(&[(CORES, "4")])["warnings"], json!([]));
+    let junk: String = (0..30).map(|number| format!("junk{number} 1\n")).collect();
+    let files = [
+        ("a.conf", &*format!("{junk}spark.task.resources.gpu.amount 0.25")),
+        ("a.sh", "spark-submit --executor-cores 4 a.py -c spark.task.cpus=2"),
+        ("found", r#"{"name": "gpu", "addresses": ["0", "0"]}"#),
+    ];
+    let outcome = run_among(&files, &["a.conf", "a.sh", "found", "--json"]);
+    let warnings = serde_json::from_str::<Value>(&outcome.out).unwrap()["warnings"].to_string();
+    for words in ["spark.task.resources", "set after a.py", "more than once", "1 discovered"] {
+        assert!(warnings.contains(words), "{words}: {warnings}");
+    }
+    assert!(outcome.err.ends_with("there are 34 warnings in all\n"), "{outcome:?}");
 }
 
 #[test]
@@ -156,7 +207,7 @@ fn spark_submits_flags_have_its_precedence() {
 #[test]
 fn unknown_cores_come_first_and_a_default_is_pointed_out() {
     for conf in
-        [&[][..], &[(GPUS, "1"), (SHARE, "0.00001")], &[("spark.master", "local[*]"), (CORES, "2")]]
+        [&[][..], &[(GPUS, "1"), (SHARE, "0.001")], &[("spark.master", "local[*]"), (CORES, "2")]]
     {
         let out = run(&[], conf).out;
         assert!(

@@ -26,7 +26,7 @@ fn each_platforms_form_gives_the_same_answer() {
         "^#^spark:spark.jars=a,b#spark:spark.executor.cores=8",
         "spark.executor.memory=4g,spark.executor.cores=8",
         "config:\n  properties:\n    spark:spark.executor.cores: '8'\n    spark-env:A: b\n",
-        "gcloud dataproc clusters create a --properties spark:spark.executor.cores=4,\\\n  \
+        "gcloud dataproc clusters create a --properties spark:spark.executor.cores=4,\\\n\
          spark:spark.task.cpus=2\n\
          gcloud dataproc jobs submit pyspark a.py --properties=spark.executor.cores=16 -- --properties x",
         "aws emr add-steps --steps Type=Spark,Args=[--conf,spark.executor.cores=8,a.py]",
@@ -39,14 +39,30 @@ fn each_platforms_form_gives_the_same_answer() {
     ] {
         for saved in [text.to_owned(), format!("\u{feff}\r\n{}", text.replace('\n', "\r\n"))] {
             let outcome = run_on(&saved);
-            let other_warnings = outcome.err.lines().filter(|it| !it.contains("byte order mark"));
-            assert_eq!(
-                (outcome.tasks(), other_warnings.count()),
-                (Some(8), 0),
-                "{saved}: {outcome:?}"
-            );
+            assert_eq!((outcome.tasks(), &*outcome.err), (Some(8), ""), "{saved}");
         }
     }
+}
+
+#[test]
+fn yaml_and_a_spark_application_are_refused_by_name() {
+    let manifest = "---\napiVersion: sparkoperator.k8s.io/v1beta2\nkind: \"SparkApplication\" # ours\n\
+                    spec:\n  arguments: [--name, Bob's]\n  executor:\n    cores: 2\n";
+    for text in [
+        manifest.to_owned(),
+        format!("{manifest}  sparkConf:\n    spark.task.cpus: 2\n"),
+        manifest.replace("\"Spark", "\"ScheduledSpark"),
+        format!("kubectl apply -f - <<EOF\n{manifest}EOF\n"),
+        format!("# Notes\n```yaml\n{manifest}```\n"),
+        r#"{"items": [{"kind": "SparkApplication", "spec": {"sparkConf": {"spark.task.cpus": "2"}}}]}"#.into(),
+    ] {
+        assert!(run_on(&text).is_refused_for("SparkApplication, whose YAML"), "{:?}", run_on(&text));
+    }
+    for setting in ["spark.executor.cores: 8", "\"spark.executor.cores\": \"8\""] {
+        let bundle = format!("new_cluster:\n  spark_conf:\n    {setting}\n");
+        assert!(run_on(&bundle).is_refused_for("this is YAML"), "{bundle}");
+    }
+    assert_eq!(run_on("# Ours:\nspark.executor.cores: 16\n  spark.task.cpus: 2").tasks(), Some(8));
 }
 
 #[test]

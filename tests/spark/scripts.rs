@@ -67,10 +67,7 @@ fn files_that_a_script_names_are_read_beside_it() {
     ];
     assert_eq!(run_among(&files, &["submit.sh"]).tasks(), Some(8));
     let without_conf = run_among(&files[..2], &["submit.sh"]);
-    assert!(
-        without_conf.tasks() == Some(16)
-            && without_conf.err.contains("a.conf, which cannot be read")
-    );
+    assert!(without_conf.is_refused_for("a.conf, which cannot be read"));
     assert!(run_among(&files[..1], &["submit.sh"]).is_refused_for("env.sh are left out"));
 }
 
@@ -103,15 +100,48 @@ fn a_needed_value_that_only_a_run_would_tell_is_an_error() {
 }
 
 #[test]
-fn an_unknown_master_or_option_is_an_error_only_while_the_cores_are_unknown() {
+fn an_unset_master_or_option_is_an_error_only_while_the_cores_are_unknown() {
     for unknown in ["--master $X", "$X", "--conf $X"] {
         let without = run_on(&format!("spark-submit --executor-memory 4g {unknown} a.py"));
         assert!(without.is_refused_for("$X, which is not set"), "{without:?}");
         let with = run_on(&format!("spark-submit {unknown} --executor-cores 8 a.py"));
         assert!(with.tasks() == Some(8) && with.err.contains("$X, which is not set"), "{with:?}");
     }
-    let added = run_on("X='--executor-cores 8'; if a; then X=\"$X -v\"; fi; spark-submit $X a.py");
-    assert!(added.tasks() == Some(8) && added.err.contains("depends on the branch"), "{added:?}");
+}
+
+#[test]
+fn options_that_cannot_be_read_are_an_error_until_every_count_is_stated() {
+    for (options, cause) in [
+        ("$X", "$X, which depends on the branch"),
+        ("$(cat options)", "$(cat ...)"),
+        ("--properties-file a.conf", "the properties file a.conf"),
+        ("--extra-properties-file b.conf", "the extra properties file b.conf"),
+    ] {
+        let script = format!("a && X=-v\nspark-submit --executor-cores 8 {options} a.py");
+        let refused = run_on(&script);
+        assert!(refused.is_refused_for(cause), "{refused:?}");
+        let (_, flags) = refused.err.split_once("Spark gets:").unwrap();
+        let stated =
+            run_among(&[("-", &script)], &Vec::from_iter(flags.split_whitespace().chain(["-"])));
+        assert!(stated.tasks() == Some(8) && stated.err.contains(cause), "{stated:?}");
+    }
+    let master = run_on("spark-submit --master $(pick) --executor-cores 8 a.py");
+    assert!(master.is_refused_for("give it with --conf spark.master="), "{master:?}");
+}
+
+#[test]
+fn a_properties_file_takes_the_place_of_the_clusters_defaults() {
+    for (switch, tasks) in [("", 8), ("--load-spark-defaults", 4)] {
+        let script = format!("spark-submit --properties-file job.conf {switch} a.py");
+        let files = [
+            ("defaults", "spark.task.cpus 2"),
+            ("job.conf", "spark.executor.cores 8"),
+            ("-", &script),
+        ];
+        let outcome = run_among(&files, &["defaults", "-"]);
+        assert_eq!(outcome.tasks(), Some(tasks));
+        assert_eq!(outcome.err.contains("spark.task.cpus and the cluster's"), tasks == 8);
+    }
 }
 
 #[test]
@@ -128,16 +158,40 @@ fn a_key_that_only_a_run_would_tell_is_not_passed_over() {
 }
 
 #[test]
-fn slips_in_a_command_are_pointed_out() {
-    for (rest, warning) in [
-        ("--executor-cores 8 a.py --conf spark.task.cpus=2", "spark.task.cpus is set after a.py"),
-        ("--executor-core 2 --executor-cores 8 a.py", "has no option --executor-core"),
-        ("\\ \n --executor-cores 8 \\\n a.py", "line 2 is read as part of the command above"),
-        ("\\\n # --verbose \\\n --executor-cores 8 a.py", "line 3 is read as part"),
-        ("--executor-cores 8 --conf spark.task.cpus = 2 a.py", "write KEY=VALUE"),
+fn what_spark_never_sees_does_not_count() {
+    let late = run_on("spark-submit --executor-cores 8 a.py --conf spark.task.cpus=2");
+    assert!(late.tasks() == Some(8) && late.err.contains("is set after a.py"), "{late:?}");
+    for harmless in [
+        "docker run \\ \n --rm a\nspark-submit --executor-cores 8 a.py",
+        "spark-submit --executor-cores 8 a.py \\ \n --input b",
+        "```\nspark-submit a.py\n```\nAdd:\n```\n--executor-cores 8\n```",
+        "My options\n--executor-cores 16\n-c spark.task.cpus=2",
     ] {
-        let outcome = run_on(&format!("spark-submit {rest}"));
-        assert!(outcome.tasks() == Some(8) && outcome.err.contains(warning), "{outcome:?}");
+        assert_eq!(run_on(harmless).tasks(), Some(8), "{harmless}");
+    }
+    let second = "spark-submit --executor-core 2 a.py\nspark-submit --executor-cores 8 a.py";
+    assert_eq!(run_among(&[("-", second)], &["-", "--pick", "2"]).tasks(), Some(8));
+}
+
+#[test]
+fn a_command_that_would_not_run_as_it_was_meant_is_refused() {
+    for (script, cause) in [
+        ("spark-submit --executor-core 2 --executor-cores 8 a.py", "has no option --executor-core"),
+        ("spark-submit --executor-cores 8 –conf spark.task.cpus=2 a.py", "has no option –conf"),
+        ("spark-submit --executor-cores 8 --conf spark.task.cpus = 2 a.py", "write KEY=VALUE"),
+        ("spark-submit --executor-cores 8 --conf \\ \n spark.task.cpus=2 a.py", "write KEY=VALUE"),
+        ("spark-submit \\ \n --executor-cores 8 \\\n a.py", "before line 2"),
+        ("spark-submit \\\n # --verbose \\\n --executor-cores 8 a.py", "before line 3"),
+        ("spark-submit --executor-cores 8 \\ # all\n -c spark.task.cpus=2 a.py", "before line 2"),
+        ("pyspark --executor-cores 8\n --conf spark.task.cpus=2", "before line 2"),
+        ("./submit.sh \\ \n --executor-cores 8", "before line 2"),
+        ("gcloud dataproc jobs submit spark \\ \n --properties spark.task.cpus=2", "before line 2"),
+        (
+            "gcloud dataproc jobs submit spark --properties spark.a=1,\\\n spark.b=2",
+            "after a comma",
+        ),
+    ] {
+        assert!(run_on(script).is_refused_for(cause), "{script}: {:?}", run_on(script));
     }
     assert!(
         run_on("\nspark-submit --name Bob's --executor-cores 8")
@@ -167,15 +221,4 @@ fn many_commands_on_one_large_properties_file_are_refused() {
     let script = "spark-submit --properties-file a.conf a.py\n".repeat(65);
     let outcome = run_among(&[("a.conf", &conf), ("-", &script)], &["-"]);
     assert!(outcome.is_refused_for("limit of 64 MiB"), "{outcome:?}");
-}
-
-#[test]
-fn options_whose_settings_are_not_read_are_pointed_out() {
-    for (options, warning) in [
-        ("--extra-properties-file b.conf", "the extra properties file b.conf"),
-        ("–conf spark.task.cpus=2", "has no option –conf"),
-    ] {
-        let outcome = run_on(&format!("spark-submit --executor-cores 8 {options} a.py"));
-        assert!(outcome.err.contains(warning), "{}", outcome.err);
-    }
 }

@@ -12,7 +12,8 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 /// The most that is read of a file that is held in memory whole.
 const MAX_FILE_BYTES: u64 = 16 << 20;
 
-pub(crate) const BYTE_ORDER_MARK: char = '\u{feff}';
+/// The encoding that a file's byte order mark names, if it has one.
+pub(crate) type Mark = Option<&'static Encoding>;
 
 /// Opens a file, or standard input for `-`, as UTF-8 in which every line ends in a line feed.
 /// A byte order mark selects the encoding, and bytes that are not UTF-8 are passed on as they are.
@@ -25,14 +26,8 @@ pub(crate) fn read(path: &Path) -> Result<String> {
     Ok(read_marked(path)?.0)
 }
 
-/// Like [`read`], but a byte order mark stays in the text, for a format in which it does harm.
-pub(crate) fn read_with_mark(path: &Path) -> Result<String> {
-    let (text, mark) = read_marked(path)?;
-    Ok(mark.map(|_| BYTE_ORDER_MARK).into_iter().chain(text.chars()).collect())
-}
-
-/// The text, and the encoding that its byte order mark names.
-fn read_marked(path: &Path) -> Result<(String, Option<&'static Encoding>)> {
+/// Like [`read`], with the encoding that a byte order mark named, for a format in which one does harm.
+pub(crate) fn read_marked(path: &Path) -> Result<(String, Mark)> {
     let name = name_of(path);
     let mut bytes = Vec::new();
     let mut source = bytes_of(path)?.take(MAX_FILE_BYTES + 1);

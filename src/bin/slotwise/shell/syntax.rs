@@ -272,6 +272,7 @@ impl<'a> Parser<'a> {
                 command.words.push(word);
                 written.push(&self.text[start..self.at]);
             }
+            command.is_cut_short = self.rest().trim_start_matches(is_blank).starts_with('\\');
             self.skip_blanks();
             if self.rest().is_empty() || self.rest().starts_with(['\n', ';', '&', '|', '(', ')']) {
                 self.notes.line.commands.extend((!written.is_empty()).then_some(written));

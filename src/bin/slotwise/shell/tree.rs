@@ -23,6 +23,8 @@ pub(crate) struct Command {
     pub(crate) line: usize,
     pub(crate) words: Vec<Word>,
     pub(crate) here_documents: Vec<Word>,
+    /// Whether a `\` follows its last word, so that it was meant to go on.
+    pub(crate) is_cut_short: bool,
 }
 
 pub(crate) type Word = Vec<Part>;

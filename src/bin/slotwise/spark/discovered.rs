@@ -2,10 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use slotwise::spark::{Discovery, ReadError};
 
-use super::{MASTER, Settings, executor_key, warn};
+use super::{MASTER, Settings, executor_key};
+use crate::text::Mark;
 
 /// How many distinct addresses the executor finds, by resource.
 #[derive(Default)]
@@ -20,18 +21,27 @@ impl Discovered {
             })
     }
 
-    pub(super) fn read(&mut self, text: &str) -> Result<()> {
+    pub(super) fn read(
+        &mut self,
+        text: &str,
+        mark: Mark,
+        warnings: &mut Vec<String>,
+    ) -> Result<()> {
         if text.starts_with("#!") {
             bail!("this is a script, which slotwise never runs; give what it prints");
         }
+        ensure!(
+            mark.is_none(),
+            "Spark refuses JSON with a byte order mark; save it as UTF-8 without one"
+        );
         let found = parse(text)?;
-        found.warnings().iter().for_each(warn);
+        warnings.extend(found.warnings().iter().map(ToString::to_string));
         for resource in found.resources() {
             if resource.component().is_none_or(|component| component == "spark.executor") {
                 let distinct: BTreeSet<_> = resource.addresses().iter().collect();
                 self.0.insert(resource.name().to_owned(), distinct.len());
             } else {
-                warn(format_args!(
+                warnings.push(format!(
                     "only the executor's addresses count, not those of {}",
                     resource.component().unwrap_or_default()
                 ));
@@ -46,17 +56,22 @@ impl Discovered {
     }
 
     /// Gives an amount to each resource that has none, as a platform that runs the script does.
-    pub(super) fn fill_in(&self, settings: &mut Settings) {
+    pub(super) fn fill_in(&self, settings: &mut Settings, warnings: &mut Vec<String>) {
         for (name, found) in &self.0 {
             settings.entry(executor_key(name)).or_insert_with_key(|key| {
-                warn(format_args!("{key} is not set, so it is taken to be the {found} discovered"));
+                warnings
+                    .push(format!("{key} is not set, so it is taken to be the {found} discovered"));
                 found.to_string()
             });
         }
     }
 
     /// An executor registers every address that it finds, and needs at least its amount of them.
-    pub(super) fn replace_amounts(&self, settings: &mut Settings) -> Result<()> {
+    pub(super) fn replace_amounts(
+        &self,
+        settings: &mut Settings,
+        warnings: &mut Vec<String>,
+    ) -> Result<()> {
         let is_standalone = is_standalone(settings);
         for (name, &found) in &self.0 {
             let key = executor_key(name);
@@ -71,7 +86,7 @@ impl Discovered {
                 );
             }
             if found > amount && !is_standalone {
-                warn(format_args!(
+                warnings.push(format!(
                     "{key} is {amount}, but discovery finds {found}, and an executor that runs the \
                      script uses them all; only a standalone worker holds it to {amount}"
                 ));
@@ -90,7 +105,7 @@ fn is_standalone(settings: &Settings) -> bool {
 }
 
 fn parse(text: &str) -> Result<Discovery, ReadError> {
-    if text.trim_start_matches(crate::text::BYTE_ORDER_MARK).trim_start().starts_with('[') {
+    if text.trim_start().starts_with('[') {
         Discovery::parse_resources_file(text)
     } else {
         Discovery::parse_script_output(text)

@@ -7,11 +7,8 @@ use anyhow::{Context, Result, ensure};
 
 use super::discovered::Discovered;
 use super::sources::{Group, Reader};
-use super::{CORES, MASTER, Settings, TASK_CPUS, warn};
+use super::{CORES, MASTER, Settings, TASK_CPUS};
 use crate::text;
-
-/// A script with a fault may repeat it on every line.
-const MAX_WARNINGS: usize = 20;
 
 #[derive(clap::Args)]
 pub(super) struct Inputs {
@@ -49,13 +46,10 @@ pub(super) struct Inputs {
 }
 
 impl Inputs {
-    pub(super) fn gather(self) -> Result<(Settings, Discovered)> {
+    pub(super) fn gather(self, warnings: &mut Vec<String>) -> Result<(Settings, Discovered)> {
         let mut reader = Reader::new(self.pick);
         let gathered = self.gather_with(&mut reader);
-        reader.warnings.iter().take(MAX_WARNINGS).for_each(warn);
-        if reader.warnings.len() > MAX_WARNINGS {
-            warn(format_args!("there are {} such warnings in all", reader.warnings.len()));
-        }
+        warnings.append(&mut reader.warnings);
         gathered
     }
 
@@ -65,30 +59,30 @@ impl Inputs {
         ensure!(piped.count() <= 1, "only one file can come from standard input");
 
         let (mut all, mut discovered) = (Group::default(), Discovered::default());
-        for path in files() {
-            let source = text::read_with_mark(path)?;
-            if Discovered::recognises(&source) {
-                discovered.read(&source).with_context(|| text::name_of(path))?;
+        let settings_files = files().map(|path| (path, false));
+        for (path, is_discovery) in settings_files.chain(self.discovery.iter().map(|it| (it, true)))
+        {
+            let (source, mark) = text::read_marked(path)?;
+            let read = if is_discovery || Discovered::recognises(&source) {
+                discovered.read(&source, mark, &mut reader.warnings)
             } else {
-                all.extend(reader.read_file(path, &source).with_context(|| text::name_of(path))?);
-            }
-        }
-        for path in &self.discovery {
-            discovered.read(&text::read_with_mark(path)?).with_context(|| text::name_of(path))?;
+                reader.read_file(path, &source, mark).map(|group| all.extend(group))
+            };
+            read.with_context(|| text::name_of(path))?;
         }
         if !self.command.is_empty() {
             all.extend(reader.read_words(&self.command).context("the command after --")?);
         }
-        all.settings.extend(self.conf);
+        let mut stated: Settings = self.conf.into_iter().collect();
         for (key, value) in [(MASTER, self.master), (CORES, self.executor_cores)] {
-            all.settings.extend(value.map(|value| (key.to_owned(), value)));
+            stated.extend(value.map(|value| (key.to_owned(), value)));
         }
 
-        let mut settings = reader.settle(all)?;
+        let mut settings = reader.settle(all, &stated)?;
         for key in [CORES, TASK_CPUS] {
             settings.entry(key.to_owned()).and_modify(put_in_environment);
         }
-        discovered.fill_in(&mut settings);
+        discovered.fill_in(&mut settings, &mut reader.warnings);
         Ok((settings, discovered))
     }
 }

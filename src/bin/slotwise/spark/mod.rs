@@ -8,18 +8,21 @@ mod shell;
 mod sources;
 
 use std::collections::BTreeMap;
-use std::fmt::Display;
-use std::io::{self, Write};
+use std::io;
 use std::process::ExitCode;
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, anyhow, bail, ensure};
 use slotwise::spark::{ErrorKind, Profile, SettingError, Version, Warning};
 
 use crate::text;
+use discovered::Discovered;
 
 const MASTER: &str = "spark.master";
 const CORES: &str = "spark.executor.cores";
 const TASK_CPUS: &str = "spark.task.cpus";
+
+/// The most that go to standard error: a file that is no conf at all draws one on every line.
+const MAX_SHOWN_WARNINGS: usize = 20;
 
 /// Say how many Spark tasks run at once on an executor, what limits them and what is wasted.
 ///
@@ -48,28 +51,22 @@ struct Answer<'a> {
     unused: Vec<&'a str>,
     cores_known: bool,
     suggestions: &'a [advice::Suggestion],
+    warnings: &'a [String],
 }
 
 pub(crate) fn run(args: Args) -> Result<ExitCode> {
-    let (mut settings, discovered) = args.inputs.gather()?;
-    // Spark checks the amounts as they are written, before any executor looks for addresses.
-    Profile::new(Version::Spark4, &settings).map_err(with_hint)?;
-    discovered.replace_amounts(&mut settings)?;
-
-    let profile = Profile::new(Version::Spark4, &settings)?;
-    // Counting cpus, a host has at most 256 resources.
-    ensure!(profile.resources().len() < 256, "the executor is over the limit of 256 resources");
-    warn_of_all(profile.warnings());
-    if let Err(error) = Profile::new(Version::Spark3, &settings) {
-        warn(format_args!("Spark 3 would refuse these settings: {error}"));
+    let mut warnings = Vec::new();
+    let judged = args.inputs.gather(&mut warnings).and_then(|(mut settings, discovered)| {
+        Ok((judge(&mut settings, &discovered, &mut warnings)?, settings, discovered))
+    });
+    // They come before an error too, since they may be its cause.
+    for warning in warnings.iter().take(MAX_SHOWN_WARNINGS) {
+        text::tell("warning", &text::printable(warning));
     }
-
-    if profile.cores().is_some() && !profile.is_local() && !settings.contains_key(CORES) {
-        warn(format_args!(
-            "{CORES} is not set, so it is Spark's default of 1; if the cluster's \
-             spark-defaults.conf sets it, give that file too"
-        ));
+    if warnings.len() > MAX_SHOWN_WARNINGS {
+        text::tell("warning", &format!("there are {} warnings in all", warnings.len()));
     }
+    let (profile, settings, discovered) = judged?;
 
     let mut suggestions = advice::suggestions(&profile, &settings);
     suggestions.retain(|it| !it.conf.keys().any(|key| discovered.decides(key, &settings)));
@@ -81,12 +78,52 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
             unused: profile.unused(),
             cores_known: profile.cores().is_some(),
             suggestions: &suggestions,
+            warnings: &warnings,
         })?;
     } else {
         let rounding = advice::rounding(&profile, &settings);
         report::write(&mut io::stdout().lock(), &profile, rounding.as_ref(), &suggestions)?;
     }
     Ok(ExitCode::SUCCESS)
+}
+
+/// The profile that Spark arrives at, once the executor has found its addresses.
+fn judge(
+    settings: &mut Settings,
+    discovered: &Discovered,
+    warnings: &mut Vec<String>,
+) -> Result<Profile> {
+    // Spark checks the amounts as they are written, before any executor looks for addresses.
+    Profile::new(Version::Spark4, &*settings).map_err(with_hint)?;
+    discovered.replace_amounts(settings, warnings)?;
+
+    let profile = Profile::new(Version::Spark4, &*settings)?;
+    // Counting cpus, a host has at most 256 resources.
+    ensure!(profile.resources().len() < 256, "the executor is over the limit of 256 resources");
+    for warning in profile.warnings() {
+        if let Warning::SparkMiscounts { spark_tasks, .. } = *warning
+            && !u64::try_from(spark_tasks).is_ok_and(|tasks| tasks > profile.max_tasks())
+        {
+            bail!("{warning}");
+        }
+    }
+    let tasks = profile.max_tasks();
+    ensure!(i32::try_from(tasks).is_ok(), "Spark cannot count {tasks} tasks; raise {TASK_CPUS}");
+
+    if let Err(error) = Profile::new(Version::Spark3, &*settings) {
+        warnings.push(format!("Spark 3 would refuse these settings: {error}"));
+    }
+    if profile.cores().is_some() && !profile.is_local() && !settings.contains_key(CORES) {
+        warnings.push(format!(
+            "{CORES} is not set, so it is Spark's default of 1; if the cluster's \
+             spark-defaults.conf sets it, give that file too"
+        ));
+    }
+    // Ignored keys go last, so that many of them hide nothing else.
+    let mut found: Vec<_> = profile.warnings().iter().collect();
+    found.sort_by_key(|warning| matches!(warning, Warning::IgnoredKey { .. }));
+    warnings.extend(found.iter().map(ToString::to_string));
+    Ok(profile)
 }
 
 fn with_hint(error: SettingError) -> anyhow::Error {
@@ -105,21 +142,4 @@ fn with_hint(error: SettingError) -> anyhow::Error {
 
 fn executor_key(resource: &str) -> String {
     format!("spark.executor.resource.{resource}.amount")
-}
-
-fn warn_of_all(warnings: &[Warning]) {
-    // A file that is no conf at all has an ignored key on every line.
-    const MAX_IGNORED_KEYS: usize = 10;
-    let is_key = |warning: &&Warning| matches!(warning, Warning::IgnoredKey { .. });
-    let (keys, others): (Vec<_>, Vec<_>) = warnings.iter().partition(is_key);
-    keys.iter().take(MAX_IGNORED_KEYS).for_each(warn);
-    if keys.len() > MAX_IGNORED_KEYS {
-        warn(format_args!("Spark ignores {} keys in all", keys.len()));
-    }
-    others.iter().for_each(warn);
-}
-
-fn warn(warning: impl Display) {
-    // The answer is still worth giving when standard error is closed.
-    let _ = writeln!(io::stderr(), "warning: {}", text::printable(&warning.to_string()));
 }

@@ -68,7 +68,7 @@ impl Gaps {
     }
 
     /// Whether a shell would find the value empty: it has nothing but variables that are not set.
-    pub(super) fn is_blank(&self, value: &[String]) -> bool {
+    pub(crate) fn is_blank(&self, value: &[String]) -> bool {
         let is_unset = |mark| self.get(mark).is_some_and(|(_, cause)| *cause == Cause::Unset);
         value.iter().flat_map(|element| element.chars()).all(is_unset)
     }

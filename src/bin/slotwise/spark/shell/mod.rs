@@ -43,6 +43,7 @@ pub(super) struct Invocation {
     pub(super) words: Vec<String>,
     /// Its here-documents.
     pub(super) inputs: Vec<String>,
+    pub(super) is_cut_short: bool,
 }
 
 /// Reads a script as if it were started in `folder`, with no arguments, in this environment.
@@ -177,7 +178,12 @@ impl Walk<'_> {
         if words.is_empty() {
             return Ok(());
         }
-        self.invoke(Invocation { line: command.line, words, inputs })
+        self.invoke(Invocation {
+            line: command.line,
+            words,
+            inputs,
+            is_cut_short: command.is_cut_short,
+        })
     }
 
     fn invoke(&mut self, invocation: Invocation) -> Result<()> {

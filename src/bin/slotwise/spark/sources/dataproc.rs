@@ -24,16 +24,15 @@ pub(super) fn read_command(words: &[String]) -> Option<Group> {
         if name == "--properties-file" {
             group.properties_file = attached.or_else(|| words.next()).map(str::to_owned);
         } else if name == "--properties" {
-            let mut list = attached.or_else(|| words.next()).unwrap_or_default().to_owned();
-            // Indenting a continued line cuts the list after a comma.
-            while list.ends_with(',')
-                && let Some(more) = words.next()
-            {
-                list.push_str(more);
+            let list = attached.or_else(|| words.next()).unwrap_or_default();
+            if list.ends_with(',') && words.clone().next().is_some_and(|it| !it.starts_with('-')) {
+                let fault = "a blank after a comma ends the list of --properties; remove it, and \
+                             indent no line that continues the list";
+                group.fault = Some(fault.to_owned());
             }
-            group.settings.extend(read_list(&list));
+            group.settings.extend(read_list(list));
             let is_unknown = |item: &&str| item.starts_with(is_gap);
-            group.unread.extend(items(&list).filter(is_unknown).map(str::to_owned));
+            group.unread.extend(items(list).filter(is_unknown).map(str::to_owned));
         }
     }
     Some(group)

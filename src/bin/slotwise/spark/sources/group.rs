@@ -22,12 +22,20 @@ pub(crate) struct Group {
     /// Arguments that may hold more settings, but whose text is not known.
     pub(crate) unread: Vec<String>,
     pub(crate) warnings: Vec<String>,
+    /// Why Spark would not run with these settings as they are written.
+    pub(super) fault: Option<String>,
     pub(super) properties_file: Option<String>,
+    /// Whether the properties file takes the place of the cluster's `spark-defaults.conf`.
+    pub(super) replaces_defaults: bool,
 }
 
 impl Group {
     pub(super) fn defaults(settings: Settings) -> Self {
         Self { is_defaults: true, settings, ..Self::default() }
+    }
+
+    pub(super) fn refused(fault: String) -> Self {
+        Self { fault: Some(fault), ..Self::default() }
     }
 
     pub(super) fn at(self, place: &str) -> Self {
@@ -42,6 +50,7 @@ impl Group {
         !self.has_spark_setting()
             && self.unread.is_empty()
             && self.warnings.is_empty()
+            && self.fault.is_none()
             && self.properties_file.is_none()
     }
 
@@ -54,6 +63,20 @@ impl Group {
 
     /// Lays `later` over this group.
     pub(crate) fn extend(&mut self, later: Self) {
+        if later.replaces_defaults {
+            let lost =
+                self.deciding().into_iter().find(|(key, _)| !later.settings.contains_key(*key));
+            let warning = lost.map(|(key, _)| {
+                format!(
+                    "{key} and the cluster's other defaults are left out: with --properties-file, \
+                     spark-submit reads spark-defaults.conf only if given --load-spark-defaults"
+                )
+            });
+            self.warnings.extend(warning);
+            self.settings.clear();
+            self.replaces_defaults = true;
+        }
+        self.fault = self.fault.take().or(later.fault);
         self.settings.extend(later.settings);
         self.unread.extend(later.unread);
         self.warnings.extend(later.warnings);
@@ -88,8 +111,9 @@ pub(super) fn choose(groups: Vec<Group>, pick: Option<NonZeroUsize>, gaps: &Gaps
     let (mut clusters, applications) = (distinct(clusters), distinct(applications));
     // Distinct groups include at most one that says nothing of resources.
     if clusters.len() > 1
-        && let Some(at) =
-            clusters.iter().position(|it| it.deciding().is_empty() && it.unread.is_empty())
+        && let Some(at) = clusters
+            .iter()
+            .position(|it| it.deciding().is_empty() && it.unread.is_empty() && it.fault.is_none())
     {
         let warning = format!(
             "the settings at {} name no resources, and are passed over",
@@ -119,7 +143,7 @@ pub(super) fn choose(groups: Vec<Group>, pick: Option<NonZeroUsize>, gaps: &Gaps
 fn distinct(groups: Vec<Group>) -> Vec<Group> {
     let mut seen = BTreeSet::new();
     let is_first: Vec<_> =
-        groups.iter().map(|it| seen.insert((it.deciding(), &it.unread))).collect();
+        groups.iter().map(|it| seen.insert((it.deciding(), &it.unread, &it.fault))).collect();
     groups
         .into_iter()
         .zip(is_first)
@@ -135,6 +159,7 @@ fn listing(groups: &[Group], gaps: &Gaps) -> String {
             _ = write!(listing, " {key}={value}");
         }
         group.unread.iter().for_each(|word| _ = write!(listing, " {word}"));
+        group.fault.iter().for_each(|fault| _ = write!(listing, " ({fault})"));
     }
     gaps.spell_out(&listing)
 }

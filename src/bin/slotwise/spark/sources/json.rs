@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use serde_json::{Map, Value};
 
 use super::group::Group;
-use super::{Reader, dataproc, submit};
+use super::{Reader, dataproc, submit, yaml};
 use crate::spark::Settings;
 use crate::spark::shell::is_gap;
 
@@ -65,6 +65,9 @@ impl Reader {
             let found = fields.iter().find(|(key, _)| key.eq_ignore_ascii_case(name));
             found.and_then(|(_, value)| value.as_str())
         };
+        if let Some(fault) = field("kind").and_then(yaml::fault_of_kind) {
+            return self.add(Group::refused(fault).at(place));
+        }
         // EMR's classification names the file that the properties go into.
         if field("classification").is_some_and(|file| file != "spark-defaults") {
             return Ok(());

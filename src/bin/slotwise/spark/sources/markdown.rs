@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use super::json::is_json;
-use super::{Reader, content_lines};
+use super::{Reader, content_lines, yaml};
 
 fn is_fence(line: &str) -> bool {
     line.trim_start().starts_with("```")
@@ -22,6 +22,7 @@ impl Reader {
             let (start, code) = (script.len(), block.join("\n"));
             let is_prose = index % 2 == 0;
             let is_document = is_json(&code)
+                || yaml::is_manifest(&code)
                 || content_lines(&code).next().is_some_and(|line| line.starts_with("spark."));
             if !is_prose && !is_document {
                 script.extend(block);
@@ -31,7 +32,9 @@ impl Reader {
                 // Notes often show a file with parts left out.
                 self.warnings.push(format!("{error:#}; it is passed over"));
             }
-            script.resize(start + block.len() + 1, "");
+            script.resize(start + block.len(), "");
+            // A fence becomes a command that does nothing, so no block goes on from the one above.
+            script.push(";:");
         }
         self.read_script(&script.join("\n"))
     }

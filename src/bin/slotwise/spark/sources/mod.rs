@@ -12,17 +12,19 @@ mod markdown;
 mod mutations;
 mod script;
 mod submit;
+mod yaml;
 
 use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
+use encoding_rs::UTF_8;
 use slotwise::spark::Conf;
 
 use super::shell::{self, Gaps};
-use super::{CORES, MASTER, Settings};
-use crate::text::{self, BYTE_ORDER_MARK};
+use super::{CORES, MASTER, Settings, TASK_CPUS};
+use crate::text::{self, Mark};
 pub(super) use group::Group;
 
 /// Bounds time and memory where many commands each start from one large properties file.
@@ -48,20 +50,18 @@ impl Reader {
         Self { pick, ..Self::default() }
     }
 
-    /// `source` is the text of `path`, with its byte order mark.
-    pub(super) fn read_file(&mut self, path: &Path, source: &str) -> Result<Group> {
+    pub(super) fn read_file(&mut self, path: &Path, text: &str, mark: Mark) -> Result<Group> {
         self.folder = path.parent().unwrap_or(Path::new("")).to_owned();
-        let text = source.trim_start_matches(BYTE_ORDER_MARK);
         if let Some(json) = json::below_comments(text) {
             self.read_json(&json, "")?;
         } else if markdown::is_markdown(text) {
             self.read_markdown(text)?;
         } else {
-            if script::is_script(text) {
+            if script::is_script(text) && !yaml::is_manifest(text) {
                 self.read_script(text)?;
             }
             if self.groups.is_empty() {
-                let group = properties(source)?;
+                let group = properties(text, mark)?;
                 if content_lines(text).next().is_none() {
                     self.warnings.push(format!("{} has no settings", text::name_of(path)));
                     return Ok(group);
@@ -91,9 +91,12 @@ impl Reader {
                     let mut below = self.properties_file(path)?;
                     below.settings.append(&mut group.settings);
                     group.settings = below.settings;
-                    group.warnings.extend(below.warnings);
                 }
-                None => group.unread.push(format!("the properties file {path}")),
+                None => {
+                    // The files given beside this one may stand in for it.
+                    group.replaces_defaults = false;
+                    group.unread.push(format!("the properties file {path}"));
+                }
             }
         }
         self.group_bytes += group.bytes();
@@ -104,7 +107,8 @@ impl Reader {
 
     fn properties_file(&mut self, path: PathBuf) -> Result<Group> {
         if !self.properties_files.contains_key(&path) {
-            let group = properties(&text::read_with_mark(&path)?);
+            let (text, mark) = text::read_marked(&path)?;
+            let group = conf(&text, mark).map(Group::defaults);
             self.properties_files.insert(path.clone(), group.context(path.display().to_string())?);
         }
         Ok(self.properties_files[&path].clone())
@@ -113,6 +117,9 @@ impl Reader {
     fn only_group(&mut self) -> Result<Group> {
         let mut group = group::choose(std::mem::take(&mut self.groups), self.pick, &self.gaps)?;
         self.warnings.extend(group.warnings.drain(..).map(|it| self.gaps.spell_out(&it)));
+        if let Some(fault) = &group.fault {
+            bail!(self.gaps.spell_out(fault));
+        }
         if group.has_spark_setting() {
             return Ok(group);
         }
@@ -125,30 +132,40 @@ impl Reader {
         }
     }
 
-    /// The settings as plain text, unless the answer depends on something that is not known.
+    /// The settings as plain text, with `stated` over them, unless the answer depends on something
+    /// that is not known.
     ///
-    /// An unknown master or argument seldom matters once the cores are set, so then it only draws
-    /// a warning.
-    pub(super) fn settle(&mut self, group: Group) -> Result<Settings> {
-        let Group { mut settings, unread, .. } = group;
+    /// An unknown master or argument could change any count, so the user must state them all. A
+    /// variable that is not set adds nothing to a command, so there the cores are enough.
+    pub(super) fn settle(&mut self, group: Group, stated: &Settings) -> Result<Settings> {
+        let Group { mut settings, unread, warnings, .. } = group;
+        self.warnings.extend(warnings.iter().map(|it| self.gaps.spell_out(it)));
+        settings.extend(stated.clone());
         let mut doubts: Vec<_> = (unread.iter())
-            .map(|word| format!("there may be more settings in {}", self.why_unread(word)))
+            .map(|word| (format!("there may be more settings in {}", self.why_unread(word)), word))
             .collect();
         for (key, value) in &settings {
             let Some(gap) = self.gaps.explain(value) else { continue };
             let needs = format!("{key} needs {gap}");
-            if group::is_count(key) || (key == MASTER && value.starts_with("local")) {
+            let is_master = key == MASTER && value.starts_with(shell::is_gap);
+            if is_master && self.gaps.is_blank(std::slice::from_ref(value)) {
+                doubts.push((needs, value));
+            } else if is_master
+                || group::is_count(key)
+                || (key == MASTER && value.starts_with("local"))
+            {
                 bail!("{needs}; give it with --conf {key}=VALUE");
-            } else if key == MASTER && value.starts_with(shell::is_gap) {
-                doubts.push(needs);
             }
         }
-        if let Some(doubt) = doubts.first().filter(|_| !settings.contains_key(CORES)) {
-            bail!(
-                "{doubt}; the executor's cores may depend on it, so give them with --executor-cores"
+        let flags = flags_to_state(&settings, stated);
+        for (doubt, word) in doubts {
+            let is_empty = self.gaps.is_blank(std::slice::from_ref(word));
+            ensure!(
+                flags.is_empty() || (is_empty && settings.contains_key(CORES)),
+                "{doubt}; the answer may depend on it, so state the values that Spark gets:{flags}"
             );
+            self.warnings.push(doubt + "; the answer is given without it");
         }
-        self.warnings.extend(doubts.into_iter().map(|it| it + "; the answer is given without it"));
         settings.values_mut().for_each(|value| *value = self.gaps.spell_out(value));
         Ok(settings)
     }
@@ -159,24 +176,57 @@ impl Reader {
     }
 }
 
-/// Reads a `spark-defaults.conf`, or Dataproc's properties.
-fn properties(source: &str) -> Result<Group> {
-    let conf = Conf::parse(source)?;
-    let own = conf.settings().map(|(key, value)| (key.to_owned(), value.to_owned()));
-    let mut settings: Settings = own.collect();
-    let mut warnings: Vec<_> = conf.warnings().iter().map(ToString::to_string).collect();
+/// A `--conf` for each count that the user has yet to state, with its value as far as that is known.
+fn flags_to_state(settings: &Settings, stated: &Settings) -> String {
+    let mut counts = BTreeMap::from([(CORES, "NUMBER"), (TASK_CPUS, "1")]);
+    counts.extend(settings.iter().map(|(key, value)| (key.as_str(), value.as_str())));
+    counts.retain(|key, _| group::is_count(key) && !stated.contains_key(*key));
+    let flag = |(key, value)| format!(" --conf {}", text::shell_word(&format!("{key}={value}")));
+    counts.into_iter().map(flag).collect()
+}
 
-    let prefixed = dataproc::read_lines(source.trim_start_matches(BYTE_ORDER_MARK));
+/// Reads a `spark-defaults.conf`, or Dataproc's properties.
+fn properties(text: &str, mark: Mark) -> Result<Group> {
+    let prefixed = dataproc::read_lines(text);
+    if let Some(fault) = yaml::fault(text).filter(|_| prefixed.is_empty()) {
+        return Ok(Group::refused(fault));
+    }
+    // Spark never reads Dataproc's forms, so a mark does them no harm.
+    let mut settings = conf(text, None)?;
     let is_one_list = settings.len() == 1 && settings.values().all(|it| it.contains(",spark."));
     if !prefixed.is_empty() {
-        // The other lines belong to other files of the cluster, and Spark never reads this one.
+        // The other lines belong to other files of the cluster.
         settings.retain(|key, _| group::is_spark_key(key));
         settings.extend(prefixed);
-        warnings.clear();
     } else if is_one_list && let Some((key, value)) = settings.pop_first() {
         settings = dataproc::read_list(&format!("{key}={value}"));
+    } else if mark.is_some() {
+        settings = conf(text, mark)?;
     }
-    Ok(Group { warnings, ..Group::defaults(settings) })
+    Ok(Group::defaults(settings))
+}
+
+/// Reads Java properties, unless their byte order mark would cost Spark a setting.
+fn conf(text: &str, mark: Mark) -> Result<Settings> {
+    let read = |text: &str| {
+        let conf = Conf::parse(text)?;
+        anyhow::Ok(conf.settings().map(|(key, value)| (key.to_owned(), value.to_owned())).collect())
+    };
+    let settings: Settings = read(text)?;
+    let Some(encoding) = mark else { return Ok(settings) };
+    // To Spark, UTF-8's mark is one more letter of the first line, and UTF-16 has no key at all.
+    let seen = if encoding == UTF_8 { read(&format!("?{text}"))? } else { Settings::new() };
+    match settings
+        .iter()
+        .find(|(key, value)| group::is_spark_key(key) && seen.get(*key) != Some(value))
+    {
+        Some((key, _)) => bail!(
+            "it is saved as {} with a byte order mark, so Spark never sees {key}; save it as UTF-8 \
+             without one",
+            encoding.name()
+        ),
+        None => Ok(settings),
+    }
 }
 
 /// The lines that are neither blank nor comments, without their indent.

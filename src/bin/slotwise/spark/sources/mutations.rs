@@ -43,8 +43,8 @@ fn mutate(text: &str, random: &mut Rng) -> String {
 /// Whether the text gave settings. Either way, no gap's mark may reach the user.
 fn is_read(text: &str) -> bool {
     let mut reader = Reader::new(None);
-    let group = reader.read_file(Path::new("no-such-folder/file"), text);
-    let settings = group.and_then(|group| reader.settle(group));
+    let group = reader.read_file(Path::new("no-such-folder/file"), text, None);
+    let settings = group.and_then(|group| reader.settle(group, &Default::default()));
     let mut shown = reader.warnings.concat();
     match &settings {
         Ok(settings) => shown.extend(settings.iter().flat_map(|(key, value)| [&**key, value])),

@@ -4,8 +4,8 @@ use anyhow::{Context, Result};
 
 use super::group::Group;
 use super::json::is_json;
-use super::{Reader, dataproc, properties, submit};
-use crate::spark::shell::{self, Invocation, Script};
+use super::{Reader, dataproc, properties, submit, yaml};
+use crate::spark::shell::{self, Script};
 
 /// Whether text that does not start as properties do has an option or a here-document.
 pub(super) fn is_script(text: &str) -> bool {
@@ -27,9 +27,34 @@ impl Reader {
     pub(super) fn read_script(&mut self, source: &str) -> Result<()> {
         let script = self.walk_script(source)?;
         self.warnings.extend(script.warnings);
-        for invocation in self.mend_continuations(script.invocations) {
+        let mut invocations = script.invocations.into_iter().peekable();
+        while let Some(mut invocation) = invocations.next() {
             let place = format!("line {}", invocation.line);
-            self.read_command(&invocation.words, &place)?;
+            let (length, is_cut_short) = (invocation.words.len(), invocation.is_cut_short);
+            let is_list = submit::is_option(&invocation.words[0]);
+            let is_title =
+                !is_cut_short && !invocation.words.iter().any(|it| submit::is_of_a_command(it));
+            let mut first_stray = None;
+            while let Some(stray) =
+                invocations.next_if(|it| !is_title && submit::is_option(&it.words[0]))
+            {
+                first_stray.get_or_insert(stray.line);
+                invocation.words.extend(stray.words);
+            }
+            // A list of options has no command to lose them from.
+            match first_stray.filter(|_| !is_list) {
+                Some(line)
+                    if settings_of(&invocation.words[..length])
+                        != settings_of(&invocation.words) =>
+                {
+                    let fault = format!(
+                        "a shell ends the command before line {line}, so Spark never sees the rest; \
+                         end each of its lines in \\, with no blank or comment after it"
+                    );
+                    self.add(Group::refused(fault).at(&place))?;
+                }
+                _ => self.read_command(&invocation.words, &place)?,
+            }
             for input in &invocation.inputs {
                 self.read_document(input, &place)?;
             }
@@ -50,36 +75,11 @@ impl Reader {
         Ok(())
     }
 
-    /// Joins a line that starts with an option to the command above it, as its author meant.
-    fn mend_continuations(&mut self, invocations: Vec<Invocation>) -> Vec<Invocation> {
-        let mut mended: Vec<Invocation> = Vec::new();
-        let mut is_warning_due = false;
-        for Invocation { line, words, inputs } in invocations {
-            match mended.last_mut().filter(|_| words[0].starts_with("--")) {
-                Some(above) => {
-                    if std::mem::take(&mut is_warning_due) {
-                        self.warnings.push(format!(
-                            "line {line} is read as part of the command above it, but a shell \
-                             would end that command first; each of its lines must end in \\, \
-                             with no blank or comment after it"
-                        ));
-                    }
-                    above.words.extend(words);
-                }
-                None => {
-                    is_warning_due = words.iter().any(|word| submit::is_submit(word));
-                    mended.push(Invocation { line, words, inputs });
-                }
-            }
-        }
-        mended
-    }
-
     pub(super) fn read_command(&mut self, words: &[String], place: &str) -> Result<()> {
         if words.first().is_some_and(|program| program == "echo" || program == "printf") {
             return Ok(());
         }
-        self.add(dataproc::read_command(words).unwrap_or_else(|| submit::read(words)).at(place))?;
+        self.add(group_of(words).at(place))?;
         for word in words {
             let option = word.split_once('=').filter(|_| word.starts_with("--"));
             let value = option.map_or(word.as_str(), |(_, value)| value);
@@ -96,9 +96,12 @@ impl Reader {
     pub(super) fn read_document(&mut self, text: &str, place: &str) -> Result<()> {
         if is_json(text) {
             self.read_embedded_json(text, place)
+        } else if let Some(fault) = yaml::fault(text) {
+            self.add(Group::refused(fault).at(place))
         } else if super::content_lines(text).any(|line| line.starts_with("spark.")) {
-            let group = properties(text).with_context(|| format!("in the text at {place}"))?;
-            self.add(Group::defaults(group.settings).at(place))
+            let group =
+                properties(text, None).with_context(|| format!("in the text at {place}"))?;
+            self.add(group.at(place))
         } else {
             Ok(())
         }
@@ -112,6 +115,16 @@ impl Reader {
         self.read_json(text, &format!("{place} "))
             .with_context(|| format!("in the text at {place}"))
     }
+}
+
+fn group_of(words: &[String]) -> Group {
+    dataproc::read_command(words).unwrap_or_else(|| submit::read(words))
+}
+
+/// All that a command's options say of the settings.
+fn settings_of(words: &[String]) -> impl PartialEq {
+    let Group { settings, unread, properties_file, .. } = group_of(words);
+    (settings, unread, properties_file)
 }
 
 /// The list in the AWS command's shorthand, `Type=Spark,Args=[--executor-cores,8,app.py]`.

@@ -39,12 +39,29 @@ const OTHER_OPTIONS: [&str; 21] = [
     "--status",
 ];
 
+const LOAD_DEFAULTS: &str = "--load-spark-defaults";
+
+const SHELLS: [&str; 4] = ["pyspark", "spark-shell", "spark-sql", "sparkR"];
+
 const SWITCHES: [&str; 7] =
-    ["--help", "-h", "--load-spark-defaults", "--supervise", "--verbose", "-v", "--version"];
+    ["--help", "-h", LOAD_DEFAULTS, "--supervise", "--verbose", "-v", "--version"];
 
 pub(super) fn is_submit(word: &str) -> bool {
     let program = word.strip_suffix(".cmd").unwrap_or(word);
     ["spark-submit", "spark2-submit", "spark3-submit"].iter().any(|name| program.ends_with(name))
+}
+
+fn is_shell(word: &str) -> bool {
+    SHELLS.iter().any(|name| word.ends_with(name))
+}
+
+/// Whether a word is an option or one of Spark's programs, as no word of a title is.
+pub(super) fn is_of_a_command(word: &str) -> bool {
+    is_option(word) || is_submit(word) || is_shell(word)
+}
+
+pub(super) fn is_option(word: &str) -> bool {
+    word.strip_prefix('-').is_some_and(|name| name.contains(char::is_alphabetic))
 }
 
 /// Reads any command. Without `spark-submit` in it, it may be one of Spark's shells, a wrapper or
@@ -72,7 +89,7 @@ pub(super) fn read_arguments(words: &[String]) -> Group {
             }
             // Blogs turn `--` into a dash.
             None if word.starts_with(['-', '–', '—']) => {
-                options.group.warnings.push(format!("spark-submit has no option {word}"));
+                options.group.fault.get_or_insert(format!("spark-submit has no option {word}"));
                 let has_value =
                     !word.contains('=') && !after.is_empty() && !after[0].starts_with('-');
                 &after[usize::from(has_value)..]
@@ -92,7 +109,6 @@ pub(super) fn read_arguments(words: &[String]) -> Group {
 }
 
 fn read_anywhere(words: &[String]) -> Group {
-    const SHELLS: [&str; 4] = ["pyspark", "spark-shell", "spark-sql", "sparkR"];
     let mut options = Options::default();
     let mut rest = words;
     while let Some((word, after)) = rest.split_first() {
@@ -104,9 +120,7 @@ fn read_anywhere(words: &[String]) -> Group {
     let group = options.finish();
     // Other programs have a --master too, and arguments that are not known.
     let is_sparks = group.settings.keys().any(|key| key != MASTER && key.starts_with("spark."))
-        || words.first().is_some_and(|first| {
-            first.starts_with("--") || SHELLS.iter().any(|name| first.ends_with(name))
-        });
+        || words.first().is_some_and(|first| first.starts_with("--") || is_shell(first));
     if is_sparks { group } else { Group::default() }
 }
 
@@ -128,11 +142,13 @@ fn is_unknown(word: &str) -> bool {
 struct Options {
     group: Group,
     by_own_option: Settings,
+    loads_defaults: bool,
 }
 
 impl Options {
     /// Takes a leading option that has a value, and gives the words after it.
     fn take<'a>(&mut self, words: &'a [String]) -> Option<&'a [String]> {
+        self.loads_defaults |= words.first()? == LOAD_DEFAULTS;
         let (name, value, rest) = match words {
             [word, rest @ ..] if word.starts_with("--") && word.contains('=') => {
                 word.split_once('=').map(|(name, value)| (name, value, rest))?
@@ -161,14 +177,17 @@ impl Options {
                 self.group.settings.insert(key.to_owned(), value.to_owned());
             }
             _ if argument.contains(is_gap) => self.group.unread.push(argument.to_owned()),
-            _ => self.group.warnings.push(format!(
-                "spark-submit refuses --conf {argument}; write KEY=VALUE with no blank beside the ="
-            )),
+            _ => {
+                self.group.fault.get_or_insert(format!(
+                    "spark-submit refuses --conf {argument}; write KEY=VALUE with no blank beside the ="
+                ));
+            }
         }
     }
 
     fn finish(mut self) -> Group {
         self.group.settings.extend(self.by_own_option);
+        self.group.replaces_defaults = self.group.properties_file.is_some() && !self.loads_defaults;
         self.group
     }
 }
