@@ -2,6 +2,11 @@
 
 use std::collections::HashMap;
 
+use anyhow::{Result, bail, ensure};
+
+use super::table::{Header, Row, excerpt};
+use super::{TaskRow, values};
+
 /// The job of the rows that name none.
 pub(super) const DEFAULT_JOB: &str = "default";
 
@@ -55,4 +60,192 @@ impl Jobs {
             self.of_row.iter_mut().filter(|job| **job > position).for_each(|job| *job -= 1);
         }
     }
+}
+
+/// Two rows with a `count` each multiply, so a short file could otherwise exhaust memory.
+const MAX_DEPENDENCIES: u64 = 10_000_000;
+
+#[derive(Clone, Copy)]
+pub(super) struct JobColumns {
+    pub(super) job: Option<usize>,
+    pub(super) priority: Option<usize>,
+    pub(super) max_parallel: Option<usize>,
+    pub(super) limits: Option<usize>,
+    pub(super) depends_on: Option<usize>,
+}
+
+impl JobColumns {
+    pub(super) fn any(self) -> bool {
+        self.job
+            .or(self.priority)
+            .or(self.max_parallel)
+            .or(self.limits)
+            .or(self.depends_on)
+            .is_some()
+    }
+}
+
+/// Gathers jobs row by row. Dependencies wait for the end, as they may name a later row.
+pub(super) struct JobTable {
+    columns: JobColumns,
+    settings: Vec<JobSettings>,
+    positions: HashMap<String, usize>,
+    of_row: Vec<usize>,
+    /// For each row, its line and the names that it depends on.
+    depends_on: Vec<(u64, Vec<String>)>,
+    /// The rows that have a priority and no job.
+    own_priorities: Vec<(usize, i32)>,
+}
+
+impl JobTable {
+    pub(super) fn new(columns: JobColumns) -> JobTable {
+        let (settings, positions, of_row, depends_on, own_priorities) = Default::default();
+        JobTable { columns, settings, positions, of_row, depends_on, own_priorities }
+    }
+
+    pub(super) fn add(&mut self, row: &Row) -> Result<()> {
+        let columns = self.columns;
+        let name = row.value(columns.job, values::name)?.unwrap_or_else(|| DEFAULT_JOB.into());
+        let position = *self.positions.entry(name).or_insert_with_key(|name| {
+            self.settings.push(JobSettings { name: name.clone(), ..JobSettings::default() });
+            self.settings.len() - 1
+        });
+        let job = &mut self.settings[position];
+        if row.text(columns.job).is_empty() {
+            let priority = row.number(columns.priority, values::priority)?;
+            self.own_priorities.extend(priority.map(|priority| (self.of_row.len(), priority)));
+        } else {
+            row.number(columns.priority, |text| agree(&mut job.priority, values::priority(text)?))?;
+        }
+        row.number(columns.max_parallel, |text| match text {
+            // Azure Batch's spelling of no limit.
+            "-1" => Ok(()),
+            _ => agree(&mut job.max_parallel, values::whole(text)?),
+        })?;
+        row.value(columns.limits, |text| agree(&mut job.limits, values::list(text)))?;
+        self.of_row.push(position);
+        self.depends_on.push((row.line, values::list(row.text(columns.depends_on))));
+        Ok(())
+    }
+
+    pub(super) fn finish(self, header: &Header, rows: &[TaskRow]) -> Result<Jobs> {
+        let mut dependencies = vec![Vec::new(); rows.len()];
+        let column = self.columns.depends_on;
+        let error = |row: usize, cause: &dyn std::fmt::Display| {
+            header.error_at(self.depends_on[row].0, column.unwrap_or_default(), cause)
+        };
+        if column.is_some() {
+            let names = RowNames::new(rows, &self.of_row);
+            let mut pairs: u64 = 0;
+            for (row, (_, wanted)) in self.depends_on.iter().enumerate() {
+                for name in wanted {
+                    let found = names.find(name, row).map_err(|cause| error(row, &cause))?;
+                    let tasks: u64 =
+                        found.iter().map(|other| rows[*other].batch.count.max(1)).sum();
+                    pairs += tasks * rows[row].batch.count.max(1);
+                    if pairs > MAX_DEPENDENCIES {
+                        let cause = "over the limit of 10,000,000 dependencies between tasks; put \
+                                     one small task between two large rows";
+                        return Err(error(row, &cause));
+                    }
+                    dependencies[row].extend(found);
+                }
+            }
+        }
+        let dependency_order = sort(&dependencies).map_err(|row| {
+            let name = excerpt(&rows[row].batch.name);
+            error(row, &format!("`{name}` depends on itself, directly or through other tasks"))
+        })?;
+        let mut jobs =
+            Jobs { settings: self.settings, of_row: self.of_row, dependencies, dependency_order };
+        settle_priorities(&mut jobs, &self.own_priorities).map_err(|row| {
+            let cause = "rows with no `job` share one `max_parallel` and `limits`, and so one \
+                         priority; give them jobs";
+            header.error_at(self.depends_on[row].0, self.columns.priority.unwrap_or(0), cause)
+        })?;
+        Ok(jobs)
+    }
+}
+
+/// One priority among the rows with no job is that of the default job, and several are each
+/// row's own. The error is a row that cannot have its own, since the default job has limits.
+fn settle_priorities(jobs: &mut Jobs, of_rows: &[(usize, i32)]) -> Result<(), usize> {
+    let Some(&(first_row, first)) = of_rows.first() else { return Ok(()) };
+    let job = &mut jobs.settings[jobs.of_row[first_row]];
+    match of_rows.iter().find(|(_, priority)| *priority != job.priority.unwrap_or(first)) {
+        None => job.priority = Some(first),
+        Some((row, _)) if job.max_parallel.is_some() || job.limits.is_some() => return Err(*row),
+        Some(_) => jobs.set_priorities(of_rows),
+    }
+    Ok(())
+}
+
+fn agree<T: PartialEq>(setting: &mut Option<T>, value: T) -> Result<()> {
+    ensure!(
+        setting.as_ref().is_none_or(|earlier| *earlier == value),
+        "an earlier row of the same job gives another value; this is a setting of the whole job, \
+         so give the rows one value or different jobs"
+    );
+    *setting = Some(value);
+    Ok(())
+}
+
+/// Rows by name, then by job.
+struct RowNames<'a> {
+    rows: HashMap<&'a str, HashMap<usize, Vec<usize>>>,
+    job_of_row: &'a [usize],
+}
+
+impl<'a> RowNames<'a> {
+    fn new(tasks: &'a [TaskRow], job_of_row: &'a [usize]) -> Self {
+        let mut rows: HashMap<_, HashMap<_, Vec<_>>> = HashMap::new();
+        for (row, task) in tasks.iter().enumerate() {
+            let by_job = rows.entry(task.batch.name.as_str()).or_default();
+            by_job.entry(job_of_row[row]).or_default().push(row);
+        }
+        RowNames { rows, job_of_row }
+    }
+
+    /// The rows of that name in the asker's own job, or else in the one job that has it.
+    fn find(&self, name: &str, asker: usize) -> Result<&[usize]> {
+        let Some(by_job) = self.rows.get(name) else {
+            bail!("no row is named `{}`; join several names with `|`", excerpt(name));
+        };
+        let only = by_job.values().next().filter(|_| by_job.len() == 1);
+        match by_job.get(&self.job_of_row[asker]).or(only) {
+            Some(rows) => Ok(rows),
+            None => bail!("several other jobs have a row named `{}`; rename one", excerpt(name)),
+        }
+    }
+}
+
+/// Orders rows after their dependencies, or gives a row that is on a cycle.
+fn sort(dependencies: &[Vec<usize>]) -> Result<Vec<usize>, usize> {
+    #[derive(Clone, Copy, PartialEq)]
+    enum Mark {
+        Unseen,
+        OnPath,
+        Sorted,
+    }
+    let mut marks = vec![Mark::Unseen; dependencies.len()];
+    let mut order = Vec::with_capacity(dependencies.len());
+    let mut path = Vec::new();
+    for first in 0..dependencies.len() {
+        if marks[first] == Mark::Unseen {
+            path.push((first, dependencies[first].iter()));
+        }
+        while let Some((row, rest)) = path.last_mut() {
+            marks[*row] = Mark::OnPath;
+            match rest.find(|next| marks[**next] != Mark::Sorted) {
+                Some(&next) if marks[next] == Mark::OnPath => return Err(*row),
+                Some(&next) => path.push((next, dependencies[next].iter())),
+                None => {
+                    marks[*row] = Mark::Sorted;
+                    order.push(*row);
+                    path.pop();
+                }
+            }
+        }
+    }
+    Ok(order)
 }

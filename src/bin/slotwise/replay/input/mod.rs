@@ -5,43 +5,37 @@
 //! Whatever a reader leaves out or replays only roughly goes into the [`Notes`].
 
 mod budget;
-mod dates;
-mod divide;
 mod generated;
-mod hostlist;
 mod jobs;
 mod kubernetes;
 mod nodes;
-mod notes;
-mod order;
 mod plain;
+mod reading;
 mod shape;
-mod shaping;
 mod slurm;
 mod source;
 mod swf;
 mod table;
 mod tasks;
-mod units;
 mod values;
 
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context as _, Result, bail};
+use anyhow::{Context as _, Result, anyhow, bail, ensure};
 
 pub(super) use self::budget::Budget;
 pub(super) use self::jobs::{JobSettings, Jobs};
 pub(super) use self::kubernetes::is_placement_label;
 pub(super) use self::nodes::{MAX_NODES, NodeRow, Nodes};
-use self::notes::Notes;
-pub(super) use self::notes::quoted;
+pub(super) use self::reading::quoted;
+use self::reading::{Notes, Reading, Units};
 pub(super) use self::shape::{Part, Shape};
 use self::source::Source;
 pub(super) use self::table::Rename;
-use self::table::Table;
+use self::table::{Table, excerpt};
+use self::tasks::MAX_TASKS;
 pub(super) use self::tasks::{Owner, TaskRow, Tasks};
-use self::units::Units;
 
 /// The resource that always has addresses, and that reports put first.
 pub(super) const GPU: &str = "gpu";
@@ -79,17 +73,6 @@ pub(super) struct Files<'a> {
     pub(super) spans_nodes: bool,
     /// Whether the replay may have more nodes than the file.
     pub(super) adds_nodes: bool,
-}
-
-/// What the readers of one workload share.
-struct Reading {
-    /// The resources that have addresses, besides `gpu`.
-    pools: Vec<String>,
-    spans_nodes: bool,
-    adds_nodes: bool,
-    units: Units,
-    notes: Notes,
-    budget: Budget,
 }
 
 enum Content<'a> {
@@ -136,7 +119,7 @@ impl Workload {
         let reading = Reading { spans_nodes, adds_nodes, ..Reading::new(files.pools, budget) };
         let mut workload = Workload::of_sources(nodes.as_ref(), &tasks, files.renames, reading)?;
         if let Some(path) = files.order {
-            workload.order = Some(order::read(path, &workload.tasks.rows, &mut workload.budget)?);
+            workload.order = Some(read_order(path, &workload.tasks.rows, &mut workload.budget)?);
         }
         Ok(workload)
     }
@@ -210,20 +193,39 @@ impl Workload {
     }
 }
 
-impl Reading {
-    fn new(pools: &[String], budget: Budget) -> Reading {
-        let pools = pools.iter().map(|pool| table::key(pool)).collect();
-        let (spans_nodes, adds_nodes, units, notes) = Default::default();
-        Reading { pools, spans_nodes, adds_nodes, units, notes, budget }
-    }
-
-    /// Whether a resource is separate devices.
-    fn is_pool(&self, resource: &str) -> bool {
-        resource == GPU || self.pools.iter().any(|pool| plain::names_resource(pool, resource))
-    }
-}
-
 /// Puts a file's name and a line's number before an error.
 fn at_line<T>(outcome: Result<T>, source: &Source, line: u64) -> Result<T> {
     outcome.with_context(|| format!("{}, line {line}", source.name))
+}
+
+/// The rows of the task file as they arrive, one on each line.
+fn read_order(path: &Path, rows: &[TaskRow], budget: &mut Budget) -> Result<Vec<usize>> {
+    let source = Source::read(path, budget)?;
+    let file = &source.name;
+    let lines = source.lines().count() as u64;
+    budget.charge(lines * Budget::ORDER_LINE, || format!("the lines of {file}"))?;
+    let (mut order, mut arrivals) = (Vec::new(), 0);
+    for (number, line) in source.lines() {
+        let line = String::from_utf8_lossy(line);
+        if line.trim().is_empty() {
+            continue;
+        }
+        let row = row_number(line.trim(), rows.len())
+            .map_err(|cause| anyhow!("{file}, line {number}, column 1: {cause}"))?;
+        arrivals += rows[row].batch.count.max(1);
+        ensure!(
+            arrivals <= MAX_TASKS,
+            "{file}, line {number}: over the limit of 100,000,000 tasks"
+        );
+        order.push(row);
+    }
+    Ok(order)
+}
+
+fn row_number(text: &str, rows: usize) -> Result<usize> {
+    let row = values::whole(text).map_err(|_| {
+        anyhow!("`{}` is not a row number; give one per line, with no header", excerpt(text))
+    })?;
+    ensure!(row < rows as u64, "there is no row {row}: the task file has {rows}, counted from 0");
+    Ok(row as usize)
 }

@@ -8,8 +8,8 @@ use slotwise::cluster::{Cluster, Node, Policy};
 use slotwise::{Allocator, Pool, Total};
 
 use super::table::excerpt;
-use super::values::{self, Batch};
-use super::{Budget, GPU, Reading, kubernetes, plain};
+use super::values::Batch;
+use super::{Budget, GPU, Reading, kubernetes, plain, values};
 
 pub(crate) const MAX_NODES: u64 = 1_000_000;
 pub(super) const MAX_RESOURCES: usize = 256;

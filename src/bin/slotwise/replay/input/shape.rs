@@ -1,13 +1,19 @@
 //! What a kind of task asks for, on one node or on several at once.
+//!
+//! A file gives a task's totals, which are divided among its nodes. Whole GPUs and CPUs stay whole,
+//! and anything else is divided to a millionth.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::iter;
 use std::rc::Rc;
 
+use anyhow::{Context, Result, ensure};
 use slotwise::scheduler::Task;
-use slotwise::{Amount, Gang, Request};
+use slotwise::{Allocator, Amount, Gang, Request, Total};
 use smallvec::SmallVec;
 
-use super::GPU;
+use super::nodes::{MAX_NODES, NodeRow, Nodes};
+use super::{Budget, CPU, GPU, plain};
 
 /// For each label that restricts a task, the values that it accepts, in order.
 pub(super) type Labels = Vec<(String, Vec<String>)>;
@@ -81,5 +87,209 @@ impl Part {
     pub(crate) fn gpus(&self, capacities: &[String]) -> u64 {
         let names = [GPU].into_iter().chain(capacities.iter().map(String::as_str));
         names.map(|name| devices(self.request.amount(name))).max().unwrap_or(0)
+    }
+}
+
+/// What a row asks for. Rows that ask the same share a [`Shape`].
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(super) struct Wish {
+    /// None is zero. A GPU's capacities are for each GPU, and the others for all nodes together.
+    pub(super) amounts: Amounts,
+    pub(super) nodes: u64,
+    /// The most groups of devices that it may use on a node; 0 for any number.
+    pub(super) max_groups: u32,
+}
+
+pub(super) struct Shaper<'a> {
+    nodes: &'a Nodes,
+    /// The rows of each kind of hardware, if tasks may span nodes.
+    by_hardware: Vec<Vec<&'a NodeRow>>,
+}
+
+impl<'a> Shaper<'a> {
+    pub(super) fn new(nodes: &'a Nodes, spans_nodes: bool) -> Shaper<'a> {
+        let mut by_hardware = BTreeMap::<_, Vec<_>>::new();
+        let is_empty = nodes.count() == 0;
+        for row in nodes.rows.iter().filter(|row| spans_nodes && (is_empty || row.batch.count > 0))
+        {
+            by_hardware.entry(row.hardware_kind()).or_default().push(row);
+        }
+        Shaper { nodes, by_hardware: by_hardware.into_values().collect() }
+    }
+
+    pub(super) fn shape(
+        &self,
+        wish: Wish,
+        labels: Rc<Labels>,
+        budget: &mut Budget,
+    ) -> Result<Shape> {
+        let values = labels.iter().flat_map(|(_, values)| values);
+        let label_bytes: u64 = values.map(|value| Budget::LABEL + value.len() as u64).sum();
+        let bytes_each = Budget::RESOURCE * wish.amounts.len() as u64 + label_bytes;
+
+        let (per_gpu, totals): (Amounts, Amounts) =
+            wish.amounts.into_iter().partition(|(name, _)| self.nodes.capacities.contains(name));
+        let asks_for_gpus = totals.iter().any(|(name, _)| name == GPU);
+        let width = self.width(&totals, &labels, wish.nodes);
+        let nodes = width.map_or(wish.nodes, Width::nodes);
+        ensure!(nodes <= MAX_NODES, "a task of {nodes} nodes is over the limit of 1,000,000");
+        budget.charge(Budget::SHAPE + nodes * bytes_each, || "the kinds of task so far".into())?;
+        let shares = match width {
+            Some(width) => width.span(totals)?,
+            None => among_nodes(totals, nodes)?,
+        };
+
+        let part = |(amounts, nodes): (Amounts, u64)| {
+            let mut request = Request::new().within_groups(wish.max_groups);
+            request = amounts.iter().fold(request, |all, (name, ask)| all.with(name, *ask));
+            let gpus = devices(request.amount(GPU));
+            for (name, amount) in &per_gpu {
+                let is_of_each = asks_for_gpus && devices(*amount) == 1;
+                let amount = if is_of_each { Amount::each(gpus, *amount)? } else { *amount };
+                request = request.with(name, amount);
+            }
+            request = labels.iter().fold(request, |all, (key, values)| all.on_label(key, values));
+            Ok(Part { request, nodes })
+        };
+        let parts = shares.into_iter().map(part).collect::<Result<_>>()?;
+        Ok(Shape::new(parts, labels))
+    }
+
+    /// The width to span at, for a task that its `given` number of nodes cannot hold.
+    ///
+    /// It is that on the largest nodes of which there are enough. A node that is larger than the
+    /// size chosen holds any member too, so it counts towards enough.
+    fn width(&self, totals: &Amounts, labels: &Labels, given: u64) -> Option<Width> {
+        let mut sizes = Vec::new();
+        for rows in &self.by_hardware {
+            let Some(width) = Width::of(totals, rows[0].host()) else { continue };
+            let mut accepted = rows.iter().filter(|row| accepts(labels, &row.labels)).peekable();
+            if accepted.peek().is_none() {
+                continue;
+            } else if width.nodes() <= given {
+                return None;
+            }
+            sizes.push((width, accepted.map(|row| row.batch.count).sum::<u64>()));
+        }
+        sizes.sort_by(|(one, _), (other, _)| one.compare(other));
+        let mut as_large = 0;
+        let enough = sizes.iter().find(|(width, nodes)| {
+            as_large += nodes;
+            as_large >= width.nodes()
+        });
+        enough.or(sizes.first()).map(|(width, _)| *width)
+    }
+}
+
+const MILLION: u64 = 1_000_000;
+
+/// Each different share, with the number of nodes that get it.
+pub(super) type Shares = Vec<(Amounts, u64)>;
+
+/// As evenly as can be.
+pub(super) fn among_nodes(totals: Amounts, nodes: u64) -> Result<Shares> {
+    if nodes == 1 {
+        return Ok(vec![(totals, 1)]);
+    }
+    let shares = totals.iter().map(|(name, amount)| {
+        Share::of(name, *amount, nodes)
+            .with_context(|| format!("`{amount}` of {name} cannot be divided among {nodes} nodes"))
+    });
+    let shares = shares.collect::<Result<Vec<_>>>()?;
+    let ends: BTreeSet<u64> = shares.iter().map(|share| share.larger).chain([nodes]).collect();
+    let (mut parts, mut start) = (Vec::new(), 0);
+    for end in ends.into_iter().filter(|end| *end > 0) {
+        let mut amounts = Vec::new();
+        for ((name, _), share) in totals.iter().zip(&shares) {
+            let extra = Total::from(u64::from(start < share.larger));
+            amounts.push((name.clone(), (share.each + extra).try_into()?));
+        }
+        parts.push((amounts, end - start));
+        start = end;
+    }
+    Ok(parts)
+}
+
+/// A node's part of a total. The first `larger` nodes get 1 more than `each`.
+struct Share {
+    each: Total,
+    larger: u64,
+}
+
+impl Share {
+    fn of(resource: &str, amount: Amount, nodes: u64) -> Option<Share> {
+        let total = millionths(amount)?;
+        if stays_whole(resource, total) {
+            let whole = total / MILLION;
+            return Some(Share { each: Total::from(whole / nodes), larger: whole % nodes });
+        }
+        Some(Share { each: Total::ratio(total, nodes.checked_mul(MILLION)?).ok()?, larger: 0 })
+    }
+}
+
+/// Rounded down. `None` for an amount that is more than a number, such as `2x0.5`, or is too large.
+fn millionths(amount: Amount) -> Option<u64> {
+    let total = amount.total().filter(|total| Amount::try_from(*total).ok() == Some(amount))?;
+    u64::try_from(total.saturating_mul(MILLION).floor()).ok()
+}
+
+fn stays_whole(resource: &str, millionths: u64) -> bool {
+    millionths.is_multiple_of(MILLION) && (resource == GPU || plain::is_synonym(resource, CPU))
+}
+
+/// How many nodes of one size a task would fill, going by the resource that it fills first.
+#[derive(Clone, Copy)]
+pub(super) struct Width {
+    /// Of that resource, in millionths. `capacity` is above zero.
+    asked: u64,
+    capacity: u64,
+}
+
+impl Width {
+    /// `None` if no number of such nodes would do, or the totals cannot be divided.
+    pub(super) fn of(totals: &Amounts, host: &Allocator) -> Option<Width> {
+        let mut widest = Width { asked: 0, capacity: 1 };
+        for (name, amount) in totals {
+            let capacity = host.capacity(name).saturating_mul(MILLION).floor();
+            let capacity = u64::try_from(capacity).unwrap_or(u64::MAX);
+            let width = Width { asked: millionths(*amount)?, capacity };
+            if capacity == 0 {
+                return None;
+            } else if width.compare(&widest).is_gt() {
+                widest = width;
+            }
+        }
+        Some(widest)
+    }
+
+    pub(super) fn compare(&self, other: &Width) -> std::cmp::Ordering {
+        let cross = |one: &Width, two: &Width| u128::from(one.asked) * u128::from(two.capacity);
+        cross(self, other).cmp(&cross(other, self))
+    }
+
+    pub(super) fn nodes(self) -> u64 {
+        self.asked.div_ceil(self.capacity)
+    }
+
+    /// Full nodes and one remainder, each with its proportion of the task's other resources.
+    pub(super) fn span(self, totals: Amounts) -> Result<Shares> {
+        let (full, rest) = (self.asked / self.capacity, self.asked % self.capacity);
+        if rest == 0 {
+            return among_nodes(totals, full);
+        }
+        let (mut on_full, mut remainder) = (Amounts::new(), Amounts::new());
+        for (name, amount) in totals {
+            let total = millionths(amount).context("the amount cannot be divided")?;
+            // Below `total`, since `rest` is below `asked`.
+            let mut last = (u128::from(total) * u128::from(rest) / u128::from(self.asked)) as u64;
+            if stays_whole(&name, total) {
+                last -= last % MILLION;
+            }
+            on_full.push((name.clone(), Amount::ratio(total - last, MILLION)?));
+            remainder.push((name, Amount::ratio(last, MILLION)?));
+        }
+        let mut shares = among_nodes(on_full, full)?;
+        shares.push((remainder, 1));
+        Ok(shares)
     }
 }

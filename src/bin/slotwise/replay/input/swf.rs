@@ -13,8 +13,8 @@ use super::nodes::NodeList;
 use super::shape::Labels;
 use super::table::excerpt;
 use super::tasks::{Owner, Record, TaskList, Times};
-use super::values::{self, Batch};
-use super::{CPU, MEMORY, Nodes, PARTITION, Reading, Source, Tasks, at_line};
+use super::values::Batch;
+use super::{CPU, MEMORY, Nodes, PARTITION, Reading, Source, Tasks, at_line, values};
 use crate::{sizes, times};
 
 const FIELDS: usize = 18;

@@ -9,11 +9,10 @@ use slotwise::Total;
 
 use super::jobs::Jobs;
 use super::nodes::MAX_RESOURCES;
-use super::shape::{Amounts, Labels, Shape};
-use super::shaping::{Shaper, Wish};
+use super::shape::{Amounts, Labels, Shape, Shaper, Wish};
 use super::table::Row;
-use super::values::{self, Batch};
-use super::{Budget, GPU, Nodes, Reading, plain, quoted};
+use super::values::Batch;
+use super::{Budget, GPU, Nodes, Reading, plain, quoted, values};
 use crate::replay::format::counted;
 
 pub(super) const MAX_TASKS: u64 = 100_000_000;

@@ -4,12 +4,11 @@ use anyhow::{Context, Result};
 use serde::Deserialize;
 
 use super::placement::{NodeTraits, Taint};
-use super::quantities::{self, Quantities};
-use super::{Metadata, objects};
+use super::{Metadata, Quantities, objects};
 use crate::replay::input::nodes::NodeList;
 use crate::replay::input::table::{excerpt, key};
-use crate::replay::input::values::{self, Batch};
-use crate::replay::input::{MODEL, Nodes, Reading, Source};
+use crate::replay::input::values::Batch;
+use crate::replay::input::{MODEL, Nodes, Reading, Source, values};
 
 /// Where NVIDIA's, Google's and Amazon's tools put a node's kind of GPU.
 const MODEL_LABELS: [&str; 3] =
@@ -55,8 +54,8 @@ impl Node {
     fn add_to(&self, list: &mut NodeList, reading: &mut Reading) -> Result<()> {
         let Status { allocatable, capacity } = &self.status;
         let quantities = allocatable.as_ref().or(capacity.as_ref());
-        let totals = quantities::totals(quantities.context("it has no `status.allocatable`")?)?;
-        for (name, size) in totals.iter().filter(|(name, _)| quantities::is_size(name)) {
+        let totals = super::totals(quantities.context("it has no `status.allocatable`")?)?;
+        for (name, size) in totals.iter().filter(|(name, _)| super::is_size(name)) {
             reading.units.note_size(name, &format!("{}MiB", size.floor()))?;
         }
         let hardware = list.hardware(&Vec::from_iter(totals), reading)?;

@@ -8,9 +8,8 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use slotwise::Total;
 
-use super::placement::{self, Rules, Term, Toleration};
-use super::quantities::{self, Quantities, Totals};
-use super::{Metadata, objects};
+use super::placement::{Rules, Term, Toleration};
+use super::{Metadata, Quantities, Totals, objects, placement};
 use crate::replay::input::jobs::Jobs;
 use crate::replay::input::shape::Labels;
 use crate::replay::input::table::excerpt;
@@ -246,8 +245,8 @@ impl Spec {
             running = sum(running, container.resources.totals()?);
         }
         raise(&mut peak, &running);
-        peak.extend(quantities::totals(&self.resources.requests)?);
-        Ok(sum(peak, quantities::totals(&self.overhead)?))
+        peak.extend(super::totals(&self.resources.requests)?);
+        Ok(sum(peak, super::totals(&self.overhead)?))
     }
 
     fn note_unreplayed(&self, notes: &mut Notes) {
@@ -269,8 +268,8 @@ impl Spec {
 impl Requirements {
     /// A limit with no request is the request too.
     fn totals(&self) -> Result<Totals> {
-        let mut totals = quantities::totals(&self.limits)?;
-        totals.extend(quantities::totals(&self.requests)?);
+        let mut totals = super::totals(&self.limits)?;
+        totals.extend(super::totals(&self.requests)?);
         Ok(totals)
     }
 }

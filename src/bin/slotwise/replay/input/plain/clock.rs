@@ -4,10 +4,9 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 
-use super::columns::Columns;
+use super::Columns;
 use super::headings::Unit;
-use crate::replay::input::dates::Dates;
-use crate::replay::input::table::{Row, Table};
+use crate::replay::input::table::{Dates, Row, Table};
 use crate::replay::input::tasks::Times;
 use crate::replay::input::{CALENDAR_TIMES, Notes, values};
 use crate::times;

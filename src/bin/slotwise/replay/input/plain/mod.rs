@@ -1,14 +1,282 @@
 //! Plain tables: a row for each kind of node or task, and a column for each resource.
+//!
+//! [`Columns`] gives each column its meaning, and hands the columns out to the readers.
 
 mod amounts;
 mod clock;
-mod columns;
-mod devices;
 mod headings;
-mod jobs;
 mod nodes;
 mod tasks;
 
+use std::collections::{BTreeMap, HashMap};
+
+use anyhow::Result;
+use slotwise::scheduler::SLOTS;
+
+use self::amounts::ResourceColumn;
+use self::headings::{FileKind, GPU_MILLI, Meaning, NAME, UNUSED, Unit};
 pub(super) use self::headings::{is_synonym, knows, names_resource};
 pub(super) use self::nodes::read as read_nodes;
 pub(super) use self::tasks::read as read_tasks;
+use super::nodes::MAX_RESOURCES;
+use super::table::{Header, Heading, NAME_HEADINGS, Table};
+use super::{CPU, GPU, MEMORY, Notes, quoted, values};
+
+const REPEATED: &str = "another column has the same meaning";
+const NOT_AMOUNTS: &str = "they hold no amounts; a heading such as `label:zone` makes a label";
+
+/// How a column came by its meaning. Of two with the same meaning, the earlier kind is read.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Origin {
+    Flag,
+    Own,
+    /// The other file has a resource of this name.
+    Shared,
+    /// No vocabulary has it, so it is a resource if it holds amounts.
+    Unknown,
+    Borrowed,
+}
+
+struct Column {
+    index: usize,
+    meaning: Meaning,
+    origin: Origin,
+}
+
+struct LabelColumn {
+    column: usize,
+    key: String,
+    /// A trace's `partition` says where a job ran, which matters only if the nodes say so too.
+    is_borrowed: bool,
+}
+
+impl LabelColumn {
+    /// The values in a cell. Slurm parts them by commas, and marks its default partition with `*`.
+    fn values(&self, text: &str) -> Vec<String> {
+        match text {
+            "<none>" | "(null)" => Vec::new(),
+            _ if self.is_borrowed && values::is_none(text) => Vec::new(),
+            _ if self.is_borrowed => values::list(&text.replace(',', "|").replace('*', "")),
+            _ => values::list(text),
+        }
+    }
+}
+
+/// The columns of a table that no reader has claimed yet.
+struct Columns<'a> {
+    table: &'a Table<'a>,
+    /// The columns of a task file that the node file has shown to be resources.
+    on_nodes: Vec<usize>,
+    unclaimed: Vec<Column>,
+    /// The headings that are passed over, by the reason.
+    ignored: BTreeMap<&'static str, Vec<&'a str>>,
+}
+
+impl<'a> Columns<'a> {
+    /// `is_shared` says whether the other file has a resource of some name.
+    fn of(
+        table: &'a Table<'a>,
+        kind: FileKind,
+        is_shared: &dyn Fn(&str) -> bool,
+    ) -> Result<Columns<'a>> {
+        let header = &table.header;
+        let names = name_column(header, kind);
+        let mut found = Vec::new();
+        for (index, heading) in header.headings.iter().enumerate() {
+            values::name(&heading.key).map_err(|cause| header.error(index, cause))?;
+            let is_passed = heading.is_dropped() || headings::is_remark(&heading.key);
+            if Some(index) == names {
+                found.push(Column { index, meaning: Meaning::plain(NAME), origin: Origin::Flag });
+            } else if !is_passed && !heading.key.is_empty() {
+                let (meaning, origin) = interpret(heading, header, kind, is_shared);
+                let origin =
+                    if heading.is_renamed && meaning.name != NAME { Origin::Flag } else { origin };
+                found.push(Column { index, meaning, origin });
+            }
+        }
+        let on_nodes =
+            found.iter().filter(|it| kind == FileKind::Tasks && is_shared(&it.meaning.name));
+        let on_nodes = on_nodes.map(|column| column.index).collect();
+        let mut columns =
+            Columns { table, on_nodes, unclaimed: Vec::new(), ignored: BTreeMap::new() };
+        columns.keep_one_of_each(found)?;
+        Ok(columns)
+    }
+
+    fn keep_one_of_each(&mut self, mut found: Vec<Column>) -> Result<()> {
+        found.sort_by_key(|column| column.origin);
+        let mut kept: HashMap<String, (usize, Origin)> = HashMap::new();
+        for column in found {
+            match kept.get(&column.meaning.name) {
+                _ if column.meaning.name == UNUSED => {
+                    self.ignore(column.index, "a replay has no use for them");
+                }
+                Some(&(first, origin)) if origin == column.origin && origin != Origin::Borrowed => {
+                    return Err(repeated(&self.table.header, column.index, first));
+                }
+                Some(_) => self.ignore(column.index, REPEATED),
+                None => {
+                    kept.insert(column.meaning.name.clone(), (column.index, column.origin));
+                    self.unclaimed.push(column);
+                }
+            }
+        }
+        self.unclaimed.sort_by_key(|column| column.index);
+        Ok(())
+    }
+
+    fn ignore(&mut self, column: usize, reason: &'static str) {
+        self.ignored.entry(reason).or_default().push(&self.table.header.headings[column].text);
+    }
+
+    fn has(&self, meaning: &str) -> bool {
+        self.unclaimed.iter().any(|column| column.meaning.name == meaning)
+    }
+
+    fn claim(&mut self, meaning: &str) -> Option<usize> {
+        self.claim_with_unit(meaning).map(|(column, _)| column)
+    }
+
+    fn claim_with_unit(&mut self, meaning: &str) -> Option<(usize, Unit)> {
+        let is_meant = |it: &Column| it.meaning.name == meaning && it.origin != Origin::Shared;
+        let column = self.unclaimed.remove(self.unclaimed.iter().position(is_meant)?);
+        Some((column.index, column.meaning.unit))
+    }
+
+    /// Passes over a column whose meaning another has in other words.
+    fn drop_repeated(&mut self, meaning: &str) {
+        if let Some(column) = self.claim(meaning) {
+            self.ignore(column, REPEATED);
+        }
+    }
+
+    /// Claims every column whose meaning is wanted.
+    fn claim_all(&mut self, is_wanted: impl Fn(&str) -> bool) -> Vec<(usize, Meaning)> {
+        let is_meant = |it: &mut Column| it.origin != Origin::Shared && is_wanted(&it.meaning.name);
+        self.unclaimed.extract_if(.., is_meant).map(|it| (it.index, it.meaning)).collect()
+    }
+
+    /// Claims every `label:KEY` column.
+    fn labels(&mut self) -> Vec<LabelColumn> {
+        let labels = self.unclaimed.extract_if(.., |it| it.meaning.name.starts_with("label:"));
+        let label = |column: Column| LabelColumn {
+            column: column.index,
+            key: column.meaning.name["label:".len()..].trim_matches('_').into(),
+            is_borrowed: column.origin == Origin::Borrowed,
+        };
+        labels.map(label).collect()
+    }
+
+    /// Every column left is a resource, unless it is unknown and holds text.
+    fn resources(mut self, notes: &mut Notes) -> Result<Vec<ResourceColumn>> {
+        let header = &self.table.header;
+        let is_doubtful = |column: &&Column| match column.origin {
+            Origin::Flag => false,
+            _ if self.on_nodes.binary_search(&column.index).is_ok() => false,
+            Origin::Shared => true,
+            _ => ![GPU, GPU_MILLI, CPU, MEMORY, SLOTS].contains(&column.meaning.name.as_str()),
+        };
+        let doubtful: Vec<_> =
+            self.unclaimed.iter().filter(is_doubtful).map(|it| it.index).collect();
+        let texts = self.text_columns(&doubtful, notes)?;
+
+        let mut resources: Vec<ResourceColumn> = Vec::new();
+        for Column { index, meaning, origin } in std::mem::take(&mut self.unclaimed) {
+            if texts.binary_search(&index).is_ok() {
+                self.ignore(index, NOT_AMOUNTS);
+                continue;
+            }
+            let name = if meaning.name == GPU_MILLI { GPU.into() } else { meaning.name };
+            if let Some(first) = resources.iter().find(|resource| resource.name == name) {
+                return Err(repeated(header, index, first.column));
+            }
+            if resources.len() == MAX_RESOURCES {
+                let cause = format!("over the limit of {MAX_RESOURCES} resources");
+                return Err(header.error(index, cause));
+            }
+            let other = headings::borrowed(&name, FileKind::Tasks).filter(|it| it.name == "nodes");
+            if origin == Origin::Shared && other.is_some() {
+                notes.add(format!("`{name}` is in both files, so it is a resource, not a count"));
+            }
+            resources.push(ResourceColumn { column: index, name, unit: meaning.unit });
+        }
+        for (reason, headings) in &self.ignored {
+            notes.add(format!("{}: ignored {}, as {reason}", header.file, quoted(headings)));
+        }
+        if resources.is_empty() {
+            return Err(header.lacks(
+                "column of amounts, such as `gpu` or `cpu`; say which it is with --column \
+                 HEADING=gpu",
+            ));
+        }
+        Ok(resources)
+    }
+
+    /// Those of `doubtful` in which most cells are not amounts. One slip among amounts is an
+    /// error, not a reason to drop the column. Also notes the columns with cells and no heading.
+    fn text_columns(&self, doubtful: &[usize], notes: &mut Notes) -> Result<Vec<usize>> {
+        let header = &self.table.header;
+        let mut blank: Vec<usize> = (0..header.headings.len()).collect();
+        blank.retain(|column| header.headings[*column].text.is_empty());
+        let mut leads = vec![0_i64; doubtful.len()];
+        let mut rows = self.table.rows();
+        while !(doubtful.is_empty() && blank.is_empty())
+            && let Some(row) = rows.next_row()?
+        {
+            for column in blank.extract_if(.., |column| !row.text(*column).is_empty()) {
+                let file = &header.file;
+                notes.add(format!("{file}: ignored column {}, as it has no heading", column + 1));
+            }
+            for (lead, column) in leads.iter_mut().zip(doubtful) {
+                let text = row.text(*column);
+                if !text.is_empty() && !values::is_none(text) {
+                    *lead += if amounts::is_amount(text) { 1 } else { -1 };
+                }
+            }
+        }
+        Ok(doubtful.iter().zip(leads).filter(|(_, lead)| *lead < 0).map(|it| *it.0).collect())
+    }
+}
+
+fn name_column(header: &Header, kind: FileKind) -> Option<usize> {
+    let flagged = header.headings.iter().position(|it| it.is_renamed && it.key == NAME);
+    // A trace's `node` or `hostname` says where a job ran, so it is the last resort.
+    let of_tasks = ["name", "sn", "task", "job_id", "jobid", "job_name", "jobname", "task_id"];
+    let of_tasks = header.position(&of_tasks).filter(|_| kind == FileKind::Tasks);
+    flagged.or(of_tasks).or_else(|| header.position(&NAME_HEADINGS))
+}
+
+fn interpret(
+    heading: &Heading,
+    header: &Header,
+    kind: FileKind,
+    is_shared: &dyn Fn(&str) -> bool,
+) -> (Meaning, Origin) {
+    let key = heading.key.as_str();
+    if let Some(meaning) = headings::own(key) {
+        return (meaning, Origin::Own);
+    }
+    let borrowed = headings::borrowed(key, kind);
+    // GPUs are devices, and labels and the only column of names are text, in both files or not.
+    let is_fixed = |it: &Meaning| {
+        let names_rows = it.name == NAME && name_column(header, kind).is_none();
+        it.name == GPU || it.name.starts_with("label:") || names_rows
+    };
+    if is_shared(key) && !heading.is_renamed && !borrowed.as_ref().is_some_and(is_fixed) {
+        return (Meaning::plain(key), Origin::Shared);
+    }
+    // As in Kubernetes, it is the request that takes room.
+    let request = key.strip_suffix("_limit").map(|stem| format!("{stem}_request"));
+    if request.is_some_and(|request| header.position(&[&request]).is_some()) {
+        return (Meaning::plain(UNUSED), Origin::Borrowed);
+    }
+    borrowed.map_or((Meaning::plain(key), Origin::Unknown), |meaning| (meaning, Origin::Borrowed))
+}
+
+fn repeated(header: &Header, column: usize, first: usize) -> anyhow::Error {
+    let cause = format!(
+        "it means the same as column {}; drop one of them with --column HEADING=ignore",
+        first + 1
+    );
+    header.error(column, cause)
+}

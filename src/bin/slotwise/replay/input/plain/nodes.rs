@@ -1,16 +1,21 @@
-//! A plain table of nodes.
+//! A plain table of nodes, and what it says of their devices: further capacities, MIG partitions,
+//! links and groups.
 
-use anyhow::{Context, Result};
-use slotwise::Total;
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
 
+use anyhow::{Context, Result, bail, ensure};
+use slotwise::devices::{Links, Partitions, Profile};
+use slotwise::{Allocator, Pool, Total};
+
+use super::Columns;
 use super::amounts::ResourceColumn;
-use super::columns::Columns;
-use super::devices::DeviceColumns;
-use super::headings::{FileKind, NAME};
-use crate::replay::input::nodes::{self, NodeList};
-use crate::replay::input::table::{Header, Row, Table};
-use crate::replay::input::values::{self, Batch};
-use crate::replay::input::{Nodes, Reading, hostlist};
+use super::headings::{CAPACITY, DEVICE_TRAITS, FileKind, NAME};
+use crate::replay::input::nodes::{Devices, NodeList};
+use crate::replay::input::table::{Header, Row, Table, excerpt, key};
+use crate::replay::input::values::Batch;
+use crate::replay::input::{GPU, Nodes, Reading, Units, nodes, values};
+use crate::text;
 
 const GPU_MEMORY: &str = "gpu_memory";
 
@@ -74,11 +79,11 @@ fn batches(
         return Ok(vec![Batch { name: format!("row{number}"), count: given.unwrap_or(1) }]);
     };
     let batches = row.value(column, |text| {
-        if !hostlist::has_ranges(text) {
+        if !values::is_host_list(text) {
             return Ok(vec![Batch { name: values::name(text)?, count: given.unwrap_or(1) }]);
         }
-        let hosts = hostlist::expand(text)?;
-        hostlist::check_count(&hosts, given.filter(|count| *count != 1))?;
+        let hosts = values::hosts(text)?;
+        values::check_host_count(&hosts, given.filter(|count| *count != 1))?;
         Ok(hosts.into_iter().map(Batch::one).collect())
     })?;
     batches.ok_or_else(|| row.error(column, "the name is empty"))
@@ -98,4 +103,204 @@ fn capacity(
         Ok(total)
     };
     Ok((resource.name.clone(), checked().map_err(|cause| row.error(resource.column, cause))?))
+}
+
+type Preset = fn() -> Partitions;
+
+const PRESETS: [(&str, Preset); 6] = [
+    ("a30", Partitions::a30),
+    ("a100_40gb", Partitions::a100_40gb),
+    ("a100_80gb", Partitions::a100_80gb),
+    ("h100", Partitions::h100),
+    ("h200", Partitions::h200),
+    ("b200", Partitions::b200),
+];
+
+struct DeviceColumn {
+    column: usize,
+    pool: String,
+    fact: Fact,
+}
+
+enum Fact {
+    Capacity(ResourceColumn),
+    Mig,
+    Links,
+    Groups,
+    KeepGroupsWhole,
+}
+
+pub(super) struct DeviceColumns {
+    columns: Vec<DeviceColumn>,
+    /// That of the node file, from which it names other files.
+    folder: PathBuf,
+    /// A pool that some row has described, by its name, its size and the row's cells.
+    known: HashMap<(String, u32, String), Pool>,
+}
+
+impl DeviceColumns {
+    pub(super) fn claim(columns: &mut Columns, header: &Header, reading: &Reading) -> Result<Self> {
+        let mut found = Vec::new();
+        for (column, meaning) in columns.claim_all(|name| name.starts_with(CAPACITY)) {
+            let name = meaning.name[CAPACITY.len()..].into();
+            let fact = Fact::Capacity(ResourceColumn { column, name, unit: meaning.unit });
+            found.push(DeviceColumn { column, pool: GPU.into(), fact });
+        }
+        for suffix in DEVICE_TRAITS {
+            for (column, meaning) in columns.claim_all(|name| name.ends_with(suffix)) {
+                let pool = meaning.name[..meaning.name.len() - suffix.len()].to_owned();
+                if !reading.is_pool(&pool) || !columns.has(&pool) {
+                    let cause = format!(
+                        "it describes devices, so the file needs a column `{0}`, and unless that is \
+                         gpu the flag --pool {0}",
+                        excerpt(&pool)
+                    );
+                    return Err(header.error(column, cause));
+                }
+                let fact = match suffix {
+                    ":mig" => Fact::Mig,
+                    ":links" => Fact::Links,
+                    ":groups" => Fact::Groups,
+                    _ => Fact::KeepGroupsWhole,
+                };
+                found.push(DeviceColumn { column, pool, fact });
+            }
+        }
+        let folder = Path::new(&header.file).parent().unwrap_or(Path::new("")).into();
+        Ok(DeviceColumns { columns: found, folder, known: HashMap::new() })
+    }
+
+    /// The names of the further capacities of a GPU.
+    pub(super) fn capacities(&self) -> impl Iterator<Item = &ResourceColumn> {
+        self.columns.iter().filter_map(|column| match &column.fact {
+            Fact::Capacity(capacity) => Some(capacity),
+            _ => None,
+        })
+    }
+
+    /// What a row says of its pools, whose sizes are among `totals`.
+    pub(super) fn read(
+        &mut self,
+        row: &Row,
+        totals: &[(String, Total)],
+        units: &mut Units,
+    ) -> Result<Devices> {
+        let mut devices = Devices::default();
+        let is_given = |column: &&DeviceColumn| {
+            let text = row.text(column.column);
+            !text.is_empty() && !values::is_none(text)
+        };
+        for (name, total) in totals.iter().filter(|(_, total)| !total.is_zero()) {
+            let given = self.columns.iter().filter(|column| column.pool == *name).filter(is_given);
+            let cell = |it: &DeviceColumn| format!("{}={:?}", it.column, row.text(it.column));
+            let cells: String = given.clone().map(cell).collect();
+            if cells.is_empty() {
+                continue;
+            }
+            if given.clone().any(|column| matches!(column.fact, Fact::Mig)) {
+                devices.partitioned.push(name.clone());
+            }
+            devices.description += &cells;
+            let count = nodes::addresses(*total)?;
+            let described = (name.clone(), count, cells);
+            if !self.known.contains_key(&described) {
+                let mut pool = Pool::numbered(count);
+                for column in given {
+                    pool = column.describe(pool, count, row, &self.folder, units)?;
+                    // Built after each column, so that an error is laid at the right one.
+                    let built = Allocator::builder().pool(name, pool.clone()).build();
+                    built.map_err(|cause| row.error(column.column, cause))?;
+                }
+                self.known.insert(described.clone(), pool);
+            }
+            devices.pools.push((name.clone(), self.known[&described].clone()));
+        }
+        Ok(devices)
+    }
+}
+
+impl DeviceColumn {
+    fn describe(
+        &self,
+        pool: Pool,
+        count: u32,
+        row: &Row,
+        folder: &Path,
+        units: &mut Units,
+    ) -> Result<Pool> {
+        let mut with = |text: &str, pool: Pool| {
+            Ok(match &self.fact {
+                Fact::Capacity(capacity) => {
+                    let sizes = items(text).map(|text| capacity.size_of_device(text, units));
+                    pool.capacity(&capacity.name, sizes.collect::<Result<Vec<_>>>()?)
+                }
+                Fact::Mig => pool.partitions(partitions(text)?),
+                Fact::Links => pool.links(links(text, folder)?),
+                Fact::Groups => pool.groups(groups(text, count)?),
+                Fact::KeepGroupsWhole if values::yes_or_no(text)? => pool.keep_groups_whole(),
+                Fact::KeepGroupsWhole => pool,
+            })
+        };
+        let described = match self.fact {
+            Fact::Capacity(_) => row.number(self.column, |text| with(text, pool.clone()))?,
+            _ => row.value(self.column, |text| with(text, pool.clone()))?,
+        };
+        Ok(described.unwrap_or(pool))
+    }
+}
+
+fn items(text: &str) -> impl Iterator<Item = &str> {
+    text.split('|').map(str::trim)
+}
+
+fn small<T: TryFrom<u64>>(text: &str) -> Result<T> {
+    let number = T::try_from(values::whole(text.trim())?).ok();
+    number.with_context(|| format!("`{}` is too large", excerpt(text)))
+}
+
+/// A preset, or profiles as `nvidia-smi mig -lgipp` places them: `half {0,2}:2 | all {0}:4`.
+fn partitions(text: &str) -> Result<Partitions> {
+    if let Some((_, preset)) = PRESETS.iter().find(|(name, _)| *name == key(text)) {
+        return Ok(preset());
+    }
+    let (mut profiles, mut slices) = (Vec::new(), 0);
+    for item in items(text) {
+        let parts =
+            item.split_once('{').and_then(|(name, rest)| Some((name, rest.split_once("}:")?)));
+        let Some((name, (starts, size))) = parts else {
+            bail!(
+                "`{}` is none of {}, nor a profile such as `1g.6gb {{0,1,2,3}}:1`",
+                excerpt(item),
+                PRESETS.map(|(name, _)| name).join(", ")
+            );
+        };
+        let (starts, size) = (starts.split(',').map(small), small::<u8>(size)?);
+        let starts = starts.map(|start: Result<u8>| start.map(u32::from));
+        let starts = starts.collect::<Result<Vec<_>>>()?;
+        slices = starts.iter().map(|start| start + u32::from(size)).fold(slices, u32::max);
+        profiles.push(Profile::new(name.trim(), starts, size.into()));
+    }
+    Ok(Partitions::new(slices, profiles))
+}
+
+/// Rows of scores, such as `0 10|10 0`, or the name of a file with `nvidia-smi topo -m`'s output.
+fn links(cell: &str, folder: &Path) -> Result<Links> {
+    if cell.chars().all(|mark| mark.is_ascii_digit() || " |".contains(mark)) {
+        let rows = items(cell).map(|row| row.split_whitespace().map(small).collect());
+        return Ok(Links::scores(rows.collect::<Result<Vec<Vec<u16>>>>()?));
+    }
+    Ok(Links::from_nvidia_smi(&text::read(&folder.join(cell))?))
+}
+
+/// The group of each device, such as `0|0|1|1`, or a number of equal groups.
+fn groups(text: &str, devices: u32) -> Result<Vec<u32>> {
+    if text.contains('|') {
+        return items(text).map(small).collect();
+    }
+    let groups: u32 = small(text)?;
+    ensure!(
+        groups > 0 && devices.is_multiple_of(groups),
+        "{devices} devices do not make {groups} equal groups; list each one's, such as 0|0|1"
+    );
+    Ok((0..devices).map(|device| device / (devices / groups)).collect())
 }

@@ -5,19 +5,25 @@ use slotwise::Amount;
 
 use super::amounts::ResourceColumn;
 use super::clock::Clock;
-use super::columns::{Columns, LabelColumn};
 use super::headings::{FileKind, GPU_MILLI, NAME};
-use super::jobs::{JobColumns, JobTable};
+use super::{Columns, LabelColumn};
+use crate::replay::input::jobs::{JobColumns, JobTable};
 use crate::replay::input::shape::{Amounts, Labels};
 use crate::replay::input::table::{Row, Table};
 use crate::replay::input::tasks::{LabelsId, Owner, Record, TaskList};
-use crate::replay::input::values::{self, Batch};
-use crate::replay::input::{GPU, Nodes, Reading, Tasks, Units};
+use crate::replay::input::values::Batch;
+use crate::replay::input::{GPU, Nodes, Reading, Tasks, Units, values};
 
 pub(crate) fn read(table: &Table, nodes: &Nodes, reading: &mut Reading) -> Result<Tasks> {
     let mut list = TaskList::new(nodes, table.line_count(), reading)?;
     let mut columns = Columns::of(table, FileKind::Tasks, &|key| nodes.has_resource(key))?;
-    let job_columns = JobColumns::claim(&mut columns);
+    let job_columns = JobColumns {
+        job: columns.claim("job"),
+        priority: columns.claim("priority"),
+        max_parallel: columns.claim("max_parallel"),
+        limits: columns.claim("limits"),
+        depends_on: columns.claim("depends_on"),
+    };
     let mut clock = Clock::claim(&mut columns, table);
     let [name, count, node_count, user, account, fails] =
         [NAME, "count", "nodes", "user", "account", "fails"].map(|meaning| columns.claim(meaning));

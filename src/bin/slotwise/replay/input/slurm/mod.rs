@@ -1,13 +1,17 @@
 //! What Slurm's `sacct` and `sinfo` print. Slurm's units are binary, and a bare size is in MiB.
 
-mod resources;
 mod sacct;
 mod sinfo;
 
+use anyhow::{Context, Result, ensure};
+use slotwise::Total;
+
 pub(super) use self::sacct::{read as read_sacct, recognises as is_sacct};
 pub(super) use self::sinfo::{read as read_sinfo, recognises as is_sinfo};
-use super::table::Header;
-use super::{GPU, plain};
+use super::nodes::MAX_RESOURCES;
+use super::table::{Header, excerpt, key};
+use super::{GPU, MEMORY, plain, values};
+use crate::sizes;
 
 /// Whether a heading is one of Slurm's that a reader here looks for.
 pub(super) fn knows(key: &str) -> bool {
@@ -20,4 +24,111 @@ fn has_plain_heading(header: &Header) -> bool {
     let is_plain = |key: &str| plain::names_resource(key, GPU) || key.starts_with("label:");
     header.position(&["cpu", "mem", "slots", "count", "model"]).is_some()
         || header.headings.iter().any(|heading| is_plain(&heading.key))
+}
+
+/// What Slurm charges for or measures, but does not hand out.
+const NOT_RESOURCES: [&str; 7] =
+    ["billing", "energy", "vmem", "pages", "fs/disk", "gres/gpumem", "gres/gpuutil"];
+
+#[derive(Clone, Default)]
+pub(super) struct Resources {
+    pub(super) totals: Vec<(String, Total)>,
+    /// The types of its GPUs, in order.
+    pub(super) models: Vec<String>,
+    pub(super) nodes: Option<u64>,
+}
+
+impl Resources {
+    pub(super) fn of_tres(text: &str) -> Result<Resources> {
+        check_length(text)?;
+        // A typed count repeats a part of the untyped one, where that is listed too.
+        let (mut untyped, mut typed) = (Resources::default(), Resources::default());
+        for item in text.split(',').map(str::trim).filter(|item| !item.is_empty()) {
+            let parts = item.split_once('=').filter(|_| !item.ends_with('+'));
+            let (name, value) = parts.with_context(|| {
+                format!("`{}` is not like cpu=4; if it is cut short, use sacct -P", excerpt(item))
+            })?;
+            let (name, model) = name.split_once(':').unwrap_or((name, ""));
+            match key(name).as_str() {
+                name if NOT_RESOURCES.contains(&name) => {}
+                "node" => untyped.nodes = Some(count(value)?),
+                "mem" => untyped.add(MEMORY, "", size(value)?),
+                name => {
+                    let list = if model.is_empty() { &mut untyped } else { &mut typed };
+                    list.add(name.trim_start_matches("gres/"), model, count(value)?.into());
+                }
+            }
+        }
+        untyped.fill_from(typed);
+        Ok(untyped)
+    }
+
+    pub(super) fn of_gres(text: &str) -> Result<Resources> {
+        check_length(text)?;
+        let mut resources = Resources::default();
+        for item in values::split_outside(text, '(', ')').filter(|item| !values::is_none(item)) {
+            // The brackets say which sockets or devices.
+            let item = item.split('(').next().unwrap_or(item);
+            let item = item.trim_start_matches("gres:").trim_start_matches("gres/");
+            let fields: Vec<&str> = item.split([':', '=']).collect();
+            let (model, amount) = match fields[1..] {
+                _ if fields.contains(&"no_consume") => continue,
+                [] => ("", 1),
+                [amount] => ("", count(amount)?),
+                [model, .., amount] => (model, count(amount)?),
+            };
+            resources.add(&key(fields[0]), model, amount.into());
+        }
+        Ok(resources)
+    }
+
+    pub(super) fn get(&self, resource: &str) -> Option<Total> {
+        self.totals.iter().find(|(name, _)| name == resource).map(|(_, total)| *total)
+    }
+
+    pub(super) fn add(&mut self, resource: &str, model: &str, amount: Total) {
+        match self.totals.iter_mut().find(|(name, _)| name == resource) {
+            Some((_, total)) => *total += amount,
+            None => self.totals.push((resource.into(), amount)),
+        }
+        if resource == GPU
+            && !model.is_empty()
+            && !amount.is_zero()
+            && let Err(position) = self.models.binary_search(&model.into())
+        {
+            self.models.insert(position, model.into());
+        }
+    }
+
+    /// Takes from `other` only what this does not say.
+    pub(super) fn fill_from(&mut self, mut other: Resources) {
+        other.totals.retain(|(name, _)| self.get(name).is_none());
+        self.totals.extend(other.totals);
+        if self.models.is_empty() {
+            self.models = other.models;
+        }
+        self.nodes = self.nodes.or(other.nodes);
+    }
+}
+
+fn check_length(list: &str) -> Result<()> {
+    let items = list.split(',').count();
+    ensure!(items <= MAX_RESOURCES, "over the limit of {MAX_RESOURCES} resources");
+    Ok(())
+}
+
+/// In MiB.
+pub(super) fn size(text: &str) -> Result<Total> {
+    // Slurm prints no fraction of a MiB, so `262.144` has had its thousands grouped.
+    let bare = || values::whole(text).ok().map(Total::from);
+    let size = sizes::binary(text)?.or_else(bare);
+    size.with_context(|| format!("`{}` is not a size such as 16G", excerpt(text)))
+}
+
+/// A whole number, which Slurm shortens as it does sizes: `2K` is 2,048.
+pub(super) fn count(text: &str) -> Result<u64> {
+    let Ok(Some(size)) = sizes::binary(text) else {
+        return values::whole(text);
+    };
+    sizes::as_count(size).with_context(|| format!("`{}` is too large", excerpt(text)))
 }

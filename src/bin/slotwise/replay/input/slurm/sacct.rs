@@ -5,11 +5,10 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use slotwise::Total;
 
-use super::resources::{self, Resources};
-use crate::replay::input::dates::Dates;
+use super::Resources;
 use crate::replay::input::jobs::Jobs;
 use crate::replay::input::shape::Labels;
-use crate::replay::input::table::{Header, Row, Table};
+use crate::replay::input::table::{Dates, Header, Row, Table};
 use crate::replay::input::tasks::{LabelsId, Owner, Record, TaskList, Times};
 use crate::replay::input::{CPU, GPU, MEMORY, MODEL, Nodes, PARTITION, Reading, Tasks, values};
 use crate::times;
@@ -194,11 +193,11 @@ impl Columns {
         }
         found.fill_from(requested);
         if found.nodes.is_none() {
-            found.nodes = row.value(self.nodes, resources::count)?;
+            found.nodes = row.value(self.nodes, super::count)?;
         }
         let nodes = found.nodes.unwrap_or(1).max(1);
         if found.get(CPU).is_none() {
-            found.add(CPU, "", row.value(self.cpus, resources::count)?.unwrap_or(0).into());
+            found.add(CPU, "", row.value(self.cpus, super::count)?.unwrap_or(0).into());
         }
         if found.get(MEMORY).is_none() {
             let cpus = found.get(CPU).unwrap_or_default().floor() as u64;
@@ -222,10 +221,10 @@ fn requested_memory(text: &str, cpus: u64, nodes: u64) -> Result<Total> {
         Some('c') => cpus,
         Some('n') => nodes,
         Some('?') => return Ok(Total::ZERO),
-        _ => return resources::size(text),
+        _ => return super::size(text),
     };
     ensure!(times > 0, "this is for each CPU, and no column gives the CPUs; add AllocTRES");
-    Ok(resources::size(&text[..text.len() - 1])?.saturating_mul(times))
+    Ok(super::size(&text[..text.len() - 1])?.saturating_mul(times))
 }
 
 /// A length of time, in which Slurm means `05:30` as minutes and seconds.

@@ -6,11 +6,11 @@ use std::rc::Rc;
 use anyhow::{Context, Result};
 use slotwise::Total;
 
-use super::resources::{self, Resources};
+use super::Resources;
 use crate::replay::input::nodes::{Hardware, NodeList};
 use crate::replay::input::table::{Header, Row, Table, excerpt};
-use crate::replay::input::values::{self, Batch};
-use crate::replay::input::{CPU, MEMORY, MODEL, Nodes, PARTITION, Reading, hostlist};
+use crate::replay::input::values::Batch;
+use crate::replay::input::{CPU, MEMORY, MODEL, Nodes, PARTITION, Reading, values};
 
 const NAMES: &[&str] = &["nodelist", "hostnames", "hostname", "nodename"];
 const CPUS: &str = "cpus";
@@ -61,8 +61,8 @@ pub(crate) fn read(table: &Table, reading: &mut Reading) -> Result<Nodes> {
             continue;
         }
         let at_names = |cause| row.error(names, format!("{cause:#}"));
-        let hosts = hostlist::expand(row.text(names)).map_err(at_names)?;
-        hostlist::check_count(&hosts, count).map_err(at_names)?;
+        let hosts = values::hosts(row.text(names)).map_err(at_names)?;
+        values::check_host_count(&hosts, count).map_err(at_names)?;
         let Resources { totals, models, .. } = resources(&row, header, hosts.len(), reading)?;
         let hardware = list.hardware(&totals, reading).map_err(at_names)?;
         let is_rough = AMOUNTS.iter().any(|key| row.text(one(key)).contains('+'));
@@ -119,7 +119,7 @@ impl Listed {
 /// What each of the row's nodes has.
 fn resources(row: &Row, header: &Header, nodes: usize, reading: &mut Reading) -> Result<Resources> {
     let one = |key| header.position(&[key]);
-    let count = |text: &str| resources::count(text.trim_end_matches('+'));
+    let count = |text: &str| super::count(text.trim_end_matches('+'));
     let by_layout = |text: &str| {
         text.split(':').try_fold(1, |product: u64, part| Ok(product.saturating_mul(count(part)?)))
     };
@@ -129,7 +129,7 @@ fn resources(row: &Row, header: &Header, nodes: usize, reading: &mut Reading) ->
     let cpus = cpus.or(row.value(one(CPU_LAYOUT), by_layout)?);
     let cpus = cpus.or(row.value(one(CPUS_BY_STATE), by_state)?);
     let memory = row.value(one(MEMORY), |text| {
-        let size = resources::size(text.trim_end_matches('+'))?;
+        let size = super::size(text.trim_end_matches('+'))?;
         reading.units.note_size(MEMORY, &format!("{size}MiB"))?;
         Ok(size)
     })?;

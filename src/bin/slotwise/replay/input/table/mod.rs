@@ -1,10 +1,12 @@
 //! A file of rows below a header, and errors that point at a cell of it.
 
-mod aligned;
 mod header;
 
 use std::borrow::Cow;
+use std::cell::{Cell, OnceCell};
 use std::fmt::Display;
+use std::ops::{Range, RangeInclusive};
+use std::time::Duration;
 
 use anyhow::{Context, Error, Result, ensure};
 use csv::{ByteRecord, ReaderBuilder, Terminator};
@@ -12,8 +14,10 @@ use csv::{ByteRecord, ReaderBuilder, Terminator};
 pub(crate) use self::header::Rename;
 use self::header::{ALIGNED, MAX_COLUMNS};
 pub(super) use self::header::{Header, Heading, NAME_HEADINGS};
-use super::{Notes, Source};
+use super::{Notes, Source, values};
 use crate::replay::format::counted;
+use crate::times;
+use crate::times::DateOrder;
 
 const TOTALS: [&str; 3] = ["total", "totals", "grand total"];
 
@@ -57,7 +61,7 @@ impl<'a> Table<'a> {
         let above = source.lines().take(header.line as usize);
         let body = &source.bytes[above.map(|(_, line)| line.len() + 1).sum()..];
         let body = match header.separator {
-            ALIGNED => aligned::with_tabs(&header.text, body).into(),
+            ALIGNED => with_tabs(&header.text, body).into(),
             _ => body.into(),
         };
         Ok(Table { header, body })
@@ -224,5 +228,118 @@ impl<'a> Row<'a> {
 
     pub(super) fn error(&self, column: usize, cause: impl Display) -> Error {
         self.header.error_at(self.line, column, cause)
+    }
+}
+
+/// Columns that are parted by spaces, as `sinfo`, `kubectl` and people write them, with one tab
+/// between cells.
+fn with_tabs(header: &str, body: &[u8]) -> Vec<u8> {
+    let headings = words(header.as_bytes());
+    let is_padded = header.trim().contains("  ");
+    let mut tabbed = Vec::with_capacity(body.len());
+    for line in body.split_inclusive(|byte| *byte == b'\n') {
+        let words = words(line);
+        let is_irregular = !words.is_empty() && words.len() != headings.len() && !is_comment(line);
+        let by_position = (is_padded && is_irregular).then(|| under_headings(&words, &headings));
+        let cells = by_position.flatten().unwrap_or(words);
+        let cells: Vec<&[u8]> = cells.into_iter().map(|cell| &line[cell]).collect();
+        tabbed.extend(cells.join(&b'\t'));
+        tabbed.push(b'\n');
+    }
+    tabbed
+}
+
+fn words(line: &[u8]) -> Vec<Range<usize>> {
+    let (mut words, mut start) = (Vec::new(), 0);
+    for word in line.split(u8::is_ascii_whitespace) {
+        if !word.is_empty() {
+            words.push(start..start + word.len());
+        }
+        start += word.len() + 1;
+    }
+    words
+}
+
+/// The cells of a row in which one is empty or has spaces in it: each word goes to the last
+/// heading that starts before the word ends. `None` if the row is not aligned with the header.
+fn under_headings(words: &[Range<usize>], headings: &[Range<usize>]) -> Option<Vec<Range<usize>>> {
+    let mut cells = vec![0..0; headings.len()];
+    for word in words {
+        let column = headings.partition_point(|heading| heading.start < word.end).checked_sub(1)?;
+        let start = if cells[column].is_empty() { word.start } else { cells[column].start };
+        cells[column] = start..word.end;
+    }
+    let is_flush = |(cell, heading): (&Range<usize>, &Range<usize>)| {
+        cell.is_empty() || cell.start == heading.start || cell.end == heading.end
+    };
+    cells.iter().zip(headings).all(is_flush).then_some(cells)
+}
+
+/// The days since 1900 by which spreadsheets count the years 1995 to 2064.
+const SERIAL_DATES: RangeInclusive<f64> = 35_000.0..=60_000.0;
+
+/// The moments in a table's cells. A date such as `01/07/2025` is read in the order that the
+/// table's other dates show, such as `30/06/2025`.
+pub(super) struct Dates<'a> {
+    table: &'a Table<'a>,
+    columns: Vec<usize>,
+    /// Looked for only when a date needs it.
+    order: OnceCell<Option<DateOrder>>,
+    /// Whether every moment so far could be a serial date. `None` before the first.
+    are_all_serial: Cell<Option<bool>>,
+}
+
+impl<'a> Dates<'a> {
+    pub(super) fn new(table: &'a Table<'a>, columns: Vec<usize>) -> Dates<'a> {
+        Dates { table, columns, order: OnceCell::new(), are_all_serial: Cell::new(None) }
+    }
+
+    /// `None` for a cell that is empty or says that there is no such time.
+    pub(super) fn moment(
+        &self,
+        row: &Row,
+        column: impl Into<Option<usize>>,
+    ) -> Result<Option<Duration>> {
+        let column = column.into();
+        let text = row.text(column);
+        if text.is_empty() || values::is_no_time(text) {
+            return Ok(None);
+        }
+        if self.are_all_serial.get() != Some(false) {
+            let is_serial =
+                text.replace(',', ".").parse().is_ok_and(|it| SERIAL_DATES.contains(&it));
+            self.are_all_serial.set(Some(is_serial));
+        }
+        if !times::looks_like_date(text) {
+            return row.number(column, times::duration);
+        }
+        row.value(column, |text| {
+            let in_order = |_| times::moment(text, *self.order.get_or_init(|| self.find_order()));
+            times::moment(text, None).or_else(in_order)
+        })
+    }
+
+    /// To be called once all rows are read.
+    pub(super) fn warn_of_serial_dates(&self, notes: &mut Notes) {
+        if self.are_all_serial.get() == Some(true) {
+            notes.warn(format!(
+                "{}: the times are read as seconds, but look like a spreadsheet's serial dates, \
+                 which count days; if they are, format them as dates and save again",
+                self.table.header.file
+            ));
+        }
+    }
+
+    /// `None` if no date shows the order, or two disagree.
+    fn find_order(&self) -> Option<DateOrder> {
+        let (mut rows, mut found) = (self.table.rows(), None);
+        while let Ok(Some(row)) = rows.next_row() {
+            for order in self.columns.iter().filter_map(|it| DateOrder::shown_by(row.text(*it))) {
+                if *found.get_or_insert(order) != order {
+                    return None;
+                }
+            }
+        }
+        found
     }
 }

@@ -1,0 +1,145 @@
+//! What the readers of one workload share: what they have to tell, and how amounts are written.
+
+use std::collections::{HashMap, HashSet};
+
+use anyhow::{Result, ensure};
+
+use super::table::{excerpt, key};
+use super::{Budget, GPU, plain};
+use crate::replay::format::counted;
+
+/// More names than this in one note are only counted.
+const MAX_NAMES_SHOWN: usize = 12;
+
+/// What the readers of one workload share.
+pub(super) struct Reading {
+    /// The resources that have addresses, besides `gpu`.
+    pub(super) pools: Vec<String>,
+    pub(super) spans_nodes: bool,
+    pub(super) adds_nodes: bool,
+    pub(super) units: Units,
+    pub(super) notes: Notes,
+    pub(super) budget: Budget,
+}
+
+impl Reading {
+    pub(super) fn new(pools: &[String], budget: Budget) -> Reading {
+        let pools = pools.iter().map(|pool| key(pool)).collect();
+        let (spans_nodes, adds_nodes, units, notes) = Default::default();
+        Reading { pools, spans_nodes, adds_nodes, units, notes, budget }
+    }
+
+    /// Whether a resource is separate devices.
+    pub(super) fn is_pool(&self, resource: &str) -> bool {
+        resource == GPU || self.pools.iter().any(|pool| plain::names_resource(pool, resource))
+    }
+}
+
+/// What readers have left out or can replay only roughly, gathered so that each is said once.
+#[derive(Default)]
+pub(super) struct Notes {
+    lines: Vec<String>,
+    warnings: Vec<String>,
+    /// A noun, what holds of such things, and how many there are.
+    tallies: Vec<(&'static str, &'static str, u64)>,
+}
+
+impl Notes {
+    pub(super) fn add(&mut self, note: String) {
+        if !self.lines.contains(&note) {
+            self.lines.push(note);
+        }
+    }
+
+    /// Counts one more for a note such as "3 jobs never started". `fact` must suit any number.
+    pub(super) fn tally(&mut self, noun: &'static str, fact: &'static str) {
+        match self.tallies.iter_mut().find(|tally| (tally.0, tally.1) == (noun, fact)) {
+            Some(tally) => tally.2 += 1,
+            None => self.tallies.push((noun, fact, 1)),
+        }
+    }
+
+    pub(super) fn warn(&mut self, warning: String) {
+        self.warnings.push(warning);
+    }
+
+    pub(super) fn into_notes_and_warnings(mut self) -> (Vec<String>, Vec<String>) {
+        let tallies = self.tallies.iter();
+        self.lines.extend(tallies.map(|(noun, fact, count)| counted(*count, noun) + " " + fact));
+        (self.lines, self.warnings)
+    }
+}
+
+/// Names in backquotes, joined by commas.
+pub(crate) fn quoted(names: impl IntoIterator<Item = impl AsRef<str>>) -> String {
+    let mut names = names.into_iter();
+    let shown = names.by_ref().take(MAX_NAMES_SHOWN);
+    let shown: Vec<_> = shown.map(|name| format!("`{}`", excerpt(name.as_ref()))).collect();
+    match names.count() {
+        0 => shown.join(", "),
+        more => format!("{} and {more} more", shown.join(", ")),
+    }
+}
+
+/// How the amounts of each resource are written, so that unlike ones are never compared.
+#[derive(Default)]
+pub(crate) struct Units {
+    /// The first amount of each resource, and whether it has a unit.
+    first: HashMap<String, (String, bool)>,
+    in_mebibytes: HashSet<String>,
+    decimal: HashSet<String>,
+}
+
+impl Units {
+    pub(crate) fn is_in_mebibytes(&self, resource: &str) -> bool {
+        self.in_mebibytes.contains(resource)
+    }
+
+    /// Whether some size of it was read in powers of 1,000, which its writer may not have meant.
+    pub(crate) fn has_decimal_sizes(&self, resource: &str) -> bool {
+        self.decimal.contains(resource)
+    }
+
+    /// Whether it has been given as a number with no unit.
+    pub(super) fn is_bare(&self, resource: &str) -> bool {
+        self.first.get(resource).is_some_and(|(_, has_unit)| !has_unit)
+    }
+
+    pub(super) fn note_mebibytes(&mut self, resource: &str) {
+        if !self.is_in_mebibytes(resource) {
+            self.in_mebibytes.insert(resource.into());
+        }
+    }
+
+    pub(super) fn note_decimal(&mut self, resource: &str) {
+        if !self.has_decimal_sizes(resource) {
+            self.decimal.insert(resource.into());
+        }
+    }
+
+    /// Notes a size that has a unit, by its own text, its heading or its file's format.
+    pub(super) fn note_size(&mut self, resource: &str, text: &str) -> Result<()> {
+        self.note_mebibytes(resource);
+        self.check_spelling(resource, text, true)
+    }
+
+    /// `64` beside `4GiB` could mean anything.
+    pub(super) fn check_spelling(
+        &mut self,
+        resource: &str,
+        text: &str,
+        has_unit: bool,
+    ) -> Result<()> {
+        match self.first.get(resource) {
+            Some((first, first_has_unit)) => ensure!(
+                has_unit == *first_has_unit,
+                "`{}` cannot be compared with the earlier `{first}`; give every amount of it a \
+                 unit, in both files, or none. --column HEADING={}_gib gives a column its unit",
+                excerpt(text),
+                excerpt(resource)
+            ),
+            None => drop(self.first.insert(resource.into(), (excerpt(text), has_unit))),
+        }
+        Ok(())
+    }
+}
