@@ -23,9 +23,10 @@ spec:
         object.spec.?tolerations.orValue([]) != oldObject.spec.?tolerations.orValue([]) ||
         object.spec.?ephemeralContainers.orValue([]) != oldObject.spec.?ephemeralContainers.orValue([])
   variables:
-    # Make this true if a pod with no runtimeClassName gets NVIDIA's runtime or hook on a shared node.
+    # Whether a pod with no runtimeClassName may get NVIDIA's runtime or hook on a shared node.
+    # The overlay in ../gpu-operator turns it off.
     - name: nvidiaIsDefaultRuntime
-      expression: "false"
+      expression: "true"
     - name: containers
       expression: >-
         dyn(object.spec.containers) + dyn(object.spec.?initContainers.orValue([])) +
@@ -156,7 +157,7 @@ spec:
   matchConstraints:
     resourceRules:
       - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}
-      # A warning about a pod would go to its controller, where nobody reads it.
+      # The refusal of a pod would go to its controller, where nobody reads it.
       - apiGroups: [apps, batch]
         apiVersions: [v1]
         operations: [CREATE, UPDATE]
@@ -166,13 +167,19 @@ spec:
       expression: >-
         dyn(object).spec.?jobTemplate.?spec.?template
           .or(dyn(object).spec.?template).orValue(dyn(object)).spec
+    # A workload from before this policy can still be scaled, labelled or finalized.
+    - name: isUnchanged
+      expression: >-
+        oldObject != null && variables.pod ==
+          dyn(oldObject).spec.?jobTemplate.?spec.?template.or(dyn(oldObject).spec.?template).value().spec
     - name: tinyAsks
       expression: >-
         (variables.pod.containers + variables.pod.?initContainers.orValue([]))
           .map(c, string(c.?resources.?limits[?'slotwise/milligpu'].orValue('0')))
           .filter(ask, ask.matches('^([1-9]|1[0-6])$'))
   validations:
-    - expression: size(variables.tinyAsks) == 0
+    - expression: size(variables.tinyAsks) == 0 || variables.isUnchanged
+      reason: Forbidden
       messageExpression: >-
         'slotwise/milligpu is ' + variables.tinyAsks[0] + ', in thousandths of a GPU; ' +
         'for one whole GPU write 1000, not 1 or 1000m'
@@ -222,4 +229,4 @@ metadata:
   name: slotwise-tiny-asks
 spec:
   policyName: slotwise-tiny-asks
-  validationActions: [Warn]
+  validationActions: [Deny]

@@ -28,6 +28,8 @@ spec:
             - --config=/etc/slotwise/scheduler-config.yaml
             - --secure-port=0
             # Room can come free with no event that makes kube-scheduler try a refused pod again.
+            # The flag is deprecated, and last tested with 1.34.3. If a later kube-scheduler refuses
+            # it, delete it: such a pod then waits up to five minutes.
             - --pod-max-in-unschedulable-pods-duration=15s
           resources:
             requests: {cpu: 100m, memory: 128Mi}

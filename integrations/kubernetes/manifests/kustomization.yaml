@@ -10,7 +10,7 @@ configMapGenerator:
     files:
       - scheduler-config.yaml
 images:
-  # Set the tag to your cluster's version.
+  # Set the tag to your cluster's version. The last one tested is below.
   - name: kube-scheduler
     newName: registry.k8s.io/kube-scheduler
     newTag: v1.34.3

@@ -3,7 +3,6 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use serde::Deserialize;
 use slotwise::{Grant, Holding, Total};
 
 use crate::GPU;
@@ -27,13 +26,10 @@ const DEVICE_KIND: &str = "runtime.nvidia.com/gpu";
 const NODE_GPUS_VERSION: &str = "v1:";
 
 /// A pod's values of the keys above. One that version 0.1.0 bound has only the first.
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default)]
 pub struct Annotations {
-    #[serde(rename = "slotwise/gpus")]
     gpus: Option<String>,
-    #[serde(rename = "slotwise/devices")]
     devices: Option<String>,
-    #[serde(rename = "slotwise/node-gpus")]
     node_gpus: Option<String>,
 }
 
@@ -55,6 +51,12 @@ impl Annotations {
             gpus: Some(gpus),
             node_gpus: Some(format!("{NODE_GPUS_VERSION}{node_gpus}")),
         }
+    }
+
+    /// Takes ours out of all of a pod's annotations.
+    pub fn among(mut all: BTreeMap<String, String>) -> Self {
+        let [gpus, devices, node_gpus] = [GPUS, DEVICES, NODE_GPUS].map(|key| all.remove(key));
+        Self { gpus, devices, node_gpus }
     }
 
     /// Has every key, so that the Binding overwrites any value that the pod was made with.
@@ -116,7 +118,7 @@ mod tests {
         let devices = "runtime.nvidia.com/gpu=1,runtime.nvidia.com/gpu=2,runtime.nvidia.com/gpu=0";
         assert_eq!(written, json!({GPUS: "1,2,0", DEVICES: devices, NODE_GPUS: "v1:3"}));
 
-        let stored: Annotations = serde_json::from_value(written).unwrap();
+        let stored = Annotations::among(serde_json::from_value(written).unwrap());
         let Record { holding, node_gpus } = stored.read(Thousandths(2500)).unwrap();
         assert_eq!(node_gpus, Some(3));
         let shares: Vec<_> =
@@ -135,7 +137,7 @@ mod tests {
     #[test]
     fn the_indexes_are_enough_but_the_rest_must_agree() {
         let read = |values| {
-            let stored: Annotations = serde_json::from_value(values).unwrap();
+            let stored = Annotations::among(serde_json::from_value(values).unwrap());
             stored.read(Thousandths(250)).map(|record| record.node_gpus)
         };
         assert_eq!(read(json!({GPUS: "1"})), Ok(None));

@@ -5,6 +5,7 @@
 //! whatever became of the call: either the pod is bound, or that Binding can never be written.
 
 use std::collections::{HashMap, HashSet};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail, ensure};
 use slotwise::{Cluster, Refusal, Request, Shared};
@@ -14,6 +15,9 @@ use crate::node::{Gpus, NVIDIA_GPU, NodeFacts};
 use crate::pod::{PodFacts, Usage};
 use crate::site::{CLOSED, Claim, Site};
 
+/// How long the ledger is trusted after a watch was last known to work.
+pub const STALE_AFTER: Duration = Duration::from_secs(25);
+
 pub struct Ledger {
     cluster: Shared<Cluster>,
     /// Every pod that has not ended, by UID.
@@ -22,8 +26,9 @@ pub struct Ledger {
     claimed: HashMap<String, String>,
     /// By node name.
     sites: HashMap<String, Site>,
-    pods_listed: bool,
-    nodes_listed: bool,
+    /// When each watch was last known to work, from its first list on.
+    pub pods_heard: Option<Instant>,
+    pub nodes_heard: Option<Instant>,
 }
 
 /// What a Binding must carry.
@@ -35,11 +40,23 @@ pub struct Charge {
 impl Ledger {
     pub fn new(cluster: Shared<Cluster>) -> Self {
         let (pods, claimed, sites) = Default::default();
-        Self { cluster, pods, claimed, sites, pods_listed: false, nodes_listed: false }
+        Self { cluster, pods, claimed, sites, pods_heard: None, nodes_heard: None }
+    }
+
+    /// The time since each watch was last known to work. Fails until both have listed.
+    pub fn ages(&self) -> anyhow::Result<[(&'static str, Duration); 2]> {
+        let heard = self.pods_heard.zip(self.nodes_heard);
+        let (pods, nodes) = heard.context("still reading pods and nodes")?;
+        Ok([("pods", pods.elapsed()), ("nodes", nodes.elapsed())])
     }
 
     pub fn ensure_ready(&self) -> anyhow::Result<()> {
-        ensure!(self.pods_listed && self.nodes_listed, "still reading pods and nodes");
+        for (watched, age) in self.ages()? {
+            ensure!(
+                age < STALE_AFTER,
+                "the watch of {watched} has not worked for over {STALE_AFTER:?}; see the extender's log"
+            );
+        }
         Ok(())
     }
 
@@ -105,7 +122,6 @@ impl Ledger {
         let ended: Vec<_> = self.pods.keys().filter(|uid| !listed.contains(uid)).cloned().collect();
         ended.iter().for_each(|uid| self.pod_ended(uid));
         pods.into_iter().for_each(|pod| self.pod_changed(pod));
-        self.pods_listed = true;
     }
 
     pub fn node_changed(&mut self, node: NodeFacts) {
@@ -122,7 +138,6 @@ impl Ledger {
         let left: Vec<_> = self.sites.keys().filter(|it| !listed.contains(it)).cloned().collect();
         left.iter().for_each(|name| self.node_left(name));
         nodes.into_iter().for_each(|node| self.node_changed(node));
-        self.nodes_listed = true;
     }
 
     fn set_gpus(&mut self, node: &str, gpus: Gpus) {

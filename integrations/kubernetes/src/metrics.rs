@@ -1,6 +1,7 @@
 //! The text of `/metrics`.
 
 use std::sync::atomic::AtomicU64;
+use std::time::Duration;
 
 use prometheus_client::encoding::text::encode;
 use prometheus_client::metrics::counter::Counter;
@@ -35,7 +36,11 @@ impl Binds {
 }
 
 /// Label values need no escaping: Kubernetes allows only DNS names for nodes.
-pub fn render(cluster: &ClusterSnapshot, binds: &Binds) -> String {
+pub fn render(
+    cluster: &ClusterSnapshot,
+    binds: &Binds,
+    ages: &[(&'static str, Duration)],
+) -> String {
     let held = Family::<[(&str, String); 2], Gauge<f64, AtomicU64>>::default();
     let closed = Family::<[(&str, String); 1], Gauge>::default();
     for node in cluster.nodes() {
@@ -49,11 +54,16 @@ pub fn render(cluster: &ClusterSnapshot, binds: &Binds) -> String {
     for (outcome, count) in OUTCOMES.into_iter().zip(&binds.0) {
         outcomes.get_or_create(&[("outcome", outcome)]).inc_by(count.get());
     }
+    let watches = Family::<[(&str, &str); 1], Gauge<f64, AtomicU64>>::default();
+    for &(resource, age) in ages {
+        watches.get_or_create(&[("resource", resource)]).set(age.as_secs_f64());
+    }
 
     let mut registry = Registry::with_prefix("slotwise");
     registry.register("gpu_held", "The share of a GPU that is held, from 0 to 1", held);
     registry.register("node_closed", "1 if the node takes no new pods", closed);
     registry.register("binds", "Bind calls, by how they ended", outcomes);
+    registry.register("watch_age_seconds", "Time since the watch was last known to work", watches);
     let mut text = String::new();
     encode(&mut text, &registry).expect("a String takes any text");
     text

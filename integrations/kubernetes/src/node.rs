@@ -2,13 +2,14 @@
 //!
 //! We hand out the indexes 0 to n - 1, which is right only if `nvidia.com/gpu` counts all of the
 //! node's GPUs, each once. The labels of NVIDIA's GPU Feature Discovery show when it does not.
+//! Nor may anybody else hand out the same cards, and only the node's taint keeps them off.
 
 use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
 use crate::annotation::MAX_GPUS;
-use crate::wire::{self, Amounts};
+use crate::wire::{self, Amounts, Taint};
 
 /// The device plugin's resource.
 pub const NVIDIA_GPU: &str = "nvidia.com/gpu";
@@ -18,6 +19,8 @@ pub const NVIDIA_MIG: &str = "nvidia.com/mig-";
 /// The labels that count a node's cards. The first is the administrator's, and overrides the
 /// second, which counts one model only.
 const COUNT_LABELS: [&str; 2] = ["slotwise/gpu-count", "nvidia.com/gpu.count"];
+
+const SHARED_TAINT: &str = "slotwise/shared";
 
 type Labels = BTreeMap<String, String>;
 
@@ -39,10 +42,11 @@ pub struct Gpus {
 }
 
 impl From<wire::Node> for NodeFacts {
-    fn from(wire::Node { metadata, status }: wire::Node) -> Self {
+    fn from(wire::Node { metadata, spec, status }: wire::Node) -> Self {
         let (count, healthy) = (gpus_in(&status.capacity), gpus_in(&status.allocatable));
         let fault = replicated(&metadata.labels, &status.capacity)
             .or_else(|| partitioned(&metadata.labels, &status.capacity))
+            .or_else(|| untainted(&spec.taints).filter(|_| count > 0))
             .or_else(|| miscounted(&metadata.labels, count))
             .or_else(|| unusable(count, healthy));
         let gpus = Gpus { count, fault };
@@ -79,16 +83,28 @@ fn partitioned(labels: &Labels, capacity: &Amounts) -> Option<String> {
     Some(format!("the node's GPUs are partitioned by MIG ({sign}); turn MIG off on all of them"))
 }
 
+/// The admission policies go by who tolerates `NoSchedule`, so no other effect will do.
+fn untainted(taints: &[Taint]) -> Option<String> {
+    let is_ours = |taint: &Taint| taint.key == SHARED_TAINT && taint.effect == "NoSchedule";
+    (!taints.iter().any(is_ours)).then(|| {
+        format!("the node is not set aside for shares; drain it, and taint it {SHARED_TAINT}=true:NoSchedule")
+    })
+}
+
 /// Catches a lost GPU, and replicas or partitions that the other labels do not show.
 fn miscounted(labels: &Labels, count: u32) -> Option<String> {
-    let (key, cards) = COUNT_LABELS.into_iter().find_map(|key| labels.get_key_value(key))?;
-    (count > 0 && cards.parse() != Ok(count)).then(|| {
-        format!(
-            "the node advertises {count} {NVIDIA_GPU} but has {key}={cards}; if it has exactly \
-             {count} cards, none of them divided, label it {}={count}",
-            COUNT_LABELS[0]
-        )
-    })
+    let label = COUNT_LABELS.into_iter().find_map(|key| labels.get_key_value(key));
+    let sign = match label {
+        _ if count == 0 => return None,
+        Some((_, cards)) if cards.parse() == Ok(count) => return None,
+        Some((key, cards)) => format!("{key}={cards}"),
+        None => "no label that counts its cards".to_owned(),
+    };
+    Some(format!(
+        "the node advertises {count} {NVIDIA_GPU} but has {sign}; if it has exactly {count} cards, \
+         none of them divided, label it {}={count}",
+        COUNT_LABELS[0]
+    ))
 }
 
 fn unusable(count: u32, healthy: u32) -> Option<String> {
@@ -132,7 +148,8 @@ mod tests {
             labels[key] = value.into();
         }
         let status = json!({"capacity": capacity, "allocatable": capacity});
-        let node = json!({"metadata": {"labels": labels}, "status": status});
+        let spec = json!({"taints": [{"key": SHARED_TAINT, "effect": "NoSchedule"}]});
+        let node = json!({"metadata": {"labels": labels}, "spec": spec, "status": status});
         serde_json::from_value::<NodeFacts>(node).unwrap().gpus.fault
     }
 

@@ -3,16 +3,21 @@
 use serde::Deserialize;
 use slotwise::Request;
 
-use crate::annotation::{Annotations, Record};
+use crate::annotation::{Annotations, DEVICES, GPUS, Record};
 use crate::node::{NVIDIA_GPU, NVIDIA_MIG};
 use crate::quantity::Thousandths;
-use crate::wire::{self, Container, PodSpec};
+use crate::wire::{self, Container, PodMetadata, PodSpec, Variable};
 
 /// The extended resource that pods ask for, and that no node advertises.
 const MILLI_GPU: &str = "slotwise/milligpu";
 /// How the resources start that get a GPU from somebody else: from the device plugin, whole,
 /// time-sliced or partitioned, or from a DRA driver. NVIDIA's other resources include network cards.
 const FOREIGN_GPUS: [&str; 3] = [NVIDIA_GPU, NVIDIA_MIG, "deviceclass.resource.kubernetes.io/"];
+
+/// The API server stores `1000m` as `1`, so an ask up to this was probably meant in whole GPUs.
+const LARGEST_MISTAKEN_ASK: u64 = 16;
+/// NVIDIA's runtime shows a container the GPUs that this names, and CUDA images set it to `all`.
+const VISIBLE_DEVICES: &str = "NVIDIA_VISIBLE_DEVICES";
 
 /// What a pod uses of its node's GPUs.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -34,18 +39,22 @@ pub struct PodFacts {
     ask: Thousandths,
     /// What the pod asks for that may give it a GPU without our knowing which.
     foreign_ask: Option<String>,
+    /// Why it may not be bound. One that already is keeps its grant.
+    fault: Option<String>,
     annotations: Annotations,
 }
 
 impl From<wire::Pod> for PodFacts {
     fn from(wire::Pod { metadata, spec }: wire::Pod) -> Self {
+        let fault = mistaken_ask(&spec).or_else(|| way_past_grant(&metadata, &spec));
         Self {
             uid: metadata.uid,
             version: metadata.resource_version,
             name: format!("{}/{}", metadata.namespace, metadata.name),
             ask: peak_ask(&spec),
             foreign_ask: foreign_ask(&spec),
-            annotations: metadata.annotations,
+            fault,
+            annotations: Annotations::among(metadata.annotations),
             node: spec.node_name,
         }
     }
@@ -54,6 +63,9 @@ impl From<wire::Pod> for PodFacts {
 impl PodFacts {
     /// `None` if the pod needs no GPU from us.
     pub fn request(&self) -> anyhow::Result<Option<Request>> {
+        if let Some(fault) = &self.fault {
+            anyhow::bail!("{fault}");
+        }
         if self.ask.0 == 0 {
             return Ok(None);
         }
@@ -88,13 +100,56 @@ impl PodFacts {
     }
 }
 
+fn ask(container: &Container) -> u64 {
+    let limit = container.resources.limits.get(MILLI_GPU);
+    limit.map_or(0, |limit| limit.whole().unwrap_or(u64::MAX))
+}
+
+fn containers(spec: &PodSpec) -> impl Iterator<Item = &Container> {
+    spec.init_containers.iter().chain(&spec.containers).chain(&spec.ephemeral_containers)
+}
+
+fn mistaken_ask(spec: &PodSpec) -> Option<String> {
+    let tiny = containers(spec).map(ask).find(|ask| (1..=LARGEST_MISTAKEN_ASK).contains(ask))?;
+    Some(format!(
+        "{MILLI_GPU} is {tiny}, in thousandths of a GPU; for one whole GPU write 1000, not 1 or 1000m"
+    ))
+}
+
+/// How the pod could see a GPU that it was not granted. The admission policies refuse the same
+/// pods sooner, but they may be missing, and they pass over trusted namespaces.
+fn way_past_grant(metadata: &PodMetadata, spec: &PodSpec) -> Option<String> {
+    if let Some(key) = metadata.annotations.keys().find(|key| key.contains("cdi.k8s.io")) {
+        return Some(format!("the annotation {key} could name any GPU; remove it"));
+    }
+    containers(spec).find_map(|container| {
+        let mut entries = container.env.iter().filter(|it| it.name == VISIBLE_DEVICES).peekable();
+        let mut mounts = container.volume_mounts.iter();
+        let way = if entries.peek().is_none() || !entries.all(shows_only_grant) {
+            &format!(
+                "must set {VISIBLE_DEVICES} in env: from the fieldRef \
+                 metadata.annotations['{DEVICES}'], or to void for no GPU"
+            )
+        } else if container.security_context.privileged {
+            "may not be privileged, since it would see every GPU"
+        } else if mounts.any(|mount| mount.mount_path.contains("nvidia-container-devices")) {
+            "may not name devices by mounts in nvidia-container-devices"
+        } else {
+            return None;
+        };
+        Some(format!("container {} {way}", container.name))
+    })
+}
+
+fn shows_only_grant(variable: &Variable) -> bool {
+    let path = variable.value_from.field_ref.field_path.strip_prefix("metadata.annotations['");
+    variable.value == "void"
+        || matches!(path.and_then(|it| it.strip_suffix("']")), Some(DEVICES | GPUS))
+}
+
 /// The most that the pod's containers need at once. Init containers run one by one, and those that
 /// always restart (sidecars) stay.
 fn peak_ask(spec: &PodSpec) -> Thousandths {
-    let ask = |container: &Container| {
-        let limit = container.resources.limits.get(MILLI_GPU);
-        limit.map_or(0, |limit| limit.whole().unwrap_or(u64::MAX))
-    };
     let (mut running, mut peak) = (0_u64, 0);
     for init in &spec.init_containers {
         let with_it = running.saturating_add(ask(init));
@@ -109,8 +164,7 @@ fn peak_ask(spec: &PodSpec) -> Thousandths {
 /// A pod does not say what kind of device a DRA claim is for, so any claim counts.
 fn foreign_ask(spec: &PodSpec) -> Option<String> {
     let is_gpu = |name: &str| FOREIGN_GPUS.iter().any(|prefix| name.starts_with(prefix));
-    let containers = spec.init_containers.iter().chain(&spec.containers);
-    let mut limits = containers.flat_map(|container| &container.resources.limits);
+    let mut limits = containers(spec).flat_map(|container| &container.resources.limits);
     match limits.find(|(name, limit)| is_gpu(name) && !limit.is_zero()) {
         Some((name, _)) => Some(name.clone()),
         None => (!spec.resource_claims.is_empty()).then(|| "a resource claim".to_owned()),

@@ -72,13 +72,17 @@ async fn snapshot(State(extender): App) -> Result<impl IntoResponse, Unready> {
     Ok(Json(extender.cluster.snapshot()))
 }
 
+/// A stale ledger has metrics too, since they are how that is noticed.
 async fn metrics(State(extender): App) -> Result<impl IntoResponse, Unready> {
-    ready(&extender)?;
-    let text = metrics::render(&extender.cluster.snapshot(), &extender.binds);
+    let ages = extender.ledger.lock().ages().map_err(unready)?;
+    let text = metrics::render(&extender.cluster.snapshot(), &extender.binds, &ages);
     Ok(([(header::CONTENT_TYPE, metrics::CONTENT_TYPE)], text))
 }
 
 fn ready(extender: &Extender) -> Result<(), Unready> {
-    let ready = extender.ledger.lock().ensure_ready();
-    ready.map_err(|error| (StatusCode::SERVICE_UNAVAILABLE, format!("{error}\n")))
+    extender.ledger.lock().ensure_ready().map_err(unready)
+}
+
+fn unready(error: anyhow::Error) -> Unready {
+    (StatusCode::SERVICE_UNAVAILABLE, format!("{error}\n"))
 }

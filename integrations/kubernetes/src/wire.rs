@@ -1,7 +1,7 @@
 //! The fields that we use of the API server's pods and nodes.
 //!
 //! One object that fails to decode stalls every list that holds it, and any user can make a pod. So
-//! these types name only text that the API server has checked, and every other field is skipped
+//! these types name only fields whose type the API server has checked, and every other field is skipped
 //! unread. Do not use `flatten` or `untagged` here: serde would then parse the skipped fields too.
 
 use std::collections::BTreeMap;
@@ -9,7 +9,6 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use crate::annotation::Annotations;
 use crate::quantity::Quantity;
 
 /// Amounts by resource name.
@@ -29,7 +28,7 @@ pub struct PodMetadata {
     pub resource_version: String,
     pub namespace: String,
     pub name: String,
-    pub annotations: Annotations,
+    pub annotations: BTreeMap<String, String>,
 }
 
 #[derive(Default, Deserialize)]
@@ -38,14 +37,51 @@ pub struct PodSpec {
     pub node_name: Option<String>,
     pub init_containers: Vec<Container>,
     pub containers: Vec<Container>,
+    pub ephemeral_containers: Vec<Container>,
     pub resource_claims: Vec<IgnoredAny>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Container {
+    pub name: String,
     pub restart_policy: Option<String>,
     pub resources: Resources,
+    pub env: Vec<Variable>,
+    pub security_context: SecurityContext,
+    pub volume_mounts: Vec<Mount>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Variable {
+    pub name: String,
+    pub value: String,
+    pub value_from: ValueSource,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ValueSource {
+    pub field_ref: FieldRef,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct FieldRef {
+    pub field_path: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct SecurityContext {
+    pub privileged: bool,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Mount {
+    pub mount_path: String,
 }
 
 /// An extended resource must have a limit, and its request can only be the same.
@@ -59,7 +95,21 @@ pub struct Resources {
 #[serde(default)]
 pub struct Node {
     pub metadata: NodeMetadata,
+    pub spec: NodeSpec,
     pub status: NodeStatus,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct NodeSpec {
+    pub taints: Vec<Taint>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Taint {
+    pub key: String,
+    pub effect: String,
 }
 
 #[derive(Default, Deserialize)]

@@ -1,6 +1,7 @@
 //! The shipped admission policies, as a user who has rights in one namespace only.
 
 use axum::http::Request;
+use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::{Patch, PatchParams};
 use kube::{Api, Client, ResourceExt};
@@ -79,7 +80,6 @@ type Edit = (&'static str, Value);
 fn example_with(edits: &[Edit]) -> Value {
     let mut example = pod("example", 250);
     example["spec"]["runtimeClassName"] = "nvidia".into();
-    example["spec"]["tolerations"] = json!([{"key": "slotwise/shared", "operator": "Exists"}]);
     for (pointer, value) in edits {
         let (parent, field) = pointer.rsplit_once('/').unwrap();
         example.pointer_mut(parent).unwrap()[field] = value.clone();
@@ -136,9 +136,8 @@ async fn pods_that_see_only_their_grant_or_cannot_get_a_gpu_are_admitted() {
         // A pod of the device plugin, for other nodes.
         vec![limits(json!({NVIDIA_GPU: "1"})), env(&[]), no_toleration()],
         vec![limits(json!({NVIDIA_GPU: "1"})), env(&[]), ("/spec/tolerations", evicted_last)],
-        // Agents.
-        vec![no_ask(), env(&[]), no_runtime_class(), tolerates_all()],
-        vec![no_ask(), env(&[]), no_runtime_class(), no_toleration(), on_node()],
+        // An agent.
+        vec![no_ask(), env(&[visible("void")]), no_runtime_class(), tolerates_all()],
     ] {
         assert_eq!(tenant.create(PODS, &example_with(&edits)).await, Ok("".into()), "{edits:?}");
     }
@@ -305,48 +304,75 @@ async fn the_operators_pods_are_left_alone() {
 }
 
 #[tokio::test]
-async fn agents_are_checked_too_where_nvidia_is_the_default_runtime() {
+async fn agents_are_checked_too_except_under_the_operators_overlay() {
     let (tenant, _) = tenant_in_empty_cluster().await;
-    let set_default_runtime = |value: &str| {
-        let patch =
-            json!([{"op": "replace", "path": "/spec/variables/0/expression", "value": value}]);
-        let policy = "validatingadmissionpolicy/slotwise-visible-gpus";
-        kubectl(&["patch", policy, "--type=json", "--patch", &patch.to_string()]);
-    };
     let agent = example_with(&[no_ask(), env(&[]), no_runtime_class(), tolerates_all()]);
     let pinned = example_with(&[no_ask(), no_runtime_class(), no_toleration(), on_node()]);
-    set_default_runtime("true");
-    let refusal = until("the change", async || tenant.create(PODS, &agent).await.err()).await;
+    assert_denied(tenant.create(PODS, &agent).await, "container main must set");
+    assert_denied(tenant.create(PODS, &pinned).await, "nodeName");
+
+    kubectl(&["apply", "--kustomize", "gpu-operator"]);
+    until("the change", async || tenant.create(PODS, &agent).await.ok()).await;
     let outcome_if_pinned = tenant.create(PODS, &pinned).await;
-    set_default_runtime("false");
-    until("the change back", async || tenant.create(PODS, &agent).await.ok()).await;
-    assert_denied(Err(refusal), "container main must set");
-    assert_denied(outcome_if_pinned, "nodeName");
+    let with_class = example_with(&[no_ask(), env(&[]), tolerates_all()]);
+    let outcome_with_class = tenant.create(PODS, &with_class).await;
+    kubectl(&["apply", "--kustomize", "manifests"]);
+    until("the change back", async || tenant.create(PODS, &agent).await.err()).await;
+    outcome_if_pinned.unwrap();
+    assert_denied(outcome_with_class, "container main must set");
+}
+
+/// A pod and each kind of workload, with these limits, and where each is created.
+fn workloads(amounts: Value) -> Vec<(String, Value)> {
+    let pod = example_with(&[limits(amounts)]);
+    let mut template = json!({"metadata": {"labels": {"a": "b"}}, "spec": pod["spec"]});
+    let set = json!({"selector": {"matchLabels": {"a": "b"}}, "template": template});
+    template["spec"]["restartPolicy"] = "Never".into();
+    let job = json!({"template": template});
+    let cron_job = json!({"schedule": "@daily", "jobTemplate": {"spec": job}});
+    let kinds = [
+        ("api/v1", "pods", &pod["spec"]),
+        ("apis/apps/v1", "deployments", &set),
+        ("apis/apps/v1", "statefulsets", &set),
+        ("apis/apps/v1", "daemonsets", &set),
+        ("apis/batch/v1", "jobs", &job),
+        ("apis/batch/v1", "cronjobs", &cron_job),
+    ];
+    let object = |(api, kind, spec)| {
+        let path = format!("/{api}/namespaces/{TENANT}/{kind}");
+        (path, json!({"metadata": {"name": "example"}, "spec": spec}))
+    };
+    kinds.map(object).into()
 }
 
 #[tokio::test]
-async fn an_ask_that_was_probably_meant_in_whole_gpus_gets_a_warning() {
+async fn an_ask_that_was_probably_meant_in_whole_gpus_is_denied() {
     let (tenant, _) = tenant_in_empty_cluster().await;
-    for (ask, warning) in
-        [("1000m", Some("is 1,")), ("16", Some("is 16,")), ("17", None), ("1k", None), ("0", None)]
-    {
-        let pod = example_with(&[limits(json!({MILLI_GPU: ask}))]);
-        let mut template = json!({"metadata": {"labels": {"a": "b"}}, "spec": pod["spec"]});
-        let deployment = json!({"selector": {"matchLabels": {"a": "b"}}, "template": template});
-        template["spec"]["restartPolicy"] = "Never".into();
-        let cron_job =
-            json!({"schedule": "@daily", "jobTemplate": {"spec": {"template": template}}});
-        for (path, spec) in [
-            (PODS, &pod["spec"]),
-            ("/apis/apps/v1/namespaces/tenant/deployments", &deployment),
-            ("/apis/batch/v1/namespaces/tenant/cronjobs", &cron_job),
-        ] {
-            let object = json!({"metadata": {"name": "example"}, "spec": spec});
-            let warnings = tenant.create(path, &object).await.unwrap();
-            match warning {
-                Some(words) => assert!(warnings.contains(words), "{path}: {warnings}"),
-                None => assert_eq!(warnings, "", "{path}"),
-            }
+    for (ask, words) in [("1000m", "is 1,"), ("16", "is 16,")] {
+        for (path, object) in workloads(json!({MILLI_GPU: ask})) {
+            assert_denied(tenant.create(&path, &object).await, words);
         }
     }
+    let asks = ["17", "1k", "0"].map(|ask| json!({MILLI_GPU: ask}));
+    for (path, object) in asks.into_iter().chain([json!({})]).flat_map(workloads) {
+        assert_eq!(tenant.create(&path, &object).await, Ok("".into()), "{path}");
+    }
+}
+
+#[tokio::test]
+async fn a_workload_with_a_tiny_ask_from_before_the_policy_can_still_be_scaled() {
+    let (tenant, _) = tenant_in_empty_cluster().await;
+    let (path, old) = workloads(json!({MILLI_GPU: "1"})).swap_remove(1);
+    kubectl(&["delete", "validatingadmissionpolicybinding", "slotwise-tiny-asks"]);
+    until("the policy to go", async || tenant.create(&path, &old).await.ok()).await;
+    let deployments = Api::<Deployment>::namespaced(tenant.0.clone(), TENANT);
+    deployments.create(&Default::default(), &serde_json::from_value(old).unwrap()).await.unwrap();
+    kubectl(&["apply", "--kustomize", "manifests"]);
+
+    let (tenant, path) = (User::named("tenant").await, format!("{path}/example"));
+    tenant.send("PATCH", &path, &json!({"spec": {"replicas": 0}})).await.unwrap();
+    let newer = json!({"spec": {"containers": [{"name": "main", "image": "newer"}]}});
+    let outcome = tenant.send("PATCH", &path, &json!({"spec": {"template": newer}})).await;
+    deployments.delete("example", &Default::default()).await.unwrap();
+    assert_denied(outcome, "is 1,");
 }

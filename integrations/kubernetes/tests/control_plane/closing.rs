@@ -5,6 +5,38 @@ use serde_json::json;
 use crate::support::*;
 
 #[tokio::test]
+async fn a_node_takes_no_pod_until_it_is_tainted_and_counted() {
+    let plane = Plane::emptied().await;
+    plane.add_node("a", 2).await;
+    plane.create_bound("old", 500, "a", "1").await;
+    kubectl(&["taint", "node", "a", "slotwise/shared-"]);
+    kubectl(&[
+        "taint",
+        "node",
+        "a",
+        "slotwise/shared=true:PreferNoSchedule",
+        "other:PreferNoSchedule",
+    ]);
+    plane.label_node("a", json!({COUNT_LABEL: null})).await;
+    let extender = Extender::start(&[]).await;
+    plane.create(pod("new", 1000)).await;
+    let untainted = "taint it slotwise/shared=true:NoSchedule";
+    plane.until_refused("new", untainted).await;
+    let direct = plane.create_unscheduled("direct", 100).await;
+    assert!(extender.bind(&direct, "a").await.unwrap_err().contains(untainted));
+    assert!(std::fs::read_to_string(run_file("extender.log")).unwrap().contains(untainted));
+
+    kubectl(&["taint", "node", "a", "slotwise/shared=true:NoSchedule"]);
+    plane.until_refused("new", "no label that counts its cards").await;
+    plane.label_node("a", json!({"slotwise/gpu-count": "2"})).await;
+    assert_eq!(plane.until_bound("new").await.1, "0");
+
+    kubectl(&["taint", "node", "a", "slotwise/shared-"]);
+    extender.until_filter_says("a", 100, Some(untainted)).await;
+    assert_eq!(extender.held().await, "a: 1 0.5");
+}
+
+#[tokio::test]
 async fn a_time_sliced_node_takes_no_pod_until_its_gpus_are_whole() {
     let plane = Plane::emptied().await;
     plane.add_node("a", 4).await;

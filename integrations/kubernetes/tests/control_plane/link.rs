@@ -8,7 +8,7 @@ use axum::extract::{Request, State};
 use axum::http::{Method, StatusCode, Uri};
 use axum::response::{IntoResponse, Response};
 use axum::{Json, Router};
-use futures_util::StreamExt;
+use futures_util::{StreamExt, stream};
 use kube::Client;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
@@ -33,6 +33,10 @@ pub enum Watches {
     Dropped,
     /// They are cut, and told that their place is gone, so they must list again.
     Expired,
+    /// They are cut and refused, but lists are answered.
+    Refused,
+    /// They are cut, and new ones are accepted and then left silent.
+    Silent,
 }
 
 pub struct Link {
@@ -126,6 +130,10 @@ async fn relay(State(link): State<Arc<Link>>, request: Request) -> Response {
             };
             let events = link.forward(method, uri, body).await.into_body().into_data_stream();
             Body::from_stream(events.take_until(cut)).into_response()
+        }
+        Watches::Refused if !is_watch => link.forward(method, uri, body).await,
+        Watches::Silent if is_watch => {
+            Body::from_stream(stream::pending::<std::io::Result<Bytes>>()).into_response()
         }
         Watches::Expired if is_watch => {
             format!("{}\n", json!({"type": "ERROR", "object": status(410)})).into_response()

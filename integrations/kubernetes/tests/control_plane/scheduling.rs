@@ -115,6 +115,51 @@ async fn a_node_is_refused_while_it_runs_a_device_plugin_pod() {
     plane.until_refused("both", "slotwise: the pod asks for both").await;
 }
 
+/// `default` is trusted, so the policies have let these pods in.
+#[tokio::test]
+async fn a_pod_that_could_see_more_than_its_grant_is_not_bound() {
+    let plane = Plane::emptied().await;
+    plane.add_node("a", 2).await;
+    let extender = Extender::start(&[]).await;
+    let all = json!({"name": "NVIDIA_VISIBLE_DEVICES", "value": "all"});
+    let mount = json!([{"name": "v", "mountPath": "/var/run/nvidia-container-devices/0"}]);
+    let (main, unset) = ("/spec/containers/0", "main must set NVIDIA_VISIBLE_DEVICES");
+    for (number, (ask, parent, field, value, words)) in (0..).zip([
+        (250, main, "env", json!([]), unset),
+        (0, main, "env", json!([]), unset),
+        (250, main, "env", json!([visible_devices_from(DEVICES), all]), unset),
+        (250, main, "env", json!([visible_devices_from("my/own")]), unset),
+        (
+            250,
+            "/spec",
+            "initContainers",
+            json!([{"name": "first", "image": "a"}]),
+            "first must set",
+        ),
+        (250, main, "securityContext", json!({"privileged": true}), "may not be privileged"),
+        (250, main, "volumeMounts", mount, "by mounts"),
+        (250, "/metadata", "annotations", json!({"cdi.k8s.io/a": "b"}), "cdi.k8s.io/a could name"),
+    ]) {
+        let name = format!("pod-{number}");
+        let mut pod = pod(&name, ask);
+        pod["spec"]["volumes"] = json!([{"name": "v", "emptyDir": {}}]);
+        pod.pointer_mut(parent).unwrap()[field] = value;
+        let pod = plane.create(pod).await;
+        plane.until_refused(&name, words).await;
+        assert!(extender.bind(&pod, "a").await.unwrap_err().contains(words), "{words}");
+    }
+    extender.until_filter_says("a", 16, Some("milligpu is 16, in thousandths")).await;
+    extender.until_filter_says("a", 17, None).await;
+
+    let mut confined = pod("confined", 250);
+    let void = json!([{"name": "NVIDIA_VISIBLE_DEVICES", "value": "void"}]);
+    confined["spec"]["initContainers"] = json!([{"name": "first", "image": "a", "env": void}]);
+    confined["spec"]["containers"][0]["env"] = json!([visible_devices_from(ANNOTATION)]);
+    plane.create(confined).await;
+    plane.until_bound("confined").await;
+    assert_eq!(extender.held().await, "a: 0.25 0");
+}
+
 #[tokio::test]
 async fn a_tenants_example_pod_is_scheduled_on_a_node_of_the_gpu_operator() {
     let plane = Plane::emptied_in(TENANT).await;
@@ -122,6 +167,7 @@ async fn a_tenants_example_pod_is_scheduled_on_a_node_of_the_gpu_operator() {
     let extender = Extender::start(&[]).await;
     kubectl(&[
         "taint",
+        "--overwrite",
         "node",
         "a",
         "slotwise/shared=true:NoSchedule",

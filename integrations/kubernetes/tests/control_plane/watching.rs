@@ -41,6 +41,50 @@ async fn it_catches_up_after_a_dropped_watch_and_after_a_relist() {
 }
 
 #[tokio::test]
+async fn it_lists_again_when_its_watches_keep_failing() {
+    let plane = Plane::emptied().await;
+    plane.add_node("a", 1).await;
+    let (link, extender) = Link::start(Watches::Up).await;
+    link.set_watches(Watches::Refused).await;
+    plane.create_bound("unseen", 700, "a", "0").await;
+    extender.until_held("a: 0.7").await;
+}
+
+#[tokio::test]
+async fn it_is_not_ready_over_a_stale_ledger() {
+    for outage in [Watches::Dropped, Watches::Silent] {
+        let plane = Plane::emptied().await;
+        plane.add_node("a", 1).await;
+        let new = plane.create_unscheduled("new", 600).await;
+        let (link, extender) = Link::start(Watches::Up).await;
+        link.set_watches(outage).await;
+        plane.create_bound("unseen", 700, "a", "0").await;
+        until("unreadiness", async || (extender.get("/readyz").await.0 == 503).then_some(())).await;
+
+        assert!(extender.bind(&new, "a").await.unwrap_err().contains("has not worked for over"));
+        let reply = extender.call("/filter", json!({"Pod": new, "NodeNames": ["a"]})).await;
+        assert!(reply["Error"].as_str().unwrap().contains("has not worked for over"), "{reply}");
+        let (_, metrics) = extender.get("/metrics").await;
+        let ages = metrics.lines().filter(|line| line.starts_with("slotwise_watch_age_seconds{"));
+        let mut ages = ages.map(|line| line.rsplit_once(' ').unwrap().1.parse::<f64>().unwrap());
+        assert!(ages.any(|age| age >= 25.0), "{metrics}");
+
+        link.set_watches(Watches::Up).await;
+        extender.ready().await.until_held("a: 0.7").await;
+    }
+}
+
+#[tokio::test]
+async fn it_stays_ready_in_a_quiet_cluster() {
+    let _plane = Plane::emptied().await;
+    let extender = Extender::start(&[]).await;
+    for _ in 0..30 {
+        tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+        assert_eq!(extender.get("/readyz").await, (200, "ok\n".into()));
+    }
+}
+
+#[tokio::test]
 async fn it_answers_nothing_until_it_has_restored_every_grant() {
     let plane = Plane::emptied().await;
     plane.add_node("a", 1).await;

@@ -12,6 +12,7 @@ pub const MILLI_GPU: &str = "slotwise/milligpu";
 pub const NVIDIA_GPU: &str = "nvidia.com/gpu";
 pub const ANNOTATION: &str = "slotwise/gpus";
 pub const DEVICES: &str = "slotwise/devices";
+pub const COUNT_LABEL: &str = "nvidia.com/gpu.count";
 /// The namespace that the admission policies check. They trust `default`.
 pub const TENANT: &str = "tenant";
 
@@ -25,9 +26,10 @@ pub fn pod_with(name: &str, limits: Value) -> Value {
     let resources = json!({"limits": limits});
     let env = [visible_devices_from(DEVICES)];
     let container = json!({"name": "main", "image": "none", "resources": resources, "env": env});
+    let tolerations = json!([{"key": "slotwise/shared", "operator": "Exists"}]);
     json!({
         "metadata": {"name": name},
-        "spec": {"schedulerName": "slotwise", "containers": [container]},
+        "spec": {"schedulerName": "slotwise", "tolerations": tolerations, "containers": [container]},
     })
 }
 
@@ -70,21 +72,28 @@ impl Plane {
         self.add_node_with(name, json!({NVIDIA_GPU: gpus.to_string()})).await;
     }
 
+    /// A node that is set aside for shares, and labelled with its count of GPUs.
     pub async fn add_node_with(&self, name: &str, mut resources: Value) {
         for (resource, amount) in [("cpu", "64"), ("memory", "512Gi"), ("pods", "110")] {
             resources[resource] = amount.into();
         }
-        let metadata = json!({"name": name, "labels": {"kubernetes.io/hostname": name}});
+        let cards = resources[NVIDIA_GPU].as_str().unwrap_or("0");
+        let labels = json!({"kubernetes.io/hostname": name, COUNT_LABEL: cards});
+        let metadata = json!({"name": name, "labels": labels});
+        let spec = json!({"taints": [{"key": "slotwise/shared", "value": "true", "effect": "NoSchedule"}]});
         let status = json!({"capacity": resources, "allocatable": resources});
-        let node = serde_json::from_value(json!({"metadata": metadata, "status": status}));
+        let node =
+            serde_json::from_value(json!({"metadata": metadata, "spec": spec, "status": status}));
         self.nodes.create(&PostParams::default(), &node.unwrap()).await.unwrap();
     }
 
     pub async fn set_gpus(&self, node: &str, capacity: u64, allocatable: u64) {
-        let patch = Patch::Merge(json!({"status": {
-            "capacity": {NVIDIA_GPU: capacity.to_string()},
-            "allocatable": {NVIDIA_GPU: allocatable.to_string()},
-        }}));
+        let patch = Patch::Merge(
+            json!({"metadata": {"labels": {COUNT_LABEL: capacity.to_string()}}, "status": {
+                "capacity": {NVIDIA_GPU: capacity.to_string()},
+                "allocatable": {NVIDIA_GPU: allocatable.to_string()},
+            }}),
+        );
         self.nodes.patch_status(node, &PatchParams::default(), &patch).await.unwrap();
     }
 
