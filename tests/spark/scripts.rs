@@ -184,6 +184,8 @@ fn a_command_that_would_not_run_as_it_was_meant_is_refused() {
         ("spark-submit \\\n # --verbose \\\n --executor-cores 8 a.py", "before line 3"),
         ("spark-submit --executor-cores 8 \\ # all\n -c spark.task.cpus=2 a.py", "before line 2"),
         ("pyspark --executor-cores 8\n --conf spark.task.cpus=2", "before line 2"),
+        ("spark-submit --class \\ \n Main --executor-cores 8 a.py", "before line 2"),
+        ("spark-submit \\ \n --name $(date) --executor-cores 8 a.py", "before line 2"),
         ("./submit.sh \\ \n --executor-cores 8", "before line 2"),
         ("gcloud dataproc jobs submit spark \\ \n --properties spark.task.cpus=2", "before line 2"),
         (

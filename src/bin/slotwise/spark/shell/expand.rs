@@ -96,6 +96,7 @@ impl Walk<'_> {
                 self.gaps.mark(&written, Cause::Computed)
             }
         };
+        self.script.substituted.extend(self.script.invocations.drain(before..));
         Ok(printed.trim_end_matches('\n').to_owned())
     }
 }

@@ -32,6 +32,8 @@ const BYTES_PER_WORD: usize = 8;
 #[derive(Default)]
 pub(super) struct Script {
     pub(super) invocations: Vec<Invocation>,
+    /// Those inside `$(...)`, kept apart so that neighbours above are neighbours in the script.
+    pub(super) substituted: Vec<Invocation>,
     /// The variables that the script sets, as they are at its end.
     pub(super) variables: Vec<(String, Vec<String>)>,
     pub(super) warnings: Vec<String>,

@@ -5,7 +5,7 @@ use anyhow::{Context, Result};
 use super::group::Group;
 use super::json::is_json;
 use super::{Reader, dataproc, properties, submit, yaml};
-use crate::spark::shell::{self, Script};
+use crate::spark::shell::{self, Invocation, Script};
 
 /// Whether text that does not start as properties do has an option or a here-document.
 pub(super) fn is_script(text: &str) -> bool {
@@ -27,37 +27,35 @@ impl Reader {
     pub(super) fn read_script(&mut self, source: &str) -> Result<()> {
         let script = self.walk_script(source)?;
         self.warnings.extend(script.warnings);
-        let mut invocations = script.invocations.into_iter().peekable();
+        let mut invocations = script.invocations.into_iter().chain(script.substituted).peekable();
         while let Some(mut invocation) = invocations.next() {
             let place = format!("line {}", invocation.line);
-            let (length, is_cut_short) = (invocation.words.len(), invocation.is_cut_short);
-            let is_list = submit::is_option(&invocation.words[0]);
-            let is_title =
-                !is_cut_short && !invocation.words.iter().any(|it| submit::is_of_a_command(it));
-            let mut first_stray = None;
-            while let Some(stray) =
-                invocations.next_if(|it| !is_title && submit::is_option(&it.words[0]))
-            {
+            let (length, mut first_stray) = (invocation.words.len(), None);
+            // The lines that were meant as the rest of this one. A title has none.
+            let is_submit = runs_submit(&invocation);
+            let is_command = invocation.is_cut_short
+                || invocation.words.iter().any(|word| submit::is_of_a_command(word));
+            while let Some(stray) = invocations.next_if(|next| {
+                let lacks_rest = is_submit && invocation.is_cut_short && !runs_submit(next);
+                lacks_rest || (is_command && submit::is_option(&next.words[0]))
+            }) {
                 first_stray.get_or_insert(stray.line);
                 invocation.words.extend(stray.words);
+                invocation.is_cut_short = stray.is_cut_short;
             }
-            // A list of options has no command to lose them from.
-            match first_stray.filter(|_| !is_list) {
-                Some(line)
-                    if settings_of(&invocation.words[..length])
-                        != settings_of(&invocation.words) =>
-                {
+            let Invocation { words, inputs, .. } = invocation;
+            // A bare list of options has no command to lose them from.
+            match first_stray.filter(|_| !submit::is_option(&words[0])) {
+                Some(line) if settings_of(&words[..length]) != settings_of(&words) => {
                     let fault = format!(
                         "a shell ends the command before line {line}, so Spark never sees the rest; \
                          end each of its lines in \\, with no blank or comment after it"
                     );
                     self.add(Group::refused(fault).at(&place))?;
                 }
-                _ => self.read_command(&invocation.words, &place)?,
+                _ => self.read_command(&words, &place)?,
             }
-            for input in &invocation.inputs {
-                self.read_document(input, &place)?;
-            }
+            inputs.iter().try_for_each(|input| self.read_document(input, &place))?;
         }
         // A file that only prepares the arguments for another script.
         if self.groups.is_empty() {
@@ -115,6 +113,10 @@ impl Reader {
         self.read_json(text, &format!("{place} "))
             .with_context(|| format!("in the text at {place}"))
     }
+}
+
+fn runs_submit(invocation: &Invocation) -> bool {
+    invocation.words.iter().any(|word| submit::is_submit(word))
 }
 
 fn group_of(words: &[String]) -> Group {
