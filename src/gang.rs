@@ -15,8 +15,6 @@ use crate::request::Request;
 /// assert_eq!(training.members().len(), 4);
 /// ```
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
-#[cfg_attr(feature = "serde", serde(try_from = "stored::Stored", into = "stored::Stored"))]
 #[must_use]
 pub struct Gang {
     members: Vec<Request>,
@@ -27,16 +25,12 @@ pub struct Gang {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
-#[cfg_attr(feature = "serde", serde(deny_unknown_fields))]
 pub(crate) struct Within {
     pub(crate) label: String,
     pub(crate) required: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
-#[cfg_attr(feature = "serde", serde(deny_unknown_fields))]
 pub(crate) struct Spread {
     pub(crate) label: String,
     pub(crate) at_most: Option<usize>,
@@ -121,49 +115,5 @@ impl From<Request> for Gang {
 impl From<&Request> for Gang {
     fn from(request: &Request) -> Self {
         request.clone().into()
-    }
-}
-
-#[cfg(feature = "serde")]
-mod stored {
-    use super::{Gang, Request, Spread, Within};
-
-    const VERSION: u32 = 1;
-
-    #[derive(serde::Serialize, serde::Deserialize)]
-    #[serde(deny_unknown_fields, rename = "Gang")]
-    pub(super) struct Stored {
-        version: u32,
-        members: Vec<Request>,
-        #[serde(default)]
-        on_different_nodes: bool,
-        within: Option<Within>,
-        spread: Option<Spread>,
-        /// Absent for the default, so that a stored gang follows it.
-        budget: Option<u64>,
-    }
-
-    impl From<Gang> for Stored {
-        fn from(Gang { members, different_nodes, within, spread, budget }: Gang) -> Self {
-            let budget = (budget != Gang::DEFAULT_BUDGET).then_some(budget);
-            let on_different_nodes = different_nodes;
-            Self { version: VERSION, members, on_different_nodes, within, spread, budget }
-        }
-    }
-
-    impl TryFrom<Stored> for Gang {
-        type Error = String;
-
-        fn try_from(stored: Stored) -> Result<Self, String> {
-            let Stored { version, members, on_different_nodes, within, spread, budget } = stored;
-            if version != VERSION {
-                return Err(format!(
-                    "this gang has version {version}, and this release reads only {VERSION}; use \
-                     the release that wrote it"
-                ));
-            }
-            let budget = budget.unwrap_or(Self::DEFAULT_BUDGET);
-            Ok(Self { members, different_nodes: on_different_nodes, within, spread, budget })
-        }
     }
 }

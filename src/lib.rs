@@ -73,6 +73,8 @@ pub mod shared;
 #[doc(hidden)]
 pub mod sizes;
 pub mod spark;
+#[cfg(feature = "serde")]
+mod stored;
 mod support;
 
 pub use allocator::{

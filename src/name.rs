@@ -126,10 +126,3 @@ impl serde::Serialize for Name {
         serializer.serialize_str(self.as_str())
     }
 }
-
-#[cfg(feature = "serde")]
-impl<'de> serde::Deserialize<'de> for Name {
-    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        String::deserialize(deserializer).map(|text| Self::new(&text))
-    }
-}

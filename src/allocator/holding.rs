@@ -17,29 +17,23 @@ use crate::name::Name;
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[must_use]
 pub struct Holding {
-    pub(super) tag: Option<Arc<str>>,
-    #[cfg_attr(feature = "serde", serde(default))]
-    pub(super) unique_tag: bool,
-    #[cfg_attr(feature = "serde", serde(rename = "amounts", with = "entries"))]
-    pub(super) entries: Vec<Entry>,
+    pub(crate) tag: Option<Arc<str>>,
+    pub(crate) unique_tag: bool,
+    pub(crate) entries: Vec<Entry>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
-pub(super) struct Entry {
-    pub(super) resource: Name,
-    pub(super) address: Option<Box<str>>,
-    pub(super) amount: Total,
-    #[cfg_attr(feature = "serde", serde(default, skip_serializing_if = "Option::is_none"))]
-    pub(super) partition: Option<Partition>,
+pub(crate) struct Entry {
+    pub(crate) resource: Name,
+    pub(crate) address: Option<Box<str>>,
+    pub(crate) amount: Total,
+    pub(crate) partition: Option<Partition>,
 }
 
 /// Where a grant lies on a [partitioned](crate::Pool::partitions) device: what to create there.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub struct Partition {
     profile: Name,
     start: u32,
@@ -169,56 +163,5 @@ impl Holding {
     fn of<'a>(&'a self, resource: &str) -> impl Iterator<Item = &'a Entry> + use<'a> {
         let name = Name::new(resource);
         self.entries.iter().filter(move |entry| entry.resource == name)
-    }
-}
-
-/// A binary format may have no names to tell which fields are there, so an entry in one has exactly
-/// three. Its partition follows as a quantity of zero, which no holding has, named `PROFILE@START`.
-#[cfg(feature = "serde")]
-mod entries {
-    use serde::de::Error;
-    use serde::{Deserialize, Deserializer, Serialize, Serializer};
-
-    use super::{Entry, Name, Partition, Total};
-
-    #[derive(Serialize, Deserialize)]
-    #[serde(rename = "Entry")]
-    struct BinaryEntry {
-        resource: Name,
-        address: Option<Box<str>>,
-        amount: Total,
-    }
-
-    pub(super) fn serialize<S: Serializer>(entries: &[Entry], to: S) -> Result<S::Ok, S::Error> {
-        if to.is_human_readable() {
-            return entries.serialize(to);
-        }
-        let mut binary = Vec::new();
-        for Entry { resource, address, amount, partition } in entries.iter().cloned() {
-            binary.push(BinaryEntry { resource, address, amount });
-            if let Some(partition) = partition {
-                let resource = Name::new(&format!("{}@{}", partition.profile(), partition.start));
-                binary.push(BinaryEntry { resource, address: None, amount: Total::ZERO });
-            }
-        }
-        binary.serialize(to)
-    }
-
-    pub(super) fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<Entry>, D::Error> {
-        if from.is_human_readable() {
-            return Vec::deserialize(from);
-        }
-        let mut entries = Vec::<Entry>::new();
-        for BinaryEntry { resource, address, amount } in Vec::deserialize(from)? {
-            let is_blank = address.is_none() && amount.is_zero();
-            match (resource.as_str().rsplit_once('@').filter(|_| is_blank), entries.last_mut()) {
-                (Some((profile, start)), Some(last)) => {
-                    let start = start.parse().map_err(D::Error::custom)?;
-                    last.partition = Some(Partition::new(profile, start));
-                }
-                _ => entries.push(Entry { resource, address, amount, partition: None }),
-            }
-        }
-        Ok(entries)
     }
 }

@@ -57,6 +57,8 @@ pub(crate) use choose::Steer;
 pub use describe::{Links, Partitions, Pool, Profile, Strategy};
 pub use error::{HostError, ResizeError, RestoreError};
 pub use grant::Grant;
+#[cfg(feature = "serde")]
+pub(crate) use holding::Entry as HoldingEntry;
 pub use holding::{Holding, Partition};
 pub use host::Allocator;
 pub use id::{GrantId, UnknownGrant};
@@ -66,7 +68,7 @@ pub use refusal::{Reason, Refusal};
 pub use snapshot::{AddressSnapshot, Holder, ResourceSnapshot, Snapshot};
 pub(crate) use stock::Stock;
 #[cfg(feature = "serde")]
-pub(crate) use stored::StoredHost;
+pub(crate) use stored::Declared;
 pub(crate) use supply::Resource;
 pub(crate) use together::{Kinds, Load, Wanted, piece_of, sums};
 pub(crate) use trial::{Room, Trial};

@@ -4,8 +4,6 @@ mod asked;
 mod error;
 mod number;
 mod profile_name;
-#[cfg(feature = "serde")]
-mod serde_text;
 mod total;
 
 pub use asked::Amount;

@@ -36,10 +36,10 @@ pub use explanation::Explanation;
 pub(crate) use members::NodeId;
 pub use node::{Node, NodeView, Placement, PlacementId};
 pub(crate) use plan::{Spot, Usable};
+#[cfg(feature = "serde")]
+pub(crate) use policy::Kind as PolicyKind;
 pub use policy::Policy;
 pub(crate) use policy::chooser::Choice;
 pub use policy::score::Score;
-#[cfg(feature = "serde")]
-pub(crate) use policy::stored::StoredPolicy;
 pub use snapshot::{ClusterSnapshot, NodeSnapshot};
 pub use state::Cluster;

@@ -1,8 +1,5 @@
 //! What a task asks for.
 
-#[cfg(feature = "serde")]
-mod stored;
-
 use std::fmt;
 use std::num::NonZeroU32;
 use std::sync::Arc;

@@ -6,11 +6,6 @@
 /// Tasks go by priority and then arrival. A later one may start early if, by the
 /// [time limits](super::Task::time_limit), that delays no reservation.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-#[cfg_attr(
-    feature = "serde",
-    derive(serde::Serialize, serde::Deserialize),
-    serde(rename_all = "snake_case")
-)]
 #[non_exhaustive]
 pub enum Backfill {
     /// No task passes one that is waiting for room.

@@ -50,8 +50,6 @@ impl Rank {
 /// Steps 1 and 2 in the rough, which is what reservations go by: a task may take room that is kept
 /// for a less urgent one. It never rises along the queue.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
-#[cfg_attr(feature = "serde", serde(rename_all = "snake_case"))]
 pub(super) enum Urgency {
     Priority(i32),
     /// Its quota is under its guarantee.

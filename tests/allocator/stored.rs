@@ -1,9 +1,7 @@
 //! The JSON of amounts, requests, holdings and snapshots, which users store and parse.
 
-use serde::Serialize;
-use serde::de::DeserializeOwned;
-use serde_json::{Value, from_str, from_value, json, to_value};
-use slotwise::devices::{Partition, Partitions};
+use serde_json::{from_value, json, to_value};
+use slotwise::devices::Partition;
 use slotwise::{Allocator, Amount, Holding, Pool, Request, Total};
 
 use crate::{amount, gpu, total};
@@ -68,43 +66,6 @@ fn a_snapshot_has_holdings_that_restore_it() {
     let mut restarted = idle;
     let again = restarted.restore(&from_value::<Holding>(holding).unwrap()).unwrap();
     assert_eq!(restarted.grant(again).unwrap().to_holding(), host.grant(id).unwrap().to_holding());
-}
-
-/// Reads a stored record, and checks that it is written again as it was.
-fn opened<T: Serialize + DeserializeOwned>(fixture: &str) -> T {
-    let record = from_str(fixture).unwrap();
-    assert_eq!(to_value(&record).unwrap(), from_str::<Value>(fixture).unwrap());
-    record
-}
-
-#[test]
-fn requests_that_each_release_stored_open_whole() {
-    let first = gpu("2x1/3")
-        .with("vram", amount("6000 units"))
-        .with("cpu", 2)
-        .tagged("job-7")
-        .in_one_group()
-        .on_node("a")
-        .on_label("model", ["A100", "H100"]);
-    assert_eq!(opened::<Request>(include_str!("fixtures/request-0.1.json")), first);
-    let second = gpu("2x3g.40gb").with("gpu_memory", amount("2x30000 units")).within_groups(2);
-    assert_eq!(opened::<Request>(include_str!("fixtures/request-0.2.json")), second);
-}
-
-#[test]
-fn holdings_that_each_release_stored_are_restored_whole() {
-    let plain = Pool::numbered(2);
-    for (fixture, gpus, held) in [
-        (include_str!("fixtures/holding-0.1.json"), plain.clone(), "4/3"),
-        (include_str!("fixtures/holding-0.2.json"), plain.partitions(Partitions::h100()), "0.5"),
-    ] {
-        let holding: Holding = opened(fixture);
-        let mut host =
-            Allocator::builder().pool("gpu", gpus).quantity("memory", 8).build().unwrap();
-        let id = host.restore(&holding).unwrap();
-        assert_eq!(host.grant(id).unwrap().to_holding(), holding);
-        assert_eq!((host.held("gpu"), host.held("memory")), (total(held), total("2")));
-    }
 }
 
 #[test]

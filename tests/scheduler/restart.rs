@@ -7,7 +7,7 @@ use slotwise::{Allocator, Change, Pool};
 use crate::support::*;
 
 /// Written by the first release that could save. It must always load.
-const VERSION_1: &str = include_str!("fixtures/saved-v1.json");
+const VERSION_1: &str = include_str!("../stored/fixtures/scheduler-v1.json");
 
 fn error_of(text: &str) -> String {
     serde_json::from_str::<Scheduler>(text).unwrap_err().to_string()

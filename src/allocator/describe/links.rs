@@ -27,7 +27,7 @@ use crate::allocator::limits::MAX_LINKED;
 #[must_use]
 pub struct Links {
     /// The rows, or what was wrong with their source.
-    pub(in crate::allocator) rows: Result<Vec<Vec<u16>>, String>,
+    pub(crate) rows: Result<Vec<Vec<u16>>, String>,
 }
 
 impl Links {

@@ -24,20 +24,20 @@ use crate::amount::{STEPS, Total};
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[must_use]
 pub struct Partitions {
-    pub(in crate::allocator) slices: u32,
-    pub(in crate::allocator) profiles: Vec<Profile>,
+    pub(crate) slices: u32,
+    pub(crate) profiles: Vec<Profile>,
 }
 
 /// One row of a table of [`Partitions`].
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[must_use]
 pub struct Profile {
-    pub(in crate::allocator) name: String,
-    pub(in crate::allocator) slices: u32,
-    pub(in crate::allocator) starts: Vec<u32>,
-    pub(in crate::allocator) covers: Option<Total>,
-    pub(in crate::allocator) units: Option<u32>,
-    pub(in crate::allocator) is_exclusive: bool,
+    pub(crate) name: String,
+    pub(crate) slices: u32,
+    pub(crate) starts: Vec<u32>,
+    pub(crate) covers: Option<Total>,
+    pub(crate) units: Option<u32>,
+    pub(crate) is_exclusive: bool,
 }
 
 impl Profile {

@@ -21,16 +21,16 @@ use crate::allocator::limits::{MAX_ADDRESSES, MAX_PARTS, MAX_RESOURCES};
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[must_use]
 pub struct Pool {
-    pub(in crate::allocator) addresses: Vec<String>,
-    pub(in crate::allocator) sizes: Option<Vec<u32>>,
-    pub(in crate::allocator) groups: Option<Vec<u32>>,
-    pub(in crate::allocator) slots: Option<u32>,
-    pub(in crate::allocator) strategy: Option<Strategy>,
+    pub(crate) addresses: Vec<String>,
+    pub(crate) sizes: Option<Vec<u32>>,
+    pub(crate) groups: Option<Vec<u32>>,
+    pub(crate) slots: Option<u32>,
+    pub(crate) strategy: Option<Strategy>,
     /// Each with its name and sizes.
-    pub(in crate::allocator) capacities: Vec<(String, Vec<u32>)>,
-    pub(in crate::allocator) partitions: Option<Partitions>,
-    pub(in crate::allocator) links: Option<Links>,
-    pub(in crate::allocator) keeps_groups_whole: bool,
+    pub(crate) capacities: Vec<(String, Vec<u32>)>,
+    pub(crate) partitions: Option<Partitions>,
+    pub(crate) links: Option<Links>,
+    pub(crate) keeps_groups_whole: bool,
 }
 
 /// Which address serves a share when several could. Ties go to the order of declaration.

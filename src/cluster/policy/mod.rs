@@ -4,8 +4,6 @@ pub(super) mod chooser;
 mod least_waste;
 pub(super) mod score;
 pub(super) mod standing;
-#[cfg(feature = "serde")]
-pub(super) mod stored;
 
 use std::collections::BTreeMap;
 
@@ -34,16 +32,14 @@ use score::{Score, Term};
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[must_use]
 pub struct Policy {
-    pub(super) kind: Kind,
+    pub(crate) kind: Kind,
     /// Divided by their greatest common divisor. Empty for the kinds that have no score.
-    weights: BTreeMap<String, u128>,
-    prefers_one_group: bool,
+    pub(crate) weights: BTreeMap<String, u128>,
+    pub(crate) prefers_one_group: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
-#[cfg_attr(feature = "serde", serde(rename_all = "snake_case"))]
-pub(super) enum Kind {
+pub(crate) enum Kind {
     FirstFit,
     Fair,
     BinPacking,

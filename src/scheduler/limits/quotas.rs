@@ -38,12 +38,10 @@ use crate::support::sum::Sum;
 /// assert_eq!(vision.max_of("gpu"), Some(24.into()));
 /// ```
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
-#[cfg_attr(feature = "serde", serde(default, deny_unknown_fields))]
 #[must_use]
 pub struct Quota {
-    guarantee: BTreeMap<String, Total>,
-    max: BTreeMap<String, Total>,
+    pub(in crate::scheduler) guarantee: BTreeMap<String, Total>,
+    pub(in crate::scheduler) max: BTreeMap<String, Total>,
 }
 
 impl Quota {

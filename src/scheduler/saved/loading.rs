@@ -1,11 +1,10 @@
 //! From a record to a scheduler. Nothing in the record is trusted, even if its checksum is right.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::error::Error;
 use std::sync::Arc;
 
 use super::record::*;
-use crate::allocator::StoredHost;
+use super::settings::{StoredBackfill, StoredDependency};
 use crate::cluster::{Cluster, Node, NodeId, PlacementId};
 use crate::scheduler::counts::Tally;
 use crate::scheduler::ids::{JobId, TaskId};
@@ -13,20 +12,27 @@ use crate::scheduler::jobs::Job;
 use crate::scheduler::ledger::Stage;
 use crate::scheduler::limits::{Bar, Limit};
 use crate::scheduler::nodes::Tenure;
+use crate::scheduler::order::Urgency;
 use crate::scheduler::reservations::{self, Claim, Claims, Earmark, Level, Wish};
 use crate::scheduler::state::Scheduler;
 use crate::scheduler::store::{JobKey, TaskKey};
-use crate::scheduler::tasks::{Demand, Dependency, Need, Phase, Settings, Verdict, Wanted};
+use crate::scheduler::tasks::{Demand, Need, Phase, Settings, Verdict, Wanted};
 use crate::scheduler::time::{Moment, Span, Ticket, Turn};
-
-/// What is wrong with a record.
-type Fault = Box<dyn Error>;
+use crate::stored::{Fault, StoredHost};
 
 /// No counter gets this far, and one below it cannot overflow.
 const MOST: u64 = 1 << 62;
 
 fn ensure(is_true: bool, fault: &str) -> Result<(), Fault> {
     if is_true { Ok(()) } else { Err(fault.into()) }
+}
+
+fn need(alternatives: &[SavedDemand]) -> Result<Need, Fault> {
+    let demand = |saved: &SavedDemand| match saved {
+        SavedDemand::Request(request) => request.build().map(Demand::One),
+        SavedDemand::Gang(gang) => gang.build().map(Demand::Gang),
+    };
+    Ok(Need(alternatives.iter().map(demand).collect::<Result<_, _>>()?))
 }
 
 struct Loader {
@@ -42,11 +48,12 @@ impl Scheduler {
         let Counters { next_job, next_task, turn, tickets, starts } = record.counters;
         let counters = [next_job.get(), next_task.get(), turn, tickets.cast_unsigned(), starts];
         ensure(counters.iter().all(|&counter| counter < MOST), "a counter is out of range")?;
-        let policy = record.policy.build().ok_or("the policy has a weight that is out of range")?;
-        let scheduler = Self::new(Cluster::new(policy));
+        let scheduler = Self::new(Cluster::new(record.policy.build()?));
         let mut loader =
             Loader { scheduler, nodes: Vec::new(), jobs: BTreeMap::new(), tasks: BTreeMap::new() };
-        loader.scheduler.set_backfill(record.backfill);
+        loader
+            .scheduler
+            .set_backfill(record.backfill.as_ref().map(StoredBackfill::build).transpose()?);
         loader.scheduler.set_limit(Limit::Global, record.max_parallel)?;
         for node in record.nodes {
             let name = node.name.clone();
@@ -58,8 +65,8 @@ impl Scheduler {
         record.quotas.into_iter().try_for_each(|quota| loader.add_quota(quota))?;
         record.jobs.into_iter().try_for_each(|job| loader.add_job(job))?;
         loader.add_ended(None, record.ended)?;
-        let needs = record.needs.into_iter().map(|alternatives| Need(alternatives.into()));
-        loader.add_tasks(record.tasks, &needs.collect::<Vec<_>>(), record.counters)?;
+        let needs = record.needs.iter().map(|alternatives| need(alternatives));
+        loader.add_tasks(record.tasks, &needs.collect::<Result<Vec<_>, _>>()?, record.counters)?;
         record.waits.into_iter().try_for_each(|level| loader.add_level(level))?;
         record.claims.into_iter().try_for_each(|claim| loader.add_claim(claim))?;
         record.earmarks.into_iter().try_for_each(|earmark| loader.add_earmark(earmark))?;
@@ -80,10 +87,9 @@ impl Scheduler {
 
 impl Loader {
     fn add_node(&mut self, saved: SavedNode, hosts: &[StoredHost]) -> Result<(), Fault> {
-        let host =
-            hosts.get(saved.host).ok_or("the host is missing")?.build(saved.placements.iter())?;
+        let host = hosts.get(saved.host).ok_or("the host is missing")?.build(&saved.placements)?;
         let Scheduler { cluster, nodes, .. } = &mut self.scheduler;
-        cluster.add_node(&saved.name, Node { host, labels: saved.labels })?;
+        cluster.add_node(&saved.name, Node { host, labels: saved.labels.0 })?;
         if saved.is_drained {
             cluster.drain(&saved.name)?;
         }
@@ -103,7 +109,7 @@ impl Loader {
         &mut self,
         SavedQuota { name, terms, last_start }: SavedQuota,
     ) -> Result<(), Fault> {
-        self.scheduler.set_quota(&name, terms)?;
+        self.scheduler.set_quota(&name, terms.build()?)?;
         let quota = self.scheduler.quotas.find(&name).ok_or("a quota is missing")?;
         self.scheduler.quotas[quota].last_start = Turn(last_start);
         self.scheduler.refresh_gates(Bar::Quota(quota));
@@ -137,8 +143,14 @@ impl Loader {
     fn add_ended(&mut self, job: Option<JobKey>, ended: Ended) -> Result<(), Fault> {
         for (stage, tally) in [(Stage::Succeeded, ended.succeeded), (Stage::Failed, ended.failed)] {
             ensure(tally.tasks < MOST, "a count is out of range")?;
+            let tally = Tally {
+                tasks: tally.tasks,
+                totals: tally.totals.build()?,
+                units: tally.units.build()?,
+                partitions: tally.partitions.build()?,
+            };
             let sheet = job.map(|job| &mut self.scheduler.jobs[job].sheet);
-            self.scheduler.ledger.restore(sheet, stage, &Tally::from(tally));
+            self.scheduler.ledger.restore(sheet, stage, &tally);
         }
         Ok(())
     }
@@ -233,16 +245,16 @@ impl Loader {
     fn block(
         &mut self,
         id: TaskId,
-        after: &[(Number, Dependency)],
+        after: &[(Number, StoredDependency)],
         failed: Option<Number>,
     ) -> Result<TaskKey, Fault> {
         let tasks = &mut self.scheduler.tasks;
         let known = |number| self.tasks.get(&number).map(|&key| &tasks[key]);
-        let awaited = after
-            .iter()
-            .map(|&(number, kind)| Some((known(number).filter(|it| !it.has_ended())?.id, kind)));
-        let awaited: Vec<_> =
-            awaited.collect::<Option<_>>().ok_or("a dependency is missing or has ended")?;
+        let awaited = after.iter().map(|(number, kind)| {
+            let task = known(*number).filter(|it| !it.has_ended());
+            Ok((task.ok_or("a dependency is missing or has ended")?.id, kind.build()?))
+        });
+        let awaited: Vec<_> = awaited.collect::<Result<_, Fault>>()?;
         let failed = failed
             .map(|number| known(number).map_or(TaskId(tasks.ids.of_forgotten(number)), |it| it.id));
         ensure(tasks.link(id, awaited) == Verdict::Wait || failed.is_some(), "nothing blocks it")?;
@@ -344,6 +356,10 @@ impl Loader {
             .zip(wishes)
             .map(|(node, it)| Wish { node, members: it.1.into() })
             .collect();
+        let urgency = match urgency {
+            SavedUrgency::Priority(priority) => Urgency::Priority(priority),
+            SavedUrgency::Owed => Urgency::Owed,
+        };
         let (lane, since) = (tasks[task].lane, Turn(since));
         claims.insert(Claim {
             task,

@@ -8,12 +8,14 @@ mod checksum;
 mod loading;
 mod record;
 mod saving;
+mod settings;
 
 use serde::de::Error as _;
 use serde::ser::Error as _;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::state::Scheduler;
+use crate::stored::known_version;
 use checksum::checksum;
 use record::Record;
 
@@ -22,21 +24,14 @@ const VERSION: u32 = 1;
 #[derive(Serialize, Deserialize)]
 #[serde(rename = "Scheduler", deny_unknown_fields)]
 struct Sealed {
-    /// It comes first, so that a newer record is refused for that and not for what else is new.
-    #[serde(deserialize_with = "known_version")]
+    #[serde(deserialize_with = "version")]
     version: u32,
     checksum: String,
     scheduler: Record,
 }
 
-fn known_version<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u32, D::Error> {
-    match u32::deserialize(deserializer)? {
-        VERSION => Ok(VERSION),
-        version => Err(D::Error::custom(format_args!(
-            "this saved scheduler has version {version}, and this release reads only {VERSION}; \
-             load it with the release that wrote it"
-        ))),
-    }
+fn version<'de, D: Deserializer<'de>>(from: D) -> Result<u32, D::Error> {
+    known_version("saved scheduler", u32::deserialize(from)?, VERSION)
 }
 
 /// Saves everything: nodes, limits, quotas, jobs, tasks, and what is kept for whom.

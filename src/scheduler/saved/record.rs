@@ -1,21 +1,17 @@
-//! The stored form of a scheduler, version 1. A change to it needs a new version.
+//! The stored form of a scheduler, version 1. It is frozen, and has no live type in it.
 //!
 //! Jobs and tasks are referred to by their numbers. Hosts, nodes, placements and needs are referred
 //! to by their positions in their lists. Every list is oldest first.
 
-use std::collections::BTreeMap;
 use std::num::NonZeroU64;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::allocator::{Holding, StoredHost};
-use crate::cluster::StoredPolicy;
-use crate::scheduler::backfill::Backfill;
-use crate::scheduler::counts::Tally;
-use crate::scheduler::limits::Quota;
-use crate::scheduler::order::Urgency;
-use crate::scheduler::tasks::{Demand, Dependency};
+use super::settings::{StoredBackfill, StoredDependency, StoredQuota};
+use crate::stored::{
+    Map, StoredGang, StoredHolding, StoredHost, StoredPolicy, StoredRequest, Totals,
+};
 
 pub(super) type Number = NonZeroU64;
 
@@ -33,7 +29,7 @@ macro_rules! records {
 records! {
     struct Record {
         policy: StoredPolicy,
-        backfill: Option<Backfill>,
+        backfill: Option<StoredBackfill>,
         now: Duration,
         counters: Counters,
         /// Whether a dispatch has followed the last change.
@@ -46,7 +42,7 @@ records! {
         quotas: Vec<SavedQuota>,
         jobs: Vec<SavedJob>,
         /// The alternatives of tasks. Tasks that are alike share one list.
-        needs: Vec<Vec<Demand>>,
+        needs: Vec<Vec<SavedDemand>>,
         tasks: Vec<SavedTask>,
         ended: Ended,
         waits: Vec<SavedLevel>,
@@ -65,16 +61,16 @@ records! {
     struct SavedNode {
         name: String,
         host: usize,
-        labels: BTreeMap<String, String>,
+        labels: Map<String>,
         is_drained: bool,
-        placements: Vec<Holding>,
+        placements: Vec<StoredHolding>,
         /// Those that no task owns, and that are not expected to end.
         permanent: Vec<usize>,
     }
 
     struct SavedQuota {
         name: String,
-        terms: Quota,
+        terms: StoredQuota,
         last_start: u64,
     }
 
@@ -98,9 +94,9 @@ records! {
 
     struct SavedTally {
         tasks: u64,
-        totals: Sums,
-        units: Sums,
-        partitions: Sums,
+        totals: Totals,
+        units: Totals,
+        partitions: Totals,
     }
 
     struct SavedTask {
@@ -131,7 +127,7 @@ records! {
 
     struct SavedClaim {
         task: Number,
-        urgency: Urgency,
+        urgency: SavedUrgency,
         alternative: usize,
         /// Each node, with the members that are to run there.
         wishes: Vec<(usize, Vec<usize>)>,
@@ -150,14 +146,26 @@ records! {
     }
 }
 
-type Sums = BTreeMap<String, crate::amount::Total>;
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum SavedDemand {
+    Request(StoredRequest),
+    Gang(StoredGang),
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum SavedUrgency {
+    Priority(i32),
+    Owed,
+}
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
 pub(super) enum SavedState {
     /// `failed` is the task that keeps it from ever running, which may have been forgotten.
     Blocked {
-        after: Vec<(Number, Dependency)>,
+        after: Vec<(Number, StoredDependency)>,
         failed: Option<Number>,
     },
     Queued,
@@ -171,16 +179,4 @@ pub(super) enum SavedState {
     Succeeded,
     Failed,
     Cancelled,
-}
-
-impl From<Tally> for SavedTally {
-    fn from(Tally { tasks, totals, units, partitions }: Tally) -> Self {
-        Self { tasks, totals, units, partitions }
-    }
-}
-
-impl From<SavedTally> for Tally {
-    fn from(SavedTally { tasks, totals, units, partitions }: SavedTally) -> Self {
-        Self { tasks, totals, units, partitions }
-    }
 }

@@ -4,14 +4,16 @@ use std::collections::HashMap;
 use std::hash::Hash;
 
 use super::record::*;
-use crate::allocator::StoredHost;
-use crate::cluster::{NodeId, NodeView, PlacementId, StoredPolicy};
-use crate::scheduler::counts::Counts;
+use super::settings::{StoredBackfill, StoredDependency, StoredQuota};
+use crate::cluster::{NodeId, NodeView, PlacementId};
+use crate::scheduler::counts::{Counts, Tally};
 use crate::scheduler::jobs::JobRecord;
 use crate::scheduler::nodes::Tenure;
+use crate::scheduler::order::Urgency;
 use crate::scheduler::state::Scheduler;
 use crate::scheduler::store::TaskKey;
-use crate::scheduler::tasks::{Phase, TaskRecord};
+use crate::scheduler::tasks::{Demand, Phase, TaskRecord};
+use crate::stored::{StoredGang, StoredHolding, StoredHost, StoredPolicy, StoredRequest, Totals};
 
 /// Gives each distinct value a position, in the order that they first come.
 struct Positions<T>(HashMap<T, usize>);
@@ -36,7 +38,20 @@ struct Addresses {
 }
 
 fn ended(counts: Counts) -> Ended {
-    Ended { succeeded: counts.succeeded.into(), failed: counts.failed.into() }
+    let tally = |tally: Tally| SavedTally {
+        tasks: tally.tasks,
+        totals: Totals::of(&tally.totals),
+        units: Totals::of(&tally.units),
+        partitions: Totals::of(&tally.partitions),
+    };
+    Ended { succeeded: tally(counts.succeeded), failed: tally(counts.failed) }
+}
+
+fn demand(demand: &Demand) -> SavedDemand {
+    match demand {
+        Demand::One(request) => SavedDemand::Request(StoredRequest::of(request)),
+        Demand::Gang(gang) => SavedDemand::Gang(StoredGang::of(gang)),
+    }
 }
 
 impl Scheduler {
@@ -64,12 +79,12 @@ impl Scheduler {
         let limit = |key| (self.limits.name(key).to_string(), self.limits[key].gauge.max);
         let quota = |key| SavedQuota {
             name: self.quotas.name(key).to_string(),
-            terms: self.quotas[key].terms.clone(),
+            terms: StoredQuota::of(&self.quotas[key].terms),
             last_start: self.quotas[key].last_start.0,
         };
         Record {
             policy: StoredPolicy::of(self.cluster.policy()),
-            backfill: self.backfill,
+            backfill: self.backfill.as_ref().map(StoredBackfill::of),
             now: self.now.time().unwrap_or_default(),
             counters: Counters {
                 next_job: self.jobs.ids.next(),
@@ -85,7 +100,10 @@ impl Scheduler {
             limits: self.limits.all().into_iter().map(limit).collect(),
             quotas: self.quotas.all().into_iter().map(quota).collect(),
             jobs: jobs.into_iter().map(|job| self.save_job(job)).collect(),
-            needs: needs.into_list().map(|need| need.alternatives().to_vec()).collect(),
+            needs: needs
+                .into_list()
+                .map(|need| need.alternatives().iter().map(demand).collect())
+                .collect(),
             tasks,
             ended: ended(self.counts()),
             waits: self.save_waits(),
@@ -103,9 +121,12 @@ impl Scheduler {
         SavedNode {
             name: node.name().to_owned(),
             host,
-            labels: node.labels().map(|(key, value)| (key.to_owned(), value.to_owned())).collect(),
+            labels: node.labels().map(|(key, value)| (key, value.to_owned())).collect(),
             is_drained: node.is_drained(),
-            placements: node.placements().map(|it| it.grant().to_holding()).collect(),
+            placements: node
+                .placements()
+                .map(|it| StoredHolding::of(&it.grant().to_holding()))
+                .collect(),
             permanent: permanent.map(|it| at.placements[&it.0]).collect(),
         }
     }
@@ -127,7 +148,11 @@ impl Scheduler {
     fn save_task(&self, task: &TaskRecord, need: usize, at: &Addresses) -> SavedTask {
         let state = match task.phase {
             Phase::Blocked => SavedState::Blocked {
-                after: self.tasks.awaited_by(task).map(|(it, kind)| (it.0.serial, kind)).collect(),
+                after: self
+                    .tasks
+                    .awaited_by(task)
+                    .map(|(it, kind)| (it.0.serial, StoredDependency::of(&kind)))
+                    .collect(),
                 failed: task.failed().map(|it| it.0.serial),
             },
             Phase::Queued => SavedState::Queued,
@@ -178,7 +203,10 @@ impl Scheduler {
     fn save_claims(&self, at: &Addresses) -> Vec<SavedClaim> {
         let claims = self.claims.all().iter().map(|claim| SavedClaim {
             task: self.number(claim.task),
-            urgency: claim.urgency,
+            urgency: match claim.urgency {
+                Urgency::Priority(priority) => SavedUrgency::Priority(priority),
+                Urgency::Owed => SavedUrgency::Owed,
+            },
             alternative: claim.alternative,
             wishes: claim
                 .wishes

@@ -91,11 +91,6 @@ impl Task {
 
 /// What a task needs of one that it [waits for](Task::after).
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-#[cfg_attr(
-    feature = "serde",
-    derive(serde::Serialize, serde::Deserialize),
-    serde(rename_all = "snake_case")
-)]
 #[non_exhaustive]
 pub enum Dependency {
     /// Success. If that task fails or is cancelled, this one stays blocked until you cancel it.

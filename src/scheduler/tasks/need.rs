@@ -12,8 +12,7 @@ use crate::scheduler::error::SchedulerError;
 
 /// One way to run a task.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
-#[cfg_attr(feature = "serde", serde(rename_all = "snake_case"))]
+#[cfg_attr(feature = "serde", derive(serde::Serialize), serde(rename_all = "snake_case"))]
 pub(crate) enum Demand {
     #[cfg_attr(feature = "serde", serde(rename = "request"))]
     One(Request),

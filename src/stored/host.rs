@@ -1,0 +1,155 @@
+//! The stored form of a host's devices. Its grants are stored apart, as holdings.
+
+use serde::{Deserialize, Serialize};
+
+use super::text::AmountText;
+use super::{Fault, StoredHolding};
+use crate::allocator::{Allocator, Change, Declared, Links, Partitions, Pool, Profile, Strategy};
+use crate::amount::Total;
+
+#[derive(PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) struct StoredHost(Vec<StoredResource>);
+
+#[derive(PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case", deny_unknown_fields)]
+enum StoredResource {
+    Quantity { name: String, capacity: AmountText },
+    Pool(Box<StoredPool>),
+}
+
+#[derive(PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct StoredPool {
+    name: String,
+    addresses: Vec<String>,
+    disabled: Vec<String>,
+    sizes: Option<Vec<u32>>,
+    groups: Option<Vec<u32>>,
+    keeps_groups_whole: bool,
+    /// Or the slices, if it has profiles.
+    slots: Option<u32>,
+    strategy: StoredStrategy,
+    capacities: Vec<(String, Vec<u32>)>,
+    profiles: Option<Vec<StoredProfile>>,
+    links: Option<Vec<Vec<u16>>>,
+}
+
+#[derive(PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename = "Strategy", rename_all = "snake_case")]
+enum StoredStrategy {
+    Pack,
+    Spread,
+    FirstFit,
+}
+
+#[derive(PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct StoredProfile {
+    name: String,
+    slices: u32,
+    starts: Vec<u32>,
+    covers: Option<AmountText>,
+    units: Option<u32>,
+    is_exclusive: bool,
+}
+
+impl StoredHost {
+    pub(crate) fn of(host: &Allocator) -> Self {
+        let resource = |(name, declared)| match declared {
+            Declared::Quantity(capacity) => {
+                StoredResource::Quantity { name, capacity: AmountText::of(capacity) }
+            }
+            Declared::Pool { pool, disabled } => {
+                StoredResource::Pool(Box::new(StoredPool::of(name, pool, disabled)))
+            }
+        };
+        Self(host.describe().into_iter().map(resource).collect())
+    }
+
+    /// The host with these grants, oldest first.
+    pub(crate) fn build(&self, holdings: &[StoredHolding]) -> Result<Allocator, Fault> {
+        // A quantity may have been cut to less than is held, so its capacity is set last.
+        let (mut builder, mut changes) = (Allocator::builder(), Vec::new());
+        for resource in &self.0 {
+            match resource {
+                StoredResource::Quantity { name, capacity } => {
+                    builder = builder.quantity(name, Total::from_steps(u128::MAX));
+                    changes.push(Change::set_quantity(name, capacity.build_for::<Total>(name)?));
+                }
+                StoredResource::Pool(pool) => {
+                    builder = builder.pool(&pool.name, pool.build()?);
+                    changes.extend(pool.disabled.iter().map(|it| Change::disable(&pool.name, it)));
+                }
+            }
+        }
+        let mut host = builder.build()?;
+        for holding in holdings {
+            host.restore(&holding.build()?)?;
+        }
+        changes.iter().try_for_each(|change| host.apply(change))?;
+        Ok(host)
+    }
+}
+
+impl StoredPool {
+    fn of(name: String, pool: Pool, disabled: Vec<String>) -> Self {
+        Self {
+            name,
+            addresses: pool.addresses,
+            disabled,
+            sizes: pool.sizes,
+            groups: pool.groups,
+            keeps_groups_whole: pool.keeps_groups_whole,
+            slots: pool.partitions.as_ref().map(|table| table.slices).or(pool.slots),
+            strategy: match pool.strategy.unwrap_or_default() {
+                Strategy::Pack => StoredStrategy::Pack,
+                Strategy::Spread => StoredStrategy::Spread,
+                Strategy::FirstFit => StoredStrategy::FirstFit,
+            },
+            capacities: pool.capacities,
+            profiles: (pool.partitions)
+                .map(|table| table.profiles.into_iter().map(StoredProfile::of).collect()),
+            links: pool.links.and_then(|links| links.rows.ok()),
+        }
+    }
+
+    fn build(&self) -> Result<Pool, Fault> {
+        let mut pool = Pool::new(&self.addresses).strategy(match self.strategy {
+            StoredStrategy::Pack => Strategy::Pack,
+            StoredStrategy::Spread => Strategy::Spread,
+            StoredStrategy::FirstFit => Strategy::FirstFit,
+        });
+        if self.sizes.as_ref().is_some_and(|sizes| sizes.len() != self.addresses.len()) {
+            return Err(format!("{:?} has not one size for each address", self.name).into());
+        }
+        pool.sizes = self.sizes.clone();
+        pool.groups = self.groups.clone();
+        pool.keeps_groups_whole = self.keeps_groups_whole;
+        pool.capacities = self.capacities.clone();
+        pool.links = self.links.clone().map(Links::scores);
+        match &self.profiles {
+            Some(profiles) => {
+                let profiles: Result<Vec<_>, _> =
+                    profiles.iter().map(StoredProfile::build).collect();
+                pool.partitions = Some(Partitions::new(self.slots.unwrap_or(0), profiles?));
+            }
+            None => pool.slots = self.slots,
+        }
+        Ok(pool)
+    }
+}
+
+impl StoredProfile {
+    fn of(Profile { name, slices, starts, covers, units, is_exclusive }: Profile) -> Self {
+        Self { name, slices, starts, covers: covers.map(AmountText::of), units, is_exclusive }
+    }
+
+    fn build(&self) -> Result<Profile, Fault> {
+        Ok(Profile {
+            covers: self.covers.as_ref().map(|it| it.build_for(&self.name)).transpose()?,
+            units: self.units,
+            is_exclusive: self.is_exclusive,
+            ..Profile::new(&self.name, self.starts.iter().copied(), self.slices)
+        })
+    }
+}

@@ -1,0 +1,61 @@
+//! What users store, as frozen types that convert to and from the live ones.
+//!
+//! A stored type holds only numbers, text and other stored types, so a live type can change
+//! without changing what is written, or the checksum of a saved scheduler. A released form is
+//! never edited: whatever is new goes into a new version.
+//!
+//! Each has `of`, which describes a live value, and `build`, which checks the description and makes
+//! the value. Reading refuses fields that it does not know, since to skip one would be to ask for
+//! or hold less than was meant.
+
+mod gang;
+mod holding;
+mod host;
+mod policy;
+mod request;
+mod text;
+
+pub(crate) use gang::StoredGang;
+pub(crate) use holding::StoredHolding;
+pub(crate) use host::StoredHost;
+pub(crate) use policy::StoredPolicy;
+pub(crate) use request::StoredRequest;
+pub(crate) use text::{Map, Totals};
+
+/// What is wrong with a stored value.
+pub(crate) type Fault = Box<dyn std::error::Error>;
+
+/// Makes a live type serialise and deserialise as its stored type.
+macro_rules! stored_as {
+    ($live:ty, $stored:ty) => {
+        impl serde::Serialize for $live {
+            fn serialize<S: serde::Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+                serde::Serialize::serialize(&<$stored>::of(self), to)
+            }
+        }
+
+        impl<'de> serde::Deserialize<'de> for $live {
+            fn deserialize<D: serde::Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+                let stored = <$stored as serde::Deserialize>::deserialize(from)?;
+                stored.build().map_err(serde::de::Error::custom)
+            }
+        }
+    };
+}
+pub(crate) use stored_as;
+
+/// Refuses a version that is not from 1 to `newest`. A form has its version first, so that a newer
+/// one is refused for that and not for what else is new.
+pub(crate) fn known_version<E: serde::de::Error>(
+    form: &str,
+    version: u32,
+    newest: u32,
+) -> Result<u32, E> {
+    if (1..=newest).contains(&version) {
+        return Ok(version);
+    }
+    Err(E::custom(format_args!(
+        "this {form} has version {version}, and this release reads up to version {newest}; load \
+         it with the release that wrote it"
+    )))
+}

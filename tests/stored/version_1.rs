@@ -1,0 +1,78 @@
+//! What 0.1.0 and 0.2.0 stored opens whole.
+
+use std::time::Duration;
+
+use slotwise::devices::Partitions;
+use slotwise::scheduler::{Backfill, Dependency, Outcome, Quota, Scheduler, TaskState};
+use slotwise::{Allocator, Gang, Holding, Policy, Pool};
+
+use crate::{amount, assert_stored_as, assert_written_as, gpu, read, total};
+
+#[test]
+fn requests() {
+    let first = gpu("2x1/3").with("vram", amount("6000 units")).with("cpu", 2).tagged("job-7");
+    let first = first.in_one_group().on_node("a").on_label("model", ["A100", "H100"]);
+    assert_stored_as(&first, "request-v1");
+    let second = gpu("2x3g.40gb").with("gpu_memory", amount("2x30000 units")).within_groups(2);
+    assert_stored_as(&second, "request-v1-devices");
+}
+
+#[test]
+fn holdings() {
+    let plain = Pool::numbered(2);
+    for (name, gpus, held) in [
+        ("holding-v1", plain.clone(), "4/3"),
+        ("holding-v1-devices", plain.partitions(Partitions::h100()), "0.5"),
+    ] {
+        let host = Allocator::builder().pool("gpu", gpus).quantity("memory", 8);
+        let (mut host, [holding, _]) = (host.build().unwrap(), read::<Holding>(name));
+        let id = host.restore(&holding).unwrap();
+        assert_eq!((host.held("gpu"), host.held("memory")), (total(held), total("2")));
+        assert_stored_as(&host.grant(id).unwrap().to_holding(), name);
+    }
+}
+
+#[test]
+fn a_gang() {
+    let gang = Gang::new([gpu("1"), gpu("2").within_groups(2)]).on_different_nodes();
+    assert_stored_as(&gang.preferably_within("zone").at_most_per("rack", 2).budget(500), "gang-v1");
+}
+
+#[test]
+fn quotas_backfill_and_dependencies() {
+    let settings = (
+        Quota::new().guarantee("gpu", total("4/3")).max("gpu", 8).max("cpu", 64),
+        [Backfill::Strict, Backfill::Easy, Backfill::Conservative, Backfill::Depth(3)],
+        [Dependency::Success, Dependency::End, Dependency::Cascade],
+    );
+    assert_stored_as(&settings, "settings-v1");
+}
+
+#[test]
+fn schedulers_lose_nothing() {
+    for name in ["scheduler-v1", "scheduler-v1-least-waste"] {
+        for scheduler in read::<Scheduler>(name) {
+            scheduler.audit();
+            assert_written_as(&scheduler, name);
+        }
+    }
+}
+
+#[test]
+fn a_scheduler_with_least_waste_carries_on() {
+    use TaskState::{Failed, Running, Succeeded};
+    for mut scheduler in read::<Scheduler>("scheduler-v1-least-waste") {
+        assert_eq!(scheduler.cluster().policy(), &Policy::least_waste().preferring_one_group());
+        let succeeded = scheduler.counts().succeeded();
+        assert_eq!(succeeded.units("gpu_memory"), total("30000"));
+        assert_eq!(succeeded.partitions("mig"), total("1"));
+
+        assert!(scheduler.overdue(Duration::from_secs(61)).is_empty());
+        for attempt in scheduler.overdue(Duration::from_secs(62)) {
+            scheduler.finish(attempt, Outcome::Failed).unwrap();
+        }
+        assert_eq!(scheduler.dispatch_at(Duration::from_secs(62)).len(), 1);
+        let states: Vec<_> = scheduler.tasks().map(|task| task.state()).collect();
+        assert_eq!(states, [Succeeded, Succeeded, Failed, Failed, Running, Failed]);
+    }
+}
