@@ -16,8 +16,8 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
-//! This is accounting only: nothing stops a process from using more than its grant. The library
-//! does no I/O, never panics on input, and a failed call changes no accounting.
+//! This is accounting only: nothing stops a process from using more than its grant. Outside `machine`
+//! the library does no I/O. It never panics on input, and a failed call changes no accounting.
 //!
 //! # Where to start
 //!
@@ -30,6 +30,7 @@
 //! | place a [`Gang`], or make room by stopping or moving work | [`plan`] |
 //! | queue jobs, with limits, quotas, backfill and preemption | [`scheduler`] |
 //! | work out how many nodes are needed | [`autoscale`] |
+//! | share this machine's GPUs with other processes | `machine` |
 //! | follow Spark's rules | [`spark`] |
 //! | combine and choose Mesos offers | [`offers`] |
 //!
@@ -48,6 +49,7 @@
 //! | `serde` | JSON and the like for amounts, requests, holdings and snapshots; reading Mesos offers |
 //! | `spark` | Readers for `spark-defaults.conf` and Spark's discovery files |
 //! | `formula` | Azure Batch's autoscale formula language |
+//! | `machine` | This machine's GPUs and their account, on Unix |
 //! | `cli` | The `slotwise` command, and all of the above |
 
 mod allocator;
@@ -61,6 +63,8 @@ pub mod devices {
     pub use crate::allocator::{Links, Partition, Partitions, Profile};
 }
 mod gang;
+#[cfg(all(feature = "machine", unix))]
+pub mod machine;
 #[cfg(all(doctest, feature = "cli"))]
 mod manual;
 mod name;

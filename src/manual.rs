@@ -12,6 +12,7 @@ pages! {
     linking: "../docs/linking.md",
     devices: "../docs/devices.md",
     sharing: "../docs/sharing.md",
+    machine: "../docs/machine.md",
     clusters: "../docs/clusters.md",
     plans: "../docs/plans.md",
     scheduling: "../docs/scheduling.md",

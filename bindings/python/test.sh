@@ -17,7 +17,7 @@ export PATH=$package/target/venv/bin:$PATH
 pip install --quiet --requirement requirements.txt
 
 (cd "$root" && ruff check && ruff format --check)
-mypy python benches
+mypy python benches "$root/src/machine/sitecustomize.py"
 
 pip install --quiet --force-reinstall "$package"
 python -m mypy.stubtest slotwise._native

@@ -13,7 +13,7 @@ fn nvidia_smi_gives_the_gpus_their_order_and_their_memory() {
     let jobs = format!(
         "[gpu=40000MiB] {SHOW}\n[gpu=0.25] {SHOW}\n[gpu=1.5 GiB] {SHOW}\necho $CUDA_DEVICE_ORDER"
     );
-    machine.run("", jobs).succeeded();
+    machine.run("--each cpu=0", jobs).succeeded();
     assert_eq!(machine.log(1), "1|0.490442502|40000|0");
     assert_eq!(machine.log(2), "0|0.25|6141|0");
     assert_eq!(machine.log(3).split('|').nth(2), Some("1536"));
@@ -24,7 +24,7 @@ fn nvidia_smi_gives_the_gpus_their_order_and_their_memory() {
 fn memory_fills_a_gpu_to_the_last_mib() {
     let machine = Machine::with_nvidia_smi(MIXED, 0);
     let jobs = "[gpu=40000MiB] a\n[gpu=41559MiB] b\n[gpu=1MiB] c";
-    let plan = machine.run("--gpus 1 --dry-run", jobs).succeeded();
+    let plan = machine.run("--gpus 1 --dry-run --no-enforce", jobs).succeeded();
     assert_eq!(plan.table().iter().map(|row| row[0]).collect::<Vec<_>>(), ["1", "1", "2"]);
     machine.run("", "[gpu=81560MiB] true").failed_saying("the largest GPU has 81559MiB");
 }
@@ -98,7 +98,7 @@ fn a_name_that_nvidia_smi_does_not_list_gets_no_jobs() {
 fn two_names_for_one_card_count_once_and_one_name_for_two_is_refused() {
     let machine = Machine::with_cards(TWO);
     machine.run("--gpus 0,GPU-card0", "[gpu=2] true").failed_saying("the number of GPUs is 1");
-    machine.run("--gpus 0,GPU-card0", "[gpu=1] true").succeeded().warned("named twice");
+    machine.run("--gpus 0,GPU-card0", "[gpu=1] true").succeeded();
     machine
         .run("--gpus GPU-card", "[gpu=1] true")
         .failed_saying("several GPUs start with GPU-card");
@@ -160,20 +160,74 @@ fn the_devices_of_a_card_in_mig_mode_are_its_instances() {
     assert_eq!(gpus("--gpus 0,MIG-part1", 3), "MIG-part0 MIG-part1 MIG-part0");
     machine.run("--gpus 2", "[gpu=1] a").failed_saying("in MIG mode and has no instances");
     machine.run("--gpus MIG-other", "[gpu=1] a").failed_saying("does not list GPU MIG-other");
-    assert_eq!(machine.run("--dry-run", "[gpu=1MiB] a").succeeded().table()[0][2], "1");
+    assert_eq!(machine.run("--dry-run", "[gpu=1GiB] a").succeeded().table()[0][2], "1");
     machine.run("", "[gpu=2] a").failed_saying("only one MIG instance");
+    machine.write("list", &machine.read("list").replace("3g.", "1c.3g."));
+    machine.run("--dry-run", "a").warned("compute instances");
 }
 
 #[test]
-fn going_outside_what_was_given_is_warned_of_by_the_variables_name() {
+fn nothing_starts_outside_what_was_given() {
     let machine = Machine::with_cards(TWO);
-    let run = |variables: &[_], gpus| machine.run_with(variables, gpus, "[gpu=1] true");
+    let run = |variables: &[_], gpus| machine.run_with(variables, gpus, "[gpu=1] touch ran");
     let (slurm, second) = (("SLURM_JOB_ID", "5"), ("CUDA_VISIBLE_DEVICES", "1"));
-    run(&[slurm], "").succeeded().warned("SLURM_JOB_ID is set but CUDA_VISIBLE_DEVICES is not");
-    run(&[("PBS_JOBID", "5")], "--gpus 0").warned("PBS_JOBID");
-    run(&[second], "--gpus 0").succeeded().warned("outside CUDA_VISIBLE_DEVICES=\"1\", so GPU 0");
-    run(&[slurm, second], "--gpus GPU-card1").succeeded().without_warning();
+    run(&[slurm], "").failed_saying("SLURM_JOB_ID is set but CUDA_VISIBLE_DEVICES is not");
+    run(&[("PBS_JOBID", "5")], "--gpus 0").failed_saying("PBS_JOBID");
+    run(&[second], "--gpus 0,1").failed_saying("GPU 0 is outside CUDA_VISIBLE_DEVICES=\"1\"");
+    run(&[("CUDA_VISIBLE_DEVICES", "")], "--gpus 0").failed_saying("hides every GPU");
     run(&[slurm, ("CUDA_VISIBLE_DEVICES", "NoDevFiles")], "").failed_saying("submit it with some");
+    assert!(!machine.path("ran").exists());
+    run(&[slurm, second], "--gpus GPU-card1").succeeded().without_warning();
+}
+
+#[test]
+fn a_job_gets_a_gpu_unless_gpu_or_cpu_is_named() {
+    let jobs = "a\n[mem=1GiB] a\n[cpu=2] a\n[gpu=0] a\n[gpu=1] a";
+    let needs = |machine: &Machine, variables: &[_], each: &str, jobs: &str| {
+        let plan = machine.run_with(variables, &format!("--dry-run --cpus 8 {each}"), jobs);
+        let plan = plan.succeeded().without_warning();
+        let mut rows = plan.table();
+        rows.sort_by_key(|row| row[1]);
+        rows.iter().map(|row| row[3]).collect::<Vec<_>>().join(" ")
+    };
+    let machine = Machine::with_cards(TWO);
+    assert_eq!(needs(&machine, &[], "", jobs), "gpu=1 gpu=1,mem=1024MiB cpu=2 cpu=1 gpu=1");
+    assert_eq!(
+        needs(&machine, &[], "--each gpu=0.5,cpu=3", jobs),
+        "gpu=0.5,cpu=3 gpu=0.5,cpu=3,mem=1024MiB gpu=0.5,cpu=2 cpu=3 gpu=1,cpu=3"
+    );
+    assert_eq!(needs(&machine, &[], "--each cpu=2", "a"), "cpu=2");
+    assert_eq!(needs(&machine, &[], "--each mem=1GiB", "a"), "gpu=1,mem=1024MiB");
+    assert_eq!(needs(&machine, &[("CUDA_VISIBLE_DEVICES", "")], "", "a"), "cpu=1");
+    assert_eq!(needs(&Machine::new(), &[("SLURM_JOB_ID", "5")], "", "a"), "cpu=1");
+    let stored = "# slotwise jobs, version 2\n[job=1,cpu=2] a\n[job=2,gpu=1] a";
+    assert_eq!(needs(&machine, &[], "--each gpu=0.5,cpu=3", stored), "cpu=2 gpu=1");
+
+    machine.run("--gpus 0 --each cpu=1", "a").failed_saying("every job asks for CPUs alone");
+    machine.run_with(&[("SLURM_JOB_ID", "5")], "", "a").failed_saying("--each cpu=1");
+    machine.write("failure", "Driver/library version mismatch");
+    machine.run("", "a").failed_saying("version mismatch").failed_saying("--each cpu=1");
+}
+
+#[test]
+fn the_compute_mode_is_respected() {
+    let machine = Machine::with_cards(
+        "0 24000 0 Disabled Prohibited\n1 24000 0 Disabled Exclusive_Process\n2 24000 0",
+    );
+    let plan = machine.run("--dry-run", "[gpu=0.5] a\n[gpu=0.5] a\nb").warned("Prohibited");
+    assert_eq!(plan.table().iter().map(|row| row[2]).collect::<String>(), "221");
+    machine.run("--gpus 1 --each gpu=0.5", "a").failed_saying("exclusive").failed_saying("--mps");
+}
+
+#[test]
+fn cards_of_one_size_and_two_models_are_not_taken_to_be_numbered_alike() {
+    let machine =
+        Machine::with_cards("0 16000 0 Disabled Default T4\n1 16000 0 Disabled Default V100");
+    let run = with_visible(&machine, "0", &format!("[gpu=0.5] {SHOW}")).succeeded();
+    run.warned("CUDA_DEVICE_ORDER=PCI_BUS_ID");
+    assert_eq!(machine.log(1), "0|0.5||0");
+    // A list of all the cards means the same in any order.
+    with_visible(&machine, "0,1", "[gpu=1GiB] [ $CUDA_DEVICE_ORDER = PCI_BUS_ID ]").succeeded();
 }
 
 #[test]
@@ -188,9 +242,13 @@ fn amds_variables_lead_to_the_same_gpu() {
         machine.log(2)
     };
     assert_eq!(amd(&[hip], "--gpus 0,1"), "1/1/unset");
-    assert_eq!(amd(&[rocr], "--gpus 2,3"), "3/3/unset");
-    assert_eq!(amd(&[rocr], ""), "3/3/unset");
+    assert_eq!(amd(&[rocr], "--gpus 2,3"), "3/3/0,1,2,3");
+    assert_eq!(amd(&[rocr], ""), "3/3/0,1,2,3");
     assert_eq!(amd(&[hip, rocr], ""), "1/1/2,3");
+    assert_eq!(
+        amd(&[("CUDA_VISIBLE_DEVICES", "0,1,2,3"), ("HIP_VISIBLE_DEVICES", "2,3")], ""),
+        "3/3/unset"
+    );
     let nvidia = Machine::with_cards(TWO);
     nvidia.run("--gpus 1 --each gpu=1", lists).succeeded();
     assert_eq!(nvidia.log(1), "1/unset/unset");

@@ -2,7 +2,8 @@ use super::*;
 
 /// Each job's need and command.
 fn plan(jobs: impl AsRef<[u8]>) -> Vec<String> {
-    let run = Machine::new().run("--gpus 0,1 --cpus 8 --dry-run", jobs).succeeded();
+    let run =
+        Machine::with_cards("0 24000 0").run("--each cpu=1 --cpus 8 --dry-run", jobs).succeeded();
     run.table().iter().map(|row| row[3..].join(" ")).collect()
 }
 
@@ -95,38 +96,69 @@ fn a_backslash_continues_a_line_only_where_the_shell_would() {
 }
 
 #[test]
-fn lines_that_were_written_for_a_script_are_warned_of() {
+fn a_file_that_is_really_a_script_starts_nothing() {
     let machine = Machine::new();
-    let check =
-        |line| machine.run("--gpus 0 --each gpu=1 --dry-run", format!("a\n{line}")).succeeded();
+    let refuses = |lines: &str, words: &str| {
+        let run = machine.run("--gpus 0", format!("touch ran\n{lines}"));
+        run.failed_saying("line 2: ").failed_saying(words);
+    };
     for line in [
         "cd /tmp",
+        "cd data || exit 1",
+        "cd data || { echo no data; exit 1; }",
+        "mkdir -p out && cd out",
         "export RATE='0.1; x'  # note",
         "RATE=0.1",
+        "SEEDS=(1 2 3)",
         "cd x && source .venv/bin/activate",
         "conda activate x",
         "module load cuda",
+        "set -euo pipefail",
+        "train() { python train.py $1; }",
     ] {
-        check(line).warned("job 2: each line has a shell of its own");
+        refuses(line, "it only sets up its own shell");
     }
-    check("train \\ \n  --seed 1").warned("job 2: a blank follows the final \\");
+    for lines in [
+        "if [ -e start-over ]; then\n  rm result\nfi",
+        "for seed in 1 2; do\n  train $seed\ndone",
+        "cat > config <<END\nrm = yes\nEND",
+        "python -c 'a\nb'",
+        "{\n  a\n} > log",
+    ] {
+        refuses(lines, "never closed");
+    }
+    refuses("train \\ \n  --seed 1", "a blank follows the final \\");
     for line in [
         "CUDA_VISIBLE_DEVICES=0 a",
         "cd x; export HIP_VISIBLE_DEVICES=$n; a",
         "env CUDA_VISIBLE_DEVICES=1 a",
+        "bash -c 'cd x; CUDA_VISIBLE_DEVICES=1 a'",
     ] {
-        check(line).warned("job 2: a line that sets CUDA_VISIBLE_DEVICES");
+        refuses(line, "it sets CUDA_VISIBLE_DEVICES");
     }
+    assert!(!machine.path("ran").exists());
     for line in [
         "cd x && a",
+        "cd x || a",
+        "a || cd x",
+        "mkdir out",
         "RATE=0.1 a",
         "source train.sh",
+        "if a; then b; fi",
+        "f() { a; }; f",
         "a # CUDA_VISIBLE_DEVICES=0",
         "docker run -e CUDA_VISIBLE_DEVICES=$CUDA_VISIBLE_DEVICES a",
     ] {
-        check(line).without_warning();
+        machine.run("--gpus 0 --dry-run", line).succeeded().without_warning();
     }
-    machine.run("--gpus 0,1 --dry-run", "a").succeeded().warned("--each gpu=1");
+}
+
+#[test]
+fn only_its_owner_can_open_a_runs_folder() {
+    let machine = Machine::new();
+    machine.run("", "TOKEN=secret false").failed_saying("1 failed");
+    let folder = fs::metadata(machine.path("slotwise-logs/run-001")).unwrap();
+    assert_eq!(folder.permissions().mode() & 0o777, 0o700);
 }
 
 #[test]

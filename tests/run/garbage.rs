@@ -49,9 +49,17 @@ fn a_damaged_job_log() {
 #[test]
 fn a_damaged_claim() {
     let machine = Machine::new();
-    for claim in damaged(&stored::CLAIM.replace("GPU-card0", "0")) {
-        let _held = stored::hold(&machine, &claim);
-        assert_survived(&machine.run("--gpus 0,1 --each gpu=1 --json", "true").succeeded(), &claim);
+    let samples = [stored::CLAIM, stored::CLAIM_V2];
+    for claim in samples.into_iter().flat_map(|sample| damaged(sample).step_by(2)) {
+        let _held = stored::hold(&machine, &claim.replace("GPU-card0", "0"));
+        machine.status(&[]);
+        // One that cannot be read is waited for.
+        if machine.status(&["--json"]).json()["unreadable"] == json!([]) {
+            assert_survived(
+                &machine.run("--gpus 2,1,0 --each gpu=1 --json", "true").succeeded(),
+                &claim,
+            );
+        }
     }
 }
 

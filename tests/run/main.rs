@@ -1,6 +1,8 @@
 //! `slotwise run` with real child processes, which record what they were given and when.
 #![cfg(all(feature = "cli", unix))]
 
+#[cfg(target_os = "linux")]
+mod caps;
 mod discovery;
 mod files;
 mod garbage;
@@ -12,6 +14,7 @@ mod other_runs;
 mod placing;
 mod resuming;
 mod scheduling;
+mod single;
 mod stopping;
 mod stored;
 mod sweeps;
@@ -34,6 +37,9 @@ const TOOLS: [&str; 7] = ["sh", "sleep", "cat", "touch", "env", "nohup", "setsid
 const SHOW: &str =
     r#"echo "${CUDA_VISIBLE_DEVICES-unset}|$SLOTWISE_GPU_SHARE|$SLOTWISE_GPU_MIB|$SLOTWISE_CPUS""#;
 
+/// How a run or a single command says that others hold what it needs.
+const WAITS: &str = "waits for its turn";
+
 /// A folder to run in.
 struct Machine(TempDir);
 
@@ -48,8 +54,7 @@ impl Machine {
         let machine = Self(TempDir::new().unwrap());
         fs::create_dir(machine.path("bin")).unwrap();
         for tool in TOOLS {
-            let folders = env::split_paths(&env::var_os("PATH").unwrap()).collect::<Vec<_>>();
-            if let Some(found) = folders.iter().map(|it| it.join(tool)).find(|it| it.exists()) {
+            if let Some(found) = slotwise::machine::tool::find(tool) {
                 symlink(found, machine.path("bin").join(tool)).unwrap();
             }
         }
@@ -126,6 +131,7 @@ impl Machine {
         let mut command = Command::new(program);
         command.current_dir(&self.0).env_clear().env("PATH", self.path("bin"));
         command.env("SLOTWISE_ACCOUNT_DIR", self.path("account")).env("MACHINE", self.0.path());
+        command.env("TMPDIR", self.0.path());
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         command
     }
@@ -134,6 +140,24 @@ impl Machine {
         let mut command = self.prepare(env!("CARGO_BIN_EXE_slotwise"));
         command.arg("run").args(arguments.split_whitespace());
         command
+    }
+
+    /// `slotwise run ARGUMENTS -- sh -c SCRIPT`.
+    fn single(&self, arguments: &str, script: &str) -> Command {
+        let mut command = self.command(arguments);
+        command.args(["--", "sh", "-c", script]);
+        command
+    }
+
+    fn status(&self, arguments: &[&str]) -> Finished {
+        let mut command = self.prepare(env!("CARGO_BIN_EXE_slotwise"));
+        finish(start(command.arg("status").args(arguments), "")).succeeded()
+    }
+
+    fn wait_for_waiters(&self, count: usize) {
+        wait_until(|| {
+            self.status(&["--json"]).json()["waiters"].as_array().unwrap().len() == count
+        });
     }
 
     fn run(&self, arguments: &str, jobs: impl AsRef<[u8]>) -> Finished {

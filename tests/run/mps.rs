@@ -75,3 +75,53 @@ fn the_daemon_stops_even_if_its_guard_was_killed() {
     assert_eq!(machine.read("told"), "daemon on GPU-card0\nquit\n");
     assert!(pipes_are_gone(&machine));
 }
+
+#[test]
+fn no_job_starts_while_the_server_is_at_fault_and_its_victims_run_again() {
+    let machine = with_mps();
+    let jobs = [
+        format!("{}; touch fault; false", until_exists("second")),
+        format!("touch second; [ -e mended ] || {{ {}; false; }}", until_exists("go")),
+        "[ ! -e fault ]".to_owned(),
+    ];
+    let mut command = machine.command("--mps --gpus 0 --each gpu=0.5");
+    let mut runner = start(command.env("CUDA_MPS_PROTOCOL_VERSION", "3"), jobs.join("\n"));
+    wait_for_line(&mut runner.stderr, "the MPS server lets no client in");
+    machine.write("go", "");
+    wait_for_line(&mut runner.stdout, "it will run again");
+    machine.write("mended", "");
+    fs::remove_file(machine.path("fault")).unwrap();
+    finish(runner).failed_saying("2 succeeded, 1 failed").failed_saying("job 1: exit 1");
+}
+
+#[test]
+fn a_job_that_the_server_turns_away_is_run_again_but_not_for_ever() {
+    let machine = with_mps();
+    let job = "echo >> tries; echo Error 807: MPS server is not ready to accept new clients; false";
+    machine.run("--mps --each gpu=0.5", job).failed_saying("1 failed");
+    assert_eq!(machine.read("tries").len(), 4);
+}
+
+#[test]
+fn on_an_exclusive_card_every_job_is_a_client() {
+    let machine = with_mps();
+    machine.write("cards", "0 40400 0 Disabled Exclusive_Process\n");
+    let job = r#"[ -n "$CUDA_MPS_PIPE_DIRECTORY" ]"#;
+    machine.run("--mps", format!("[gpu=0.5] {job}\n[gpu=1] {job}")).succeeded();
+}
+
+#[test]
+fn under_an_inherited_daemon_gpus_go_by_uuid_and_clients_are_detached() {
+    let machine = with_mps();
+    machine.write("pipes", "theirs\n");
+    let job = "echo $CUDA_VISIBLE_DEVICES; echo $$ > clients; exec sleep 60";
+    let mut command = machine.command("--gpus 1");
+    let runner = start(command.env("CUDA_MPS_PIPE_DIRECTORY", "theirs"), job);
+    let client = machine.pid_in("clients");
+    send(&runner, Signal::TERM);
+    finish(runner).failed_saying("1 stopped");
+    assert_eq!(
+        [machine.log(1), machine.read("told")],
+        ["GPU-card1".into(), format!("terminate 77 {client}\n")]
+    );
+}

@@ -80,7 +80,7 @@ fn links_that_cannot_be_read_are_warned_of_only_if_they_matter() {
     machine.write("topology", "GPU0\t X \tnew\nGPU1\tnew\t X \n");
     run("--each gpu=2").warned("may not get the best links").warned("GPU0 has \"NEW\"");
     fs::remove_file(machine.path("topology")).unwrap();
-    run("--each gpu=2").warned("`nvidia-smi topo -m` failed");
+    run("--each gpu=2").warned("nvidia-smi lists no links");
     run("--each gpu=1").without_warning();
     run("--each gpu=2 --gpus 0,1").without_warning();
 }
@@ -95,5 +95,5 @@ fn host_memory_is_a_need_like_any_other() {
         .succeeded();
     assert_eq!(machine.log(1), "512 1");
     machine.run("--memory 1GiB", "[mem=2GiB] a").failed_saying("the host's memory is 1024MiB");
-    machine.run("", "[mem=900TiB] a").failed_saying("(see --memory)");
+    machine.run("", "[mem=900TiB] a").failed_saying("--memory");
 }

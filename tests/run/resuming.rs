@@ -201,3 +201,53 @@ fn a_job_keeps_its_number_however_often_it_is_run_again() {
     machine.run("slotwise-logs/run-002/rerun.txt", "").failed_saying("run-003/job-3.log");
     assert_eq!(ran(&machine), "3 4 3 4 3 ");
 }
+
+#[test]
+fn jobs_run_again_where_they_first_ran_or_not_at_all() {
+    let machine = Machine::new();
+    fs::create_dir(machine.path("project")).unwrap();
+    let first = machine.command("").current_dir(machine.path("project")).spawn().unwrap();
+    writeln!(first.stdin.as_ref().unwrap(), "echo >> ran; false").unwrap();
+    finish(first).failed_saying("1 failed");
+    let rerun = "project/slotwise-logs/run-001/rerun.txt";
+    machine.run(rerun, "").failed_saying("project/slotwise-logs/run-002/job-1.log");
+    machine.run("--logs mine", machine.read(rerun)).failed_saying("1 failed");
+    assert!(machine.read("project/ran").len() == 3 && machine.path("mine/run-001").exists());
+
+    fs::rename(machine.path("project"), machine.path("moved")).unwrap();
+    let resume = "--resume moved/slotwise-logs/run-001 --retries 1";
+    for arguments in [resume, "moved/slotwise-logs/run-001/rerun.txt"] {
+        machine.run(arguments, "").failed_saying("name it with --directory");
+    }
+    machine.run(&format!("{resume} --directory moved"), "").failed_saying("1 failed");
+    assert!(machine.read("moved/ran").len() == 4 && !machine.path("ran").exists());
+}
+
+#[test]
+fn jobs_run_again_on_their_first_gpus_and_only_with_their_variables() {
+    for again in [RESUME, "slotwise-logs/run-001/rerun.txt"] {
+        let machine = Machine::with_cards("0 24000 0\n1 24000 0");
+        let jobs = "[ -e fixed ]\necho $CUDA_VISIBLE_DEVICES ${RATE}$NEVER_SET > got";
+        let first = [("CUDA_VISIBLE_DEVICES", "1"), ("RATE", "secret")];
+        machine.run_with(&first, "--max-failures 1", jobs).failed_saying("1 not started");
+        assert!(!machine.read(LOG).contains("secret"));
+        machine.write("fixed", "");
+        machine.run(again, "").failed_saying("the jobs use $RATE,");
+        let in_batch_job = [("RATE", "2"), ("SLURM_JOB_ID", "5")];
+        machine.run_with(&in_batch_job, again, "").failed_saying("was given no GPU");
+        machine.run_with(&[("RATE", "2")], again, "");
+        assert_eq!(machine.read("got"), "1 2\n");
+    }
+}
+
+#[test]
+fn a_lock_that_a_killed_runners_child_still_holds_is_waited_for() {
+    let machine = Machine::new();
+    machine.run("", "true").succeeded();
+    let log = fs::File::open(machine.path(LOG)).unwrap();
+    log.lock().unwrap();
+    let resumed = start(&mut machine.command(RESUME), "");
+    thread::sleep(Duration::from_millis(300));
+    drop(log);
+    finish(resumed).succeeded();
+}

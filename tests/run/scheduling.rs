@@ -5,10 +5,10 @@ use super::*;
 #[test]
 fn each_job_gets_its_devices_and_share() {
     let machine = Machine::new();
-    let jobs = ["", "[gpu=2,cpu=1]", "[cpu=0.5]", "[gpu=1/3]", "[]"]
+    let jobs = ["", "[gpu=2,cpu=1]", "[gpu=0,cpu=0.5]", "[gpu=1/3,cpu=0]", "[gpu=0,cpu=0]"]
         .map(|need| format!("{need} {SHOW}\n"));
     let mut command = machine.command("--gpus 4,6,7 --cpus 8 --each gpu=0.25,cpu=2");
-    finish(start(command.env("CUDA_VISIBLE_DEVICES", "9"), jobs.concat())).succeeded();
+    finish(start(command.env("CUDA_VISIBLE_DEVICES", "4,5,6,7"), jobs.concat())).succeeded();
     assert_eq!(
         [1, 2, 3, 4, 5].map(|line| machine.log(line)),
         ["4|0.25||2", "6,7|1,1||1", "|||0.5", "4|0.333333333||0", "|||1"]
@@ -81,7 +81,7 @@ fn jobs_that_can_never_fit_are_reported_before_anything_starts() {
 #[test]
 fn a_dry_run_shows_the_plan_and_touches_nothing() {
     let machine = Machine::new();
-    let jobs = "touch a\ntouch b\ntouch c\n[gpu=2] touch d\ntouch e\n[cpu=1] touch f";
+    let jobs = "touch a\ntouch b\ntouch c\n[gpu=2] touch d\ntouch e\n[gpu=0] touch f";
     let plan = machine.run("--gpus 0,1 --each gpu=0.5 --dry-run", jobs).succeeded();
     let rows: Vec<_> = plan.table().iter().map(|row| row[..4].join(" ")).collect();
     assert_eq!(
@@ -102,12 +102,12 @@ fn a_dry_run_shows_the_plan_and_touches_nothing() {
 fn failures_are_summarised_and_can_be_run_again_without_losing_logs() {
     let machine = Machine::new();
     let flaky = format!("{SHOW}; echo oops >&2; [ -e fixed ] || exit 3");
-    let jobs = format!("true\n{flaky}\n[cpu=1] [ -e fixed ] || kill -KILL $$");
+    let jobs = format!("true\n{flaky}\n[gpu=0] [ -e fixed ] || kill -KILL $$");
     let first = machine
         .run("--gpus 5 --each gpu=1/3", jobs)
         .failed_saying("3 jobs: 1 succeeded, 2 failed.")
-        .failed_saying("job 2: exit 3; see slotwise-logs/run-001/job-2.log")
-        .failed_saying("slotwise run slotwise-logs/run-001/rerun.txt --gpus 5\n");
+        .failed_saying("job 2: exit 3; see slotwise-logs/run-001/job-2.log\n    oops\n")
+        .failed_saying("slotwise run slotwise-logs/run-001/rerun.txt\n");
     let rows: Vec<_> = first.table().iter().map(|row| [row[0], row[1], row[3]]).collect();
     assert_eq!(rows, [["1", "exit 0", "5"], ["2", "exit 3", "5"], ["3", "SIGKILL", "-"]]);
     assert!(first.out.ends_with(&machine.read("slotwise-logs/run-001/summary.txt")));

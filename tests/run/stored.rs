@@ -4,13 +4,14 @@ use super::*;
 
 pub(super) const JOB_LOG: &str = include_str!("fixtures/joblog-v1.jsonl");
 pub(super) const CLAIM: &str = include_str!("fixtures/claim-v1.json");
+pub(super) const CLAIM_V2: &str = include_str!("fixtures/claim-v2.json");
 
 /// Resumes the fixtures' run with this job log.
 pub(super) fn resume(machine: &Machine, log: &str) -> Finished {
     fs::create_dir_all(machine.path("old")).unwrap();
     machine.write("old/jobs.txt", include_str!("fixtures/jobs-v2.txt"));
     machine.write("old/joblog.jsonl", log);
-    machine.run("--resume old --json", "")
+    machine.run("--resume old --directory . --json", "")
 }
 
 /// Puts a claim in the account. It is a running job's until the result is dropped.
@@ -51,7 +52,7 @@ fn a_job_log_of_version_1_is_carried_on_however_its_json_is_laid_out() {
     let later = JOB_LOG.replace("\"at\"", "\"new\": [], \"at\"") + "{\"event\":\"new\"}\n";
     for log in [JOB_LOG.to_owned(), JOB_LOG.lines().map(sorted).collect(), later] {
         let machine = Machine::with_cards("0 40400 0");
-        let run = resume(&machine, &log).warned("not in /gone/sweep");
+        let run = resume(&machine, &log);
         let expected = json!([
             [1, "succeeded", 1, 9000],
             [2, "timed_out", 2, null],
@@ -78,4 +79,59 @@ fn a_claim_of_version_1_holds_its_share() {
     let _held = hold(&machine, CLAIM);
     machine.run("--each gpu=1", "echo $CUDA_VISIBLE_DEVICES").succeeded();
     assert_eq!(machine.log(1), "1");
+}
+
+#[test]
+fn a_claim_of_version_2_and_a_waiter_of_version_1_are_read_whole() {
+    let machine = Machine::with_cards("0 40400 0\n1 40400 0");
+    let _held = hold(&machine, CLAIM_V2);
+    machine.run("--each gpu=1", "echo $CUDA_VISIBLE_DEVICES").succeeded();
+    assert_eq!(machine.log(1), "1");
+    machine.write("account/old.wait", include_str!("fixtures/waiter-v1.json"));
+    let waiter = fs::File::open(machine.path("account/old.wait")).unwrap();
+    waiter.lock().unwrap();
+    // Or a slow machine would take it for suspended.
+    waiter.set_modified(std::time::SystemTime::now() + Duration::from_secs(600)).unwrap();
+    let status = machine.status(&["--json"]).json();
+    assert_eq!(
+        ["process", "gpus", "cpus", "memory_mib", "tag"].map(|it| status["holders"][0][it].clone()),
+        [
+            json!(29251),
+            json!([{ "name": "0", "id": "GPU-card0", "share": "1/3" }]),
+            json!("0.5"),
+            json!(1024),
+            json!("trial 3"),
+        ]
+    );
+    let waiter = ["job", "need", "log"].map(|it| status["waiters"][0][it].clone());
+    assert_eq!(waiter, [json!(8), json!("gpu=1,cpu=2"), json!("/gone/sweep/job-8.log")]);
+}
+
+#[test]
+fn a_claim_has_all_that_release_0_2_reads() {
+    let machine = Machine::with_cards("0 40400 0");
+    machine.run("--each gpu=1/3,cpu=1", "cat account/*.claim").succeeded();
+    let (new, old): (Value, Value) =
+        (serde_json::from_str(&machine.log(1)).unwrap(), serde_json::from_str(CLAIM).unwrap());
+    for (name, value) in old.as_object().unwrap() {
+        assert_eq!(new.get(name).map(std::mem::discriminant), Some(std::mem::discriminant(value)));
+    }
+    assert_eq!(new["gpus"], old["gpus"]);
+}
+
+#[test]
+fn a_stored_job_file_tells_of_its_first_run() {
+    let machine = Machine::with_cards("0 40400 0\n1 40400 0\n2 40400 0");
+    let run = |variables: &[_], arguments| {
+        machine.run_with(variables, arguments, include_str!("fixtures/rerun-v2-origin-v1.txt"))
+    };
+    run(&[], "").failed_saying("these jobs ran in /gone/sweep");
+    run(&[], "--directory .").failed_saying("$RATE");
+    run(&[("RATE", "3")], "--directory .").succeeded();
+    assert_eq!(machine.log(7), "3 2");
+
+    // Release 0.2.0 left that to the job log beside it.
+    resume(&machine, JOB_LOG);
+    machine.write("old/joblog.jsonl", JOB_LOG);
+    machine.run("old/jobs.txt", "").failed_saying("these jobs ran in /gone/sweep");
 }

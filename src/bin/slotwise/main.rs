@@ -2,9 +2,12 @@
 
 mod formula;
 mod replay;
+#[cfg(unix)]
 mod run;
 mod shell;
 mod spark;
+#[cfg(unix)]
+mod status;
 mod tables;
 mod text;
 mod times;
@@ -20,7 +23,10 @@ use slotwise::sizes;
 #[command(name = "slotwise", version)]
 enum Command {
     Replay(replay::Args),
+    #[cfg(unix)]
     Run(run::Args),
+    #[cfg(unix)]
+    Status(status::Args),
     Spark(spark::Args),
     Formula(formula::Args),
 }
@@ -28,7 +34,10 @@ enum Command {
 fn main() -> ExitCode {
     let outcome = match Command::parse() {
         Command::Replay(args) => replay::run(args),
+        #[cfg(unix)]
         Command::Run(args) => run::run(args),
+        #[cfg(unix)]
+        Command::Status(args) => status::run(args),
         Command::Spark(args) => spark::run(args),
         Command::Formula(args) => formula::run(args),
     };

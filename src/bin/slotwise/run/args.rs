@@ -1,25 +1,28 @@
 //! The command line.
 
+use std::ffi::OsString;
 use std::num::NonZeroU32;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
+use slotwise::machine::Mib;
+use slotwise::machine::inventory::Enforcement;
+use slotwise::machine::need::Stated;
 
-use super::mib::Mib;
-use super::need::Need;
 use crate::times;
 
 pub(super) const DEFAULT_LOGS: &str = "slotwise-logs";
 /// The hidden flag with which the runner starts its keepers.
 pub(super) const KEEPER_FLAG: &str = "keep-jobs-for";
+/// The same for the watcher of a single command.
+pub(super) const WATCHER_FLAG: &str = "watch-command";
 
-/// Run a file of shell commands, sharing this machine's GPUs and CPUs among them
+/// Run a file of shell commands, or one command, on a share of this machine's GPUs and CPUs
 ///
 /// Jobs start in file order as their needs become free. Each gets CUDA_VISIBLE_DEVICES, the GPU
-/// memory that it can allocate in SLOTWISE_GPU_USABLE_MIB, and a log file. Shares are counted and
-/// measured; --enforce and --mps hold jobs to them. Ctrl-C stops starting jobs, and a second Ctrl-C
-/// ends those that are running.
+/// memory that it can allocate in SLOTWISE_GPU_USABLE_MIB, and a log file. A job that goes over its
+/// share beside another is ended. Ctrl-C stops starting jobs, a second ends those that are running,
+/// and a third kills them.
 #[derive(clap::Args)]
 #[command(after_help = "\
 Example:
@@ -28,22 +31,31 @@ Example:
   python train.py --seed 2
   [gpu=2,cpu=8,mem=64GiB] python train.py --large
   [gpu=6000MiB] python evaluate.py
-  $ slotwise run jobs.txt --each gpu=0.25,cpu=2 --enforce --retries 1
-  $ slotwise run --resume slotwise-logs/run-001")]
+  $ slotwise run jobs.txt --each gpu=0.25,cpu=2 --retries 1
+  $ slotwise run --resume slotwise-logs/run-001
+  $ slotwise run --each gpu=0.25 -- python train.py --seed 3")]
 pub(crate) struct Args {
     /// One shell command per line, optionally after its own need in brackets [default: standard input]
     pub(super) file: Option<PathBuf>,
 
-    /// The need of each line that states none, such as gpu=0.25,cpu=2,mem=8GiB or gpu=6000MiB
-    #[arg(long, value_name = "NEED", default_value = "cpu=1")]
-    pub(super) each: Need,
+    /// Wait for a share, and run this one command in the foreground
+    #[arg(last = true, conflicts_with_all = ["file", "logs", "resume", "dry_run", "json", "mps", "retries", "max_failures"])]
+    pub(super) command: Vec<OsString>,
+
+    /// Each job's need, such as gpu=0.25,cpu=2,mem=8GiB or gpu=6000MiB [default: gpu=1, or cpu=1 where there is no GPU]
+    #[arg(long, value_name = "NEED")]
+    pub(super) each: Option<Stated>,
 
     #[command(flatten)]
     pub(super) options: Options,
 
-    /// Where each run makes its own folder of logs
-    #[arg(long, value_name = "DIR", default_value = DEFAULT_LOGS)]
-    pub(super) logs: PathBuf,
+    /// Where each run makes its own folder of logs [default: slotwise-logs]
+    #[arg(long, value_name = "DIR")]
+    pub(super) logs: Option<PathBuf>,
+
+    /// Where the jobs run [default: here, or where they first ran if they are run again]
+    #[arg(long, value_name = "DIR")]
+    pub(super) directory: Option<PathBuf>,
 
     /// Carry on the run that made this folder, with its options unless others are given
     #[arg(long, value_name = "FOLDER", conflicts_with_all = ["file", "each", "logs"])]
@@ -59,43 +71,48 @@ pub(crate) struct Args {
 
     #[arg(long = KEEPER_FLAG, hide = true)]
     pub(super) keeper_in: Option<PathBuf>,
+
+    #[arg(long = WATCHER_FLAG, hide = true)]
+    pub(super) watched: Option<String>,
 }
 
 // What the job log stores for `--resume`. A doc comment here would replace the command's help.
-#[derive(clap::Args, Clone, Default, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(clap::Args, Clone)]
 pub(super) struct Options {
-    /// GPUs by index or UUID, such as 0,1 or 0-7 [default: CUDA_VISIBLE_DEVICES, else all that nvidia-smi lists]
+    /// Use only these GPUs, by index or UUID, such as 0,1 or 0-7 [default: CUDA_VISIBLE_DEVICES, else all]
     #[arg(long, value_name = "LIST")]
     pub(super) gpus: Option<String>,
 
-    /// How many CPUs to hand out [default: those that this process may use]
+    /// Hand out this many CPUs, whatever other runs hold [default: share those that this process may use]
     #[arg(long, value_name = "COUNT")]
     pub(super) cpus: Option<NonZeroU32>,
 
-    /// How much host memory to hand out, such as 64GiB [default: what this process may use]
-    #[arg(long, value_name = "SIZE", alias = "mem")]
-    #[serde(rename = "memory_mib")]
+    /// Hand out this much host memory, such as 64GiB, whatever other runs hold [default: share what this process may use]
+    #[arg(long, value_name = "SIZE")]
     pub(super) memory: Option<Mib>,
 
-    /// Cap the GPU memory of jobs that share a GPU, and end a job that still goes over its share
+    /// End a job that goes over its share of GPU memory even if it is alone, and refuse to run unmeasured
     #[arg(long)]
     pub(super) enforce: bool,
+
+    /// Only count shares: cap no framework, and end no job for its memory
+    #[arg(long, conflicts_with = "enforce")]
+    pub(super) no_enforce: bool,
 
     /// Run jobs that share a GPU under a private NVIDIA MPS daemon, with memory and compute caps
     #[arg(long)]
     pub(super) mps: bool,
 
-    /// Hand out GPUs whatever other runs and other programs have on them
+    /// Take no notice of other runs and programs, and stay out of the machine's account
     #[arg(long)]
     pub(super) ignore_others: bool,
 
-    /// Run a job that fails up to this many more times [default: 0]
+    /// Run a job that fails up to this many more times, on another GPU if there is one [default: 0]
     #[arg(long, value_name = "COUNT")]
     pub(super) retries: Option<u16>,
 
     /// End a job that runs for longer than this, such as 90s, 2h or 1-12:00:00
-    #[arg(long, value_name = "TIME", alias = "timeout", value_parser = time_limit)]
+    #[arg(long, value_name = "TIME", value_parser = time_limit)]
     pub(super) time_limit: Option<Duration>,
 
     /// Start no more jobs once this many have failed
@@ -110,7 +127,8 @@ impl Options {
             gpus: self.gpus.or(stored.gpus),
             cpus: self.cpus.or(stored.cpus),
             memory: self.memory.or(stored.memory),
-            enforce: self.enforce || stored.enforce,
+            enforce: self.enforce || stored.enforce && !self.no_enforce,
+            no_enforce: self.no_enforce || stored.no_enforce && !self.enforce,
             mps: self.mps || stored.mps,
             ignore_others: self.ignore_others || stored.ignore_others,
             retries: self.retries.or(stored.retries),
@@ -119,10 +137,9 @@ impl Options {
         }
     }
 
-    /// The words of a command line that gives these options.
+    /// The words of a command line that gives these options, but for `--gpus`, which a run's files hold.
     pub(super) fn to_words(&self) -> Vec<String> {
         let values = [
-            ("--gpus", self.gpus.clone()),
             ("--cpus", self.cpus.map(|count| count.to_string())),
             ("--memory", self.memory.map(|size| size.to_string())),
             ("--retries", self.retries.map(|count| count.to_string())),
@@ -131,12 +148,21 @@ impl Options {
         ];
         let switches = [
             ("--enforce", self.enforce),
+            ("--no-enforce", self.no_enforce),
             ("--mps", self.mps),
             ("--ignore-others", self.ignore_others),
         ];
         let values = values.into_iter().filter_map(|(flag, value)| Some([flag.to_owned(), value?]));
         let switches = switches.into_iter().filter(|(_, is_on)| *is_on);
         values.flatten().chain(switches.map(|(flag, _)| flag.to_owned())).collect()
+    }
+
+    pub(super) fn enforcement(&self) -> Enforcement {
+        match (self.enforce, self.no_enforce) {
+            (true, _) => Enforcement::Strict,
+            (_, true) => Enforcement::Off,
+            _ => Enforcement::BesideOthers,
+        }
     }
 
     pub(super) fn allows_retry_after(&self, failures: u32) -> bool {

@@ -1,51 +1,58 @@
 //! One run from end to end: read, check, plan or supervise, report.
 
 use std::io::{self, IsTerminal, Write};
-use std::path::{self, Path};
+use std::path::{self, Path, PathBuf};
 use std::process::ExitCode;
 use std::{env, thread};
 
 use anyhow::{Context, Result, ensure};
-use slotwise::Total;
+use slotwise::machine::gpus::lists::Lists;
+use slotwise::machine::inventory::Inventory;
+use slotwise::machine::meter::{self, Reading};
+use slotwise::machine::room::Room;
+use slotwise::machine::trace::Mark;
 
-use super::account::Account;
-use super::args::{Args, Options};
-use super::caps::{frameworks, mps};
-use super::checks;
-use super::environment::{self, Environment};
+use super::args::{Args, DEFAULT_LOGS, Options};
 use super::folder::LogFolder;
-use super::gpus::Gpus;
 use super::inbox::{Event, Inbox};
-use super::job_log::{History, JobLog};
-use super::jobs::{self, Job};
-use super::keeper::{self, Crew};
-use super::machine::Machine;
-use super::meter::{self, Meter, Reading};
-use super::need::Need;
-use super::placing::{self, Queue, Room};
+use super::job_log::{self, History, JobLog};
+use super::jobs::{self, Job, JobFile};
+use super::keeper::Crew;
+use super::origin::{self, Origin};
 use super::progress::{Board, Record};
+use super::queue::{self, Queue};
 use super::report::{self, Summary};
 use super::supervisor::{Setting, Supervisor, is_finished};
-use super::trace::Mark;
 use super::view::{self, Scene};
-use super::words;
+use super::{mps, setup, words};
 use crate::text;
 
-pub(crate) fn run(args: Args) -> Result<ExitCode> {
-    if let Some(folder) = args.keeper_in {
-        return keeper::serve(folder);
-    }
+pub(super) fn run(args: &Args) -> Result<ExitCode> {
     let mut warnings = Vec::new();
-    let (jobs, options, earlier) = match &args.resume {
+    let (file, options, mut earlier) = match &args.resume {
         Some(folder) => read_earlier_run(folder, &args.options, &mut warnings)?,
-        None => (read_jobs(&args)?, args.options.clone(), None),
+        None => (read_jobs(args)?, args.options.clone(), None),
     };
-    let batch = Batch::check(jobs, options, warnings)?;
+    // The paths that the user gave are from where the user stands.
+    let stood = env::current_dir().unwrap_or_default();
+    origin::enter(args.directory.as_deref(), file.origin.as_ref())?;
+    let here = env::current_dir().unwrap_or_default();
+    let base = |folder: &Path| if here == stood { PathBuf::new() } else { folder.to_owned() };
+    let logs = match &args.logs {
+        Some(logs) => base(&stood).join(logs),
+        None => base(&here).join(DEFAULT_LOGS),
+    };
+    if let Some(Earlier { folder, .. }) = &mut earlier {
+        *folder = LogFolder::existing(base(&stood).join(folder.path()));
+    }
+
+    let history = earlier.as_mut().map(|it| std::mem::take(&mut it.history)).unwrap_or_default();
+    let batch = Batch::check(file, options, history, args, warnings)?;
     if args.dry_run {
-        batch.show_plan(earlier.map(|earlier| earlier.history).unwrap_or_default(), args.json)?;
+        batch.show_plan(args.json)?;
         return Ok(ExitCode::SUCCESS);
     }
-    batch.carry_out(earlier, &args)
+    batch.carry_out(earlier, &logs, args.json)
 }
 
 /// The run that `--resume` carries on.
@@ -55,142 +62,129 @@ struct Earlier {
     history: History,
 }
 
-fn read_jobs(args: &Args) -> Result<Vec<Job>> {
+fn read_jobs(args: &Args) -> Result<JobFile> {
     ensure!(
         args.file.is_some() || !io::stdin().is_terminal(),
-        "name a file of commands, or pipe them in; see slotwise run --help"
+        "name a file of commands, pipe them in, or put one after --; see slotwise run --help"
     );
     let path = args.file.as_deref().unwrap_or(Path::new("-"));
-    jobs::parse(&text::read(path)?, args.each).with_context(|| text::name_of(path))
+    let each = args.each.unwrap_or_default();
+    let mut file = jobs::parse(&text::read(path)?, each).with_context(|| text::name_of(path))?;
+    if file.is_stored && file.origin.is_none() && args.file.is_some() {
+        // Release 0.2.0 kept this only in the job log.
+        file.origin = path.canonicalize().ok().and_then(|path| job_log::origin_in(path.parent()?));
+    }
+    Ok(file)
 }
 
-/// Also moves to the folder in which that run's jobs ran, since their paths are relative to it.
 fn read_earlier_run(
     path: &Path,
     given: &Options,
     warnings: &mut Vec<String>,
-) -> Result<(Vec<Job>, Options, Option<Earlier>)> {
-    let mut folder = LogFolder::existing(path.to_owned());
+) -> Result<(JobFile, Options, Option<Earlier>)> {
+    let folder = LogFolder::existing(path.to_owned());
     let log = JobLog::open_as_runner(&folder).context("cannot resume")?;
-    let (jobs, history) = log.read(warnings)?;
+    let (file, history) = log.read(warnings)?;
     let run = history.latest_run().context("the first line of the job log is damaged")?;
-    if env::current_dir().ok().as_ref() != Some(&run.directory) {
-        folder = LogFolder::existing(path::absolute(path)?);
-        if let Err(error) = env::set_current_dir(&run.directory) {
-            let directory = run.directory.display();
-            warnings
-                .push(format!("jobs run in the current folder, and not in {directory}: {error}"));
-        }
-    }
+    let file = JobFile { origin: Some(run.origin()), is_stored: true, ..file };
     let options = given.clone().or(run.options.clone());
-    Ok((jobs, options, Some(Earlier { folder, log, history })))
+    Ok((file, options, Some(Earlier { folder, log, history })))
 }
 
 /// Jobs that can all run on this machine with these options.
 struct Batch {
     jobs: Vec<Job>,
     options: Options,
-    gpus: Gpus,
-    machine: Machine,
-    caps_torch: bool,
+    origin: Origin,
+    history: History,
+    inventory: Inventory,
     runner: Mark,
     warnings: Vec<String>,
 }
 
 impl Batch {
-    fn check(jobs: Vec<Job>, options: Options, mut warnings: Vec<String>) -> Result<Self> {
-        let any = |test: fn(Need) -> bool| jobs.iter().any(|job| test(job.need));
-        let (wants_gpus, shares_gpus) = (any(Need::wants_gpus), any(Need::shares_a_gpu));
-        let mut gpus = Gpus::default();
-        if wants_gpus || options.gpus.is_some() {
-            let needs_sizes = options.enforce || options.mps || any(|it| it.gpu_memory().is_some());
-            gpus = Gpus::discover(options.gpus.as_deref(), needs_sizes, &mut warnings)?;
+    fn check(
+        file: JobFile,
+        mut options: Options,
+        history: History,
+        args: &Args,
+        mut warnings: Vec<String>,
+    ) -> Result<Self> {
+        let first = file.origin.unwrap_or_default();
+        let mut lists = Lists::inherited();
+        if args.options.gpus.is_none() {
+            options.gpus.clone_from(&first.gpus);
+            if !lists.decide() && first.lists != Lists::default() {
+                lists = first.lists.clone();
+            }
         }
-        if any(|need| need.gpu_count() > 1)
-            && let Err(cause) = gpus.read_links()
-        {
-            warnings.push(format!("jobs of several GPUs may not get the best links: {cause:#}"));
+        let stated: Vec<_> = file.jobs.iter().map(|job| job.need).collect();
+        let (gpus, needs) = setup::resolve(&stated, &options, lists.clone(), &mut warnings)?;
+        if !file.is_stored {
+            setup::check_gpus_are_used(&options, &needs)?;
         }
-        let machine = Machine::new(&options);
-        checks::all_can_fit(&jobs, &mut Room::new(&gpus, machine)?, &gpus, machine)?;
-        warnings.extend(checks::idle_options(&options, wants_gpus, shares_gpus));
-        warnings.extend(jobs::warnings(&jobs));
-        let mut caps_torch = true;
-        if options.enforce && shares_gpus {
-            warnings.extend(checks::can_enforce(&jobs, &gpus)?);
-            let old_torch = frameworks::old_torch_warning(&jobs);
-            caps_torch = old_torch.is_none();
-            warnings.extend(old_torch);
-        }
-        if options.mps && shares_gpus {
-            warnings.extend(checks::can_use_mps(&jobs, &gpus)?);
-        }
-        Ok(Self {
-            jobs,
-            options,
-            gpus,
-            machine,
-            caps_torch,
-            runner: Mark::of_this_runner(),
-            warnings,
-        })
+        let jobs: Vec<_> =
+            file.jobs.into_iter().zip(&needs).map(|(job, &it)| job.with(it)).collect();
+        let records = history.replay(&jobs).into_iter().map(|(record, _)| record);
+        let rest: Vec<_> =
+            records.filter(|it| !is_finished(it, &options)).map(|it| it.job).collect();
+        jobs::check_is_no_script(&rest)?;
+        first.check_variables(rest.iter().copied())?;
+        let inventory = setup::inventory(gpus, &needs, &options, !args.dry_run, &mut warnings)?;
+        setup::check_all_can_fit(&rest, &inventory)?;
+
+        let mut origin = Origin::of(&jobs, options.gpus.clone(), lists);
+        origin.variables.extend(first.variables);
+        let runner = Mark::of_this_runner();
+        Ok(Self { jobs, options, origin, history, inventory, runner, warnings })
     }
 
     fn heading(&self) -> String {
-        report::heading(self.jobs.len(), &self.gpus, self.machine.cpus)
+        report::heading(self.jobs.len(), &self.inventory)
     }
 
-    fn print_warnings(&self) {
-        let text: String = self.warnings.iter().map(|text| words::warning(text)).collect();
-        // With standard error closed there is nowhere left to warn.
-        let _ = io::stderr().write_all(text.as_bytes());
-    }
-
-    fn show_plan(mut self, history: History, as_json: bool) -> Result<()> {
-        let mut room = Room::new(&self.gpus, self.machine)?;
+    fn show_plan(mut self, as_json: bool) -> Result<()> {
+        let mut room = Room::new(&self.inventory)?;
         let mut queue = Queue::new(&self.jobs, &room);
-        for (record, _) in history.replay(&self.jobs) {
+        for (record, _) in self.history.replay(&self.jobs) {
             if !is_finished(&record, &self.options) {
-                queue.push(record.job);
+                queue.push(record.job, Vec::new());
             }
         }
-        let mut meter = Meter::new(&self.gpus, &self.runner, !self.options.ignore_others);
-        self.warnings.extend(meter.update(&mut room.conditions, &Reading::first(&self.gpus), &[]));
-        self.print_warnings();
-        let plan = placing::rehearse(queue, room);
+        Reading::first(&self.inventory.gpus).assess(&self.inventory, &[], &mut room.conditions);
+        let (plan, obstacle) = queue::rehearse(queue, room);
+        self.warnings.extend(obstacle.map(|obstacle| format!("a job would wait for {obstacle}")));
+        words::warn_of(&self.warnings);
         if as_json {
             return text::print_json(&report::plan_as_json(&plan, &self.warnings));
         }
         Ok(write!(io::stdout(), "{}\n\n{}", self.heading(), report::plan(&plan))?)
     }
 
-    fn carry_out(mut self, earlier: Option<Earlier>, args: &Args) -> Result<ExitCode> {
-        let account = self.open_account();
-        self.print_warnings();
+    fn carry_out(self, earlier: Option<Earlier>, logs: &Path, as_json: bool) -> Result<ExitCode> {
+        words::warn_of(&self.warnings);
         let inbox = Inbox::open().context("cannot listen for signals")?;
         let is_resumed = earlier.is_some();
-        let Earlier { folder, log, history } = self.open_folder(earlier, &args.logs)?;
-        let uses_mps = self.options.mps && self.jobs.iter().any(|job| job.need.shares_a_gpu());
-        let mps = uses_mps.then(|| mps::Daemon::start(&self.gpus, &folder.path().join("mps")));
-        let mps = mps.transpose().context(checks::NO_MPS)?;
-        let Self { options, gpus, runner, caps_torch, .. } = &self;
+        let (folder, log) = self.open_folder(earlier, logs)?;
+        let Self { options, inventory, runner, .. } = &self;
+        let uses_mps = options.mps && self.jobs.iter().any(|job| job.need.shares_a_gpu());
+        let start_mps = || mps::Daemon::start(&inventory.gpus, &folder.path().join("mps"));
+        let mps = uses_mps.then(start_mps).transpose().context(setup::NO_MPS)?;
+        let inherited = mps::inherited().filter(|_| !inventory.gpus.list.is_empty());
         let setting = Setting {
             runner,
             options,
             folder: &folder,
+            absolute_folder: LogFolder::existing(path::absolute(folder.path())?),
             log: &log,
-            account: account.as_ref(),
-            environment: Environment {
-                gpus,
-                enforce: options.enforce,
-                caps_torch: *caps_torch,
-                mps: mps.as_ref(),
-            },
+            inventory,
+            mps: mps.as_ref(),
+            mps_pipes: mps.as_ref().map(|daemon| daemon.pipes().to_owned()).or(inherited),
             is_resumed,
         };
-        let (summary, text) = self.supervise(&setting, history, &inbox, args.json)?;
+        let (summary, text) = self.supervise(&setting, &inbox, as_json)?;
         // A closed pipe must not turn failed jobs into a success.
-        if args.json {
+        if as_json {
             let _ = text::print_json(&summary.as_json(&self.warnings));
         } else {
             let _ = write!(io::stdout(), "\n{text}");
@@ -199,69 +193,47 @@ impl Batch {
         Ok(if all_succeeded { ExitCode::SUCCESS } else { ExitCode::FAILURE })
     }
 
-    fn open_account(&mut self) -> Option<Account> {
-        if self.options.ignore_others || !self.jobs.iter().any(|job| job.need.wants_gpus()) {
-            return None;
-        }
-        let account = Account::open(&self.runner).inspect_err(|error| {
-            self.warnings.push(format!("other runs may be given this run's GPUs: {error:#}"));
-        });
-        let account = account.ok()?;
-        if account.enclosing_job().is_some_and(|all| all.iter().any(|it| it.share < Total::ONE)) {
-            let warning = "this run is inside a job that has only a share of a GPU, and it hands out \
-                           shares of the whole card";
-            self.warnings.push(warning.to_owned());
-        }
-        Some(account)
-    }
-
-    fn open_folder(&self, earlier: Option<Earlier>, logs: &Path) -> Result<Earlier> {
-        if let Some(earlier) = earlier {
-            return earlier.log.append_resumption(&self.runner, &self.options).map(|()| earlier);
+    fn open_folder(&self, earlier: Option<Earlier>, logs: &Path) -> Result<(LogFolder, JobLog)> {
+        let run = job_log::Run::now(&self.runner, &self.options, &self.origin);
+        if let Some(Earlier { folder, log, .. }) = earlier {
+            return log.append_resumption(run).map(|()| (folder, log));
         }
         let folder = LogFolder::create(logs)?;
-        let log = JobLog::create(&folder, &self.jobs, &self.runner, &self.options)?;
-        Ok(Earlier { folder, log, history: History::default() })
+        let log = JobLog::create(&folder, &jobs::to_file(&self.jobs, &self.origin), run)?;
+        Ok((folder, log))
     }
 
     /// Returns the summary, and its text.
     fn supervise<'a>(
         &'a self,
         setting: &'a Setting<'a>,
-        history: History,
         inbox: &Inbox,
         as_json: bool,
     ) -> Result<(Summary<'a>, String)> {
-        let (Self { jobs, options, gpus, runner, .. }, folder) = (self, setting.folder);
-        let room = Room::new(gpus, self.machine)?;
+        let (Self { jobs, options, origin, inventory, runner, .. }, folder) =
+            (self, setting.folder);
+        let (room, gpus) = (Room::new(inventory)?, &inventory.gpus);
         let queue = Queue::new(jobs, &room);
-        let is_nested = setting.account.and_then(Account::enclosing_job).is_some()
-            || environment::is_in_gpu_job();
-        let meter = Meter::new(gpus, runner, !options.ignore_others && !is_nested);
         if !gpus.cards.is_empty() {
             meter::watch(inbox.poster(Event::Measured))?;
         }
-        let pipes = setting.environment.mps.map(mps::Daemon::pipes);
-        let deliver = inbox.poster(Event::Reported);
+        let (pipes, deliver) = (setting.mps_pipes.as_deref(), inbox.poster(Event::Reported));
         let crew = Crew::new(folder.path(), runner, options.time_limit, pipes, deliver)?;
 
-        let states = history.replay(jobs);
+        let states = self.history.replay(jobs);
         let finished =
             states.iter().map(|(record, _)| record).filter(|it| is_finished(it, options));
-        let heading = format!(
-            "{}; logs in {}",
-            self.heading(),
-            text::printable(&folder.path().to_string_lossy())
-        );
-        let scene = Scene::new(heading, jobs, gpus, self.machine, &queue.at_once(), finished)
+        let logs = text::printable(&folder.path().to_string_lossy());
+        let heading = format!("{}; logs in {logs}", self.heading());
+        let scene = Scene::new(heading, jobs, inventory, queue.at_once(), finished)
             .with_warnings(&self.warnings);
         let (board, notices) = Board::new();
         Ok(thread::scope(|scope| {
             let screen = scope.spawn(move || view::show(scene, notices, as_json));
             let (records, warnings) =
-                Supervisor::new(setting, room, queue, meter, crew, board).run(states, inbox);
+                Supervisor::new(setting, room, queue, crew, board).run(states, inbox);
             // Saved before waiting on a terminal that may be paused or gone.
-            let mut summary = Summary { records, warnings, folder, gpus, options };
+            let mut summary = Summary { records, warnings, folder, gpus, options, origin };
             let text = summary.save();
             // A view that has panicked has said so, and takes nothing from the result.
             let _ = screen.join();

@@ -2,14 +2,17 @@
 
 use std::io::{self, IsTerminal};
 use std::sync::mpsc::{self, Receiver, Sender};
+use std::thread;
 use std::time::Duration;
-use std::{fs, thread};
 
+use rustix::process::Signal;
 use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 use signal_hook::iterator::Signals;
+use slotwise::machine::gpus::smi::SmiError;
+use slotwise::machine::meter::Reading;
+use slotwise::machine::processes::ProcessId;
 
 use super::keeper::Report;
-use super::meter::Reading;
 
 pub(super) enum Event {
     ChildExited,
@@ -19,7 +22,7 @@ pub(super) enum Event {
     Terminate,
     Reported(Report),
     /// Or why nvidia-smi gave no reading.
-    Measured(anyhow::Result<Reading>),
+    Measured(Result<Reading, SmiError>),
 }
 
 pub(super) struct Inbox {
@@ -61,14 +64,6 @@ impl Inbox {
 
 /// Whether hangups are meant to be ignored. A handler would undo that.
 fn is_under_nohup() -> bool {
-    let ignored_signals = || {
-        let status = fs::read_to_string("/proc/self/status").ok()?;
-        let mask = status.lines().find_map(|line| line.strip_prefix("SigIgn:"))?;
-        u64::from_str_radix(mask.trim(), 16).ok()
-    };
-    match ignored_signals() {
-        Some(mask) => mask & (1 << (SIGHUP - 1)) != 0,
-        // Without /proc, go by nohup's other effect: it takes output off the terminal.
-        None => !io::stdout().is_terminal(),
-    }
+    // Without /proc, go by nohup's other effect: it takes output off the terminal.
+    ProcessId::own().ignores(Signal::HUP).unwrap_or_else(|| !io::stdout().is_terminal())
 }

@@ -1,63 +1,40 @@
-//! `slotwise run`: a file of shell commands, run on one machine's GPUs and CPUs.
+//! `slotwise run`: a file of shell commands, or one command, on this machine's GPUs and CPUs.
 //!
-//! `batch` is the way in. It reads the `jobs`, finds the `gpus`, and hands both to the
-//! `supervisor`, which asks `placing` who goes next and gives each job to a `keeper` process.
-//! Keepers write the `job_log`, and the `account` tells other runs which GPUs are taken.
+//! `batch` is the way in for a file. It reads the `jobs`, has `setup` find what there is to hand out,
+//! and gives both to the `supervisor`, which asks the `queue` who goes next and gives each job to a
+//! `keeper` process. Keepers write the `job_log`. `single` runs one command. GPUs, the account that
+//! all processes share and the choice of cards are the library's `machine`.
 
 mod args;
-mod mib;
-mod need;
-
-#[cfg(unix)]
-mod account;
-#[cfg(unix)]
 mod batch;
-#[cfg(unix)]
-mod caps;
-#[cfg(unix)]
-mod checks;
-#[cfg(unix)]
-mod environment;
-#[cfg(unix)]
 mod folder;
-#[cfg(unix)]
-mod gpus;
-#[cfg(unix)]
 mod inbox;
-#[cfg(unix)]
 mod job_log;
-#[cfg(unix)]
 mod jobs;
-#[cfg(unix)]
 mod keeper;
-#[cfg(unix)]
-mod machine;
-#[cfg(unix)]
-mod meter;
-#[cfg(unix)]
-mod placing;
-#[cfg(unix)]
-mod processes;
-#[cfg(unix)]
+mod mps;
+mod origin;
 mod progress;
-#[cfg(unix)]
+mod queue;
 mod report;
-#[cfg(unix)]
+mod setup;
+mod single;
 mod supervisor;
-#[cfg(unix)]
-mod tool;
-#[cfg(unix)]
-mod trace;
-#[cfg(unix)]
 mod view;
-#[cfg(unix)]
 mod words;
 
-pub(crate) use args::Args;
-#[cfg(unix)]
-pub(crate) use batch::run;
+use std::process::ExitCode;
 
-#[cfg(not(unix))]
-pub(crate) fn run(_: Args) -> anyhow::Result<std::process::ExitCode> {
-    anyhow::bail!("`slotwise run` needs Unix process groups; on Windows, use it under WSL")
+pub(crate) use args::Args;
+
+pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
+    if let Some(folder) = args.keeper_in {
+        keeper::serve(folder)
+    } else if let Some(holder) = &args.watched {
+        single::watch(holder, args.options)
+    } else if let Some((program, arguments)) = args.command.split_first() {
+        single::run(program, arguments, &args)
+    } else {
+        batch::run(&args)
+    }
 }

@@ -8,10 +8,9 @@ use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 use slotwise::Total;
+use slotwise::machine::{Mib, Share};
 
-use super::gpus::Share;
 use super::jobs::Job;
-use super::mib::Mib;
 
 /// How far the run has been asked to stop.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -22,6 +21,8 @@ pub(super) enum Phase {
     Draining,
     /// Running jobs have been told to end.
     Ending,
+    /// They get no more time for it.
+    Killing,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -33,7 +34,7 @@ pub(super) enum Status {
     Succeeded,
     Failed,
     TimedOut,
-    /// `--enforce` ended it.
+    /// It was ended for going over its share.
     OverMemory,
     /// It ended because the run did, so its work is unfinished whatever its exit code.
     Stopped,
@@ -52,14 +53,14 @@ impl Status {
     }
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize)]
 pub(super) struct Outcome {
     pub(super) status: Status,
     pub(super) exit_code: Option<i32>,
     pub(super) signal: Option<i32>,
     /// Why it could not start.
     pub(super) error: Option<String>,
-    /// Whether processes outlived its shell and had to be ended.
+    /// Whether processes outlived its shell.
     pub(super) left_processes: bool,
 }
 
@@ -96,7 +97,7 @@ impl fmt::Display for Outcome {
 }
 
 /// The most memory that a job was seen to hold on any one GPU.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(super) struct Peak {
     pub(super) mib: Mib,
     /// Whether it ever held more of a GPU than its share.
@@ -109,6 +110,8 @@ pub(super) struct Record<'a> {
     pub(super) job: &'a Job,
     pub(super) attempts: u32,
     pub(super) failures: u32,
+    /// How many of its attempts failed through no fault of its own, and count as no failure.
+    pub(super) excuses: u32,
     pub(super) gpus: Vec<Share>,
     pub(super) time: Option<Duration>,
     pub(super) peak: Option<Peak>,
@@ -118,17 +121,22 @@ pub(super) struct Record<'a> {
 impl<'a> Record<'a> {
     pub(super) fn new(job: &'a Job) -> Self {
         let (gpus, outcome) = (Vec::new(), Outcome::default());
-        Self { job, attempts: 0, failures: 0, gpus, time: None, peak: None, outcome }
+        Self { job, attempts: 0, failures: 0, excuses: 0, gpus, time: None, peak: None, outcome }
     }
 
     pub(super) fn begin_attempt(&mut self, gpus: Vec<Share>) {
-        let (attempts, failures) = (self.attempts + 1, self.failures);
-        *self = Self { attempts, failures, gpus, ..Self::new(self.job) };
+        let (attempts, failures, excuses) = (self.attempts + 1, self.failures, self.excuses);
+        *self = Self { attempts, failures, excuses, gpus, ..Self::new(self.job) };
     }
 
     pub(super) fn end_attempt(&mut self, outcome: Outcome, time: Option<Duration>) {
         self.failures += u32::from(outcome.status.is_own_failure());
         (self.outcome, self.time) = (outcome, time);
+    }
+
+    pub(super) fn excuse(&mut self) {
+        self.failures = self.failures.saturating_sub(self.outcome.status.is_own_failure().into());
+        self.excuses += 1;
     }
 
     pub(super) fn is_success(&self) -> bool {

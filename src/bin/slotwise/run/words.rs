@@ -2,8 +2,9 @@
 
 use std::fmt::Display;
 
-use super::gpus::Share;
-use crate::text::printable;
+use slotwise::machine::Share;
+
+use crate::text::{printable, tell};
 
 /// How many of a list's entries a message spells out.
 const MAX_LISTED: usize = 10;
@@ -29,6 +30,10 @@ pub(super) fn abridged(lines: &[String]) -> String {
 
 pub(super) fn warning(text: &str) -> String {
     format!("warning: {}\n", printable(text))
+}
+
+pub(super) fn warn_of(warnings: &[String]) {
+    warnings.iter().for_each(|warning| tell("warning", warning));
 }
 
 pub(super) fn gpu_list(gpus: &[Share]) -> String {

@@ -1,22 +1,25 @@
 //! The job file: one shell command per line, optionally after `[its need]`.
 
-mod shell;
+mod script;
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::fmt;
 
 use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
+use slotwise::machine::Need;
+use slotwise::machine::gpus::lists::Lists;
+use slotwise::machine::need::{self, Stated};
 
-use super::gpus::variables::VISIBLE_DEVICES;
-use super::need::{self, Need};
-use super::words::some_jobs;
-use crate::shell::{Flaw, Line};
+use super::origin::Origin;
+pub(super) use script::{PICKS_ITS_OWN_GPUS, check_is_no_script, picks_its_own_gpus};
 
 const MAX_JOBS: usize = 100_000;
 /// Opens a file that a run wrote. Version 1 had no such line and no `job=`.
 const HEADER: &str = "# slotwise jobs, version ";
 const VERSION: u32 = 2;
+/// Begins the comment below that, so that a copy of the file still runs as the first did.
+const ORIGIN: &str = "# first run: ";
 
 /// Names a job everywhere. It is the line on which the job starts, unless that line says `job=N`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -35,17 +38,47 @@ impl fmt::Display for JobNumber {
 }
 
 #[derive(Debug)]
-pub(super) struct Job {
+pub(super) struct Job<N = Need> {
     /// The line on which it starts, which orders the queue.
     pub(super) line: usize,
     pub(super) number: JobNumber,
-    pub(super) need: Need,
+    pub(super) need: N,
     pub(super) command: String,
 }
 
-/// Returns the jobs in file order.
-pub(super) fn parse(text: &str, default: Need) -> Result<Vec<Job>> {
-    check_version(text)?;
+impl Job<Stated> {
+    pub(super) fn with(self, need: Need) -> Job {
+        Job { line: self.line, number: self.number, need, command: self.command }
+    }
+}
+
+pub(super) struct JobFile {
+    /// In file order.
+    pub(super) jobs: Vec<Job<Stated>>,
+    /// Whether a run wrote it.
+    pub(super) is_stored: bool,
+    pub(super) origin: Option<Origin>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct OriginV1 {
+    version: u32,
+    directory: String,
+    gpus: Option<String>,
+    gpu_lists: BTreeMap<String, String>,
+    variables: BTreeSet<String>,
+}
+
+/// `each` is for what a line's brackets leave out.
+pub(super) fn parse(text: &str, each: Stated) -> Result<JobFile> {
+    let is_stored = is_stored(text)?;
+    let no_cpu: Stated = "cpu=0".parse()?;
+    // In a stored file a need is whole, and means no GPU unless it names one.
+    let complete = |own: Option<Stated>| match is_stored {
+        true => own.unwrap_or(each).or(no_cpu),
+        false => own.unwrap_or_default().or(each),
+    };
     let (mut jobs, mut numbers) = (Vec::new(), HashSet::new());
     for (line, whole) in crate::shell::lines(text) {
         let whole = whole.trim_start();
@@ -56,7 +89,7 @@ pub(super) fn parse(text: &str, default: Need) -> Result<Vec<Job>> {
             jobs.len() < MAX_JOBS,
             "there are more jobs than the limit of {MAX_JOBS}; split the file"
         );
-        let job = read_job(whole, line, default).with_context(|| format!("line {line}"))?;
+        let job = read_job(whole, line, complete).with_context(|| format!("line {line}"))?;
         ensure!(
             numbers.insert(job.number),
             "line {line}: there is a job {} already; give one of the two another job=NUMBER",
@@ -65,52 +98,44 @@ pub(super) fn parse(text: &str, default: Need) -> Result<Vec<Job>> {
         jobs.push(job);
     }
     ensure!(!jobs.is_empty(), "there are no commands; write one shell command per line");
-    Ok(jobs)
+    let origin = text.lines().take(2).find_map(|line| line.strip_prefix(ORIGIN));
+    let origin = origin.map(read_origin).transpose().context("the line on its first run")?;
+    Ok(JobFile { jobs, is_stored, origin })
 }
 
 /// A file that [`parse`] reads back as these jobs, whatever `--each` says.
-pub(super) fn to_file<'a>(jobs: impl IntoIterator<Item = &'a Job>) -> String {
+pub(super) fn to_file<'a>(jobs: impl IntoIterator<Item = &'a Job>, origin: &Origin) -> String {
+    let Origin { directory, gpus, lists, variables } = origin.clone();
+    let directory = directory.to_string_lossy().into_owned();
+    let origin = OriginV1 { version: 1, directory, gpus, gpu_lists: lists.0, variables };
+    let origin = serde_json::to_string(&origin).expect("its keys are text");
+    let head = format!("{HEADER}{VERSION}\n{ORIGIN}{origin}\n");
     let line = |job: &Job| format!("[job={},{}] {}\n", job.number, job.need, job.command);
-    [format!("{HEADER}{VERSION}\n")].into_iter().chain(jobs.into_iter().map(line)).collect()
+    [head].into_iter().chain(jobs.into_iter().map(line)).collect()
 }
 
-/// Points out lines that were written for a script, and will not do here what they did there.
-pub(super) fn warnings(jobs: &[Job]) -> Vec<String> {
-    let matching = |test: &dyn Fn(&str) -> bool| {
-        some_jobs(jobs.iter().filter(|job| test(&job.command)).map(|job| job.number))
-    };
-    let setup = matching(&shell::only_sets_up).map(|which| {
-        format!(
-            "{which}: each line has a shell of its own, so a line such as `cd` or `export` does \
-             nothing for later ones; do it before `slotwise run`, or join it to each command with &&"
-        )
-    });
-    let pinned = matching(&shell::picks_its_own_gpus).map(|which| {
-        format!(
-            "{which}: a line that sets {VISIBLE_DEVICES} (or AMD's list) can run on GPUs that \
-             it was not given; remove that, and ask with [gpu=1] or --each gpu=1"
-        )
-    });
-    let cut = matching(&shell::has_broken_continuation).map(|which| {
-        format!(
-            "{which}: a blank follows the final \\, so the next line is a job of its own; remove \
-             the blank"
-        )
-    });
-    [setup, pinned, cut].into_iter().flatten().collect()
+fn read_origin(json: &str) -> Result<Origin> {
+    let OriginV1 { version, directory, gpus, gpu_lists, variables } = serde_json::from_str(json)?;
+    ensure!(version == 1, "it is of version {version}, and this slotwise reads 1; upgrade it");
+    Ok(Origin { directory: directory.into(), gpus, lists: Lists(gpu_lists), variables })
 }
 
-fn check_version(text: &str) -> Result<()> {
+fn is_stored(text: &str) -> Result<bool> {
     let stated = text.lines().next().and_then(|first| first.strip_prefix(HEADER));
     match stated.and_then(|version| version.trim().parse::<u32>().ok()) {
         Some(version) if version > VERSION => {
             bail!("it is of version {version}, and this slotwise reads up to {VERSION}; upgrade it")
         }
-        _ => Ok(()),
+        version => Ok(version == Some(VERSION)),
     }
 }
 
-fn read_job(text: &str, line: usize, default: Need) -> Result<Job> {
+/// `complete` makes a need of what the line states, if it states any.
+fn read_job(
+    text: &str,
+    line: usize,
+    complete: impl Fn(Option<Stated>) -> Stated,
+) -> Result<Job<Stated>> {
     let Some(rest) = text.strip_prefix('[').filter(|rest| opens_need(rest)) else {
         if let Some((name @ (need::GPU | need::CPU), _)) = text.split_once('=') {
             bail!(
@@ -118,7 +143,12 @@ fn read_job(text: &str, line: usize, default: Need) -> Result<Job> {
                  [{name}=1] COMMAND, or write env {name}=... for a variable"
             );
         }
-        return Ok(Job { line, number: JobNumber(line), need: default, command: command(text)? });
+        return Ok(Job {
+            line,
+            number: JobNumber(line),
+            need: complete(None),
+            command: command(text)?,
+        });
     };
     let (brackets, rest) = rest.split_once(']').context("the need lacks its closing ]")?;
     let (numbers, amounts): (Vec<_>, Vec<_>) =
@@ -131,7 +161,8 @@ fn read_job(text: &str, line: usize, default: Need) -> Result<Job> {
         _ => bail!("job is named twice; give it one number"),
     };
     let is_only_numbered = amounts.is_empty() && !numbers.is_empty();
-    let need = if is_only_numbered { default } else { Need::from_entries(amounts.into_iter())? };
+    let own = Stated::from_entries(amounts.into_iter())?;
+    let need = complete((!is_only_numbered).then_some(own));
     Ok(Job { line, number: JobNumber(number), need, command: command(rest)? })
 }
 
@@ -145,13 +176,6 @@ fn command(text: &str) -> Result<String> {
     let text = text.trim_start();
     ensure!(!text.is_empty() && !text.starts_with('#'), "there is no command to run");
     ensure!(!text.contains('\0'), "it holds a NUL byte; save the file as UTF-8 text");
-    let line = Line::read(text);
-    if let Some(flaw @ Flaw::EndsIn(_)) = line.flaw {
-        bail!(flaw);
-    }
-    if line.ends_in_background {
-        bail!("it ends in &, so the job would be over at once; remove the &");
-    }
     Ok(text.to_owned())
 }
 
@@ -160,6 +184,16 @@ fn opens_need(after_bracket: &str) -> bool {
     let names_resource = |(name, _)| need::resource(name).is_some();
     !after_bracket.starts_with([' ', '\t', '['])
         || after_bracket.split_once('=').is_some_and(names_resource)
+}
+
+/// The jobs of a file, on a machine with no GPUs.
+#[cfg(test)]
+pub(super) fn read(text: &str, each: &str) -> Result<Vec<Job>> {
+    let resolve = |job: Job<Stated>| {
+        let need = job.need.of_job(false);
+        job.with(need)
+    };
+    Ok(parse(text, each.parse()?)?.jobs.into_iter().map(resolve).collect())
 }
 
 #[cfg(test)]
@@ -187,11 +221,13 @@ mod tests {
             let need =
                 if need.is_empty() { String::new() } else { format!("[{}]", need.join(",")) };
             let text = need + &some(&words, 8);
-            let Ok(jobs) = parse(&text, "gpu=1/7".parse().unwrap()) else { continue };
+            let Ok(jobs) = read(&text, "gpu=1/7") else { continue };
+            if check_is_no_script(&Vec::from_iter(&jobs)).is_err() {
+                continue;
+            }
             accepted += 1;
-            warnings(&jobs);
             jobs.iter().for_each(|job| drop(job.need.request()));
-            let again = parse(&to_file(&jobs), "cpu=9".parse().unwrap());
+            let again = read(&to_file(&jobs, &Origin::default()), "cpu=9,mem=1GiB");
             let again = again.unwrap_or_else(|error| panic!("{text:?}: {error:#}"));
             let contents = |job: &Job| (job.number, job.need, job.command.clone());
             assert!(
@@ -199,6 +235,6 @@ mod tests {
                 "{text:?}: {again:?}"
             );
         }
-        assert!((5000..15_000).contains(&accepted), "{accepted}");
+        assert!((2000..15_000).contains(&accepted), "{accepted}");
     }
 }

@@ -9,20 +9,24 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use rustix::process::{self, Pid, Signal, WaitOptions};
+use slotwise::machine::processes::ProcessId;
 
 use super::messages::{Briefing, Launch};
-use crate::run::caps::mps;
-use crate::run::folder::LogFolder;
+use crate::run::folder::{ATTEMPT_LINE, LogFolder};
 use crate::run::job_log::{Entry, JobLog, Start, UnixTime};
-use crate::run::processes::ProcessId;
+use crate::run::mps;
 use crate::run::progress::{Outcome, Status};
-use crate::run::trace::Trace;
 
-/// From SIGTERM to SIGKILL, and from SIGKILL to calling a process stuck.
-pub(in crate::run) const GRACE: Duration = Duration::from_secs(3);
-/// How long processes that outlive their job's shell get to finish, as a `tee` would.
+/// From SIGTERM to SIGKILL: the time to save a checkpoint.
+pub(in crate::run) const GRACE: Duration = Duration::from_secs(30);
+/// From SIGKILL to calling a process stuck.
+pub(in crate::run) const KILL_PATIENCE: Duration = Duration::from_secs(3);
+/// A process that outlives its job's shell by more than this is part of the work, and no `tee` or
+/// monitor on its way out.
 const LINGER: Duration = Duration::from_secs(1);
-/// How often an attempt that is being ended is checked on.
+/// How long such a process goes unmentioned.
+const QUIET: Duration = Duration::from_secs(5);
+/// How often an attempt is checked on once its shell has exited or been told to.
 const TICK: Duration = Duration::from_millis(50);
 /// A shutdown or a batch system signals every process, in any order. A job that dies of such a
 /// signal waits this long to learn whether the whole run is going, and it is not to blame.
@@ -31,6 +35,8 @@ const DOUBT: Duration = Duration::from_millis(250);
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Progress {
     Running,
+    /// Its shell is long gone, and other processes go on.
+    Lingering,
     /// A process has outlived SIGKILL, as one does that hangs in a driver.
     Stuck,
     Over,
@@ -40,13 +46,17 @@ pub(super) struct Attempt<'a> {
     briefing: &'a Briefing,
     /// Locked until this is dropped, whatever the job does with its own output.
     _log: File,
+    /// Held open, so that the claim can be found if the account is cleaned away with no runner left.
+    _claim: Option<File>,
     /// The shell, which leads the job's process group.
     shell: Pid,
     started: Instant,
     /// How and when the shell exited.
     exit: Option<(ExitStatus, Instant)>,
-    /// When its processes were sent SIGTERM.
-    told_to_end: Option<Instant>,
+    /// How the first failure among the processes that outlived the shell ended.
+    later_failure: Option<ExitStatus>,
+    /// When its processes are due SIGKILL, once they have been sent SIGTERM.
+    deadline: Option<Instant>,
     was_sent_sigkill: bool,
     /// Why it was ended before it had a result of its own.
     cause: Option<Status>,
@@ -61,9 +71,11 @@ impl<'a> Attempt<'a> {
         job_log: &JobLog,
     ) -> Result<Option<Self>> {
         let log = open_log(launch, folder)?;
-        let trace = Trace { mark: launch.mark.clone(), keeper: ProcessId::own() };
+        let claim = launch.claim.as_ref().and_then(|path| File::open(path).ok());
+        let claim = claim.filter(|claim| claim.lock_shared().is_ok());
+        let (mark, gpus) = (launch.mark.clone(), launch.gpus.clone());
         let start =
-            Start { job: launch.job, at: UnixTime::now(), trace, gpus: launch.gpus.clone() };
+            Start { job: launch.job, at: UnixTime::now(), mark, keeper: ProcessId::own(), gpus };
         job_log.append(&Entry::Start(start))?;
         // A run that resumes this one, or clears its claims, may have looked before these traces
         // were made. It can only have done so if the runner is gone by now.
@@ -75,21 +87,18 @@ impl<'a> Attempt<'a> {
         let mut command = Command::new(program);
         command.args(["-c", "--", &launch.command]).process_group(0);
         command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log.try_clone()?);
-        for (name, value) in &launch.variables {
-            match value {
-                Some(value) => command.env(name, value),
-                None => command.env_remove(name),
-            };
-        }
+        command.envs(launch.variables.iter().map(|(name, value)| (name, value)));
         let started = Instant::now();
         let child = command.spawn().with_context(|| format!("cannot start {program}"))?;
         Ok(Some(Self {
             briefing,
             _log: log,
+            _claim: claim,
             shell: Pid::from_child(&child),
             started,
             exit: None,
-            told_to_end: None,
+            later_failure: None,
+            deadline: None,
             was_sent_sigkill: false,
             cause: None,
         }))
@@ -107,18 +116,18 @@ impl<'a> Attempt<'a> {
         if !has_processes {
             return Progress::Over;
         }
-        match (self.told_to_end, self.exit) {
-            (Some(told), _) if told.elapsed() >= GRACE => {
+        match self.deadline {
+            Some(deadline) if Instant::now() >= deadline => {
                 if !std::mem::replace(&mut self.was_sent_sigkill, true) {
                     self.detach_from_mps();
                 }
                 self.signal_all(Signal::KILL);
-                if told.elapsed() >= 2 * GRACE {
+                if deadline.elapsed() >= KILL_PATIENCE {
                     return Progress::Stuck;
                 }
             }
-            (None, Some((_, exited))) if exited.elapsed() >= LINGER => self.tell_to_end(),
-            (None, None) if self.time_left() == Some(Duration::ZERO) => self.end(Status::TimedOut),
+            None if self.time_left() == Some(Duration::ZERO) => self.end(Status::TimedOut),
+            None if self.time_since_exit() >= QUIET => return Progress::Lingering,
             _ => {}
         }
         Progress::Running
@@ -126,8 +135,8 @@ impl<'a> Attempt<'a> {
 
     /// How long there is nothing to do, unless a child exits or an order comes.
     pub(super) fn patience(&self) -> Option<Duration> {
-        match self.told_to_end {
-            Some(told) if told.elapsed() >= 2 * GRACE => Some(GRACE),
+        match self.deadline {
+            Some(deadline) if deadline.elapsed() >= KILL_PATIENCE => Some(KILL_PATIENCE),
             None if self.exit.is_none() => self.time_left(),
             _ => Some(TICK),
         }
@@ -136,22 +145,33 @@ impl<'a> Attempt<'a> {
     pub(super) fn end(&mut self, cause: Status) {
         // A job that has just finished by itself keeps its result.
         let has_processes = self.reap();
-        if self.exit.is_none() || self.is_in_doubt() {
+        if has_processes || self.is_in_doubt() {
             self.cause.get_or_insert(cause);
         }
-        if has_processes && self.told_to_end.is_none() {
-            self.tell_to_end();
+        if has_processes && self.deadline.is_none() {
+            self.detach_from_mps();
+            self.signal_all(Signal::TERM);
+            self.deadline = Some(Instant::now() + GRACE);
         }
     }
 
+    /// Ends the time that [`end`](Self::end) has given.
+    pub(super) fn cut_short(&mut self) {
+        self.deadline = self.deadline.map(|deadline| deadline.min(Instant::now()));
+    }
+
     pub(super) fn result(&self) -> (Outcome, Duration) {
-        let exit = self.exit.map(|(status, _)| status);
+        let shell = self.exit.map(|(status, _)| status);
+        let exit = self.later_failure.filter(|_| shell.is_some_and(|it| it.success())).or(shell);
         let own =
             if exit.is_some_and(|it| it.success()) { Status::Succeeded } else { Status::Failed };
-        let left_processes = self.told_to_end.is_some() && self.cause.is_none();
-        let ended = self.exit.map_or_else(Instant::now, |(_, at)| at);
         let outcome = Outcome::new(self.cause.unwrap_or(own), exit);
-        (Outcome { left_processes, ..outcome }, ended - self.started)
+        let left_processes = self.time_since_exit() >= LINGER;
+        (Outcome { left_processes, ..outcome }, self.started.elapsed())
+    }
+
+    fn time_since_exit(&self) -> Duration {
+        self.exit.map_or(Duration::ZERO, |(_, at)| at.elapsed())
     }
 
     /// Returns whether any process of the job is left.
@@ -161,7 +181,12 @@ impl<'a> Attempt<'a> {
                 Ok(Some((id, status))) if id == self.shell => {
                     self.exit = Some((ExitStatus::from_raw(status.as_raw()), Instant::now()));
                 }
-                Ok(Some(_)) => {}
+                Ok(Some((_, status))) => {
+                    let status = ExitStatus::from_raw(status.as_raw());
+                    if !status.success() && self.time_since_exit() >= LINGER {
+                        self.later_failure.get_or_insert(status);
+                    }
+                }
                 Ok(None) => return true,
                 // There are no children. Without a subreaper, the group may still have members.
                 Err(_) => return process::test_kill_process_group(self.shell).is_ok(),
@@ -181,12 +206,6 @@ impl<'a> Attempt<'a> {
         Some(self.briefing.time_limit?.saturating_sub(self.started.elapsed()))
     }
 
-    fn tell_to_end(&mut self) {
-        self.detach_from_mps();
-        self.signal_all(Signal::TERM);
-        self.told_to_end = Some(Instant::now());
-    }
-
     fn detach_from_mps(&self) {
         if let Some(pipes) = &self.briefing.mps {
             mps::detach_clients(pipes, &ProcessId::own().descendants());
@@ -199,7 +218,9 @@ impl<'a> Attempt<'a> {
         let _ = process::kill_process_group(self.shell, signal);
         let _ = process::kill_process_group(self.shell, Signal::CONT);
         // `timeout`, `torchrun` and `setsid` move their workers out of the job's group.
-        let outside = descendants.into_iter().filter(|it| it.group() != Some(self.shell.into()));
+        let outside = descendants
+            .into_iter()
+            .filter(|it| it.facts().and_then(|it| it.group) != Some(self.shell.into()));
         outside.for_each(|process| process.signal(signal));
     }
 }
@@ -217,7 +238,7 @@ fn open_log(launch: &Launch, folder: &LogFolder) -> Result<File> {
     // On a file system with no locks, the mark in its environment is the job's only trace.
     let _ = log.lock_shared();
     if launch.attempt > 1 {
-        writeln!(log, "\n--- slotwise: attempt {} ---", launch.attempt)?;
+        writeln!(log, "\n{ATTEMPT_LINE}{} ---", launch.attempt)?;
     }
     Ok(log)
 }

@@ -10,12 +10,12 @@ use std::{env, thread};
 
 use anyhow::{Context, Result};
 use rustix::process::{self, Pid, Resource, Rlimit};
+use slotwise::machine::processes::ProcessId;
+use slotwise::machine::trace::{MARKS, Mark};
 
 use super::messages::{Briefing, Launch, Order, Report};
 use crate::run::args::KEEPER_FLAG;
-use crate::run::processes::ProcessId;
 use crate::run::progress::Status;
-use crate::run::trace::{MARKS, Mark};
 
 pub(in crate::run) struct Crew {
     folder: PathBuf,
@@ -69,6 +69,10 @@ impl Crew {
 
     pub(in crate::run) fn end(&mut self, keeper: ProcessId, status: Status) {
         self.send(keeper, &Order::End(status));
+    }
+
+    pub(in crate::run) fn kill(&mut self, keeper: ProcessId) {
+        self.send(keeper, &Order::Kill);
     }
 
     /// Forgets the keepers that have died, and returns them.

@@ -4,13 +4,12 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use slotwise::machine::processes::ProcessId;
+use slotwise::machine::trace::Mark;
 
-use crate::run::gpus::Share;
-use crate::run::job_log::End;
+use crate::run::job_log::{End, LoggedShare};
 use crate::run::jobs::JobNumber;
-use crate::run::processes::ProcessId;
 use crate::run::progress::Status;
-use crate::run::trace::Mark;
 
 /// What every keeper of a run is told first.
 #[derive(Clone, Serialize, Deserialize)]
@@ -29,6 +28,8 @@ pub(super) enum Order {
     Start(Launch),
     /// End the job, and give it this status.
     End(Status),
+    /// Give a job that has been told to end no more time.
+    Kill,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -39,9 +40,10 @@ pub(in crate::run) struct Launch {
     /// Whether the job's log file may be there from an earlier attempt or runner.
     pub(in crate::run) may_append: bool,
     pub(in crate::run) command: String,
-    pub(in crate::run) gpus: Vec<Share>,
-    /// A variable with no value is removed.
-    pub(in crate::run) variables: Vec<(String, Option<String>)>,
+    pub(in crate::run) gpus: Vec<LoggedShare>,
+    /// The path of its claim in the account.
+    pub(in crate::run) claim: Option<String>,
+    pub(in crate::run) variables: Vec<(String, String)>,
 }
 
 /// Short enough for a pipe to keep it in one piece, since all keepers share one.
@@ -51,4 +53,6 @@ pub(in crate::run) enum Report {
     Ended(End),
     /// The job's result is final, but a process has outlived SIGKILL. `Ended` follows if it goes.
     Stuck(End),
+    /// The job's shell exited some time ago, and other processes of it go on.
+    Lingers(JobNumber),
 }

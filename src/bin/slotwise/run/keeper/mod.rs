@@ -12,7 +12,7 @@ mod crew;
 mod messages;
 mod serve;
 
-pub(super) use attempt::GRACE;
+pub(super) use attempt::{GRACE, KILL_PATIENCE};
 pub(super) use crew::Crew;
 pub(super) use messages::{Launch, Report};
 pub(super) use serve::serve;

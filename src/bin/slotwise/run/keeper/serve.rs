@@ -65,9 +65,12 @@ impl Keeper {
                 return tell(&Report::Ended(log_end(Outcome::could_not_start(&error), None)));
             }
         };
-        let mut logged = None;
+        let (mut logged, mut has_lingered) = (None, false);
         loop {
             let progress = attempt.advance();
+            if progress == Progress::Lingering && !std::mem::replace(&mut has_lingered, true) {
+                tell(&Report::Lingers(launch.job));
+            }
             if matches!(progress, Progress::Over | Progress::Stuck) && logged.is_none() {
                 let (outcome, time) = attempt.result();
                 let end = logged.insert(log_end(outcome, Some(time)));
@@ -82,8 +85,10 @@ impl Keeper {
             }
             self.orders.wait(attempt.patience());
             for order in self.orders.received.drain(..) {
-                if let Order::End(status) = order {
-                    attempt.end(status);
+                match order {
+                    Order::End(status) => attempt.end(status),
+                    Order::Kill => attempt.cut_short(),
+                    Order::Brief(_) | Order::Start(_) => {}
                 }
             }
         }

@@ -2,13 +2,13 @@
 
 use serde::Serialize;
 use serde_json::{Value, json};
+use slotwise::machine::Mib;
 
 use super::memory;
 use super::summary::Summary;
 use crate::run::jobs::JobNumber;
-use crate::run::mib::Mib;
-use crate::run::placing::Planned;
 use crate::run::progress::Outcome;
+use crate::run::queue::Planned;
 use crate::run::words::gpu_names;
 
 #[derive(Serialize)]
@@ -18,6 +18,7 @@ struct JobResult<'a> {
     command: &'a str,
     #[serde(flatten)]
     outcome: &'a Outcome,
+    last_line: Option<String>,
     attempts: u32,
     seconds: Option<f64>,
     gpus: Vec<&'a str>,
@@ -42,6 +43,7 @@ impl Summary<'_> {
             need: record.job.need.to_string(),
             command: &record.job.command,
             outcome: &record.outcome,
+            last_line: self.last_line(record),
             attempts: record.attempts,
             seconds: record.time.map(|time| time.as_secs_f64()),
             gpus: gpu_names(&record.gpus),

@@ -3,11 +3,10 @@
 use std::collections::HashMap;
 
 use slotwise::Amount;
+use slotwise::machine::caps::PROCESS_OVERHEAD;
+use slotwise::machine::gpus::Gpus;
+use slotwise::machine::{Mib, Need};
 
-use crate::run::caps::PROCESS_OVERHEAD;
-use crate::run::gpus::Gpus;
-use crate::run::mib::Mib;
-use crate::run::need::Need;
 use crate::run::progress::{Record, Status};
 use crate::run::words::{abridged, some_jobs};
 

@@ -4,16 +4,17 @@ mod json;
 mod memory;
 mod summary;
 
-use super::gpus::Gpus;
-use super::placing::Planned;
+use slotwise::machine::inventory::Inventory;
+
+use super::queue::Planned;
 use super::words::gpu_list;
 use crate::tables;
 use crate::text::{counted, printable};
 pub(super) use json::plan as plan_as_json;
 pub(super) use summary::Summary;
 
-pub(super) fn heading(jobs: usize, gpus: &Gpus, cpus: u64) -> String {
-    let (jobs, cpus) = (counted(jobs, "job"), counted(cpus as usize, "CPU"));
+pub(super) fn heading(jobs: usize, Inventory { gpus, host, .. }: &Inventory) -> String {
+    let (jobs, cpus) = (counted(jobs, "job"), counted(host.cpus.size, "CPU"));
     match gpus.list.as_slice() {
         [] => format!("{jobs} on {cpus}"),
         // Spelled out, in case `--gpus 4` was meant as a count.

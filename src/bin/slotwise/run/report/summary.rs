@@ -3,11 +3,13 @@
 use std::fs;
 use std::path::Path;
 
+use slotwise::machine::gpus::Gpus;
+
 use super::memory;
 use crate::run::args::{DEFAULT_LOGS, Options};
 use crate::run::folder::LogFolder;
-use crate::run::gpus::Gpus;
 use crate::run::jobs;
+use crate::run::origin::Origin;
 use crate::run::progress::{Record, Status};
 use crate::run::words::{abridged, gpu_list, warning};
 use crate::text::{counted, printable, shell_word};
@@ -19,6 +21,8 @@ const RERUN_FILE: &str = "rerun.txt";
 const MAX_ROWS: usize = 40;
 /// And only this many of those.
 const MAX_PROBLEM_ROWS: usize = 15;
+/// How many characters of a job's last line are shown.
+const MAX_LAST_LINE: usize = 200;
 
 pub(in crate::run) struct Summary<'a> {
     pub(in crate::run) records: Vec<Record<'a>>,
@@ -27,6 +31,7 @@ pub(in crate::run) struct Summary<'a> {
     pub(in crate::run) folder: &'a LogFolder,
     pub(in crate::run) gpus: &'a Gpus,
     pub(in crate::run) options: &'a Options,
+    pub(in crate::run) origin: &'a Origin,
 }
 
 impl Summary<'_> {
@@ -83,23 +88,30 @@ impl Summary<'_> {
 
     /// What should not be missed among many rows.
     fn remarks(&self) -> String {
-        let remark = |Record { job, outcome, .. }: &Record<'_>| {
+        let remark = |record @ Record { job, outcome, .. }: &Record<'_>| {
             let log = || quoted_path(&self.folder.log_of(job.number));
             let remark = match (&outcome.error, outcome.status) {
                 (Some(cause), _) => printable(cause),
                 (_, Status::Lost) => {
                     format!("its keeper was killed, so its result is unknown; see {}", log())
                 }
-                (_, status) if status.is_failure() => format!("{outcome}; see {}", log()),
-                _ if outcome.left_processes => {
-                    "what it left running was ended; finish its line with `wait` to keep that"
-                        .to_owned()
+                (_, status) if status.is_failure() => {
+                    let last = self.last_line(record).map(|it| format!("\n    {}", printable(&it)));
+                    format!("{outcome}; see {}{}", log(), last.unwrap_or_default())
                 }
                 _ => return None,
             };
             Some(format!("  job {}: {remark}\n", job.number))
         };
         abridged(&self.records.iter().filter_map(remark).collect::<Vec<_>>())
+    }
+
+    /// What a job that failed printed last. A progress bar ends its lines with a carriage return.
+    pub(super) fn last_line(&self, Record { job, outcome, .. }: &Record<'_>) -> Option<String> {
+        let words =
+            outcome.status.is_own_failure().then(|| self.folder.last_words_of(job.number))?;
+        let line = words.rsplit(['\n', '\r']).map(str::trim).find(|line| !line.is_empty())?;
+        Some(line.chars().take(MAX_LAST_LINE).collect())
     }
 
     /// Returns how to use it.
@@ -116,7 +128,7 @@ impl Summary<'_> {
             advice =
                 format!("To carry on: slotwise run --resume {}\n", quoted_path(self.folder.path()));
         }
-        let file = jobs::to_file(rest.iter().map(|record| record.job));
+        let file = jobs::to_file(rest.iter().map(|record| record.job), self.origin);
         if let Err(error) = self.folder.write_whole(RERUN_FILE, &file) {
             self.warnings.push(format!("{error:#}"));
             return advice;

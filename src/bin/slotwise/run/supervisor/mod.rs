@@ -3,42 +3,55 @@
 //! A job is always in one place: the queue, `running`, or neither once its record is final. Its grant
 //! and its claim last exactly as long as it is in `running`.
 
-mod rivals;
+mod faults;
+mod measuring;
 mod running;
 mod starting;
 
-use std::collections::HashMap;
-use std::time::{Duration, Instant};
+use std::collections::{HashMap, HashSet};
+use std::mem::Discriminant;
+use std::path::PathBuf;
+use std::time::{Duration, Instant, SystemTime};
 
-use super::account::Account;
+use slotwise::machine::Obstacle;
+use slotwise::machine::account::{self, Claim};
+use slotwise::machine::inventory::Inventory;
+use slotwise::machine::meter::Reading;
+use slotwise::machine::room::Room;
+use slotwise::machine::trace::Mark;
+
 use super::args::Options;
-use super::environment::Environment;
 use super::folder::LogFolder;
 use super::inbox::{Event, Inbox};
 use super::job_log::{End, Entry, JobLog, Start};
 use super::jobs::JobNumber;
-use super::keeper::{Crew, GRACE, Report};
-use super::meter::{Meter, Reading};
-use super::placing::{Queue, Room};
+use super::keeper::{Crew, KILL_PATIENCE, Report};
+use super::mps;
 use super::progress::{Board, Notice, Outcome, Peak, Phase, Record, Status};
-use super::trace::Mark;
+use super::queue::Queue;
 use crate::text::counted;
-use rivals::Rivals;
+use faults::{CardRecord, Outage};
 use running::{Running, Watch};
 
-/// How often the things that send no event are checked on: other runs, and jobs with no keeper.
+/// How often the things that send no event are checked on: the account, and jobs with no keeper.
 const TICK: Duration = Duration::from_millis(200);
-/// How long a run that is ending waits for jobs that nothing ends.
-const LAST_PATIENCE: Duration = GRACE.saturating_mul(5);
+/// How often the account is read while jobs wait and others are in it.
+const GLANCE: Duration = Duration::from_millis(25);
+/// How long past their SIGKILL a run that is ending waits for jobs that nothing ends.
+const LAST_PATIENCE: Duration = KILL_PATIENCE.saturating_mul(4);
 
 /// What stays the same throughout a run.
 pub(super) struct Setting<'a> {
     pub(super) runner: &'a Mark,
     pub(super) options: &'a Options,
     pub(super) folder: &'a LogFolder,
+    /// The same, for other processes.
+    pub(super) absolute_folder: LogFolder,
     pub(super) log: &'a JobLog,
-    pub(super) account: Option<&'a Account>,
-    pub(super) environment: Environment<'a>,
+    pub(super) inventory: &'a Inventory,
+    pub(super) mps: Option<&'a mps::Daemon>,
+    /// The pipe folder of that daemon, or else of an inherited one.
+    pub(super) mps_pipes: Option<PathBuf>,
     pub(super) is_resumed: bool,
 }
 
@@ -46,16 +59,35 @@ pub(super) struct Supervisor<'a> {
     setting: &'a Setting<'a>,
     room: Room<'a>,
     queue: Queue<'a>,
-    meter: Meter<'a>,
     crew: Crew,
     board: Board<'a>,
-    rivals: Rivals,
     running: HashMap<Mark, Running<'a>>,
     records: HashMap<JobNumber, Record<'a>>,
     phase: Phase,
     /// Jobs that have failed for good under this runner.
     failed_jobs: u32,
     next_tick: Instant,
+
+    /// Whether anybody else was in the account at the last look.
+    has_rivals: bool,
+    /// Their claims on this run's GPUs.
+    rivals: Vec<Claim>,
+    /// The first job's entry in the account's line, and since when it has been first.
+    place: Option<account::Entry>,
+    first_since: SystemTime,
+    /// The kinds of wait that the user has been told of.
+    explained: HashSet<Discriminant<Obstacle>>,
+
+    /// When a holder last gave up GPUs. A reading that was under way may still show its memory.
+    last_departure: Option<Instant>,
+    /// Whether the last reading hid the jobs' processes.
+    was_blind: bool,
+
+    /// One for each GPU.
+    cards: Vec<CardRecord>,
+    /// The GPUs that each job which is run again keeps off.
+    failed_on: HashMap<JobNumber, Vec<usize>>,
+    outage: Option<Outage>,
 }
 
 /// Whether a job needs no more running: it has succeeded, or used up its attempts.
@@ -69,23 +101,30 @@ impl<'a> Supervisor<'a> {
         setting: &'a Setting<'a>,
         room: Room<'a>,
         queue: Queue<'a>,
-        meter: Meter<'a>,
         crew: Crew,
         board: Board<'a>,
     ) -> Self {
         Self {
             setting,
+            cards: vec![CardRecord::default(); room.gpu_count()],
             room,
             queue,
-            meter,
             crew,
             board,
-            rivals: Rivals::default(),
             running: HashMap::new(),
             records: HashMap::new(),
             phase: Phase::Running,
             failed_jobs: 0,
             next_tick: Instant::now(),
+            has_rivals: false,
+            rivals: Vec::new(),
+            place: None,
+            first_since: SystemTime::now(),
+            explained: HashSet::new(),
+            last_departure: None,
+            was_blind: false,
+            failed_on: HashMap::new(),
+            outage: None,
         }
     }
 
@@ -97,14 +136,14 @@ impl<'a> Supervisor<'a> {
     ) -> (Vec<Record<'a>>, Vec<String>) {
         for (record, unended) in jobs {
             match unended {
-                Some(start) => self.adopt(record.job, start),
+                Some(start) => self.adopt(record.job, &start),
                 None if is_finished(&record, self.setting.options) => {}
-                None => self.queue.push(record.job),
+                None => self.queue.push(record.job, Vec::new()),
             }
             self.records.insert(record.job.number, record);
         }
-        self.look_at_other_runs();
-        self.measure(&Reading::first(self.setting.environment.gpus));
+        self.tend_account();
+        self.measure(Reading::first(&self.setting.inventory.gpus));
         let mut patience = Duration::ZERO;
         loop {
             inbox.take(patience).for_each(|event| self.handle(event));
@@ -112,17 +151,23 @@ impl<'a> Supervisor<'a> {
                 self.tick();
             }
             // One start per turn, so that Ctrl-C is heard between any two.
-            let has_started = self.phase == Phase::Running && self.start_next();
-            patience = if has_started { Duration::ZERO } else { TICK };
+            let (looked, may_start) =
+                (Instant::now(), self.phase == Phase::Running && !self.queue.is_empty());
+            let has_started = may_start && self.start_next();
+            patience = match (has_started, may_start && self.has_rivals) {
+                (true, _) => Duration::ZERO,
+                (_, true) => (4 * looked.elapsed()).clamp(GLANCE, TICK),
+                _ => TICK,
+            };
             if !has_started && self.running.values().all(|running| running.is_settled) {
-                if self.phase != Phase::Running || self.queue.first().is_none() {
+                if self.phase != Phase::Running || self.queue.is_empty() {
                     break;
                 }
                 self.explain_wait();
             }
         }
         for claim in self.running.values_mut().filter_map(|stuck| stuck.claim.as_mut()) {
-            claim.outlives_runner = true;
+            claim.disown();
         }
         let mut records: Vec<_> = self.records.into_values().collect();
         records.sort_by_key(|record| record.job.line);
@@ -132,10 +177,11 @@ impl<'a> Supervisor<'a> {
     fn handle(&mut self, event: Event) {
         match event {
             Event::Interrupt if self.phase == Phase::Running => self.enter(Phase::Draining),
+            Event::Interrupt if self.phase >= Phase::Ending => self.enter(Phase::Killing),
             Event::Interrupt | Event::Terminate => self.enter(Phase::Ending),
-            Event::Measured(Ok(reading)) => self.measure(&reading),
+            Event::Measured(Ok(reading)) => self.measure(reading),
             Event::Measured(Err(cause)) => self.board.warn(format!(
-                "GPU memory is neither measured nor enforced until nvidia-smi answers again: {cause:#}"
+                "GPU memory is neither measured nor enforced until nvidia-smi answers again: {cause}"
             )),
             Event::Reported(Report::Ended(end)) => {
                 self.retire(&end.mark, end.time(), end.outcome.clone())
@@ -143,6 +189,9 @@ impl<'a> Supervisor<'a> {
             Event::Reported(Report::Stuck(end)) => {
                 self.settle_stuck(&end.mark, end.time(), end.outcome.clone())
             }
+            Event::Reported(Report::Lingers(job)) => self.board.warn(format!(
+                "the shell of job {job} has exited, and the job goes on until what it left running does"
+            )),
             Event::ChildExited => {
                 let dead = self.crew.remove_dead();
                 let kept = self.running.values_mut().filter(|running| running.watch == Watch::Kept);
@@ -158,19 +207,20 @@ impl<'a> Supervisor<'a> {
             self.phase = phase;
             self.board.post(Notice::Entered(phase));
         }
-        if phase == Phase::Ending {
-            self.running
-                .values_mut()
-                .for_each(|running| running.end(Status::Stopped, &mut self.crew));
+        for running in self.running.values_mut().filter(|_| phase >= Phase::Ending) {
+            running.end(Status::Stopped, &mut self.crew);
+            if phase == Phase::Killing {
+                running.cut_short(&mut self.crew);
+            }
         }
     }
 
     fn tick(&mut self) {
-        self.look_at_other_runs();
+        self.tend_account();
+        self.tend_outage();
         let (mut over, mut given_up) = (Vec::new(), Vec::new());
         for (mark, running) in &mut self.running {
-            let is_overdue =
-                running.ending.is_some_and(|(_, told)| told.elapsed() >= LAST_PATIENCE);
+            let is_overdue = running.ending.is_some_and(|(_, due)| due.elapsed() >= LAST_PATIENCE);
             if running.watch != Watch::Kept {
                 if !running.trace.is_alive(&self.setting.folder.log_of(running.job.number)) {
                     let cause = running.ending.map(|(cause, _)| cause);
@@ -185,7 +235,7 @@ impl<'a> Supervisor<'a> {
                 }
                 running.kill_if_due();
             }
-            given_up.extend((is_overdue && self.phase == Phase::Ending).then(|| mark.clone()));
+            given_up.extend((is_overdue && self.phase >= Phase::Ending).then(|| mark.clone()));
         }
         for (mark, job, cause) in over {
             let end = self.end_of_unkept(job, mark, cause);
@@ -217,7 +267,7 @@ impl<'a> Supervisor<'a> {
         let Some(running) = self.running.remove(mark) else { return };
         running.grant.into_iter().for_each(|grant| self.room.release(grant));
         if !running.shares.is_empty() {
-            self.meter.note_departure();
+            self.last_departure = Some(Instant::now());
         }
         if running.watch == Watch::Kept {
             self.crew.give_back(running.trace.keeper);
@@ -225,13 +275,21 @@ impl<'a> Supervisor<'a> {
         if running.is_settled {
             return;
         }
-        let was_cut_off = running.watch == Watch::Adopted
-            && matches!(outcome.status, Status::Lost | Status::Stopped);
-        let record = self.record_end(running.job.number, time, outcome);
-        let may_retry =
-            record.outcome.status.is_own_failure() && !is_finished(&record, self.setting.options);
+        let (job, status) = (running.job.number, outcome.status);
+        self.record_end(job, time, outcome);
+        let was_cut_off = match status {
+            Status::Lost | Status::Stopped if running.watch == Watch::Adopted => true,
+            // While the run goes on, it stops a job only to end an outage of MPS.
+            Status::Stopped if running.ending.is_some() && self.phase == Phase::Running => {
+                self.excuse(job)
+            }
+            _ => self.judge(job, &running.shares, status),
+        };
+        let record = self.record(job).clone();
+        let may_retry = status.is_own_failure() && !is_finished(&record, self.setting.options);
         if (was_cut_off || may_retry) && self.phase == Phase::Running {
-            self.queue.push(record.job);
+            let failed_on = if was_cut_off { Vec::new() } else { self.note_failure(job) };
+            self.queue.push(record.job, failed_on);
             self.board.post(Notice::Requeued(record));
         } else {
             self.finish(record);
@@ -255,13 +313,17 @@ impl<'a> Supervisor<'a> {
         time: Option<Duration>,
         outcome: Outcome,
     ) -> Record<'a> {
-        let record = self.records.get_mut(&job).expect("every job has a record");
-        record.end_attempt(outcome, time);
-        if let Some(peak) = record.peak {
+        self.record(job).end_attempt(outcome, time);
+        let record = self.record(job).clone();
+        if let Some(Peak { mib, is_over }) = record.peak {
             // Without this line, a resumed run lacks only a figure in its summary.
-            let _ = self.setting.log.append(&Entry::Peak { job, peak });
+            let _ = self.setting.log.append(&Entry::Peak { job, mib, is_over });
         }
-        record.clone()
+        record
+    }
+
+    fn record(&mut self, job: JobNumber) -> &mut Record<'a> {
+        self.records.get_mut(&job).expect("every job has a record")
     }
 
     fn finish(&mut self, record: Record<'a>) {
@@ -269,37 +331,11 @@ impl<'a> Supervisor<'a> {
         self.board.post(Notice::Finished(record));
         let is_enough =
             self.setting.options.max_failures.is_some_and(|most| self.failed_jobs >= most.get());
-        if is_enough && self.phase == Phase::Running && self.queue.first().is_some() {
+        if is_enough && self.phase == Phase::Running && !self.queue.is_empty() {
             let failed = counted(self.failed_jobs as usize, "job");
             self.board
                 .warn(format!("{failed} failed, so no more are started (see --max-failures)"));
             self.enter(Phase::Draining);
-        }
-    }
-
-    fn measure(&mut self, reading: &Reading) {
-        let holders: Vec<_> =
-            self.running.values().map(Running::holder).chain(self.rivals.holders()).collect();
-        for warning in self.meter.update(&mut self.room.conditions, reading, &holders) {
-            self.board.warn(warning);
-        }
-        // What a reading shows under a keeper that has moved on since is its earlier job's.
-        for running in
-            self.running.values_mut().filter(|it| it.started <= reading.began && !it.is_settled)
-        {
-            let Some(now) = reading.peak_of(running.holder(), self.setting.environment.gpus) else {
-                continue;
-            };
-            let record = self.records.get_mut(&running.job.number).expect("every job has a record");
-            let before = record.peak.unwrap_or_default();
-            let peak =
-                Peak { mib: before.mib.max(now.mib), is_over: before.is_over || now.is_over };
-            if record.peak.replace(peak) != Some(peak) {
-                self.board.post(Notice::Grew(running.job, peak));
-            }
-            if now.is_over && self.setting.options.enforce {
-                running.end(Status::OverMemory, &mut self.crew);
-            }
         }
     }
 }

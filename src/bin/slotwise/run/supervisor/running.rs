@@ -4,24 +4,24 @@ use std::time::Instant;
 
 use rustix::process::Signal;
 use slotwise::GrantId;
+use slotwise::machine::Share;
+use slotwise::machine::account::Entry;
+use slotwise::machine::meter::Holder;
+use slotwise::machine::trace::Trace;
 
-use crate::run::account::OwnClaim;
-use crate::run::gpus::Share;
 use crate::run::jobs::Job;
 use crate::run::keeper::{Crew, GRACE};
-use crate::run::meter::Holder;
 use crate::run::progress::Status;
-use crate::run::trace::Trace;
 
 pub(super) struct Running<'a> {
     pub(super) job: &'a Job,
     pub(super) trace: Trace,
     pub(super) shares: Vec<Share>,
     pub(super) grant: Option<GrantId>,
-    pub(super) claim: Option<OwnClaim>,
+    pub(super) claim: Option<Entry>,
     pub(super) started: Instant,
     pub(super) watch: Watch,
-    /// Why and when it was told to end.
+    /// Why it was told to end, and when it is due SIGKILL.
     pub(super) ending: Option<(Status, Instant)>,
     /// Whether its result is recorded already, though a process of it is stuck.
     pub(super) is_settled: bool,
@@ -67,21 +67,28 @@ impl<'a> Running<'a> {
         if self.ending.is_some() {
             return;
         }
-        self.ending = Some((cause, Instant::now()));
+        self.ending = Some((cause, Instant::now() + GRACE));
         if self.watch == Watch::Kept {
             crew.end(self.trace.keeper, cause);
         } else if self.trace.has_keeper() {
             self.trace.keeper.signal(Signal::TERM);
         } else {
-            self.trace.processes().for_each(|process| process.signal(Signal::TERM));
+            self.trace.mark.carriers().for_each(|process| process.signal(Signal::TERM));
         }
     }
 
-    /// Does what a keeper would, for a job that has none.
+    /// Ends the time that [`end`](Self::end) has given.
+    pub(super) fn cut_short(&mut self, crew: &mut Crew) {
+        self.ending = self.ending.map(|(cause, due)| (cause, due.min(Instant::now())));
+        if self.watch == Watch::Kept {
+            crew.kill(self.trace.keeper);
+        }
+    }
+
+    /// Does what a keeper would, for a job whose keeper takes no orders from this runner.
     pub(super) fn kill_if_due(&self) {
-        if self.ending.is_some_and(|(_, told)| told.elapsed() >= GRACE) && !self.trace.has_keeper()
-        {
-            self.trace.processes().for_each(|process| process.signal(Signal::KILL));
+        if self.ending.is_some_and(|(_, due)| Instant::now() >= due) {
+            self.trace.mark.carriers().for_each(|process| process.signal(Signal::KILL));
         }
     }
 }

@@ -1,117 +1,231 @@
 //! How a job comes to be running: by being started, or by having outlived an earlier runner.
+//!
+//! In the account's line a run has one place, that of its first job. Its next job goes to the back, so
+//! runs, single commands and leases take turns.
 
-use std::io;
-use std::time::Instant;
+use std::env;
+use std::time::{Instant, SystemTime};
 
 use slotwise::GrantId;
+use slotwise::machine::account::{Claim, Turn};
+use slotwise::machine::environment::Granted;
+use slotwise::machine::inventory::Inventory;
+use slotwise::machine::processes::ProcessId;
+use slotwise::machine::trace::Trace;
+use slotwise::machine::{Error, Obstacle, Share};
 
 use super::Supervisor;
 use super::running::{Running, Watch};
-use crate::run::account::{Account, Turn};
-use crate::run::job_log::Start;
+use crate::run::job_log::{LoggedShare, Start};
 use crate::run::jobs::Job;
 use crate::run::keeper::Launch;
-use crate::run::progress::{Notice, Outcome};
-use crate::run::trace::Trace;
+use crate::run::progress::{Notice, Outcome, Phase};
+use crate::run::queue::Restraints;
+
+/// Python holds back what it prints to a file, and loses that when it is ended.
+const UNBUFFERED: &str = "PYTHONUNBUFFERED";
 
 impl<'a> Supervisor<'a> {
     /// Returns whether a job left the queue.
     pub(super) fn start_next(&mut self) -> bool {
-        let turn = match self.setting.account.filter(|_| self.queue.wants_gpus()) {
-            Some(account) => match self.take_turn(account) {
-                Ok(None) => return false,
-                Ok(turn) => turn,
-                Err(error) => self.do_without_account(&error),
-            },
-            None => None,
-        };
-        let Some((job, grant)) = self.queue.pop(&mut self.room) else { return false };
-        self.start(job, grant, turn);
-        true
+        // Others can only take room, so with none known there is nothing to learn from the account.
+        if !self.has_rivals && self.queue.needs_with_room(&self.room).next().is_none() {
+            return false;
+        }
+        let are_gpus_closed = !self.is_server_ready();
+        self.with_turn(|this, turn, restraints| {
+            let restraints = Restraints { are_gpus_closed, benched: this.benched(), ..restraints };
+            let Some((first, _)) = this.queue.first(&this.room, &[]) else { return Ok(false) };
+            let Some((job, grant)) = this.queue.pop(&mut this.room, &restraints) else {
+                return this.keep_place(turn.filter(|_| this.has_rivals)).map(|()| false);
+            };
+            this.start(job, grant, turn)?;
+            if job.line == first.line {
+                (this.place, this.first_since) = (None, SystemTime::now());
+            }
+            Ok(true)
+        })
     }
 
-    pub(super) fn look_at_other_runs(&mut self) {
-        if let Some(Err(error)) = self.setting.account.map(|account| self.take_turn(account)) {
-            self.do_without_account::<()>(&error);
-        }
+    /// Learns what others hold, and keeps this run's own entries there and fresh.
+    pub(super) fn tend_account(&mut self) {
+        self.with_turn(|this, turn, _| {
+            for claim in this.running.values_mut().filter_map(|running| running.claim.as_mut()) {
+                turn.map(|turn| turn.restore(claim)).transpose()?;
+            }
+            this.keep_place(turn).map(|()| true)
+        });
     }
 
     /// Says why nothing is running although jobs wait.
     pub(super) fn explain_wait(&mut self) {
-        let is_filled = self.room.conditions.iter().any(|it| it.used_by_others.0 > 0);
-        let cause = match (self.rivals.holders().next(), is_filled) {
-            (Some(_), _) => "GPUs that other runs hold",
-            (None, true) => "GPU memory that other programs use",
-            // A GPU that has dropped out or a process that is stuck has a warning of its own.
-            (None, false) => return,
+        let Some((first, avoided)) = self.queue.first(&self.room, &self.benched()) else { return };
+        let obstacle = self.room.obstacle(first.need, &avoided);
+        let kind = std::mem::discriminant(&obstacle);
+        let is_news = match obstacle {
+            Obstacle::Turn => self.has_rivals,
+            // That has a warning of its own.
+            Obstacle::OutOfOrder(_) => false,
+            _ => true,
         };
-        self.board.warn(format!("jobs wait for {cause}; --ignore-others would start them anyway"));
+        if is_news && self.explained.insert(kind) {
+            self.board.warn(format!("the next job waits for {obstacle}; see also --ignore-others"));
+        }
     }
 
     /// Sets aside the share of a job whose start is logged and whose end is not.
-    pub(super) fn adopt(&mut self, job: &'a Job, Start { trace, gpus, at, .. }: Start) {
-        let started = Instant::now().checked_sub(at.elapsed()).unwrap_or_else(Instant::now);
+    pub(super) fn adopt(&mut self, job: &'a Job, start: &Start) {
+        let (trace, gpus) = (start.trace(), start.shares());
+        let started = Instant::now().checked_sub(start.at.elapsed()).unwrap_or_else(Instant::now);
         if trace.is_alive(&self.setting.folder.log_of(job.number)) {
             self.board.post(Notice::Adopted { job, gpus: gpus.clone(), at: started });
         }
         // If it is dead, the first tick finds that, and any end that was logged meanwhile.
-        let grant = self.room.hold(&gpus, Some(job.need));
+        let grant = self.room.hold(&gpus, job.need);
         let running = Running::new(job, trace, gpus, grant, Watch::Adopted);
         self.running.insert(running.trace.mark.clone(), Running { started, ..running });
     }
 
-    /// Locks the account, and brings the room up to date with it.
-    fn take_turn(&mut self, account: &'a Account) -> io::Result<Option<Turn<'a>>> {
-        let Some(turn) = account.take_turn()? else { return Ok(None) };
-        let mut claims = turn.rival_claims()?;
-        claims.retain(|claim| !self.running.contains_key(&claim.trace.mark));
-        if self.rivals.replace(claims, &mut self.room) {
-            self.meter.note_departure();
-            self.board
-                .post(Notice::HeldByOthers(self.rivals.shares(self.setting.environment.gpus)));
+    /// Acts with the account locked, if there is one, and the room up to date with it. While it cannot
+    /// be used, nothing is done.
+    fn with_turn(
+        &mut self,
+        act: impl FnOnce(&mut Self, Option<&Turn<'_>>, Restraints) -> Result<bool, Error>,
+    ) -> bool {
+        let try_to_act = || {
+            let Some(account) = &self.setting.inventory.account else {
+                return act(self, None, Restraints::default());
+            };
+            let Some(turn) = account.take_turn()? else { return Ok(false) };
+            let Some(restraints) = self.read_account(&turn)? else { return Ok(false) };
+            act(self, Some(&turn), restraints)
+        };
+        let has_acted = try_to_act();
+        has_acted.map_err(|error| self.board.warn(format!("jobs wait: {error}"))).unwrap_or(false)
+    }
+
+    /// Gives `None` while a claim cannot be read.
+    fn read_account(&mut self, turn: &Turn<'_>) -> Result<Option<Restraints>, Error> {
+        let inventory = self.setting.inventory;
+        let mut ledger = turn.read(Some(self.setting.runner))?;
+        inventory.keep_rivals(&mut ledger);
+        ledger.claims.retain(|claim| !self.running.contains_key(&claim.trace.mark));
+        self.has_rivals = !ledger.claims.is_empty() || !ledger.waiters.is_empty();
+        // A claim that found its GPU overfull holds less than it should, so all are held afresh.
+        self.room.set_aside(&ledger.claims);
+        ledger.claims.retain(|claim| !claim.gpus.is_empty());
+        let marks =
+            |claims: &[Claim]| Vec::from_iter(claims.iter().map(|it| it.trace.mark.clone()));
+        if marks(&ledger.claims) != marks(&self.rivals) {
+            self.last_departure = Some(Instant::now());
+            let all = || ledger.claims.iter().flat_map(|claim| &claim.gpus);
+            let held = inventory.gpus.list.iter().map(|gpu| {
+                let shares = all().filter(|it| gpu.is_gpu_of(it)).map(|it| it.share);
+                shares.sum::<slotwise::Total>().min(1.into())
+            });
+            self.board.post(Notice::HeldByOthers(held.collect()));
+            self.rivals = ledger.claims;
         }
-        Ok(Some(turn))
+        if let Some(path) = ledger.unreadable.pop() {
+            self.board.warn(format!("jobs wait for {}", Obstacle::UnreadableClaim(path)));
+            return Ok(None);
+        }
+        let mut restraints = Restraints::default();
+        for waiter in &ledger.waiters {
+            restraints.waiters.extend(self.room.wanted_by(waiter));
+            if waiter.claim.since < Some(self.first_since) {
+                restraints.before_first = restraints.waiters.len();
+            }
+        }
+        Ok(Some(restraints))
     }
 
-    /// A night's work does not stop because /tmp is full or was cleaned.
-    fn do_without_account<T>(&mut self, error: &io::Error) -> Option<T> {
-        self.rivals.replace(Vec::new(), &mut self.room);
-        self.board.warn(format!(
-            "other runs may be given this run's GPUs, since their account failed: {error}"
-        ));
-        None
+    /// Shows the first job in the account's line.
+    fn keep_place(&mut self, turn: Option<&Turn<'_>>) -> Result<(), Error> {
+        let (Some(turn), inventory) = (turn, self.setting.inventory) else { return Ok(()) };
+        let first = self.queue.first(&self.room, &self.benched()).filter(|(job, _)| {
+            self.phase == Phase::Running && Inventory::is_counted(&inventory.host, job.need)
+        });
+        let Some((job, avoided)) = first else {
+            self.place = None;
+            return Ok(());
+        };
+        let mark = self.setting.runner.of_attempt(job.number.get(), 0);
+        let (trace, gpus) =
+            (Trace { mark, keeper: ProcessId::own() }, self.room.usable_gpus(job.need, &avoided));
+        let mut waiter = inventory.waiter(trace, job.need, &gpus, self.first_since);
+        waiter.claim.log = self.setting.absolute_folder.log_of(job.number);
+        turn.wait(&waiter, &mut self.place)
     }
 
-    fn start(&mut self, job: &'a Job, grant: GrantId, turn: Option<Turn<'a>>) {
+    /// If the account fails, the job is back in the queue.
+    fn start(
+        &mut self,
+        job: &'a Job,
+        grant: GrantId,
+        turn: Option<&Turn<'_>>,
+    ) -> Result<(), Error> {
         let (setting, gpus) = (self.setting, self.room.shares(grant));
-        let record = self.records.get_mut(&job.number).expect("every job has a record");
-        record.begin_attempt(gpus.clone());
-        let attempt = record.attempts;
+        let attempt = self.records[&job.number].attempts + 1;
         let keeper = match self.crew.take() {
             Ok(keeper) => keeper,
             Err(error) => {
                 self.room.release(grant);
+                self.record(job.number).begin_attempt(gpus);
                 let record = self.record_end(job.number, None, Outcome::could_not_start(&error));
-                return self.finish(record);
+                self.finish(record);
+                return Ok(());
             }
         };
-        let trace = Trace { mark: setting.runner.of_attempt(job.number, attempt), keeper };
-        let claim = turn.filter(|_| !gpus.is_empty()).and_then(|turn| {
-            let claim = turn.claim(&trace, &setting.folder.log_of(job.number), &gpus);
-            claim.map_or_else(|error| self.do_without_account(&error), Some)
-        });
+        let trace = Trace { mark: setting.runner.of_attempt(job.number.get(), attempt), keeper };
+        let prepare = || {
+            let variables = self.variables(job, &trace, &gpus)?;
+            let claim = setting.inventory.claim(trace.clone(), job.need, gpus.clone());
+            let claim = Claim { log: setting.absolute_folder.log_of(job.number), ..claim };
+            let turn = turn.filter(|_| Inventory::is_counted(&setting.inventory.host, job.need));
+            Ok((variables, turn.map(|turn| turn.claim(&claim)).transpose()?))
+        };
+        let (variables, claim) = prepare().inspect_err(|_: &Error| {
+            self.room.release(grant);
+            self.crew.give_back(keeper);
+            self.queue.push(job, self.failed_on.get(&job.number).cloned().unwrap_or_default());
+        })?;
+        self.record(job.number).begin_attempt(gpus.clone());
         let launch = Launch {
             job: job.number,
             mark: trace.mark.clone(),
             attempt,
             may_append: attempt > 1 || setting.is_resumed,
             command: job.command.clone(),
-            gpus: gpus.clone(),
-            variables: setting.environment.of(job, &trace.mark, &gpus, &self.room.conditions),
+            gpus: gpus.iter().map(LoggedShare::from).collect(),
+            claim: claim.as_ref().map(|claim| claim.path().to_string_lossy().into_owned()),
+            variables,
         };
         let running = Running::new(job, trace, gpus.clone(), Some(grant), Watch::Kept);
         self.crew.start(keeper, launch);
         self.board.post(Notice::Started { job, gpus, at: running.started });
         self.running.insert(running.trace.mark.clone(), Running { claim, ..running });
+        Ok(())
+    }
+
+    fn variables(
+        &self,
+        job: &Job,
+        trace: &Trace,
+        gpus: &[Share],
+    ) -> Result<Vec<(String, String)>, Error> {
+        let inventory = self.setting.inventory;
+        let granted = Granted::new(inventory, job.need, gpus, &self.room.conditions);
+        // The server has the only context that an exclusive card gives.
+        let is_exclusive = || inventory.gpus.list.iter().any(|gpu| gpu.is_exclusive);
+        let is_client = granted.shares_a_card() || !gpus.is_empty() && is_exclusive();
+        let daemon = self.setting.mps.filter(|_| is_client);
+        let mut all = granted.figures(&trace.mark);
+        all.extend(granted.devices(daemon.is_some()));
+        all.extend(granted.caps(&job.command)?);
+        all.extend(daemon.into_iter().flat_map(|daemon| daemon.client_variables(&granted)));
+        all.push(("SLOTWISE_JOB", job.number.to_string()));
+        all.extend(env::var_os(UNBUFFERED).is_none().then(|| (UNBUFFERED, "1".to_owned())));
+        Ok(all.into_iter().map(|(name, value)| (name.to_owned(), value)).collect())
     }
 }

@@ -2,12 +2,11 @@
 
 use ratatui::prelude::*;
 use slotwise::Total;
+use slotwise::machine::gpus::Gpu;
 
 use super::scene::Scene;
 use super::tally::Tally;
-use crate::run::gpus::Gpu;
 use crate::run::jobs::JobNumber;
-use crate::run::mib::Mib;
 
 const MIN_COLUMN_WIDTH: u16 = 19;
 const COLUMN_GAP: u16 = 2;
@@ -44,18 +43,27 @@ pub(super) struct Bars {
 
 impl Bars {
     pub(super) fn new(
-        Scene { gpus, machine, tally, .. }: &Scene<'_>,
+        Scene { inventory, tally, .. }: &Scene<'_>,
         width: u16,
         max_gpu_rows: u16,
     ) -> Self {
-        let gpus: Vec<_> =
-            gpus.list.iter().enumerate().map(|(at, gpu)| Bar::of_gpu(gpu, at, tally)).collect();
+        let gpus: Vec<_> = inventory
+            .gpus
+            .list
+            .iter()
+            .enumerate()
+            .map(|(at, gpu)| Bar::of_gpu(gpu, at, tally))
+            .collect();
         let needs = || tally.running.values().map(|active| active.job.need);
-        let mut host =
-            vec![Bar::of_quantity("CPUs", needs().map(|need| need.cpu).sum(), machine.cpus, "")];
+        let mut host = vec![Bar::of_quantity(
+            "CPUs",
+            needs().map(|need| need.cpu).sum(),
+            inventory.host.cpus.size,
+            "",
+        )];
         let memory: Total = needs().map(|need| Total::from(need.memory.0)).sum();
-        if let Some(Mib(capacity)) = machine.memory.filter(|_| !memory.is_zero()) {
-            host.push(Bar::of_quantity("Mem", memory, capacity, " MiB"));
+        if !memory.is_zero() {
+            host.push(Bar::of_quantity("Mem", memory, inventory.host.memory.size, " MiB"));
         }
         let max_rows = usize::from(max_gpu_rows.max(1));
         let max_columns =
@@ -107,11 +115,8 @@ impl Bar {
             })
         });
         let others = tally.held_by_others.get(at);
-        let others = others.map(|&held| Stretch {
-            name: "other runs".to_owned(),
-            colour: Color::Gray,
-            held,
-        });
+        let others =
+            others.map(|&held| Stretch { name: "others".to_owned(), colour: Color::Gray, held });
         Self { label, capacity: Total::ONE, stretches: others.into_iter().chain(jobs).collect() }
     }
 

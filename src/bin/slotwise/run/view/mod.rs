@@ -13,7 +13,8 @@ use std::io::{self, Write};
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
-use super::gpus::Share;
+use slotwise::machine::Share;
+
 use super::jobs::Job;
 use super::progress::{Notice, Record, Status};
 use super::words::{gpu_list, warning};

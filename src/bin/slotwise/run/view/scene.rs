@@ -2,19 +2,18 @@
 
 use std::collections::HashMap;
 
+use slotwise::machine::Need;
+use slotwise::machine::inventory::Inventory;
+
 use super::tally::Tally;
-use crate::run::gpus::Gpus;
 use crate::run::jobs::Job;
-use crate::run::machine::Machine;
-use crate::run::need::Need;
 use crate::run::progress::{Phase, Record};
 use crate::times;
 
 pub(in crate::run) struct Scene<'a> {
     pub(super) heading: String,
     pub(super) jobs: &'a [Job],
-    pub(super) gpus: &'a Gpus,
-    pub(super) machine: Machine,
+    pub(super) inventory: &'a Inventory,
     pub(super) tally: Tally<'a>,
 }
 
@@ -23,14 +22,13 @@ impl<'a> Scene<'a> {
     pub(in crate::run) fn new<'r>(
         heading: String,
         jobs: &'a [Job],
-        gpus: &'a Gpus,
-        machine: Machine,
+        inventory: &'a Inventory,
         at_once: &HashMap<Need, u64>,
         finished: impl Iterator<Item = &'r Record<'r>>,
     ) -> Self {
         let mut tally = Tally::new(jobs, at_once);
         finished.for_each(|record| tally.finish(record));
-        Self { heading, jobs, gpus, machine, tally }
+        Self { heading, jobs, inventory, tally }
     }
 
     /// Adds warnings that were printed before the run began, since the live view covers them.
@@ -49,6 +47,7 @@ pub(super) fn advice(phase: Phase) -> &'static str {
     match phase {
         Phase::Running => "Ctrl-C stops starting jobs.",
         Phase::Draining => "No more jobs will start. Ctrl-C now ends those that are running.",
-        Phase::Ending => "Ending the running jobs.",
+        Phase::Ending => "Ending the running jobs. Ctrl-C now kills them.",
+        Phase::Killing => "Killing the running jobs.",
     }
 }

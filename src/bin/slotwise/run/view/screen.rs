@@ -181,29 +181,31 @@ mod tests {
     use std::iter;
     use std::time::Instant;
 
+    use slotwise::machine::Mib;
+    use slotwise::machine::gpus::{Gpu, Gpus};
+    use slotwise::machine::host::Host;
+    use slotwise::machine::inventory::Inventory;
+    use slotwise::machine::room::Room;
+
     use super::*;
-    use crate::run::gpus::{Gpu, Gpus};
     use crate::run::jobs;
-    use crate::run::machine::Machine;
-    use crate::run::mib::Mib;
-    use crate::run::placing::{Queue, Room};
     use crate::run::progress::{Notice, Peak};
+    use crate::run::queue::{Queue, Restraints};
 
     /// Draws the start of a run of 100 quarter-GPU jobs.
     fn draw(gpus: u32, width: u16, height: u16) -> Vec<String> {
-        let gpu =
-            |at: u32| Gpu { name: at.to_string(), id: at.to_string(), memory: Err(String::new()) };
+        let gpu = |at: u32| Gpu::new(&at.to_string(), &at.to_string(), Err(String::new()));
         let gpus = Gpus { list: (0..gpus).map(gpu).collect(), ..Gpus::default() };
-        let machine = Machine { cpus: 128, memory: Some(Mib(1000)) };
+        let inventory = Inventory::new(gpus, Host::new(Some(128), Some(Mib(1000))), None);
         let line = |seed| format!("train \x1b[2J {} --seed {seed}\n", "模型".repeat(30));
         let text: String = (1..=100).map(line).collect();
-        let jobs = jobs::parse(&text, "gpu=0.25,cpu=1,mem=1MiB".parse().unwrap()).unwrap();
-        let mut room = Room::new(&gpus, machine).unwrap();
+        let jobs = jobs::read(&text, "gpu=0.25,cpu=1,mem=1MiB").unwrap();
+        let mut room = Room::new(&inventory).unwrap();
         let mut queue = Queue::new(&jobs, &room);
-        jobs.iter().for_each(|job| queue.push(job));
+        jobs.iter().for_each(|job| queue.push(job, Vec::new()));
         let mut scene =
-            Scene::new(String::new(), &jobs, &gpus, machine, &queue.at_once(), iter::empty());
-        while let Some((job, grant)) = queue.pop(&mut room) {
+            Scene::new(String::new(), &jobs, &inventory, queue.at_once(), iter::empty());
+        while let Some((job, grant)) = queue.pop(&mut room, &Restraints::default()) {
             scene.tally.add(Notice::Started { job, gpus: room.shares(grant), at: Instant::now() });
         }
         scene.tally.add(Notice::Grew(&jobs[0], Peak { mib: Mib(9000), is_over: true }));

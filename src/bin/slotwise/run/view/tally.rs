@@ -4,10 +4,9 @@ use std::collections::{BTreeMap, HashMap};
 use std::time::{Duration, Instant};
 
 use slotwise::Total;
+use slotwise::machine::{Need, Share};
 
-use crate::run::gpus::Share;
 use crate::run::jobs::{Job, JobNumber};
-use crate::run::need::Need;
 use crate::run::progress::{Notice, Peak, Phase, Record};
 
 pub(super) struct Tally<'a> {
@@ -135,7 +134,7 @@ mod tests {
     #[test]
     fn the_time_left_follows_each_needs_pace_and_width() {
         let text = "[gpu=0.25] a\n".repeat(9) + &"[gpu=1] b\n".repeat(3) + "[cpu=1] c";
-        let jobs = jobs::parse(&text, "".parse().unwrap()).unwrap();
+        let jobs = jobs::read(&text, "").unwrap();
         let at_once = [(jobs[0].need, 4), (jobs[9].need, 1), (jobs[12].need, 8)].into();
         let mut tally = Tally::new(&jobs, &at_once);
         let mut finish = |at: usize, status, minutes| {

@@ -1,0 +1,202 @@
+//! The job log: a line of JSON for each start and end, from which `--resume` carries on.
+//!
+//! Keepers append the starts and ends, so a job that outlives its runner is still logged. A start is
+//! written before the job's shell exists, and an end after its last process is gone. Each line is
+//! one write to a file opened for appending, so lines of several writers do not mix.
+
+mod entries;
+
+use std::collections::HashMap;
+use std::fs::{self, File, TryLockError};
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail, ensure};
+use serde::Deserialize;
+use slotwise::machine::need::Stated;
+use slotwise::machine::trace::Mark;
+
+use super::folder::LogFolder;
+use super::jobs::{self, Job, JobFile};
+use super::origin::Origin;
+use super::progress::{Peak, Record};
+use crate::text::{self, counted};
+use entries::VERSION;
+pub(super) use entries::{End, Entry, LoggedShare, Run, Start, UnixTime};
+
+const LOG_FILE: &str = "joblog.jsonl";
+const JOBS_FILE: &str = "jobs.txt";
+/// How long the children of a killed runner get to let go of its lock.
+const LOCK_PATIENCE: Duration = Duration::from_secs(10);
+
+/// What the job log in a folder says of its latest run, if there is one.
+pub(super) fn origin_in(folder: &Path) -> Option<Origin> {
+    latest_run_in(&folder.join(LOG_FILE)).map(|run| run.origin())
+}
+
+fn latest_run_in(log: &Path) -> Option<Run> {
+    let text = String::from_utf8_lossy(&fs::read(log).ok()?).into_owned();
+    text.lines().rev().filter(|line| line.contains(r#""run""#)).find_map(|line| {
+        match Entry::read(line) {
+            Some(Entry::Run(run)) => Some(run),
+            _ => None,
+        }
+    })
+}
+
+pub(super) struct JobLog {
+    file: File,
+    path: PathBuf,
+}
+
+impl JobLog {
+    /// Stores the jobs and opens the log of a new run.
+    pub(super) fn create(folder: &LogFolder, job_file: &str, run: Run) -> Result<Self> {
+        folder.write_whole(JOBS_FILE, job_file)?;
+        let first = serde_json::to_string(&Entry::Run(run))?;
+        folder.write_whole(LOG_FILE, &(first + "\n"))?;
+        Self::open_as_runner(folder)
+    }
+
+    /// Opens the log to append to it.
+    pub(super) fn open(folder: &LogFolder) -> Result<Self> {
+        // Absolute, since a resumed run moves to its jobs' folder.
+        let path = std::path::absolute(folder.path().join(LOG_FILE))?;
+        let file = File::options().append(true).open(&path).with_context(|| {
+            format!("cannot open {}, which a run's folder (such as run-001) holds", path.display())
+        })?;
+        Ok(Self { file, path })
+    }
+
+    /// Opens the log, and keeps other runners out of the folder until this one is gone.
+    pub(super) fn open_as_runner(folder: &LogFolder) -> Result<Self> {
+        let log = Self::open(folder)?;
+        let began = Instant::now();
+        // A file system with no locks is no reason not to run.
+        while let Err(TryLockError::WouldBlock) = log.file.try_lock() {
+            // A child shares its parent's locks from its fork to its exec, even if the parent dies.
+            let runner = latest_run_in(&log.path).and_then(|run| run.runner.process());
+            if runner.is_some_and(|it| it.is_running()) || began.elapsed() > LOCK_PATIENCE {
+                let folder = folder.path().display();
+                bail!("the run in {folder} is still going; stop it or let it finish");
+            }
+            thread::sleep(Duration::from_millis(20));
+        }
+        Ok(log)
+    }
+
+    pub(super) fn append(&self, entry: &Entry) -> Result<()> {
+        let line = serde_json::to_string(entry)? + "\n";
+        (&self.file).write_all(line.as_bytes()).context("cannot write to the job log")
+    }
+
+    /// Logs that the run is carried on, after ending any line that a crash cut short.
+    pub(super) fn append_resumption(&self, run: Run) -> Result<()> {
+        if !self.text()?.ends_with('\n') {
+            (&self.file).write_all(b"\n").context("cannot write to the job log")?;
+        }
+        self.append(&Entry::Run(run))
+    }
+
+    /// How an attempt ended, if its keeper lived to say.
+    pub(super) fn end_of(&self, mark: &Mark) -> Option<End> {
+        let (text, quoted) = (self.text().ok()?, format!("\"{mark}\""));
+        let mut lines = text.lines().rev().filter(|line| line.contains(&quoted));
+        lines.find_map(|line| match Entry::read(line) {
+            Some(Entry::End(end)) => Some(end),
+            _ => None,
+        })
+    }
+
+    /// Reads the log and the jobs that were stored beside it.
+    pub(super) fn read(&self, warnings: &mut Vec<String>) -> Result<(JobFile, History)> {
+        #[derive(Deserialize)]
+        struct Versioned {
+            version: u32,
+        }
+        let (text, name) = (self.text()?, self.path.display());
+        let first = serde_json::from_str(text.lines().next().unwrap_or_default());
+        let Versioned { version } = first.with_context(|| format!("{name} is not a job log"))?;
+        ensure!(
+            version <= VERSION,
+            "{name} is of version {version}, and this slotwise reads up to {VERSION}; upgrade it"
+        );
+        let (mut entries, mut damaged) = (Vec::new(), Vec::new());
+        for (line, number) in text.lines().zip(1..).filter(|(line, _)| !line.trim().is_empty()) {
+            match Entry::read(line) {
+                Some(entry) => entries.push(entry),
+                None => damaged.push(number),
+            }
+        }
+        warnings.extend(damaged.first().map(|first| {
+            format!(
+                "{} of {name} cannot be read, first at line {first}; a job whose end was logged \
+                 there runs again",
+                counted(damaged.len(), "line")
+            )
+        }));
+
+        // With its numbers and needs spelled out, it may be over the size that `text::read` takes.
+        let path = self.path.with_file_name(JOBS_FILE);
+        let read = || jobs::parse(&std::io::read_to_string(text::open(&path)?)?, Stated::default());
+        Ok((read().with_context(|| path.display().to_string())?, History(entries)))
+    }
+
+    fn text(&self) -> Result<String> {
+        let bytes = fs::read(&self.path);
+        let bytes = bytes.with_context(|| format!("cannot read {}", self.path.display()))?;
+        Ok(String::from_utf8_lossy(&bytes).into_owned())
+    }
+}
+
+/// What a job log held when it was read.
+#[derive(Default)]
+pub(super) struct History(Vec<Entry>);
+
+impl History {
+    pub(super) fn latest_run(&self) -> Option<&Run> {
+        self.0
+            .iter()
+            .rev()
+            .find_map(|entry| if let Entry::Run(run) = entry { Some(run) } else { None })
+    }
+
+    /// Each job's record, with the start of its latest attempt if no end follows that.
+    pub(super) fn replay<'a>(&self, jobs: &'a [Job]) -> Vec<(Record<'a>, Option<Start>)> {
+        let mut states: Vec<_> = jobs.iter().map(|job| (Record::new(job), None)).collect();
+        let mut by_number: HashMap<_, _> =
+            states.iter_mut().map(|state| (state.0.job.number, state)).collect();
+        let mut runner = String::new();
+        for entry in &self.0 {
+            let job = match entry {
+                Entry::Run(run) => {
+                    runner = run.runner.to_string();
+                    continue;
+                }
+                Entry::Start(Start { job, .. })
+                | Entry::End(End { job, .. })
+                | Entry::Peak { job, .. }
+                | Entry::Excuse { job } => job,
+                Entry::Unknown => continue,
+            };
+            let Some((record, unended)) = by_number.get_mut(job) else { continue };
+            match entry {
+                // A keeper that logs a start after its runner has gone starts nothing.
+                Entry::Start(start) if start.mark.runner() == runner => {
+                    record.begin_attempt(start.shares());
+                    *unended = Some(start.clone());
+                }
+                Entry::End(end) => {
+                    record.end_attempt(end.outcome.clone(), end.time());
+                    *unended = None;
+                }
+                &Entry::Peak { mib, is_over, .. } => record.peak = Some(Peak { mib, is_over }),
+                Entry::Excuse { .. } => record.excuse(),
+                Entry::Run(_) | Entry::Start(_) | Entry::Unknown => {}
+            }
+        }
+        states
+    }
+}

@@ -1,0 +1,164 @@
+//! Failures that are not the job's own: a card on which everything fails, and an MPS server that turns
+//! clients away. Either would fail job after job, as each freed the share for the next.
+
+use std::time::{Duration, Instant};
+
+use slotwise::machine::Share;
+
+use super::Supervisor;
+use crate::run::job_log::Entry;
+use crate::run::jobs::JobNumber;
+use crate::run::mps;
+use crate::run::progress::{Phase, Status};
+
+/// How many different jobs have to fail on a card, one after another, before it is rested.
+const STREAK: usize = 3;
+/// The first rest. It doubles each time that the card fails again.
+const REST: Duration = Duration::from_secs(60);
+/// How long the clients that an MPS fault has reached get to exit by themselves.
+const FAULT_PATIENCE: Duration = Duration::from_secs(30);
+/// How often one job is run again for a fault of the server's, in case it is the cause.
+const MAX_EXCUSES: u32 = 3;
+
+/// How jobs have fared on one GPU since the last success there.
+#[derive(Clone, Default)]
+pub(super) struct CardRecord {
+    /// The jobs that have failed here, and nowhere else since.
+    failed: Vec<JobNumber>,
+    rests: u32,
+    rests_until: Option<Instant>,
+}
+
+/// A time in which the MPS server lets no client in.
+pub(super) struct Outage {
+    since: Instant,
+    /// The GPUs of the first job that failed in it, which is taken to be its cause.
+    struck: Option<Vec<Share>>,
+}
+
+impl Supervisor<'_> {
+    pub(super) fn benched(&self) -> Vec<usize> {
+        let rests = |&at: &usize| self.cards[at].rests_until.is_some_and(|it| it > Instant::now());
+        (0..self.cards.len()).filter(rests).collect()
+    }
+
+    /// Learns from the end of an attempt on some GPUs. Returns whether it is to count for nothing.
+    pub(super) fn judge(&mut self, job: JobNumber, shares: &[Share], status: Status) -> bool {
+        let gpus = &self.setting.inventory.gpus;
+        let positions: Vec<_> = shares.iter().filter_map(|share| gpus.position(share)).collect();
+        match status {
+            _ if positions.is_empty() => {}
+            Status::Succeeded => {
+                positions.iter().for_each(|&at| self.cards[at] = CardRecord::default())
+            }
+            Status::Failed if self.is_servers_fault(job, shares) => return self.excuse(job),
+            Status::Failed => self.blame(job, &positions),
+            _ => {}
+        }
+        false
+    }
+
+    /// The GPUs for a job's next attempt to keep off: all that it has failed on or, once that leaves
+    /// too few, the last.
+    pub(super) fn note_failure(&mut self, job: JobNumber) -> Vec<usize> {
+        let (record, gpus) = (&self.records[&job], &self.setting.inventory.gpus);
+        let last = record.gpus.iter().filter_map(|share| gpus.position(share));
+        let failed_on = self.failed_on.entry(job).or_default();
+        failed_on.extend(last.clone());
+        if !self.room.could_serve(record.job.need, failed_on) {
+            *failed_on = last.collect();
+        }
+        failed_on.sort_unstable();
+        failed_on.dedup();
+        failed_on.clone()
+    }
+
+    fn blame(&mut self, job: JobNumber, positions: &[usize]) {
+        // A job that fails on two cards speaks against neither.
+        let is_known = |card: &CardRecord| card.failed.contains(&job);
+        if (0..self.cards.len()).any(|at| !positions.contains(&at) && is_known(&self.cards[at])) {
+            return self.cards.iter_mut().for_each(|card| card.failed.retain(|&it| it != job));
+        }
+        for &at in positions {
+            let (benched, card) = (self.benched(), &mut self.cards[at]);
+            if !is_known(card) && card.failed.len() < STREAK {
+                card.failed.push(job);
+            }
+            if card.failed.len() < STREAK || benched.contains(&at) {
+                continue;
+            }
+            card.rests_until = Some(Instant::now() + REST * (1 << card.rests.min(10)));
+            card.rests += 1;
+            if benched.len() + positions.len() < self.cards.len() && !self.queue.is_empty() {
+                let name = &self.setting.inventory.gpus.list[at].name;
+                self.board.warn(format!("job after job fails on GPU {name}, so it is rested"));
+            }
+        }
+    }
+
+    fn is_servers_fault(&mut self, job: JobNumber, shares: &[Share]) -> bool {
+        if self.setting.mps_pipes.is_none() {
+            return false;
+        }
+        self.ask_server();
+        if mps::has_turned_away(&self.setting.folder.last_words_of(job)) {
+            return true;
+        }
+        self.outage.as_mut().is_some_and(|outage| {
+            let has_a_cause = outage.struck.is_some();
+            outage.struck.get_or_insert_with(|| shares.to_vec());
+            has_a_cause
+        })
+    }
+
+    pub(super) fn excuse(&mut self, job: JobNumber) -> bool {
+        let record = self.record(job);
+        let is_excused = record.excuses < MAX_EXCUSES;
+        if is_excused {
+            record.excuse();
+            // Without this line, a resumed run counts the failure.
+            let _ = self.setting.log.append(&Entry::Excuse { job });
+        }
+        is_excused
+    }
+
+    /// Whether a job with GPUs may start, as far as MPS is concerned.
+    pub(super) fn is_server_ready(&mut self) -> bool {
+        if self.setting.mps_pipes.is_none() {
+            return true;
+        }
+        // Asking takes two processes, so it is left to the ticks during an outage.
+        let has_room = self.queue.needs_with_room(&self.room).any(|need| need.wants_gpus());
+        has_room && self.outage.is_none() && self.ask_server()
+    }
+
+    fn ask_server(&mut self) -> bool {
+        if self.setting.mps_pipes.as_deref().is_none_or(mps::is_ready) {
+            self.outage = None;
+        } else if self.outage.is_none() {
+            self.outage = Some(Outage { since: Instant::now(), struck: None });
+            self.board.warn("the MPS server lets no client in, so jobs wait for it".to_owned());
+        }
+        self.outage.is_none()
+    }
+
+    /// Ends the clients that keep an outage going, or the run if it has none left.
+    pub(super) fn tend_outage(&mut self) {
+        if self.outage.is_none() || self.ask_server() {
+            return;
+        }
+        let Some(outage) = self.outage.as_ref().filter(|it| it.since.elapsed() >= FAULT_PATIENCE)
+        else {
+            return;
+        };
+        let is_struck = |share: &Share| outage.struck.iter().flatten().any(|it| it.id == share.id);
+        for running in self.running.values_mut().filter(|it| it.shares.iter().any(is_struck)) {
+            running.end(Status::Stopped, &mut self.crew);
+        }
+        let has_clients = self.running.values().any(|it| !it.shares.is_empty() && !it.is_settled);
+        if !has_clients && self.phase == Phase::Running && !self.queue.is_empty() {
+            self.board.warn("the MPS server does not recover, so no more jobs start".to_owned());
+            self.enter(Phase::Draining);
+        }
+    }
+}

@@ -1,0 +1,135 @@
+//! The variables that a holder is given.
+
+use std::env;
+use std::path::Path;
+
+use super::account::Account;
+use super::caps::{self, Allowance};
+use super::gpus::Gpu;
+use super::gpus::lists::{
+    self, BUS_ORDER, DEVICE_ORDER, HIP_DEVICES, ROCR_DEVICES, VISIBLE_DEVICES,
+};
+use super::inventory::{Enforcement, Inventory};
+use super::meter::Condition;
+use super::trace::{MARKS, Mark};
+use super::{Error, Need, Share};
+use crate::Total;
+
+pub(super) const GPU_SHARE: &str = "SLOTWISE_GPU_SHARE";
+/// What AMD's OpenCL reads in place of the others.
+const OPENCL_DEVICES: &str = "GPU_DEVICE_ORDINAL";
+
+pub type Variables = Vec<(&'static str, String)>;
+
+/// What one holder has been granted.
+#[derive(Debug)]
+pub struct Granted<'a> {
+    inventory: &'a Inventory,
+    need: Need,
+    /// Each with its share.
+    gpus: Vec<(&'a Gpu, Total)>,
+    /// Empty if a GPU's size is unknown.
+    pub allowances: Vec<Allowance>,
+}
+
+impl<'a> Granted<'a> {
+    pub fn new(
+        inventory: &'a Inventory,
+        need: Need,
+        shares: &[Share],
+        conditions: &[Condition],
+    ) -> Self {
+        let list = &inventory.gpus.list;
+        let placed = shares.iter().filter_map(|it| Some((inventory.gpus.position(it)?, it.share)));
+        let allowances = placed.clone().map(|(at, share)| {
+            let memory = *list[at].memory.as_ref().ok()?;
+            Some(Allowance::new(memory, share, conditions[at].tolerated_by(need)))
+        });
+        let allowances = allowances.collect::<Option<_>>().unwrap_or_default();
+        let gpus = placed.map(|(at, share)| (&list[at], share)).collect();
+        Self { inventory, need, gpus, allowances }
+    }
+
+    /// Of each whole card.
+    pub fn shares(&self) -> impl Iterator<Item = Total> {
+        self.gpus.iter().map(|(gpu, share)| gpu.of_card(*share))
+    }
+
+    pub fn shares_a_card(&self) -> bool {
+        self.shares().any(|share| share < Total::ONE)
+    }
+
+    /// All but its GPUs' names and its caps.
+    pub fn figures(&self, mark: &Mark) -> Variables {
+        let sizes = self.gpus.iter().map(|(gpu, share)| Some(gpu.size()?.part(*share).0));
+        let allowances = || self.allowances.iter();
+        let mut set = vec![
+            (GPU_SHARE, joined(self.shares().map(decimal))),
+            ("SLOTWISE_GPU_MIB", joined(sizes.collect::<Option<Vec<_>>>().unwrap_or_default())),
+            ("SLOTWISE_GPU_USABLE_MIB", joined(allowances().map(|it| it.usable().0))),
+            ("SLOTWISE_GPU_USABLE_FRACTION", joined(allowances().map(|it| it.fraction()))),
+            ("SLOTWISE_CPUS", decimal(self.need.cpu)),
+            ("SLOTWISE_MEMORY_MIB", self.need.memory.0.to_string()),
+            (MARKS, mark.added_to_own()),
+        ];
+        if self.shares_a_card() {
+            set.extend(caps::no_grabbing());
+        }
+        set
+    }
+
+    /// CUDA's list, AMD's where the GPUs may be AMD's, and whatever would change their meaning.
+    pub fn devices(&self, by_uuid: bool) -> Variables {
+        let gpus = &self.inventory.gpus;
+        let name =
+            |(gpu, _): &(&'a Gpu, _)| if by_uuid || gpus.by_uuid { &gpu.id } else { &gpu.name };
+        let names = joined(self.gpus.iter().map(name));
+        let rocr = gpus.lists.get(ROCR_DEVICES);
+        let sets_hip = gpus.cards.is_empty() || gpus.lists.get(HIP_DEVICES).or(rocr).is_some();
+        let is_inherited = |name| env::var_os(name).is_some();
+        let lists = [(HIP_DEVICES, sets_hip), (OPENCL_DEVICES, is_inherited(OPENCL_DEVICES))];
+        let lists = lists.into_iter().filter(|it| it.1).map(|it| it.0).chain([VISIBLE_DEVICES]);
+        let mut set: Variables = lists.map(|variable| (variable, names.clone())).collect();
+
+        // Indices that are the machine's need a list in front of them that renumbers nothing.
+        let last = gpus.list.iter().filter_map(|gpu| lists::index(&gpu.name)).max();
+        let unnumbered = last.filter(|_| !gpus.count_within_rocr).map(|last| joined(0..=last));
+        set.extend(rocr.map(|own| (ROCR_DEVICES, unnumbered.unwrap_or_else(|| own.to_owned()))));
+        // A run that is resumed may count by another shell's lists.
+        let order = gpus.in_bus_order.then_some(BUS_ORDER).or(gpus.lists.get(DEVICE_ORDER));
+        let default =
+            (is_inherited(DEVICE_ORDER) && !gpus.list.is_empty()).then_some("FASTEST_FIRST");
+        set.extend(order.or(default).map(|order| (DEVICE_ORDER, order.to_owned())));
+        set
+    }
+
+    /// What its frameworks are to be capped at, if anything. Each has one cap for all its GPUs. With
+    /// unequal shares only the largest is safe to set, and the others are held by measuring.
+    fn cap(&self) -> Option<Allowance> {
+        let largest = self.shares().max().filter(|_| self.shares_a_card())?;
+        let all = self.allowances.iter().zip(self.shares()).filter(|(_, share)| *share == largest);
+        let cap = all.map(|(&allowance, _)| allowance).min_by_key(|it| it.in_all);
+        cap.filter(|cap| self.inventory.enforcement != Enforcement::Off && !cap.is_empty())
+    }
+
+    /// `command` is the holder's shell command, if it has one.
+    pub fn caps(&self, command: &str) -> Result<Variables, Error> {
+        let Some(cap) = self.cap() else { return Ok(Variables::new()) };
+        let account = self.inventory.account.as_ref().map(Account::folder);
+        // PYTHONPATH cannot hold every path.
+        let is_fit = |folder: &&Path| folder.to_str().is_some_and(|it| !it.contains(':'));
+        let folder = account.filter(is_fit).map_or_else(env::temp_dir, Path::to_owned);
+        let hook = caps::install_hook(&folder).map_err(|cause| Error::Account { folder, cause })?;
+        Ok(caps::caps(cap, &hook, command))
+    }
+}
+
+fn joined(values: impl IntoIterator<Item = impl ToString>) -> String {
+    values.into_iter().map(|value| value.to_string()).collect::<Vec<_>>().join(",")
+}
+
+/// A form that any language reads as a number, which `1/3` is not.
+fn decimal(amount: Total) -> String {
+    let text = format!("{:.9}", amount.to_f64());
+    text.trim_end_matches('0').trim_end_matches('.').to_owned()
+}

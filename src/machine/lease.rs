@@ -1,0 +1,353 @@
+//! One process's leases, and the wait for one.
+//!
+//! A waiter looks at the account whenever its folder has changed, and now and then besides, since a
+//! holder that is killed changes nothing. Those near the front look more often, and keep a reading of
+//! nvidia-smi fresh on another thread, so that none is needed when their turn comes.
+
+use std::ffi::OsString;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant, SystemTime};
+use std::{env, fs, thread};
+
+use parking_lot::Mutex;
+
+use super::account::{Account, Claim, Entry, FOLDER_VARIABLE, Ledger, Turn};
+use super::environment::{Granted, Variables};
+use super::gpus::Gpus;
+use super::gpus::lists::Lists;
+use super::host::Host;
+use super::inventory::{Enforcement, Inventory};
+use super::meter::{Condition, Holder, Reading};
+use super::processes::ProcessId;
+use super::room::{Room, Style};
+use super::trace::{MARKS, Mark, Trace};
+use super::{Error, Need, Obstacle, Share, delay};
+use crate::Refusal;
+
+/// The oldest reading on which anything is granted.
+const MAX_AGE: Duration = Duration::from_secs(1);
+/// The age at which a waiter near the front starts the next.
+const REFRESH_AGE: Duration = Duration::from_millis(500);
+/// How many waiters are near the front.
+const FRONT: usize = 8;
+/// How often such a waiter asks whether the folder has changed.
+const GLANCE: Duration = Duration::from_millis(5);
+/// How often the first waiter looks although it has not.
+const LOOK: Duration = Duration::from_millis(25);
+/// How many times less often the others do each.
+const SLOWER: u32 = 16;
+
+/// The way to this machine's account. It is cheap to make, and can be shared among threads.
+///
+/// It finds the GPUs at the first lease that needs them, as `slotwise run` does, and again whenever
+/// the variables that name them have changed. Keep it, so that later leases need not ask nvidia-smi.
+#[derive(Debug, Default)]
+pub struct Machine {
+    /// For needs of no GPU, of one, and of several, which take more and more finding out.
+    known: Mutex<[Option<Known>; 3]>,
+}
+
+type Known = (Surroundings, Arc<Site>);
+
+/// All that an inventory depends on and that a process can change.
+type Surroundings = (Lists, [Option<OsString>; 3], ProcessId);
+
+/// An inventory, with the latest news of its GPUs.
+#[derive(Debug)]
+struct Site {
+    inventory: Inventory,
+    /// Each GPU's condition, and when it was known.
+    news: Mutex<(Vec<Condition>, Instant)>,
+    is_being_read: AtomicBool,
+}
+
+/// Further terms of a lease.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Terms {
+    /// Names the holder in [`Status`](super::Status).
+    pub tag: Option<String>,
+    /// The only GPUs that it may have, by name or UUID.
+    pub on_gpus: Option<Vec<String>>,
+    /// GPUs that it may not have.
+    pub avoiding_gpus: Vec<String>,
+}
+
+/// A place in the account's line. Dropping it gives the place up, and nothing is then held.
+#[derive(Debug)]
+pub struct Wait {
+    site: Arc<Site>,
+    need: Need,
+    trace: Trace,
+    tag: Option<String>,
+    avoided: Vec<usize>,
+    since: SystemTime,
+    place: Option<Entry>,
+    /// As of the last look.
+    obstacle: Obstacle,
+    refusal: Option<Box<Refusal>>,
+    ahead: usize,
+}
+
+/// A part of this machine, which is released on drop.
+///
+/// If it never is, it ends once this process has gone, with the children that it has forked since and
+/// every process that carries the [`environment`](Self::environment).
+#[derive(Debug)]
+pub struct Lease {
+    site: Arc<Site>,
+    need: Need,
+    claim: Claim,
+    conditions: Vec<Condition>,
+    entry: Option<Entry>,
+}
+
+impl Machine {
+    /// Finds out nothing yet.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Waits its turn for up to `timeout`. With [`Duration::MAX`] it waits for ever.
+    ///
+    /// As with any semaphore, waiting while you hold a lease can deadlock.
+    pub fn lease(&self, need: Need, timeout: Duration) -> Result<Lease, Error> {
+        let mut wait = self.ask(need, Terms::default())?;
+        wait.poll(timeout)?.ok_or_else(|| wait.give_up())
+    }
+
+    /// Checks that a need can ever fit. It joins the line when it is first polled.
+    pub fn ask(&self, need: Need, terms: Terms) -> Result<Wait, Error> {
+        let kind = need.gpu_count().min(2) as usize;
+        let variables = ["PATH", FOLDER_VARIABLE, MARKS].map(env::var_os);
+        let now = (Lists::inherited(), variables, ProcessId::own());
+        let known = self.known.lock()[kind].clone().filter(|(then, site)| {
+            *then == now && !site.inventory.account.iter().any(Account::has_lost_an_enclosure)
+        });
+        let site = match known {
+            Some((_, site)) => site,
+            None => {
+                let site = Site::new(find(need, now.0.clone())?)?;
+                self.known.lock()[kind] = Some((now, Arc::clone(&site)));
+                site
+            }
+        };
+        Wait::at(site, need, terms, Mark::of_lease())
+    }
+}
+
+fn find(need: Need, lists: Lists) -> Result<Inventory, Error> {
+    let mut gpus = Gpus::default();
+    if need.wants_gpus() {
+        gpus = Gpus::discover(None, lists, true, &mut Vec::new())?;
+    }
+    let mut inventory = Inventory::new(gpus, Host::new(None, None), Some(Account::open()?));
+    inventory.enforcement = Enforcement::Caps;
+    if need.gpu_count() > 1 {
+        // Without links, any GPUs serve.
+        inventory.gpus.read_links();
+    }
+    Ok(inventory)
+}
+
+impl Site {
+    fn new(inventory: Inventory) -> Result<Arc<Self>, Error> {
+        let news = (vec![Condition::default(); inventory.gpus.list.len()], Instant::now());
+        let site = Self { inventory, news: Mutex::new(news), is_being_read: false.into() };
+        site.learn_from(|| Some(Reading::first(&site.inventory.gpus)))?;
+        Ok(Arc::new(site))
+    }
+
+    /// `None` if there is nothing to read.
+    fn age(&self) -> Option<Duration> {
+        (!self.inventory.gpus.cards.is_empty()).then(|| self.news.lock().1.elapsed())
+    }
+
+    fn read(&self) -> Result<(), Error> {
+        self.learn_from(|| Reading::take().ok())
+    }
+
+    fn read_in_background(self: &Arc<Self>) {
+        if !self.is_being_read.swap(true, Ordering::Acquire) {
+            let site = Arc::clone(self);
+            // If either fails, the reading grows old and the waiter takes one itself.
+            let _ = thread::Builder::new().spawn(move || {
+                let _ = site.read();
+                site.is_being_read.store(false, Ordering::Release);
+            });
+        }
+    }
+
+    /// With no reading, the conditions stay as they were.
+    fn learn_from(&self, read: impl FnOnce() -> Option<Reading>) -> Result<(), Error> {
+        let mut conditions = self.news.lock().0.clone();
+        let before = self.inventory.gpu_rivals()?;
+        if let Some(mut reading) = read() {
+            let after = self.inventory.gpu_rivals()?;
+            let stays = |one: &Claim| after.iter().any(|it| it.trace.mark == one.trace.mark);
+            reading.misses_a_departure = !before.iter().all(stays);
+            let holders: Vec<_> = after.iter().map(Holder::from).collect();
+            reading.assess(&self.inventory, &holders, &mut conditions);
+        }
+        *self.news.lock() = (conditions, Instant::now());
+        Ok(())
+    }
+}
+
+impl Wait {
+    /// The wait of a command that is to replace this process.
+    #[doc(hidden)]
+    pub fn of_command(inventory: Inventory, need: Need) -> Result<Self, Error> {
+        Self::at(Site::new(inventory)?, need, Terms::default(), Mark::of_command())
+    }
+
+    fn at(site: Arc<Site>, need: Need, terms: Terms, mark: Mark) -> Result<Self, Error> {
+        let gpus = &site.inventory.gpus.list;
+        let is_avoided = |&at: &usize| {
+            let has =
+                |names: &Vec<_>| names.contains(&gpus[at].name) || names.contains(&gpus[at].id);
+            has(&terms.avoiding_gpus) || !terms.on_gpus.as_ref().is_none_or(has)
+        };
+        let avoided: Vec<_> = (0..gpus.len()).filter(is_avoided).collect();
+        let mut idle = Room::new(&site.inventory)?;
+        if let Some(limit) = idle.limit_on(need, &avoided) {
+            return Err(Error::Never { need, limit, refusal: idle.refusal(need) });
+        }
+        Ok(Self {
+            site,
+            need,
+            trace: Trace { mark, keeper: ProcessId::own() },
+            tag: terms.tag,
+            avoided,
+            since: SystemTime::now(),
+            place: None,
+            obstacle: Obstacle::Turn,
+            refusal: None,
+            ahead: 0,
+        })
+    }
+
+    /// Waits for up to `patience`, and keeps its place if there is no lease by then.
+    ///
+    /// A wait that is not polled for some seconds is passed by others until it is.
+    pub fn poll(&mut self, patience: Duration) -> Result<Option<Lease>, Error> {
+        let began = Instant::now();
+        let last_change = |site: &Site| site.inventory.account.as_ref()?.last_change();
+        loop {
+            if self.site.age() >= Some(MAX_AGE) && self.ahead < FRONT {
+                self.site.read()?;
+            }
+            let (looked, seen) = (Instant::now(), last_change(&self.site));
+            if let Some(lease) = self.look()? {
+                self.trace.mark = Mark::of_lease();
+                self.since = SystemTime::now();
+                return Ok(Some(lease));
+            } else if began.elapsed() >= patience {
+                return Ok(None);
+            }
+            if self.site.age() >= Some(REFRESH_AGE) && self.ahead < FRONT {
+                self.site.read_in_background();
+            }
+            let glance = if self.ahead < FRONT { GLANCE } else { SLOWER * GLANCE };
+            // A look is slow while it has to search for the processes of a killed holder.
+            let look = if self.ahead == 0 { LOOK } else { SLOWER * LOOK };
+            let look = look.max(4 * looked.elapsed()).min(SLOWER * LOOK);
+            while let Some(left) = patience.checked_sub(began.elapsed()) {
+                thread::sleep(glance.min(left));
+                if looked.elapsed() >= look || last_change(&self.site) != seen {
+                    break;
+                }
+            }
+        }
+    }
+
+    /// What it waited for when it was last polled.
+    pub fn obstacle(&self) -> &Obstacle {
+        &self.obstacle
+    }
+
+    /// Leaves the line, and says what it waited for.
+    pub fn give_up(self) -> Error {
+        Error::TimedOut { need: self.need, obstacle: self.obstacle, refusal: self.refusal }
+    }
+
+    fn look(&mut self) -> Result<Option<Lease>, Error> {
+        let site = Arc::clone(&self.site);
+        let Some(account) = &site.inventory.account else {
+            return self.choose(&Ledger::default(), None);
+        };
+        let Some(turn) = account.take_turn()? else { return Ok(None) };
+        let mut ledger = turn.read(None)?;
+        site.inventory.keep_rivals(&mut ledger);
+        ledger.waiters.retain(|waiter| waiter.claim.since < Some(self.since));
+        self.choose(&ledger, Some(&turn))
+    }
+
+    /// Takes a lease, or else a place in the line.
+    fn choose(&mut self, ledger: &Ledger, turn: Option<&Turn<'_>>) -> Result<Option<Lease>, Error> {
+        let (inventory, need) = (&self.site.inventory, self.need);
+        let mut room = Room::new(inventory)?;
+        room.conditions.clone_from(&self.site.news.lock().0);
+        room.set_aside(&ledger.claims);
+        let ahead: Vec<_> = ledger.waiters.iter().filter_map(|it| room.wanted_by(it)).collect();
+        let grant = delay::take_behind(&mut room, need, &self.avoided, &ahead, Style::Spread);
+        // A waiter far back has no fresh reading, and takes one once it could go.
+        let is_current = self.site.age() < Some(2 * MAX_AGE) && self.ahead < FRONT;
+        self.ahead = if grant.is_some() { 0 } else { ahead.len() };
+        if let Some(grant) = grant.filter(|_| is_current && ledger.unreadable.is_empty()) {
+            let claim = inventory.claim(self.trace.clone(), need, room.shares(grant));
+            let claim = Claim { tag: self.tag.clone(), ..claim };
+            let entry = turn.map(|turn| turn.claim(&claim)).transpose()?;
+            self.place = None;
+            let (site, conditions) = (Arc::clone(&self.site), room.conditions);
+            return Ok(Some(Lease { site, need, claim, conditions, entry }));
+        }
+        grant.into_iter().for_each(|grant| room.release(grant));
+        let unreadable = ledger.unreadable.first().cloned().map(Obstacle::UnreadableClaim);
+        self.obstacle = unreadable.unwrap_or_else(|| room.obstacle(need, &self.avoided));
+        self.refusal = room.refusal(need);
+        if let Some(turn) = turn {
+            let usable = room.usable_gpus(need, &self.avoided);
+            let mut waiter = inventory.waiter(self.trace.clone(), need, &usable, self.since);
+            waiter.claim.tag.clone_from(&self.tag);
+            turn.wait(&waiter, &mut self.place)?;
+        }
+        Ok(None)
+    }
+}
+
+impl Lease {
+    /// What was asked for.
+    pub fn need(&self) -> Need {
+        self.need
+    }
+
+    /// Its part of each of its GPUs.
+    pub fn gpus(&self) -> &[Share] {
+        &self.claim.gpus
+    }
+
+    /// The variables that give a child process this lease's GPUs, and cap its frameworks there.
+    pub fn environment(&self) -> Result<Vec<(&'static str, String)>, Error> {
+        self.environment_of("")
+    }
+
+    #[doc(hidden)]
+    pub fn environment_of(&self, command: &str) -> Result<Variables, Error> {
+        let granted = Granted::new(&self.site.inventory, self.need, self.gpus(), &self.conditions);
+        let figures = granted.figures(&self.claim.trace.mark);
+        Ok([figures, granted.devices(false), granted.caps(command)?].concat())
+    }
+
+    #[doc(hidden)]
+    pub fn claim(&self) -> &Claim {
+        &self.claim
+    }
+
+    /// Makes dropping release nothing. Returns the file whose lock holds the claim.
+    #[doc(hidden)]
+    pub fn disown(&mut self) -> Option<&fs::File> {
+        self.entry.as_mut().map(Entry::disown)
+    }
+}
