@@ -91,4 +91,6 @@ pub use cluster::{Cluster, Policy};
 pub use gang::Gang;
 pub use name::NameError;
 pub use request::Request;
-pub use shared::{Lease, Shared, SharedAllocator};
+pub use shared::allocator::SharedAllocator;
+pub use shared::handle::Shared;
+pub use shared::lease::Lease;

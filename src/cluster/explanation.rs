@@ -59,24 +59,14 @@ impl Cluster {
 }
 
 impl Explanation {
-    /// All the nodes: the sum of the other counts.
+    /// How many nodes were asked.
     pub fn nodes(&self) -> usize {
         self.nodes
-    }
-
-    /// The nodes that can serve the request now.
-    pub fn fitting(&self) -> usize {
-        self.fitting
     }
 
     /// The drained nodes that could otherwise serve it, now or later.
     pub fn drained(&self) -> usize {
         self.drained
-    }
-
-    /// The nodes that its node name or labels rule out.
-    pub fn excluded(&self) -> usize {
-        self.excluded
     }
 
     /// How many nodes refuse it for each reason and resource, from the most.

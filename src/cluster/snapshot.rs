@@ -80,11 +80,6 @@ impl SnapshotCache {
 }
 
 impl ClusterSnapshot {
-    /// How many nodes there are.
-    pub fn node_count(&self) -> usize {
-        self.node_count
-    }
-
     /// Every node, in the order they joined.
     pub fn nodes(&self) -> impl Iterator<Item = &NodeSnapshot> {
         self.nodes.values()

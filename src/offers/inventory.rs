@@ -90,7 +90,7 @@ impl Inventory {
             let (family, part) = (self.dimensions[dimension].family, self.parts.len());
             let mut amount = 0;
             match &entry.value {
-                Value::Scalar(scalar) => amount = scalar.thousandths().into(),
+                Value::Scalar(scalar) => amount = scalar.0.into(),
                 Value::Ranges(ranges) => self.spans.extend(ranges.iter().map(|range| Span {
                     family,
                     begin: *range.start(),

@@ -19,11 +19,6 @@ impl Scalar {
         self.0.is_multiple_of(1000)
     }
 
-    /// The exact amount, in thousandths.
-    pub fn thousandths(self) -> u64 {
-        self.0
-    }
-
     /// The double to write into a Mesos call.
     pub fn to_f64(self) -> f64 {
         self.0 as f64 / 1000.0

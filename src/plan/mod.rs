@@ -1,4 +1,4 @@
-//! Plans: which grants to stop or move so that a request or a [`Gang`] fits.
+//! Plans: which grants to stop or move so that a request or a [`Gang`](crate::Gang) fits.
 //!
 //! A plan changes nothing. Make one, stop the work that it names, and commit it.
 //!
@@ -12,4 +12,3 @@
 mod host;
 
 pub use crate::cluster::plan::{Committed, Destination, Harm, Plan, StalePlan};
-pub use crate::gang::Gang;

@@ -11,8 +11,8 @@ use shuttle::scheduler::{PctScheduler, RandomScheduler};
 use shuttle::thread::{JoinHandle, spawn, yield_now};
 use shuttle::{Config, FailurePersistence, Runner};
 
-use super::{Lease, SharedAllocator};
 use crate::{Allocator, Amount, Change, Pool, Reason, Refusal, Request, Total};
+use crate::{Lease, SharedAllocator};
 
 const SCHEDULES: usize = 300;
 const SEED: u64 = 29_780;

@@ -17,7 +17,7 @@ use super::waiter::Ticket;
 ///
 /// Readers get owned snapshots, so one that is slow or panics holds nobody up. The lock is never
 /// held across a wait, which makes every method that is not documented to block safe to call
-/// from async code. [`SharedAllocator`](super::SharedAllocator) adds leases and waiting.
+/// from async code. [`SharedAllocator`](crate::SharedAllocator) adds leases and waiting.
 pub struct Shared<T: Shareable> {
     inner: Arc<Inner<T>>,
 }

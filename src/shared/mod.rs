@@ -17,11 +17,11 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
-mod allocator;
+pub(crate) mod allocator;
 #[cfg(test)]
 mod explorations;
-mod handle;
-mod lease;
+pub(crate) mod handle;
+pub(crate) mod lease;
 mod plans;
 mod query;
 mod queue;
@@ -33,9 +33,6 @@ mod update;
 mod waiter;
 mod waiting;
 
-pub use allocator::SharedAllocator;
-pub use handle::Shared;
-pub use lease::Lease;
 pub use shareable::Shareable;
 pub use snapshot::SharedSnapshot;
 pub use waiter::Waiter;

@@ -2,7 +2,8 @@
 
 use super::handle::Shared;
 use super::lease::Lease;
-use crate::plan::{Committed, Gang, Harm, Plan, StalePlan};
+use crate::gang::Gang;
+use crate::plan::{Committed, Harm, Plan, StalePlan};
 use crate::{Allocator, Grant, GrantId, Refusal, Request};
 
 impl Shared<Allocator> {

@@ -2,7 +2,7 @@
 
 use std::fmt::Debug;
 
-/// What [`Shared`](super::Shared) can hold: an allocator, a cluster or a scheduler. It is sealed.
+/// What [`Shared`](crate::Shared) can hold: an allocator, a cluster or a scheduler. It is sealed.
 #[expect(private_bounds, reason = "the private supertrait is the seal")]
 pub trait Shareable: Refresh<Self::Snapshot> {
     /// The owned copy that readers get.

@@ -7,7 +7,7 @@ use super::state::State;
 use super::waiter::Waiter;
 use crate::Snapshot;
 
-/// An owned, consistent copy of a [`Shared`](super::Shared) value at one moment.
+/// An owned, consistent copy of a [`Shared`](crate::Shared) value at one moment.
 ///
 /// It dereferences to the snapshot of the allocator, cluster or scheduler inside, so it reads the
 /// same way. With the `serde` feature it serialises as that snapshot's fields plus `version` and,
@@ -39,7 +39,7 @@ impl<S> SharedSnapshot<S> {
     }
 
     /// A number that starts at 0 and rises with every change. Two snapshots of one
-    /// [`Shared`](super::Shared) with the same version show the same state.
+    /// [`Shared`](crate::Shared) with the same version show the same state.
     pub fn version(&self) -> u64 {
         self.version
     }
@@ -51,7 +51,7 @@ impl SharedSnapshot<Snapshot> {
         self.queue.as_ref().map_or(&[], |queue| &queue.waiters)
     }
 
-    /// Whether [`close`](super::SharedAllocator::close) has been called.
+    /// Whether [`close`](crate::SharedAllocator::close) has been called.
     pub fn is_closed(&self) -> bool {
         self.queue.as_ref().is_some_and(|queue| queue.closed)
     }

@@ -339,7 +339,7 @@ impl Run {
         }
         let request = &self.tasks[0].request;
         let fitting = self.model.nodes.iter().filter(|node| self.tasks[0].fits(node)).count();
-        assert_eq!(self.cluster.explain(request).fitting(), fitting);
+        assert!(self.cluster.explain(request).to_string().starts_with(&format!("{fitting} of ")));
         assert_eq!(self.cluster.candidates(request).len(), fitting);
     }
 }

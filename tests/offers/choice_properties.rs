@@ -172,7 +172,8 @@ fn check_launches(choice: &Choice, needs: &[Bundle], accepted: &Bundle) {
     for (launch, need) in choice.launches().iter().zip(needs) {
         let mut got = Bundle::default();
         for (role, name, amount) in launch.scalars() {
-            got.amounts.insert((known(role), known(name)), amount.thousandths());
+            got.amounts
+                .insert((known(role), known(name)), (amount.to_f64() * 1000.0).round() as u64);
         }
         launch.ports().for_each(|(role, port)| got.add_token((known(role), "ports", port)));
         for (role, name, item) in launch.items() {

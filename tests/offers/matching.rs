@@ -137,5 +137,5 @@ fn asking_for_a_resource_as_another_type_says_so() {
 fn zero_of_an_absent_scalar_matches_and_a_repeated_name_replaces() {
     let mut host = host([offer("O1", [cpus(1.0)])]);
     host.assign(&task(9.0).scalar("gpus", 0.0).scalar("cpus", 0.25)).unwrap();
-    assert_eq!(host.free("cpus").thousandths(), 750);
+    assert_eq!(host.free("cpus").to_f64(), 0.75);
 }

@@ -36,7 +36,7 @@ fn fixed_ports_are_found_in_a_second_reserved_entry() {
 fn three_tenths_fit_exactly() {
     let mut host = host([offer("O1", [cpus(0.3)])]);
     (0..3).for_each(|_| host.assign(&task(0.1)).unwrap());
-    assert_eq!(host.free("cpus").thousandths(), 0);
+    assert_eq!(host.free("cpus").to_f64(), 0.0);
 }
 
 /// <https://github.com/HubSpot/Singularity/pull/2215>

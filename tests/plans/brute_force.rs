@@ -151,11 +151,11 @@ fn victims_have_the_lowest_highest_priority_and_then_the_least_cost() {
 
         let harm = |id| Some(Harm::new(world.running(id).priority, world.running(id).cost?));
         let plan = world.cluster.plan_victims(&rules.gang(&tasks), |it| harm(it.id()));
-        let found = plan.as_ref().ok().map(|it| (it.highest_priority(), it.cost()));
-        assert_eq!(found, best.map(damage), "seed {seed}");
-        let Ok(plan) = plan else { continue };
+        assert_eq!(plan.is_ok(), best.is_some(), "seed {seed}");
+        let (Ok(plan), Some(best)) = (plan, best) else { continue };
         let victims: Vec<_> = plan.victims().iter().map(|&id| world.running(id)).collect();
-        assert_eq!((Some(damage(&victims)), plan.is_proven_best()), (found, true), "seed {seed}");
+        assert_eq!(damage(&victims), damage(best), "seed {seed}");
+        assert_eq!((plan.cost(), plan.is_proven_best()), (cost(best), true), "seed {seed}");
         with_several += usize::from(victims.len() > 1);
 
         let committed = world.cluster.commit_plan(plan).unwrap();

@@ -163,7 +163,10 @@ fn victims_on_any_kind_of_host_are_the_best_of_all_sets() {
         };
         let harm = |id| open.iter().find(|it| it.0 == id).map(|it| Harm::new(it.1, it.2));
         let plan = host.plan_victims(&Gang::from(&request), |grant| harm(grant.id())).ok();
-        let found = plan.as_ref().map(|plan| (plan.highest_priority(), plan.cost()));
+        let found = plan.as_ref().map(|plan| {
+            let victims = open.iter().filter(|it| plan.victims().contains(&it.0));
+            (victims.map(|it| it.1).max(), plan.cost())
+        });
         assert_eq!(found, (0..1 << open.len()).filter_map(damage).min(), "seed {seed}: {request}");
         plan.into_iter().for_each(|plan| drop(host.commit_plan(plan).unwrap()));
         host.audit();
@@ -175,13 +178,16 @@ fn victims_on_several_nodes_are_the_best_of_each_nodes_own() {
     for (seed, mut rng) in seeds(12) {
         let (cluster, live) = churned(&mut rng, 6);
         let harms: HashMap<_, _> =
-            live.iter().map(|(id, _)| (*id, Harm::new(rng.i32(0..2), rng.u64(..6)))).collect();
+            live.iter().map(|(id, _)| (*id, (rng.i32(0..2), rng.u64(..6)))).collect();
         for request in (0..10).map(|_| any_request(&mut rng)) {
             let damage = |request: Request| {
                 let mut unasked = harms.clone();
-                let harm = |it: Placement<'_>| Some(unasked.remove(&it.id()).expect("asked once"));
+                let harm = |it: Placement<'_>| {
+                    let (priority, cost) = unasked.remove(&it.id()).expect("asked once");
+                    Some(Harm::new(priority, cost))
+                };
                 let plan = cluster.plan_victims(&request.into(), harm).ok()?;
-                Some((plan.highest_priority(), plan.cost()))
+                Some((plan.victims().iter().map(|id| harms[id].0).max(), plan.cost()))
             };
             let on_each =
                 cluster.nodes().filter_map(|it| damage(request.clone().on_node(it.name())));

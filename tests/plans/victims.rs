@@ -97,7 +97,7 @@ fn many_of_a_low_priority_stop_before_one_of_a_higher() {
     let harm =
         |it: Placement<'_>| Some(Harm::new(if it.id() == high { i32::MAX } else { i32::MIN }, 1));
     let plan = cluster.plan_victims(&gang(&["gpu=1"]), harm).unwrap();
-    assert_eq!((plan.victims(), plan.highest_priority()), (&low[..], Some(i32::MIN)));
+    assert_eq!(plan.victims(), low);
 
     cluster.drain("b").unwrap();
     assert_eq!(cluster.plan_victims(&gang(&["gpu=1"]), harm).unwrap().victims(), [high]);

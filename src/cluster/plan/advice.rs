@@ -34,20 +34,18 @@ pub struct Plan<Id> {
     places: Vec<Destination>,
     /// One for each victim, or none at all.
     pub(super) moves: Vec<Destination>,
-    highest_priority: Option<i32>,
     cost: u128,
     is_proven_best: bool,
 }
 
 impl<Id: Copy> Plan<Id> {
     pub(super) fn new(victims: Vec<Id>, held: Vec<Holding>, places: Vec<Destination>) -> Self {
-        let (highest_priority, cost, is_proven_best) = (None, 0, false);
-        Self { victims, held, places, moves: Vec::new(), highest_priority, cost, is_proven_best }
+        Self { victims, held, places, moves: Vec::new(), cost: 0, is_proven_best: false }
     }
 
-    pub(super) fn doing(self, highest_priority: Option<i32>, cost: u128, is_proven: bool) -> Self {
+    pub(super) fn doing(self, cost: u128, is_proven: bool) -> Self {
         let is_proven_best = is_proven || self.victims.is_empty();
-        Self { highest_priority, cost, is_proven_best, ..self }
+        Self { cost, is_proven_best, ..self }
     }
 
     /// Those of the members, and then those of the moves.
@@ -62,11 +60,10 @@ impl<Id: Copy> Plan<Id> {
 
     /// The same plan with other ids, and with no nodes.
     pub(crate) fn on_one_host<To>(self, id: impl Fn(Id) -> To) -> Plan<To> {
-        let Self { victims, held, mut places, mut moves, highest_priority, cost, is_proven_best } =
-            self;
+        let Self { victims, held, mut places, mut moves, cost, is_proven_best } = self;
         places.iter_mut().chain(&mut moves).for_each(|destination| destination.node = None);
         let victims = victims.into_iter().map(id).collect();
-        Plan { victims, held, places, moves, highest_priority, cost, is_proven_best }
+        Plan { victims, held, places, moves, cost, is_proven_best }
     }
 
     /// The grants that must stop, those that move included.
@@ -83,11 +80,6 @@ impl<Id: Copy> Plan<Id> {
     /// take the room of another.
     pub fn moves(&self) -> impl ExactSizeIterator<Item = (Id, &Destination)> {
         self.victims.iter().copied().zip(&self.moves)
-    }
-
-    /// The highest priority among the victims. `None` if there are none, or they only move.
-    pub fn highest_priority(&self) -> Option<i32> {
-        self.highest_priority
     }
 
     /// The sum of the victims' costs.

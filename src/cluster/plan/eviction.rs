@@ -27,10 +27,6 @@ pub(super) struct Clearing {
 }
 
 impl Clearing {
-    pub(super) fn highest_priority(&self) -> Option<i32> {
-        self.victims.values().map(|harm| harm.priority).max()
-    }
-
     pub(super) fn cost(&self) -> u128 {
         self.victims.values().map(|harm| u128::from(harm.cost)).sum()
     }

@@ -47,7 +47,7 @@ impl Cluster {
         let effort = Effort::new(self, gang);
         let planner = Planner::new(self, gang, &effort);
         if let Some(spots) = planner.arrange(&Ground::now(&self.nodes, &all_free)) {
-            return Ok(self.draft(gang.members(), &spots, []).doing(None, 0, true));
+            return Ok(self.draft(gang.members(), &spots, []).doing(0, true));
         }
         let open = self.nodes().filter(|node| !node.is_drained());
         let placements = open.flat_map(|node| node.placements());
@@ -91,7 +91,7 @@ impl Cluster {
         moves.sort_by_key(|(mover, _)| mover.id);
         let mut plan = self.draft(members, &spots, moves.iter().map(|(mover, _)| mover.id));
         plan.moves = self.destinations(moves.iter().map(|(mover, spot)| (&mover.request, spot)));
-        plan.doing(None, cost_of(&moves), is_proven)
+        plan.doing(cost_of(&moves), is_proven)
     }
 }
 

@@ -62,7 +62,7 @@ impl Cluster {
         let found = planner.least_harm(&mut next_node, None, &|_| Usable::Free);
         let found = found.ok_or_else(|| planner.refusal(None))?;
         let plan = self.draft(gang.members(), &found.spots, found.victims.keys().copied());
-        Ok(plan.doing(found.highest_priority(), found.cost(), found.is_exact && !effort.ran_out()))
+        Ok(plan.doing(found.cost(), found.is_exact && !effort.ran_out()))
     }
 
     /// The same for a scheduler. The placements of a candidate only stop together, at its one cost.
