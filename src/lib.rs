@@ -90,7 +90,7 @@ pub use amount::{Amount, AmountError, Total};
 pub use cluster::{Cluster, Policy};
 pub use gang::Gang;
 pub use name::NameError;
-pub use request::Request;
+pub use request::{Request, RequestError};
 pub use shared::allocator::SharedAllocator;
 pub use shared::handle::Shared;
 pub use shared::lease::Lease;

@@ -1,11 +1,11 @@
 //! Names: the rule for what is a valid one, and a resource name that is quick to compare.
 
 use std::fmt;
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 const MAX_BYTES: usize = 512;
-const INLINE_BYTES: usize = 15;
+const INLINE_BYTES: usize = 31;
 
 /// A name that is empty or over the limit of 512 bytes.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -38,11 +38,65 @@ pub(crate) fn check(kind: &'static str, name: &str) -> Result<(), NameError> {
     Err(NameError { kind, start: name.chars().take(24).collect(), bytes: name.len() })
 }
 
-/// A resource name that compares in one step and clones without allocating.
-#[derive(Clone, Default)]
+/// A name in four words: its bytes and then its length or, if it is long, a sample of its bytes.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+#[repr(align(8))]
+struct Key([u8; INLINE_BYTES + 1]);
+
+impl Key {
+    /// Loads that overlap take the place of a copy, which would be a call and then a stall.
+    #[inline(always)]
+    fn of(text: &str) -> Self {
+        let (bytes, len) = (text.as_bytes(), text.len());
+        let word = |at: usize| u64::from_le_bytes(bytes.as_chunks().0[at]);
+        let length = (len as u64) << 56;
+        let words = match bytes.last_chunk().copied().map(u64::from_le_bytes) {
+            None => [short_word(bytes), 0, 0, length],
+            Some(last) => {
+                let rest = last >> 8 >> (8 * (7 - len % 8));
+                match len {
+                    ..16 => [word(0), rest, 0, length],
+                    16..24 => [word(0), word(1), rest, length],
+                    24..=INLINE_BYTES => [word(0), word(1), word(2), length | rest],
+                    _ => [word(0), word(1), last, !0],
+                }
+            }
+        };
+        let mut key = Self::default();
+        key.0.as_chunks_mut().0.copy_from_slice(&words.map(u64::to_le_bytes));
+        key
+    }
+
+    /// Word by word, since names that differ nearly always do so in the first.
+    #[inline(always)]
+    fn matches(&self, other: &Self) -> bool {
+        let word = |key: &Self, at: usize| u64::from_le_bytes(key.0.as_chunks().0[at]);
+        let differs = |at| word(self, at) ^ word(other, at);
+        differs(0) == 0 && differs(1) | differs(2) | differs(3) == 0
+    }
+}
+
+/// Fewer than eight bytes, as a word.
+#[inline(always)]
+fn short_word(bytes: &[u8]) -> u64 {
+    let len = bytes.len();
+    match (bytes.first_chunk(), bytes.last_chunk(), bytes) {
+        (Some(&head), Some(&tail), _) => {
+            let half = |four| u64::from(u32::from_le_bytes(four));
+            half(head) | half(tail) << (8 * (len - 4))
+        }
+        (.., []) => 0,
+        _ => {
+            let byte = |at: usize| u64::from(bytes[at]) << (8 * at);
+            byte(0) | byte(len / 2) | byte(len - 1)
+        }
+    }
+}
+
+/// A resource name that compares in a step or two, and clones without allocating.
+#[derive(Clone, Default, Eq)]
 pub(crate) struct Name {
-    /// A short name's bytes, with its length last; for a long name, its hash and `u8::MAX`.
-    key: [u8; INLINE_BYTES + 1],
+    key: Key,
     /// `Arc<str>` would be twice as wide.
     long: Option<Arc<String>>,
 }
@@ -51,66 +105,48 @@ impl Name {
     /// Inlined, so that a literal name becomes a constant.
     #[inline(always)]
     pub(crate) fn new(text: &str) -> Self {
-        if text.len() > INLINE_BYTES {
-            return Self::long(text);
-        }
-        let mut key = [0; INLINE_BYTES + 1];
-        key[..text.len()].copy_from_slice(text.as_bytes());
-        key[INLINE_BYTES] = text.len() as u8;
-        Self { key, long: None }
+        Self { key: Key::of(text), long: (text.len() > INLINE_BYTES).then(|| share(text)) }
     }
 
-    fn long(text: &str) -> Self {
-        let mut key = [0; INLINE_BYTES + 1];
-        let mut hasher = DefaultHasher::new();
-        text.hash(&mut hasher);
-        key[..8].copy_from_slice(&hasher.finish().to_le_bytes());
-        key[INLINE_BYTES] = u8::MAX;
-        Self { key, long: Some(Arc::new(text.to_owned())) }
-    }
-
-    /// Whether both are the same short name. This makes no call.
+    /// A test for the name that has this text. It allocates nothing, however long the text.
     #[inline(always)]
-    pub(crate) fn is_short_and_equals(&self, other: &Self) -> bool {
-        self.key == other.key && self.long.is_none()
+    pub(crate) fn spelt(text: &str) -> impl Fn(&Self) -> bool {
+        let key = Key::of(text);
+        move |name| name.key.matches(&key) && (name.long.is_none() || name.is_long(text))
     }
 
-    /// The position of this name among others.
-    #[inline(always)]
-    pub(crate) fn position_in<T>(&self, items: &[T], name: impl Fn(&T) -> &Self) -> Option<usize> {
-        if self.long.is_some() {
-            return self.long_position_in(items, name);
-        }
-        items.iter().position(|item| name(item).key == self.key)
-    }
-
-    /// Out of line, so that the loop over short names makes no call.
-    #[inline(never)]
-    fn long_position_in<T>(&self, items: &[T], name: impl Fn(&T) -> &Self) -> Option<usize> {
-        items.iter().position(|item| name(item) == self)
+    #[cold]
+    fn is_long(&self, text: &str) -> bool {
+        self.as_str() == text
     }
 
     pub(crate) fn as_str(&self) -> &str {
+        let Key(bytes) = &self.key;
         match &self.long {
             Some(text) => text,
-            None => str::from_utf8(&self.key[..usize::from(self.key[INLINE_BYTES])])
-                .expect("copied from a str"),
+            None => str::from_utf8(&bytes[..bytes[INLINE_BYTES].into()]).expect("it was a str"),
         }
     }
 }
 
+#[cold]
+fn share(text: &str) -> Arc<String> {
+    Arc::new(text.to_owned())
+}
+
 impl PartialEq for Name {
-    #[inline]
+    #[inline(always)]
     fn eq(&self, other: &Self) -> bool {
-        self.key == other.key && (self.long.is_none() || self.long == other.long)
+        self.key.matches(&other.key) && self.long.as_ref().is_none_or(|text| other.is_long(text))
     }
 }
 
-impl Eq for Name {}
-
 impl Hash for Name {
     fn hash<H: Hasher>(&self, state: &mut H) {
-        state.write(&self.key);
+        match &self.long {
+            Some(text) => text.hash(state),
+            None => state.write(&self.key.0[..self.key.0[INLINE_BYTES].into()]),
+        }
     }
 }
 
@@ -124,5 +160,23 @@ impl fmt::Debug for Name {
 impl serde::Serialize for Name {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.serialize_str(self.as_str())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Name;
+
+    #[test]
+    fn names_of_every_length_read_back_and_differ_by_any_one_byte() {
+        for len in 0..70 {
+            let text: String = ('0'..='z').take(len).collect();
+            let name = Name::new(&text);
+            assert!(name.as_str() == text && name == Name::new(&text) && Name::spelt(&text)(&name));
+            let changed = (0..len).map(|at| format!("{}!{}", &text[..at], &text[at + 1..]));
+            for other in changed.chain([format!("{text}\0")]) {
+                assert!(name != Name::new(&other) && !Name::spelt(&other)(&name), "{other:?}");
+            }
+        }
     }
 }

@@ -1,13 +1,10 @@
 //! For tests and fuzzers: recomputing everything that a host derives from its ledger.
 
-use super::choose::Steer;
+use super::acquire::Steer;
+use super::grant::Grant;
 use super::host::Allocator;
 use super::id::GrantId;
-use super::part::Part;
-use super::stock::Makeup;
-use super::supply::Supply;
 use crate::amount::{STEPS, Total};
-use crate::name::Name;
 use crate::request::Request;
 
 impl Allocator {
@@ -16,30 +13,16 @@ impl Allocator {
     #[doc(hidden)]
     pub fn audit(&self) {
         self.ledger.audit();
-        assert_eq!(self.stock.makeup, Makeup::of(&self.stock.resources));
+        self.grants_in_any_order().for_each(|grant| self.audit_grant(grant));
         let mut by_resource = vec![Vec::new(); self.stock.resources.len()];
-        for id in self.ledger.ids() {
-            let parts: Vec<_> = self.ledger.parts(id).collect();
-            self.audit_grant(&parts);
-            for part in parts {
-                part.resource().into_iter().for_each(|it| by_resource[it.position()].push(part));
-            }
+        for part in self.ledger.all_parts() {
+            part.position().into_iter().for_each(|position| by_resource[position].push(part));
         }
-        for (position, (resource, parts)) in
-            self.stock.resources.iter().zip(by_resource).enumerate()
-        {
-            match &resource.supply {
-                Supply::Quantity(quantity) => {
-                    assert_eq!(quantity.held(), parts.iter().map(|it| it.size()).sum::<Total>());
-                }
-                Supply::Pool(pool) => {
-                    pool.audit(&parts);
-                    pool.audit_partitions(&parts);
-                    let first = self.stock.resources[self.stock.family(position).start].addresses();
-                    assert_eq!(pool.len(), first.len(), "a capacity's addresses are its pool's");
-                    assert!((0..pool.len()).all(|at| pool.is_enabled(at) == first.is_enabled(at)));
-                }
-            }
+        for (position, resource) in self.stock.resources.iter().enumerate() {
+            resource.audit(&by_resource[position]);
+            let pool = &self.stock.resources[self.stock.family(position).start];
+            assert_eq!(resource.len(), pool.len(), "a capacity's addresses are its pool's");
+            assert!((0..pool.len()).all(|at| resource.is_enabled(at) == pool.is_enabled(at)));
         }
     }
 
@@ -52,36 +35,45 @@ impl Allocator {
         pool: &str,
         address: usize,
     ) -> Option<GrantId> {
-        let resource = self.stock.position(&Name::new(pool))?;
-        self.admit_steered(request, Steer { resource, address })
+        self.admit_steered(request, Steer { resource: self.stock.find(pool)?, address })
     }
 
-    /// A grant's addresses rise within each resource, and a share of a pool is one of each capacity.
-    fn audit_grant(&self, parts: &[Part]) {
-        let held_of = |position: usize| -> Vec<_> {
-            let is_its = |part: &&Part| part.resource().is_some_and(|it| it.position() == position);
-            parts.iter().filter(is_its).flat_map(|part| part.shares()).collect()
-        };
-        let mut positions: Vec<_> =
-            parts.iter().filter_map(|it| Some(it.resource()?.position())).collect();
-        positions.dedup();
-        for position in positions {
-            let (held, family) = (held_of(position), self.stock.family(position));
-            assert!(
-                held.is_sorted_by(|earlier, later| earlier.0 < later.0),
-                "addresses are in order"
-            );
-            for capacity in family.clone().skip(1).filter(|_| family.start == position).map(held_of)
-            {
-                for &(address, steps) in &held {
-                    let found = capacity.binary_search_by_key(&address, |&(address, _)| address);
-                    let charged = capacity[found.expect("a capacity is on its pool's addresses")].1;
+    /// A family's parts are in order of their blocks, and a share of a pool is one of each capacity.
+    fn audit_grant(&self, grant: Grant<'_>) {
+        for position in
+            (0..self.stock.resources.len()).filter(|&at| self.stock.family(at).start == at)
+        {
+            let family = self.stock.family(position);
+            let parts = || self.ledger.parts(grant.id);
+            let blocks = parts().filter(|part| part.is_of(&family)).map(|part| part.span().block);
+            assert!(blocks.is_sorted(), "parts are in order");
+            let of_pool = grant.places(position..position + 1);
+            for lane in family.clone() {
+                let held = grant.places(lane..lane + 1);
+                let shares =
+                    parts().filter(|part| part.position() == Some(lane)).flat_map(|it| it.shares());
+                assert_eq!(shares.count(), held.len(), "a grant has one part of an address");
+                for (address, part) in &of_pool {
+                    let found = held.binary_search_by_key(address, |&(address, _)| address);
+                    let charged =
+                        held[found.expect("a capacity is on its pool's addresses")].1.steps();
                     assert!(
-                        steps < STEPS || charged == STEPS,
-                        "a whole address has all of a capacity"
+                        part.steps() < STEPS || charged == STEPS,
+                        "a whole address has every capacity"
                     );
                 }
             }
         }
+    }
+}
+
+impl<'a> Grant<'a> {
+    /// For tests: [`shares`](Self::shares) of a pool's own lane, whatever its capacities hold.
+    #[doc(hidden)]
+    pub fn shares_in_lane(self, resource: &str) -> Vec<(&'a str, Total)> {
+        let Some(lane) = self.stock.find(resource) else { return Vec::new() };
+        let name = |address| self.stock.resources[lane].layout().name(address);
+        let places = self.places(lane..lane + 1).into_iter();
+        places.map(|(address, part)| (name(address), Total::of_share(part.steps()))).collect()
     }
 }

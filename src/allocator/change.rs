@@ -1,16 +1,16 @@
-//! Changing a host's devices and capacity while grants live.
+//! Declaring a host's devices and capacity, and changing them while grants live.
 
 use std::sync::Arc;
 
-use super::describe::Pool;
 use super::error::HostError;
 use super::host::Allocator;
 use super::id::Edition;
-use super::layout::{Layout, Tie, bad_devices};
+use super::layout::{Layout, bad_devices};
 use super::limits::MAX_RESOURCES;
-use super::part::{self, Part, ResourceId};
-use super::stock::{Makeup, Stock};
-use super::supply::{Addresses, Quantity, Resource, Supply};
+use super::part::{self, Part, Parts, ResourceId};
+use super::pool::Pool;
+use super::resource::Resource;
+use super::stock::Stock;
 use crate::amount::{STEPS, Total};
 use crate::name::{self, Name};
 
@@ -49,7 +49,7 @@ impl Change {
 
     /// Appends addresses to a pool, or adds the pool if the host lacks it.
     ///
-    /// They need sizes, groups and further capacities if the pool has them, and inherit its slots,
+    /// They need sizes, groups, cores, labels and further capacities if the pool has them, and inherit its slots,
     /// partitions and strategy. Links are given anew, for the old addresses and the new.
     pub fn add_addresses(resource: impl AsRef<str>, addresses: Pool) -> Self {
         Self::new(resource, Action::AddAddresses(addresses))
@@ -77,7 +77,7 @@ impl Allocator {
     /// how the resource was declared, or would be refused in building a host. Nothing is changed.
     pub fn apply(&mut self, change: &Change) -> Result<(), HostError> {
         let (name, stock) = (&*change.resource, &mut self.stock);
-        let existing = stock.position(&Name::new(name));
+        let existing = stock.find(name);
         match (&change.action, existing.map(|at| (at, stock.resources[at].is_pool()))) {
             (Action::SetEnabled(address, enabled), _) => {
                 let (resource, address) = stock.find_address(name, address)?;
@@ -87,16 +87,15 @@ impl Allocator {
             (Action::AddAddresses(more), Some((at, true))) => stock.extend_pool(at, more)?,
             (Action::AddAddresses(pool), None) => stock.add_pool(name, pool)?,
             (&Action::SetQuantity(capacity), Some((at, false))) => {
-                stock.quantity_mut(ResourceId::at(at)).capacity = capacity;
+                stock.resources[at].capacity = capacity;
             }
             (&Action::SetQuantity(capacity), None) => {
                 stock.check_new_names(&[name])?;
-                let supply = Supply::Quantity(Quantity::idle(capacity));
-                stock.resources.push(Resource { name: Name::new(name), supply });
+                let position = stock.resources.len();
+                stock.resources.push(Resource::quantity(Name::new(name), position, capacity));
             }
             (_, Some(_)) => return Err(mismatch(name, "terms, as a pool or as a quantity")),
         }
-        self.stock.makeup = Makeup::of(&self.stock.resources);
         self.edition = Edition::new();
         Ok(())
     }
@@ -106,30 +105,30 @@ impl Allocator {
         let (resource, gone) = self.stock.find_address(name, address)?;
         let family = self.stock.family(resource);
         let members = &mut self.stock.resources[family.clone()];
-        if members.iter().any(|member| member.addresses().unheld(gone) < STEPS) {
+        if members.iter().any(|member| member.unheld(gone) < STEPS) {
             let (resource, address) = (name.to_owned(), address.to_owned());
             return Err(HostError::AddressHeld { resource, address });
         }
         let shifted = |at: usize| at - usize::from(at > gone);
-        for member in members {
-            let old = member.addresses();
-            let mut new = Addresses::idle(Arc::new(old.layout().without(gone)));
+        for old in members {
+            let layout = Layout::new(name, &old.layout().describe(|at| at != gone));
+            let layout = Arc::new(layout.expect("it was valid with one more address"));
+            let mut new = Resource::idle(old.name.clone(), old.family.clone(), Some(layout));
             let disabled = (0..old.len()).filter(|&at| at != gone && !old.is_enabled(at));
             disabled.for_each(|at| new.set_enabled(shifted(at), false));
-            member.supply = Supply::Pool(new);
+            *old = new;
         }
-        let is_moved =
-            |part: &Part| part.resource().is_some_and(|it| family.contains(&it.position()));
         for id in self.ledger.ids().collect::<Vec<_>>() {
-            let (old, mut parts): (Vec<_>, Vec<_>) = self.ledger.parts(id).partition(is_moved);
-            let moved = |part: Part| part.shares().map(move |(at, _)| part.moved(shifted(at)));
-            let moved: Vec<_> = old.into_iter().flat_map(moved).collect();
-            if !moved.is_empty() {
-                self.stock.take_all(&moved);
-                parts.extend(moved);
-                part::arrange(&mut parts);
-                self.ledger.rewrite(id, &parts);
+            let (old, mut parts): (Parts, Parts) =
+                self.ledger.parts(id).partition(|it| it.is_of(&family));
+            for (part, (at, steps)) in old.iter().flat_map(|it| it.shares().map(move |on| (it, on)))
+            {
+                let resource = ResourceId::at(part.position().expect("it is of the family"));
+                parts.push(Part::at(resource, shifted(at), steps, part.basis()));
+                self.stock.take(&parts[parts.len() - 1]);
             }
+            part::normalize(&mut parts);
+            self.ledger.rewrite(id, &parts);
         }
         Ok(())
     }
@@ -138,12 +137,12 @@ impl Allocator {
 impl Stock {
     pub(super) fn set_enabled(&mut self, resource: usize, address: usize, enabled: bool) {
         for member in self.family(resource) {
-            self.pool_mut(ResourceId::at(member)).set_enabled(address, enabled);
+            self.resources[member].set_enabled(address, enabled);
         }
     }
 
     fn find_address(&self, name: &str, address: &str) -> Result<(usize, usize), HostError> {
-        self.locate(&Name::new(name), address).ok_or_else(|| HostError::UnknownAddress {
+        self.locate(name, address).ok_or_else(|| HostError::UnknownAddress {
             resource: name.to_owned(),
             address: address.to_owned(),
         })
@@ -152,7 +151,7 @@ impl Stock {
     fn check_new_names(&self, names: &[&str]) -> Result<(), HostError> {
         for (earlier, &name) in names.iter().enumerate() {
             name::check("resource", name)?;
-            if self.position(&Name::new(name)).is_some() || names[..earlier].contains(&name) {
+            if self.find(name).is_some() || names[..earlier].contains(&name) {
                 return Err(HostError::DuplicateResource { resource: name.to_owned() });
             }
             if self.resources.len() + earlier == MAX_RESOURCES {
@@ -167,18 +166,17 @@ impl Stock {
         let members =
             || [(name, pool)].into_iter().chain(capacities.iter().map(|it| (it.0, &it.1)));
         self.check_new_names(&members().map(|(name, _)| name).collect::<Vec<_>>())?;
-        let mut added = Vec::new();
-        for (distance, (name, pool)) in members().enumerate() {
-            let tie = match (distance as u8, capacities.len() as u8) {
-                (_, 0) => Tie::None,
-                (0, capacities) => Tie::Leads { capacities },
-                (distance, _) => Tie::Follows { distance },
-            };
-            let mut layout = Layout::empty(name, pool, tie)?;
-            layout.extend(pool, layout.admit(name, pool)?);
-            let supply = Supply::Pool(Addresses::idle(Arc::new(layout)));
-            added.push(Resource { name: Name::new(name), supply });
-        }
+        let first = self.resources.len() as u16;
+        let family = first..first + 1 + capacities.len() as u16;
+        let idle = |(name, pool)| {
+            Ok(Resource::idle(
+                Name::new(name),
+                family.clone(),
+                Some(Arc::new(Layout::new(name, pool)?)),
+            ))
+        };
+        let added: Vec<_> = members().map(idle).collect::<Result<_, HostError>>()?;
+        self.has_labels |= !pool.labels.is_empty();
         self.resources.extend(added);
         self.has_capacities |= !capacities.is_empty();
         Ok(())
@@ -197,13 +195,12 @@ impl Stock {
         if pools.len() != family.len() || capacities.len() + 1 != family.len() {
             return Err(mismatch(name, "further capacities"));
         }
-        let admit = |(member, pool): (&Resource, &&Pool)| {
-            member.addresses().layout().admit(member.name.as_str(), pool)
-        };
+        let admit =
+            |(member, pool): (&Resource, &&Pool)| member.layout().admit(member.name.as_str(), pool);
         let members = self.resources[family.clone()].iter();
         let links: Vec<_> = members.zip(&pools).map(admit).collect::<Result<_, _>>()?;
         for ((member, pool), links) in family.zip(pools).zip(links) {
-            self.pool_mut(ResourceId::at(member)).extend(pool, links);
+            self.resources[member].extend(|layout| layout.extend(pool, links));
         }
         Ok(())
     }
@@ -222,7 +219,7 @@ fn capacities_of<'a>(name: &str, pool: &'a Pool) -> Result<Vec<(&'a str, Pool)>,
         let sized = Pool::sized(pool.addresses.iter().zip(sizes.iter().copied().cycle()));
         Ok((
             capacity.as_str(),
-            Pool { groups: pool.groups.clone(), strategy: pool.strategy, ..sized },
+            Pool { strategy: pool.strategy, groups: pool.groups.clone(), ..sized },
         ))
     };
     pool.capacities.iter().map(as_pool).collect()
@@ -230,4 +227,49 @@ fn capacities_of<'a>(name: &str, pool: &'a Pool) -> Result<Vec<(&'a str, Pool)>,
 
 fn mismatch(resource: &str, what: &'static str) -> HostError {
     HostError::Mismatch { resource: resource.to_owned(), what }
+}
+
+/// Collects a host's resources. Made by [`Allocator::builder`].
+#[derive(Debug, Clone, Default)]
+#[must_use]
+pub struct AllocatorBuilder {
+    resources: Vec<Change>,
+}
+
+impl Allocator {
+    /// Starts the description of a host.
+    pub fn builder() -> AllocatorBuilder {
+        AllocatorBuilder::default()
+    }
+}
+
+impl AllocatorBuilder {
+    /// Adds a resource that has addresses, such as GPUs.
+    pub fn pool(mut self, resource: impl AsRef<str>, pool: Pool) -> Self {
+        self.resources.push(Change::add_addresses(resource, pool));
+        self
+    }
+
+    /// Adds a resource that is only a number, such as bytes of memory.
+    pub fn quantity(mut self, resource: impl AsRef<str>, capacity: impl Into<Total>) -> Self {
+        self.resources.push(Change::set_quantity(resource, capacity));
+        self
+    }
+
+    /// Checks everything, and makes an allocator with nothing held.
+    ///
+    /// # Errors
+    /// If a name is empty, too long or repeated, a limit is passed, or a pool's partitions, links,
+    /// capacities, labels or cores do not suit it.
+    pub fn build(self) -> Result<Allocator, HostError> {
+        let mut host = Allocator::of(Stock::default());
+        host.stock.resources.reserve_exact(self.resources.len().min(MAX_RESOURCES));
+        for change in self.resources {
+            if host.stock.find(&change.resource).is_some() {
+                return Err(HostError::DuplicateResource { resource: change.resource });
+            }
+            host.apply(&change)?;
+        }
+        Ok(host)
+    }
 }

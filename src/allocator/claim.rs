@@ -1,302 +1,693 @@
-//! What a request wants of one pool and its further capacities, and which addresses could give it.
+//! Reads a request against one host. No other code gives an amount's form or a rule a meaning.
 //!
-//! A claim is for some addresses in each of two roles: `1.5` is one [`Role::Whole`] and one
-//! [`Role::Part`]. Any address that can play the first role can play the second, so a claim fits
-//! exactly when enough can play each, and taking the wholes first never spoils it.
+//! Every amount of a pool becomes a [`Claim`] for some addresses in each of two roles: `1.5` is one
+//! [`Role::Whole`] and one [`Role::Share`]. Any address that can play the first role can play the
+//! second, so a claim fits exactly when enough can play each, and taking wholes first never spoils it.
+//!
+//! Most claims are *even*: a share costs the same at every enabled address, and nothing else counts.
+//! Bitmaps and the index then answer for it. Any other is judged address by address.
 
-use smallvec::SmallVec;
+use std::ops::Range;
 
-use super::layout::Layout;
-use super::part::{Part, ProfileId, ResourceId};
+use smallvec::{SmallVec, smallvec};
+
+use super::layout::{Cut, Layout};
+use super::part::{Basis, Part, Parts, ResourceId};
+use super::partitions::Instance;
+use super::refusal::Cause;
+use super::resource::{NO_FIT, Ranked, Resource};
 use super::span::{Scope, Span, bit};
-use super::supply::{Addresses, Resource};
-use crate::amount::STEPS;
+use super::stock::Stock;
+use crate::amount::{Amount, Form, STEPS, Total};
+use crate::request::{Ask, Request, Rule, Subject};
+
+/// Counts are cut to this, far above the most addresses that a pool can have.
+const TOO_MANY: u64 = 1 << 30;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Role {
     Whole,
-    Part,
+    Share,
 }
 
-/// What one address is charged for a part.
+/// What an address is charged for a share.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Cost {
-    Steps(u64),
+    Steps(u64, Basis),
     /// More or fewer steps, by the address's size.
     Units(u32),
-    Profile(ProfileId),
+    Profile(u8),
     /// For a capacity that the request leaves out: whatever its pool is charged.
     AsPool,
 }
 
-/// One amount in its pool's terms.
+/// One amount in its resource's terms.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) struct Need {
     pub(super) wholes: u32,
-    pub(super) parts: u32,
+    pub(super) shares: u32,
     pub(super) cost: Cost,
 }
 
 impl Need {
-    pub(super) const NOTHING: Self = Self { wholes: 0, parts: 0, cost: Cost::Steps(0) };
-    pub(super) const AS_POOL: Self = Self { cost: Cost::AsPool, ..Self::NOTHING };
+    pub(super) const NOTHING: Self =
+        Self { wholes: 0, shares: 0, cost: Cost::Steps(0, Basis::SHARE) };
+    const AS_POOL: Self = Self { cost: Cost::AsPool, ..Self::NOTHING };
 
-    pub(super) fn wholes(count: u32) -> Self {
-        Self { wholes: count, parts: 0, cost: Cost::Steps(STEPS) }
+    /// The error says why the pool can serve no amount of that form.
+    #[inline(always)]
+    pub(super) fn of(pool: &Resource, amount: Amount) -> Result<Self, Cause> {
+        let count = |count: u64| count.min(TOO_MANY) as u32;
+        let (wholes, shares, cost) = match amount.form() {
+            Form::Plain { whole, share } if share == 0 || !pool.traits.rounds => {
+                (count(whole), u32::from(share != 0), Cost::Steps(share, Basis::SHARE))
+            }
+            _ => match (amount.whole_count(), amount.part_count(), cost_of(pool.layout(), amount)?)
+            {
+                (wholes, shares, Cost::Steps(STEPS, Basis::SHARE)) => {
+                    (count(wholes) + count(shares), 0, Self::NOTHING.cost)
+                }
+                (wholes, shares, cost) => (count(wholes), count(shares), cost),
+            },
+        };
+        Ok(Self { wholes, shares, cost })
     }
 
     /// The number of distinct addresses.
-    #[inline]
+    #[inline(always)]
     pub(super) fn count(self) -> u32 {
-        self.wholes + self.parts
+        self.wholes + self.shares
     }
 
     /// The steps that an address is charged; more than a whole if it could never serve.
     #[inline(always)]
-    pub(super) fn charge(self, role: Role, layout: &Layout, address: usize) -> u64 {
+    fn charge(self, role: Role, lane: &Resource, address: usize) -> u64 {
         match self.cost {
-            _ if role == Role::Whole && self.wholes > 0 => STEPS,
-            Cost::Steps(steps) => steps,
-            Cost::Units(units) => layout.charge_for_units(units, layout.size(address).unwrap_or(0)),
-            Cost::Profile(profile) => {
-                layout.profiles.as_ref().map_or(0, |it| it.row(profile).steps)
-            }
+            _ if self.wholes > 0 && (role == Role::Whole || self.shares == 0) => STEPS,
+            Cost::Steps(steps, _) => steps,
+            Cost::Units(units) => lane.layout().charge_for(units, address),
+            Cost::Profile(profile) => lane.layout().partitions().row(profile).steps,
             Cost::AsPool => 0,
         }
     }
 
-    /// Whether the pool could serve it, if its bitmaps and index can tell without a scan.
-    #[inline(always)]
-    pub(super) fn fits_at_a_glance(self, pool: &Addresses) -> Option<bool> {
-        let Cost::Steps(steps) = self.cost else { return None };
-        match (pool.whole().checked_sub(self.wholes), self.parts) {
-            (None, _) => Some(false),
-            (Some(spare), parts) if spare >= parts => Some(true),
-            (Some(_), 1) => Some(pool.has_partial(steps)),
-            (Some(_), _) => None,
+    /// The least that it could cost in all; more than a pool has, if it cannot be served.
+    pub(super) fn least_cost(self, lane: &Resource) -> Total {
+        let share = match (self.cost, lane.layout().largest_size().unwrap_or(0)) {
+            (Cost::Units(units), largest) if units > largest => return TOO_MANY.into(),
+            (Cost::Units(units), largest) => {
+                lane.layout().round_up(Cut::new(largest).steps_in(units))
+            }
+            _ => self.charge(Role::Share, lane, 0),
+        };
+        Total::from(u64::from(self.wholes))
+            + Total::of_share(share).saturating_mul(self.shares.into())
+    }
+}
+
+/// What each of an amount's shares costs.
+#[inline(always)]
+fn cost_of(layout: &Layout, amount: Amount) -> Result<Cost, Cause> {
+    let whole = Cost::Steps(STEPS, Basis::SHARE);
+    match (amount.form(), &layout.profiles) {
+        (Form::Plain { share, .. } | Form::Each { share, .. }, None) => {
+            Ok(Cost::Steps(layout.round_up(share), Basis::SHARE))
+        }
+        (Form::Plain { share, .. } | Form::Each { share, .. }, Some(table)) => {
+            Ok(table.smallest(|row| row.covers >= share).map_or(whole, Cost::Profile))
+        }
+        (Form::Units { units, .. }, None) => {
+            let units = units.min(TOO_MANY) as u32;
+            match layout.common_size().filter(|size| units <= size.parts) {
+                Some(_) => Ok(Cost::Steps(layout.charge_for(units, 0), Basis::of_units(units))),
+                None => layout.largest_size().map(|_| Cost::Units(units)).ok_or(Cause::NoSizes),
+            }
+        }
+        (Form::Units { units, .. }, Some(table)) => {
+            let too_large = || table.most_units().map(|_| Cost::Units(u32::MAX));
+            let profile = table.smallest(|row| units <= row.units.into());
+            profile.map(Cost::Profile).or_else(too_large).ok_or(Cause::NoSizes)
+        }
+        (Form::Profile { name, .. }, table) => {
+            table.as_ref().and_then(|it| it.named(name)).map(Cost::Profile).ok_or(Cause::NoProfile)
         }
     }
 }
 
+/// The wholes and steps of an amount, if it has a form that a quantity can serve.
+#[inline(always)]
+pub(super) fn number_of(amount: Amount) -> Option<(u64, u64)> {
+    if let Form::Plain { whole, share } = amount.form() { Some((whole, share)) } else { None }
+}
+
+/// The same as one figure.
+#[inline(always)]
+pub(super) fn size_of(amount: Amount) -> Option<Total> {
+    let (wholes, steps) = number_of(amount)?;
+    Some(Total::from_steps(Total::from(wholes).steps() + u128::from(steps)))
+}
+
+/// What a claim has beyond one amount: further capacities, and addresses that it may not have.
 #[derive(Debug, Clone)]
-pub(super) struct Claim<'a> {
-    /// The first of the family.
-    pub(super) resource: ResourceId,
-    pub(super) pool: &'a Addresses,
-    pub(super) wholes: u32,
-    pub(super) parts: u32,
-    /// Addresses that the grant has already, whose links to the new ones count.
-    pub(super) beside: u64,
-    /// The pool, and then its further capacities.
-    pub(super) family: &'a [Resource],
-    /// One for each of the family.
+pub(super) struct Terms<'a> {
+    first: ResourceId,
+    /// The first of the request's asks that names one of the family. The claim is made for that.
+    pub(super) ask: usize,
+    family: &'a [Resource],
+    /// One for each lane.
     pub(super) needs: SmallVec<[Need; 4]>,
+    /// By block; empty if the request has no rule about this pool.
+    pub(super) barred: SmallVec<[u64; 4]>,
+    /// Some amount of the family is not among the needs, since it can never be served.
+    fault: Option<Cause>,
+}
+
+impl<'a> Terms<'a> {
+    #[inline(always)]
+    fn covers(&self, position: usize) -> bool {
+        position.wrapping_sub(self.first.position()) < self.family.len()
+    }
+
+    pub(super) fn without_rules(&self) -> Self {
+        Self { barred: SmallVec::new(), needs: self.needs.clone(), ..*self }
+    }
+
+    pub(super) fn without_lane(&self, lane: usize) -> Self {
+        let mut others = self.without_rules();
+        others.needs[lane] = Need::NOTHING;
+        others
+    }
+
+    pub(super) fn claim(&'a self) -> Claim<'a> {
+        let (own, needs) = (self.needs[0], &self.needs);
+        let count = needs.iter().fold(0, |count, need| need.count().max(count));
+        let shares = match own.wholes {
+            1.. => own.shares,
+            0 if needs.iter().any(|need| need.wholes > 0 && need.shares > 0) => 1,
+            0 => count,
+        };
+        let need = Need { wholes: count - shares, shares, cost: own.cost };
+        Claim { terms: Some(self), ..Claim::new(self.first.position(), &self.family[0], need) }
+    }
+}
+
+/// A request's amounts and rules, as one host sees them.
+#[derive(Clone, Copy)]
+pub(super) struct Reading<'a> {
+    pub(super) stock: &'a Stock,
+    pub(super) asks: &'a [Ask],
+    /// For the families that need them.
+    pub(super) terms: &'a [Terms<'a>],
+    /// An ask that this host can never serve for the sake of those terms, and why.
+    pub(super) fault: Option<(usize, Cause)>,
+}
+
+/// The claims on grouped pools, which are chosen together. Cores, GPUs and NICs need no heap.
+pub(super) type Claims<'a> = SmallVec<[Claim<'a>; 4]>;
+
+type AllTerms<'a> = SmallVec<[Terms<'a>; 2]>;
+
+impl Stock {
+    /// Calls `then` with the reading of a request, which borrows from this call's stack.
+    #[inline(always)]
+    pub(super) fn read<T>(&self, request: &Request, then: impl FnOnce(Reading<'_>) -> T) -> T {
+        let (asks, rules) = (request.asks(), request.rules());
+        let mut all;
+        let (fault, terms) = if self.has_capacities || request.is_restricted() {
+            all = AllTerms::new();
+            (self.find_terms(asks, rules, &mut all), &*all)
+        } else {
+            (None, &[][..])
+        };
+        then(Reading { stock: self, asks, terms, fault })
+    }
+
+    /// Adds the terms of each family that needs them, and returns the first fault.
+    #[inline(never)]
+    fn find_terms<'a>(
+        &'a self,
+        asks: &[Ask],
+        rules: &[Rule],
+        all: &mut AllTerms<'a>,
+    ) -> Option<(usize, Cause)> {
+        let names_addresses = |rule: &Rule| matches!(rule.subject, Subject::Addresses(_));
+        let may_bar = self.has_labels && !rules.is_empty() || rules.iter().any(names_addresses);
+        if !may_bar && !self.has_capacities {
+            return None;
+        }
+        let mut fault = may_bar.then(|| self.stray_rule(asks, rules)).flatten();
+        for (at, ask) in asks.iter().enumerate() {
+            let Some(position) = self.position(&ask.name) else { continue };
+            let (lane, family) = (&self.resources[position], self.family(position));
+            if !lane.is_pool() || !may_bar && family.len() == 1 {
+                continue;
+            }
+            if !all.iter().any(|terms| terms.covers(position)) {
+                let barred = if may_bar { self.barred(family.start, rules) } else { smallvec![] };
+                if barred.is_empty() && family.len() == 1 {
+                    continue;
+                }
+                let mut needs = SmallVec::from_elem(Need::AS_POOL, family.len());
+                needs[0] = Need::NOTHING;
+                let first = ResourceId::at(family.start);
+                all.push(Terms {
+                    first,
+                    ask: at,
+                    family: &self.resources[family.clone()],
+                    needs,
+                    barred,
+                    fault: None,
+                });
+            }
+            let terms = all.iter_mut().find(|terms| terms.covers(position)).expect("it was added");
+            let spans_others = |need: Need| {
+                terms.needs.iter().any(|it| it.count() != 0 && it.count() != need.count())
+            };
+            let (blamed, cause) = match Need::of(lane, ask.amount) {
+                Ok(need) if spans_others(need) => (terms.ask, Cause::Spans),
+                Ok(need) => {
+                    terms.needs[position - family.start] = need;
+                    continue;
+                }
+                Err(cause) => (at, cause),
+            };
+            (terms.fault, fault) = (Some(cause), fault.or(Some((blamed, cause))));
+        }
+        fault
+    }
+
+    /// The ask to blame if a rule insists on addresses of what is no pool here.
+    fn stray_rule(&self, asks: &[Ask], rules: &[Rule]) -> Option<(usize, Cause)> {
+        let name = rules.iter().find_map(|rule| match &rule.subject {
+            Subject::Addresses(name) if !rule.avoids => {
+                self.find(name).is_none_or(|at| !self.resources[at].is_pool()).then_some(name)
+            }
+            _ => None,
+        })?;
+        let named = asks.iter().position(|ask| ask.name.as_str() == name);
+        (!asks.is_empty()).then_some((named.unwrap_or(0), Cause::NoSuchPool))
+    }
+
+    /// By block, the addresses of the pool at a position that the rules keep a request off. It is
+    /// empty if no rule is about that pool.
+    pub(crate) fn barred(&self, pool: usize, rules: &[Rule]) -> SmallVec<[u64; 4]> {
+        let mut barred = SmallVec::new();
+        let Some(layout) = self.resources[pool].layout_if_pool() else { return barred };
+        for rule in rules {
+            let mut listed: SmallVec<[u64; 4]> = smallvec![0; layout.everything().len()];
+            let mut list = |span: Span| listed[span.block] |= span.mask;
+            match &rule.subject {
+                Subject::Label(key)
+                    if let Some(label) = layout.labels.iter().find(|it| it.key == *key) =>
+                {
+                    rule.values
+                        .iter()
+                        .flat_map(|it| label.addresses_with(it))
+                        .for_each(|&it| list(it));
+                }
+                Subject::Addresses(name)
+                    if self.find(name).is_some_and(|at| self.family(at).start == pool) =>
+                {
+                    rule.values
+                        .iter()
+                        .filter_map(|it| layout.find(it))
+                        .for_each(|at| list(Span::of(at)));
+                }
+                _ => continue,
+            }
+            barred.resize(listed.len(), 0);
+            for (barred, listed) in barred.iter_mut().zip(listed) {
+                *barred |= if rule.avoids { listed } else { !listed };
+            }
+        }
+        barred
+    }
+}
+
+impl<'a> Reading<'a> {
+    #[inline(always)]
+    pub(super) fn terms_of(self, position: usize) -> Option<&'a Terms<'a>> {
+        self.terms.iter().find(|terms| terms.covers(position))
+    }
+
+    /// The claim that an ask makes on the pool at a position; `None` if an earlier ask made it.
+    #[inline(always)]
+    pub(super) fn claim(self, ask: usize, position: usize) -> Result<Option<Claim<'a>>, Cause> {
+        if let Some(terms) = self.terms_of(position) {
+            return terms.fault.map_or(Ok((terms.ask == ask).then(|| terms.claim())), Err);
+        }
+        let pool = &self.stock.resources[position];
+        Ok(Some(Claim::new(position, pool, Need::of(pool, self.asks[ask].amount)?)))
+    }
+
+    /// Each claim that can be made, with the first ask that names its family.
+    pub(super) fn claims(self) -> impl Iterator<Item = (&'a Ask, Claim<'a>)> {
+        self.asks.iter().enumerate().filter_map(move |(at, ask)| {
+            let position = self.stock.position(&ask.name)?;
+            let is_pool = self.stock.resources[position].is_pool();
+            Some((ask, is_pool.then(|| self.claim(at, position))?.ok()??))
+        })
+    }
+
+    pub(super) fn grouped_claims(self) -> Claims<'a> {
+        self.claims().map(|(_, claim)| claim).filter(|claim| claim.pool.is_grouped()).collect()
+    }
+}
+
+/// What a request wants of one pool and its further capacities, and which addresses could give it.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Claim<'a> {
+    pub(super) pool: &'a Resource,
+    pub(super) terms: Option<&'a Terms<'a>>,
+    pub(super) need: Need,
+    pub(super) id: ResourceId,
     /// Judges the addresses as if nothing were held and all were enabled.
-    pub(super) is_hypothetical: bool,
+    is_hypothetical: bool,
 }
 
 impl<'a> Claim<'a> {
-    /// `needs` are all for the same number of addresses, or for none.
-    #[inline]
-    pub(super) fn new(first: usize, family: &'a [Resource], needs: SmallVec<[Need; 4]>) -> Self {
-        let count = needs.iter().fold(0, |count, need| need.count().max(count));
-        let parts = match needs[0] {
-            Need { wholes: 1.., parts, .. } => parts,
-            _ if needs.iter().any(|need| need.wholes > 0 && need.parts > 0) => 1,
-            _ => count,
-        };
-        let (resource, pool, wholes) =
-            (ResourceId::at(first), family[0].addresses(), count - parts);
-        Self { resource, pool, wholes, parts, beside: 0, family, needs, is_hypothetical: false }
+    /// A claim on one resource, which overlooks the rest of its family.
+    #[inline(always)]
+    pub(super) fn new(position: usize, pool: &'a Resource, need: Need) -> Self {
+        Self { pool, terms: None, need, id: ResourceId::at(position), is_hypothetical: false }
     }
 
     /// The same charges on other numbers of addresses.
-    pub(super) fn with_counts(&self, wholes: u32, parts: u32) -> Self {
-        Self { wholes, parts, ..self.clone() }
+    #[inline(always)]
+    pub(super) fn with_counts(self, wholes: u32, shares: u32) -> Self {
+        Self { need: Need { wholes, shares, ..self.need }, ..self }
     }
 
-    pub(super) fn if_idle(&self) -> Self {
-        Self { is_hypothetical: true, ..self.clone() }
+    pub(super) fn if_idle(self) -> Self {
+        Self { is_hypothetical: true, ..self }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn layout(&self) -> &'a Layout {
         self.pool.layout()
     }
 
-    /// The number of distinct addresses.
-    #[inline]
+    #[inline(always)]
     pub(super) fn count(&self) -> u32 {
-        self.wholes + self.parts
+        self.need.count()
     }
 
-    /// Whether the resource at this position is one of its family.
-    #[inline]
-    pub(super) fn covers(&self, position: usize) -> bool {
-        position.wrapping_sub(self.resource.position()) < self.family.len()
+    /// The pool, and then its further capacities.
+    #[inline(always)]
+    pub(super) fn family(&self) -> &'a [Resource] {
+        self.terms.map_or(std::slice::from_ref(self.pool), |terms| terms.family)
     }
 
-    pub(super) fn has_part(&self, part: &Part) -> bool {
-        part.resource().is_some_and(|resource| self.covers(resource.position()))
+    #[inline(always)]
+    pub(super) fn positions(&self) -> Range<usize> {
+        self.id.position()..self.id.position() + self.family().len()
     }
 
     /// The role that most of its addresses play, or the stricter one.
-    #[inline]
+    #[inline(always)]
     pub(super) fn main_role(&self) -> Role {
-        if self.wholes > 0 { Role::Whole } else { Role::Part }
+        if self.need.wholes > 0 { Role::Whole } else { Role::Share }
     }
 
     /// The role that is the easier to play, of those that it has.
-    #[inline]
-    pub(super) fn easiest_role(&self) -> Role {
-        if self.parts > 0 { Role::Part } else { Role::Whole }
-    }
-
-    #[inline]
-    pub(super) fn profile(&self, role: Role) -> Option<ProfileId> {
-        match self.needs[0].cost {
-            Cost::Profile(profile) if role == Role::Part => Some(profile),
-            _ => None,
-        }
-    }
-
-    /// Whether its wholes take all of idle devices, so that bitmaps tell which can serve.
-    #[inline]
-    fn takes_idle_devices(&self) -> bool {
-        let takes_all = |need: &Need| need.wholes > 0 || need.cost == Cost::AsPool;
-        !self.is_hypothetical && (self.family.len() == 1 || self.needs.iter().all(takes_all))
-    }
-
-    /// What a part costs, if that is the same at every address and nothing else matters.
-    #[inline]
-    pub(super) fn plain_share(&self) -> Option<u64> {
-        match self.needs[0].cost {
-            Cost::Steps(steps) if self.family.len() == 1 && !self.is_hypothetical => Some(steps),
-            _ => None,
-        }
-    }
-
-    /// Each of the family, with what it would be charged at an address.
     #[inline(always)]
-    pub(super) fn charges(
-        &self,
-        role: Role,
-        address: usize,
-    ) -> impl Iterator<Item = (ResourceId, &'a Addresses, u64)> {
-        let of_pool = self.needs[0].charge(role, self.layout(), address);
-        let members = self.family.iter().zip(&self.needs).zip(self.resource.position()..);
-        members.map(move |((member, need), position)| {
-            let pool = member.addresses();
-            let own = match need.cost {
-                Cost::AsPool => of_pool,
-                _ => need.charge(role, pool.layout(), address),
-            };
-            // A whole address takes all of every capacity, which keeps other grants off it.
-            (ResourceId::at(position), pool, if of_pool == STEPS { own.max(STEPS) } else { own })
-        })
+    pub(super) fn easiest_role(&self) -> Role {
+        if self.need.shares > 0 { Role::Share } else { Role::Whole }
     }
 
-    /// How the strategy likes an address in a role, if it can play it; lower is better.
+    #[inline(always)]
+    pub(super) fn profile(&self, role: Role) -> Option<u8> {
+        match self.need.cost {
+            Cost::Profile(profile) if role == Role::Share => Some(profile),
+            _ => None,
+        }
+    }
+
+    /// What a share costs, if the claim is even.
+    #[inline(always)]
+    pub(super) fn even(&self) -> Option<(u64, Basis)> {
+        match self.need.cost {
+            Cost::Steps(steps, basis) if self.terms.is_none() && !self.is_hypothetical => {
+                Some((steps, basis))
+            }
+            _ => None,
+        }
+    }
+
+    /// Each lane, with what it would be charged at an address.
+    #[inline(always)]
+    pub(super) fn charges(&self, role: Role, address: usize) -> impl Iterator<Item = Charge<'a>> {
+        let alone = Need { wholes: u32::from(role == Role::Whole), ..self.need };
+        let (own, others) = self.terms.map_or((alone, &[][..]), |it| (it.needs[0], &it.needs[1..]));
+        let of_pool = own.charge(role, self.pool, address);
+        let first = Charge { lane: self.pool, cost: own.cost, steps: of_pool };
+        let rest = self.family()[1..].iter().zip(others).map(move |(lane, need)| {
+            let own =
+                if need.cost == Cost::AsPool { of_pool } else { need.charge(role, lane, address) };
+            // A whole address takes all of every capacity, which keeps other grants off it.
+            Charge {
+                lane,
+                cost: need.cost,
+                steps: if of_pool == STEPS { own.max(STEPS) } else { own },
+            }
+        });
+        std::iter::once(first).chain(rest)
+    }
+
+    /// How the strategy likes an address in a role, if it has room for it; lower is better.
     #[inline(always)]
     pub(super) fn rank(&self, role: Role, address: usize) -> Option<u64> {
-        match self.plain_share().filter(|_| role == Role::Part) {
-            Some(steps) => Some(self.pool.rank(self.pool.available(address).checked_sub(steps)?)),
-            None => self.rank_by_charges(role, address),
-        }
-    }
-
-    fn rank_by_charges(&self, role: Role, address: usize) -> Option<u64> {
         if let Some(profile) = self.profile(role).filter(|_| !self.is_hypothetical) {
-            self.pool.profiles().best_start(profile, self.pool.slices_held(address))?;
+            self.layout().partitions().best_start(profile, self.pool.slices_held(address))?;
         }
-        self.charges(role, address).try_fold(0, |sum, (_, pool, charge)| {
-            let free = if self.is_hypothetical { STEPS } else { pool.available(address) };
-            Some(sum + pool.rank(free.checked_sub(charge)?))
+        self.charges(role, address).try_fold(0, |sum, Charge { lane, steps, .. }| {
+            let free = if self.is_hypothetical { STEPS } else { lane.unheld(address) };
+            Some(lane.rank(free, steps)).filter(|&rank| rank < NO_FIT).map(|rank| sum + rank)
         })
     }
 
-    /// Those of a span's addresses that no grant is using, by any of the family.
-    #[inline]
+    /// Those of a span's addresses that are enabled, and that no rule bars.
+    #[inline(always)]
+    pub(super) fn allowed(&self, span: Span) -> Span {
+        let barred = self.terms.and_then(|terms| terms.barred.get(span.block)).unwrap_or(&0);
+        (if self.is_hypothetical { span } else { self.pool.enabled_of(span) }).only(!barred)
+    }
+
+    /// Those of a span's addresses that are allowed, and that no grant is using in any lane.
+    #[inline(always)]
     pub(super) fn idle_of(&self, span: Span) -> Span {
-        self.family.iter().fold(span, |idle, member| member.addresses().whole_of(idle))
+        match self.terms {
+            _ if self.is_hypothetical => self.allowed(span),
+            None => self.pool.idle_of(span),
+            Some(terms) => {
+                terms.family.iter().fold(self.allowed(span), |it, lane| lane.idle_of(it))
+            }
+        }
+    }
+
+    /// Those of a span's allowed addresses that are in use, and may yet have room.
+    #[inline(always)]
+    pub(super) fn used_of(&self, span: Span) -> Span {
+        let allowed = self.allowed(span);
+        match self.family().len() {
+            1 if !self.is_hypothetical => self.pool.partial_of(allowed),
+            _ => allowed.only(!self.idle_of(span).mask),
+        }
+    }
+
+    /// Whether every idle address is charged alike. Each of them can then play either role.
+    #[inline(always)]
+    pub(super) fn are_idle_alike(&self) -> bool {
+        let is_alike = |need: &Need| !matches!(need.cost, Cost::Units(_));
+        self.terms.map_or(is_alike(&self.need), |terms| terms.needs.iter().all(is_alike))
     }
 
     /// Those of a span's addresses that can play a role.
-    #[inline]
-    pub(super) fn eligible(&self, role: Role, span: Span) -> Span {
-        let (sure, open) = match role {
-            Role::Whole if self.takes_idle_devices() => return self.idle_of(span),
-            _ if self.plain_share().is_some() => {
-                (self.pool.whole_of(span), self.pool.open_of(span))
-            }
-            _ => (span.only(0), span),
-        };
-        let others = open.only(!sure.mask).addresses();
-        let able = others.filter(|&address| self.rank(role, address).is_some());
-        span.only(able.fold(sure.mask, |mask, address| mask | bit(address)))
+    #[inline(always)]
+    pub(super) fn able(&self, role: Role, span: Span) -> Span {
+        match (role, self.terms) {
+            (Role::Whole, None) => self.idle_of(span),
+            _ => self.able_one_by_one(role, span),
+        }
+    }
+
+    fn able_one_by_one(self, role: Role, span: Span) -> Span {
+        let idle = self.idle_of(span).mask;
+        let sure = if self.are_idle_alike() { idle } else { 0 };
+        let doubtful = span.only(self.used_of(span).mask | idle ^ sure).addresses();
+        let able = doubtful.filter(|&address| self.rank(role, address).is_some());
+        span.only(able.fold(sure, |mask, address| mask | bit(address)))
     }
 
     /// How many addresses of a scope can play a role.
-    #[inline]
+    #[inline(always)]
     pub(super) fn count_in(&self, role: Role, scope: &Scope) -> u32 {
-        scope.iter().map(|&span| self.eligible(role, span).mask.count_ones()).sum()
+        scope.iter().map(|&span| self.able(role, span).count()).sum()
     }
 
-    #[inline]
-    pub(super) fn fits_in(&self, scope: &Scope) -> bool {
-        (self.wholes == 0 || self.count_in(Role::Whole, scope) >= self.wholes)
-            && (self.parts == 0 || self.count_in(Role::Part, scope) >= self.count())
+    pub(super) fn fits_in(self, scope: &Scope) -> bool {
+        let Need { wholes, shares, .. } = self.need;
+        let idle = || scope.iter().map(|&span| self.idle_of(span).count()).sum::<u32>();
+        self.are_idle_alike() && idle() >= self.count()
+            || (wholes == 0 || self.count_in(Role::Whole, scope) >= wholes)
+                && (shares == 0 || self.count_in(Role::Share, scope) >= self.count())
     }
 
+    #[inline(always)]
     pub(super) fn fits(&self) -> bool {
-        self.fits_in(self.layout().everything())
-    }
-
-    /// The strategy's choice in a scope for one part, and its rank.
-    #[inline]
-    pub(super) fn best_part_in(&self, scope: &Scope) -> Option<(usize, u64)> {
-        if let Some(steps) = self.plain_share() {
-            return self.pool.best_in(steps, scope);
-        }
-        let addresses = scope.iter().flat_map(|span| span.addresses());
-        let ranked =
-            addresses.filter_map(|address| Some((address, self.rank(Role::Part, address)?)));
-        ranked.min_by_key(|&(_, rank)| rank)
-    }
-
-    /// What the strategy holds against serving a part from a group, if the group can.
-    #[inline]
-    pub(super) fn part_cost_in(&self, scope: &Scope) -> Option<u64> {
-        let (address, rank) = self.best_part_in(scope)?;
-        Some(self.pool.group_cost(rank, self.idle_of(Span::of(address)).mask != 0))
-    }
-
-    /// Writes down what eligible addresses would hold in a role.
-    #[inline]
-    pub(super) fn record(&self, role: Role, span: Span, parts: &mut Vec<Part>) {
-        if role == Role::Whole && span.mask != 0 && self.takes_idle_devices() {
-            let members = (self.resource.position()..).take(self.family.len());
-            let count = span.mask.count_ones();
-            return parts.extend(members.map(|at| Part::wholes(ResourceId::at(at), span, count)));
-        }
-        for address in span.addresses() {
-            let slices = self.pool.slices_held(address);
-            let start =
-                self.profile(role).and_then(|it| self.pool.profiles().best_start(it, slices));
-            self.record_at(role, address, start.unwrap_or(0), parts);
+        let spare = self.pool.whole().checked_sub(self.need.wholes.into());
+        match (self.even(), spare, self.need.shares) {
+            (Some(_), None, _) => false,
+            (Some(_), Some(spare), shares) if spare >= shares.into() => true,
+            (Some((steps, _)), _, 1) => self.pool.largest_partial() >= steps,
+            _ => self.fits_in(self.layout().everything()),
         }
     }
 
-    /// The same for one address. `start` is for a partition.
-    #[inline]
-    pub(super) fn record_at(&self, role: Role, address: usize, start: u8, parts: &mut Vec<Part>) {
-        if let Some(profile) = self.profile(role) {
-            return parts.push(self.pool.partition(self.resource, address, profile, start));
-        }
-        for (resource, _, steps) in self.charges(role, address) {
-            if steps != 0 {
-                parts.push(Part::on_address(resource, address, steps));
+    /// Visits the addresses of a scope that have room for a share, among them the `wanted` best.
+    /// Those below `first_spare` that could be whole are spoken for.
+    #[inline(always)]
+    pub(super) fn visit_options(
+        &self,
+        scope: &Scope,
+        first_spare: usize,
+        mut wanted: u32,
+        mut visit: impl FnMut(Ranked),
+    ) {
+        let are_alike = self.are_idle_alike();
+        for &span in scope {
+            let below = span.only(!span.onward(first_spare).mask);
+            let taken = if below.mask == 0 { 0 } else { self.able(Role::Whole, below).mask };
+            let mut idle = self.idle_of(span).only(!taken);
+            if are_alike {
+                let count;
+                (idle, count) = idle.lowest(wanted);
+                wanted -= count;
             }
+            for address in span.only(self.used_of(span).mask & !taken | idle.mask).addresses() {
+                if let Some(rank) = self.rank(Role::Share, address) {
+                    visit(Ranked { rank, address });
+                }
+            }
+        }
+    }
+
+    /// The strategy's choice in a scope for one share.
+    #[inline(always)]
+    pub(super) fn best_share(&self, scope: &Scope, first_spare: usize) -> Option<Ranked> {
+        match self.even() {
+            Some((steps, _)) => self.pool.best_for(steps, scope, first_spare),
+            None => self.best_share_one_by_one(scope, first_spare),
+        }
+    }
+
+    #[inline(never)]
+    fn best_share_one_by_one(self, scope: &Scope, first_spare: usize) -> Option<Ranked> {
+        let mut best = Ranked { rank: u64::MAX, address: 0 };
+        let keep_better = |it: Ranked| best = if it.rank < best.rank { it } else { best };
+        self.visit_options(scope, first_spare, 1, keep_better);
+        (best.rank != u64::MAX).then_some(best)
+    }
+
+    /// Writes down what `count` able addresses would hold as wholes.
+    #[inline(always)]
+    pub(super) fn record_wholes(&self, span: Span, count: u32, parts: &mut Parts) {
+        match self.terms {
+            None => parts.push(Part::wholes(self.id, span, count)),
+            Some(_) => self.record_wholes_in_lanes(span, count, parts),
+        }
+    }
+
+    fn record_wholes_in_lanes(self, span: Span, count: u32, parts: &mut Parts) {
+        let takes_all = |need: &Need| need.wholes > 0 || need.cost == Cost::AsPool;
+        if self.terms.is_some_and(|terms| terms.needs.iter().all(takes_all)) {
+            parts.extend(self.positions().map(|at| Part::wholes(ResourceId::at(at), span, count)));
+        } else {
+            span.addresses().for_each(|at| self.record_at(Role::Whole, at, None, parts));
+        }
+    }
+
+    /// Writes down what an able address would hold as a share.
+    #[inline(always)]
+    pub(super) fn record_share(&self, address: usize, parts: &mut Parts) {
+        match self.even() {
+            Some((steps, basis)) => {
+                parts.push(Part::Share {
+                    resource: self.id,
+                    address: address as u16,
+                    basis,
+                    steps,
+                });
+            }
+            None => self.record_at(Role::Share, address, None, parts),
+        }
+    }
+
+    /// The same in either role. A partition has the best start unless one is given.
+    pub(super) fn record_at(
+        self,
+        role: Role,
+        address: usize,
+        start: Option<u8>,
+        parts: &mut Parts,
+    ) {
+        for (Charge { lane, cost, steps }, position) in
+            self.charges(role, address).zip(self.positions())
+        {
+            let basis = match cost {
+                Cost::Steps(own, basis) if own == steps => basis,
+                Cost::Units(units) if lane.layout().charge_for(units, address) == steps => {
+                    Basis::of_units(units)
+                }
+                Cost::Profile(profile) if role == Role::Share => {
+                    let best = || {
+                        lane.layout().partitions().best_start(profile, lane.slices_held(address))
+                    };
+                    let start = start.or_else(best).expect("the address is able");
+                    Basis::of_partition(Instance { profile, start })
+                }
+                _ => Basis::SHARE,
+            };
+            if steps != 0 {
+                parts.push(Part::at(ResourceId::at(position), address, steps, basis));
+            }
+        }
+    }
+}
+
+/// What one lane of one address would be charged.
+#[derive(Clone, Copy)]
+pub(super) struct Charge<'a> {
+    pub(super) lane: &'a Resource,
+    pub(super) cost: Cost,
+    pub(super) steps: u64,
+}
+
+impl Resource {
+    /// Whether this resource, taken alone, could serve the amount now.
+    #[inline(always)]
+    pub(super) fn fits(&self, amount: Amount) -> bool {
+        match self.is_pool() {
+            true => Need::of(self, amount).is_ok_and(|need| Claim::new(0, self, need).fits()),
+            false => size_of(amount)
+                .is_some_and(|size| size <= self.capacity.saturating_sub(self.held())),
+        }
+    }
+
+    /// The steps that the amount's share costs at an address; a whole if it has no share, and more
+    /// than a whole if the address could never serve it.
+    pub(crate) fn charge_at(&self, address: usize, amount: Amount) -> u64 {
+        let need = self.is_pool().then(|| Need::of(self, amount).ok()).flatten();
+        let need = need.filter(|need| need.wholes as usize <= self.len());
+        need.map_or(u64::MAX, |need| need.charge(Role::Share, self, address))
+    }
+
+    /// The least that the amount could cost in all; more than the pool has, if it cannot be served.
+    #[inline]
+    pub(crate) fn least_charge(&self, amount: Amount) -> Total {
+        match self.is_pool() {
+            true => Need::of(self, amount).map_or(TOO_MANY.into(), |need| need.least_cost(self)),
+            false => amount.total().unwrap_or(u64::MAX.into()),
         }
     }
 }

@@ -57,7 +57,7 @@ pub enum HostError {
     #[error("resource {resource:?} was declared with other {what}; declare the change alike")]
     #[non_exhaustive]
     Mismatch { resource: String, what: &'static str },
-    /// A pool's further capacities, partitions or links cannot be used.
+    /// A pool's further capacities, partitions, links, labels or cores cannot be used.
     #[error("pool {resource:?} has bad {what}: {fault}")]
     #[non_exhaustive]
     BadDevices { resource: String, what: &'static str, fault: String },
@@ -91,6 +91,13 @@ pub enum RestoreError {
     )]
     #[non_exhaustive]
     Conflict { resource: String, address: Option<String>, claimed: Total, free: Total },
+    /// The holding has more units than the address now has in all.
+    #[error(
+        "cannot restore {units} units of address {address:?} in pool {resource:?}: it has only {size}; \
+         stop the task, or give the pool the size that it had"
+    )]
+    #[non_exhaustive]
+    TooSmall { resource: String, address: String, units: u64, size: u32 },
     /// The holding is [tagged uniquely](crate::Holding::tagged_uniquely), and a grant has its tag.
     #[error("the grant tagged {tag:?} is already here, as grant {grant}; restore it only once")]
     #[non_exhaustive]

@@ -1,24 +1,32 @@
-//! Why a request does not fit.
+//! Why a request does not fit, and the largest amount that would.
 //!
-//! Each amount is judged alone, then with the other amounts on its devices, and then with those
-//! that share its groups. The gravest trouble is reported, and of equals the first that is found.
+//! Each amount is judged alone, then with the other amounts and the rules on its devices, and then
+//! with those that share its groups. The gravest trouble is reported, and of equals the first.
 
-use super::claim::{Claim, Cost};
-use super::largest;
+use super::claim::{Claim, Claims, Cost, Need, Reading, Role, Terms, size_of};
+use super::group_limit::fits_within;
 use super::refusal::{Cause, Reason, Refusal};
-use super::resolve::{self, Step};
+use super::resource::Resource;
+use super::span::{Scope, Span};
 use super::stock::Stock;
-use super::supply::{Resource, Supply};
-use super::topology;
-use crate::amount::{Amount, Total};
+use crate::amount::{Amount, STEPS, Total};
 use crate::name::Name;
 use crate::request::{Ask, Request};
 
 #[derive(Clone, Copy)]
-struct Trouble<'a> {
+struct Trouble {
     reason: Reason,
     cause: Cause,
-    ask: &'a Ask,
+    /// The place in the request of the ask to blame.
+    ask: usize,
+}
+
+impl Trouble {
+    #[inline(always)]
+    fn or_graver(earlier: Option<Self>, later: Self) -> Option<Self> {
+        let gravity = |it: Self| (it.reason == Reason::Never, it.reason == Reason::Busy);
+        earlier.filter(|&earlier| gravity(earlier) >= gravity(later)).or(Some(later))
+    }
 }
 
 impl Stock {
@@ -31,179 +39,338 @@ impl Stock {
     /// double its cost.
     #[inline(never)]
     pub(super) fn refuse<T>(&self, request: &Request) -> Result<T, Refusal> {
-        // The commonest refusal, of a lone amount of a plain pool, is four times as quick for
-        // knowing its cause.
-        if let [ask] = request.asks()
-            && let Some(pool) = self.get(&ask.name).and_then(Resource::pool)
-            && pool.is_routed
-            && let Some(step) = resolve::step_as_asked(ask.amount)
-        {
-            let (asked, largest) = match step {
-                Step::Share { steps } => {
-                    (Total::of_share(steps), Amount::plain(0, pool.largest_partial()))
-                }
-                Step::Wholes { count } if count as usize <= pool.len() => {
-                    (u64::from(count).into(), u64::from(pool.whole()).into())
-                }
-                _ => return self.refuse_worst(request),
+        let mut worst = None;
+        for (at, ask) in request.asks().iter().enumerate() {
+            let (reason, cause) = match self.position(&ask.name) {
+                None => (Reason::Never, Cause::Missing),
+                Some(position) if self.resources[position].fits(ask.amount) => continue,
+                Some(position) => trouble_alone(position, &self.resources[position], ask.amount),
             };
-            let free = pool.free();
-            let reason = if free < asked { Reason::Busy } else { Reason::Fragmented };
-            return Err(Refusal::new(reason, ask.name.clone(), ask.amount, free, largest));
+            worst = Trouble::or_graver(worst, Trouble { reason, cause, ask: at });
         }
-        self.refuse_worst(request)
+        if self.has_capacities || request.is_restricted() || request.max_groups().is_some() {
+            return Err(self.read(request, |reading| refuse_together(reading, request, worst)));
+        }
+        let Trouble { reason, cause, ask } = worst.expect("what does not fit has a cause");
+        let Ask { name, amount } = &request.asks()[ask];
+        let (free, units, largest) = self.position(name).map_or(Default::default(), |at| {
+            let (free, units) = self.figures(at, *amount);
+            (free, units, self.largest_alone(at, *amount, None))
+        });
+        Err(Refusal::new(reason, name.clone(), *amount, free, largest)
+            .with_free(free, units)
+            .with_cause(cause))
     }
 
-    #[inline(never)]
-    fn refuse_worst<T>(&self, request: &Request) -> Result<T, Refusal> {
-        let mut worst = None::<Trouble<'_>>;
-        self.visit_troubles(request, |trouble| {
-            let gravity =
-                |it: &Trouble<'_>| (it.reason == Reason::Never, it.reason == Reason::Busy);
-            if worst.is_none_or(|worst| gravity(&trouble) > gravity(&worst)) {
-                worst = Some(trouble);
-            }
-        });
-        let Trouble { reason, cause, ask } =
-            worst.expect("a request that does not fit has a cause");
-        let largest = largest::in_request(self, request, ask, cause);
-        let refusal = Refusal::new(reason, ask.name.clone(), ask.amount, Total::ZERO, largest);
-        Err(self.restate(refusal.with_cause(cause)))
+    /// A refusal with one resource's own figures.
+    pub(crate) fn refuse_amount(
+        &self,
+        position: usize,
+        reason: Reason,
+        asked: Amount,
+        limit: Option<u32>,
+    ) -> Refusal {
+        let (name, largest) =
+            (self.resources[position].name.clone(), self.largest_alone(position, asked, limit));
+        self.restate(Refusal::new(reason, name, asked, Total::ZERO, largest))
     }
 
     /// Fills in how much of the refusal's resource is free now.
-    #[inline]
     pub(crate) fn restate(&self, refusal: Refusal) -> Refusal {
-        match refusal.resource_name().and_then(|name| self.get(name)) {
-            Some(resource) => resource.restate(refusal),
-            None => refusal,
+        let position = refusal.resource_name().and_then(|name| self.position(name));
+        let Some((free, units)) = position.map(|at| self.figures(at, refusal.asked())) else {
+            return refusal;
+        };
+        refusal.with_free(free, units)
+    }
+
+    /// What is free of a resource: as a share and, if units were asked, in units.
+    #[inline(always)]
+    fn figures(&self, position: usize, asked: Amount) -> (Total, u64) {
+        match asked.part_units() {
+            Some(_) => self.free_within(position, |span| span),
+            None => (self.free(position), 0),
         }
     }
 
     /// Every resource that keeps the request from fitting.
-    pub(crate) fn short_of<'a>(&'a self, request: &'a Request) -> impl Iterator<Item = &'a Name> {
-        let lacks_groups = self.group_trouble(request).is_some();
-        let is_short = move |ask: &&Ask| {
-            let Some(position) = self.position(&ask.name) else { return true };
-            let resource = &self.resources[position];
-            let fails = |claim: Claim<'_>| claim.covers(position) && !claim.fits();
-            !resource.fits(ask.amount)
-                || lacks_groups && resource.is_grouped()
-                || self.family(position).len() > 1
-                    && self.claims(request.asks()).any(|(_, claim)| claim.map_or(true, fails))
-        };
-        request.asks().iter().filter(is_short).map(|ask| &ask.name)
-    }
-
-    #[inline(always)]
-    fn visit_troubles<'a>(&self, request: &'a Request, mut visit: impl FnMut(Trouble<'a>)) {
-        for ask in request.asks() {
-            let (reason, cause) = match self.get(&ask.name) {
-                None => (Reason::Never, Cause::Missing),
-                Some(resource) if resource.fits(ask.amount) => continue,
-                Some(resource) => resource.trouble(ask.amount),
+    pub(crate) fn short_of<'a>(
+        &self,
+        request: &'a Request,
+    ) -> impl Iterator<Item = &'a Name> + use<'a> {
+        let short = self.read(request, |reading| {
+            let lacks_groups =
+                request.max_groups().is_some_and(|it| trouble_with_groups(reading, it).is_some());
+            let is_short = |ask: &&Ask| {
+                let Some(position) = self.position(&ask.name) else { return true };
+                let resource = &self.resources[position];
+                !resource.fits(ask.amount)
+                    || lacks_groups && resource.is_grouped()
+                    || reading.fault.is_some()
+                    || reading.terms_of(position).is_some_and(|terms| !terms.claim().fits())
             };
-            visit(Trouble { reason, cause, ask });
-        }
-        if self.has_capacities {
-            self.claims(request.asks()).filter_map(device_trouble).for_each(&mut visit);
-        }
-        self.group_trouble(request).into_iter().for_each(visit);
+            request.asks().iter().filter(is_short).collect::<smallvec::SmallVec<[_; 4]>>()
+        });
+        short.into_iter().map(|ask| &ask.name)
     }
 
-    /// Why a request that limits its groups cannot have them.
-    #[inline]
-    fn group_trouble<'a>(&self, request: &'a Request) -> Option<Trouble<'a>> {
-        let (reason, resource) = self.lacks_groups(request, request.max_groups()?)?;
-        let is_asked = |ask: &&Ask| {
-            self.position(&ask.name).is_some_and(|at| self.family(at).start == resource)
-        };
-        Some(Trouble { reason, cause: Cause::Groups, ask: request.asks().iter().find(is_asked)? })
-    }
-
-    /// The reason, and the first pool that lacks groups even by itself, or else the first of all.
-    #[inline(never)]
-    fn lacks_groups(&self, request: &Request, limit: u32) -> Option<(Reason, usize)> {
-        let mut claims = self.grouped_claims(request.asks());
-        if topology::fits_within(&claims, limit) {
-            return None;
-        }
-        claims.iter_mut().for_each(|claim| claim.is_hypothetical = true);
-        let is_never = !topology::fits_within(&claims, limit);
-        claims.iter_mut().for_each(|claim| claim.is_hypothetical = is_never);
-        let culprit = claims.chunks(1).find(|alone| !topology::fits_within(alone, limit));
-        let reason = if is_never { Reason::Never } else { Reason::Fragmented };
-        Some((reason, culprit.unwrap_or(&claims)[0].resource.position()))
-    }
-}
-
-/// Why the amounts that must share devices cannot.
-fn device_trouble<'a>((ask, claim): (&'a Ask, Result<Claim<'_>, Cause>)) -> Option<Trouble<'a>> {
-    let claim = match claim {
-        Ok(claim) => Some(claim).filter(|claim| claim.family.len() > 1 && !claim.fits())?,
-        Err(cause) => return Some(Trouble { reason: Reason::Never, cause, ask }),
-    };
-    // A capacity that is left out can run short without any amount being at fault.
-    let pool_charge = claim.family[0].least_cost(claim.needs[0]);
-    let is_spent = |(member, need): (&Resource, &super::claim::Need)| {
-        need.cost == Cost::AsPool && member.free() < pool_charge
-    };
-    let reason = match claim.if_idle().fits() {
-        false => Reason::Never,
-        true if claim.family.iter().zip(&claim.needs).any(is_spent) => Reason::Busy,
-        true => Reason::Fragmented,
-    };
-    Some(Trouble { reason, cause: Cause::Capacities, ask })
-}
-
-impl Resource {
-    /// Why an amount that does not fit this resource, taken alone, does not.
+    /// The largest amount of the form that was asked, by one resource alone.
     #[inline(always)]
-    fn trouble(&self, amount: Amount) -> (Reason, Cause) {
-        let pool = match (&self.supply, resolve::size_of(amount)) {
-            (Supply::Pool(pool), _) => pool,
-            (Supply::Quantity(_), None) => return (Reason::Never, Cause::NoAddresses),
-            (Supply::Quantity(quantity), Some(size)) => {
-                return (
-                    if size > quantity.capacity { Reason::Never } else { Reason::Busy },
-                    Cause::Size,
-                );
+    fn largest_alone(&self, position: usize, asked: Amount, limit: Option<u32>) -> Amount {
+        let resource = &self.resources[position];
+        match size_of(asked) {
+            Some(_) if !resource.is_pool() => Amount::at_most(resource.free()),
+            None if !resource.is_pool() => Amount::ZERO,
+            Some(_) if !resource.traits.rounds && limit.is_none() => {
+                let share = if asked.part_count() == 0 { 0 } else { resource.largest_partial() };
+                Amount::plain(resource.whole(), share)
             }
+            _ => Need::of(resource, asked).map_or(Amount::ZERO, |need| {
+                Shortfall { claim: Claim::new(position, resource, need), lane: 0, asked }
+                    .largest(limit, &[])
+            }),
+        }
+    }
+}
+
+/// Why an amount that does not fit its resource, taken alone, does not.
+#[inline(always)]
+fn trouble_alone(position: usize, resource: &Resource, amount: Amount) -> (Reason, Cause) {
+    if !resource.is_pool() {
+        return match size_of(amount) {
+            None => (Reason::Never, Cause::NoAddresses),
+            Some(size) if size > resource.capacity => (Reason::Never, Cause::Size),
+            Some(_) => (Reason::Busy, Cause::Size),
         };
-        let need = match resolve::need_of(pool, amount) {
-            Ok(need) => need,
-            Err(cause) => return (Reason::Never, cause),
-        };
-        let is_possible = match need.cost {
-            Cost::Units(_) => self.claim_alone(0, amount).is_ok_and(|claim| claim.if_idle().fits()),
-            _ => need.count() as usize <= pool.len(),
-        };
-        let is_enough_free = || match (amount.part_units(), need.cost) {
-            (None, _) | (_, Cost::Profile(_)) => pool.free() >= self.least_cost(need),
-            (Some(units), _) => self.free_units() >= units.saturating_mul(amount.part_count()),
-        };
+    }
+    let need = match Need::of(resource, amount) {
+        Ok(need) => need,
+        Err(cause) => return (Reason::Never, cause),
+    };
+    let is_possible = match need.cost {
+        Cost::Units(_) => Claim::new(0, resource, need).if_idle().fits(),
+        _ => need.count() as usize <= resource.len(),
+    };
+    match need.cost {
+        _ if !is_possible
+            && amount.part_count() == 0
+            && usize::from(resource.family.start) != position =>
+        {
+            (Reason::Never, Cause::NotInUnits)
+        }
+        _ if !is_possible => (Reason::Never, Cause::Size),
+        _ if is_spent(resource, need, resource.free(), |span| span) => (Reason::Busy, Cause::Size),
+        Cost::Profile(profile)
+            if need.count() == 1
+                && resource.largest_partial()
+                    >= resource.layout().partitions().row(profile).steps =>
+        {
+            (Reason::Fragmented, Cause::Starts)
+        }
+        _ => (Reason::Fragmented, Cause::Size),
+    }
+}
+
+/// Whether a lane's `allowed` addresses, which have `free`, have too little for a need even in total.
+#[inline(always)]
+fn is_spent(lane: &Resource, need: Need, free: Total, allowed: impl Fn(Span) -> Span) -> bool {
+    let units = match need.cost {
+        Cost::Units(units) => units,
+        Cost::Steps(_, basis) if let Some(units) = basis.units() => units,
+        _ => return free < need.least_cost(lane),
+    };
+    let addresses = lane.layout().everything().iter().flat_map(|&span| allowed(span).addresses());
+    let free = addresses.filter_map(|at| lane.layout().units_in(at, lane.available(at)));
+    free.map(u64::from).sum::<u64>() < u64::from(units) * u64::from(need.shares)
+}
+
+/// The refusal of a request whose amounts may be in each other's way. `worst` is of each alone.
+#[inline(never)]
+fn refuse_together(reading: Reading<'_>, request: &Request, worst: Option<Trouble>) -> Refusal {
+    let (stock, limit) = (reading.stock, request.max_groups());
+    let fault = reading.fault.map(|(ask, cause)| Trouble { reason: Reason::Never, cause, ask });
+    let on_devices =
+        reading.terms.iter().filter(|_| fault.is_none()).filter_map(trouble_on_devices);
+    let with_groups = limit.and_then(|limit| trouble_with_groups(reading, limit));
+    let worst =
+        fault.into_iter().chain(on_devices).chain(with_groups).fold(worst, Trouble::or_graver);
+    let Trouble { reason, cause, ask } = worst.expect("what does not fit has a cause");
+
+    let Ask { name, amount: asked } = reading.asks[ask].clone();
+    let refusal = |largest| {
+        stock
+            .restate(Refusal::new(reason, name.clone(), asked, Total::ZERO, largest))
+            .with_cause(cause)
+    };
+    let Some(position) = stock.position(&name) else { return refusal(Amount::ZERO) };
+    if cause == Cause::NoSuchPool {
+        return refusal(Amount::ZERO);
+    } else if reading.terms_of(position).is_none() && cause != Cause::Groups {
+        return refusal(stock.largest_alone(position, asked, limit));
+    }
+    let Some((_, claim)) =
+        reading.claims().find(|(_, claim)| claim.positions().contains(&position))
+    else {
+        return refusal(Amount::ZERO);
+    };
+    // The other pools count only if this one would have its groups but for them.
+    let mut others = Claims::new();
+    if cause == Cause::Groups && limit.is_some_and(|limit| fits_within(&[claim], limit)) {
+        others = reading.grouped_claims();
+        others.retain(|other| other.id != claim.id);
+    }
+    let refusal = refusal(
+        Shortfall { claim, lane: position - claim.id.position(), asked }.largest(limit, &others),
+    );
+    if cause != Cause::Rules {
+        return refusal;
+    }
+    let (free, units) = stock.free_within(position, |span| claim.allowed(span));
+    refusal.with_free(free, units)
+}
+
+/// Why the amounts that must share devices cannot, or not on the devices that the rules allow.
+fn trouble_on_devices(terms: &Terms<'_>) -> Option<Trouble> {
+    let claim = Some(terms.claim()).filter(|claim| !claim.fits())?;
+    let is_never = !claim.if_idle().fits();
+    // A capacity that is left out can run short without any amount being at fault.
+    let is_short = |(lane, &need): (&Resource, &Need)| {
+        let addresses =
+            claim.layout().everything().iter().flat_map(|&it| claim.allowed(it).addresses());
+        let free = addresses.map(|at| Total::of_share(lane.available(at))).sum();
         match need.cost {
-            _ if !is_possible && amount.part_count() == 0 && pool.layout().tie.member() > 0 => {
-                (Reason::Never, Cause::NotInUnits)
+            Cost::AsPool => free < terms.needs[0].least_cost(claim.pool),
+            _ => is_spent(lane, need, free, |span| claim.allowed(span)),
+        }
+    };
+    let reason = match claim.family().iter().zip(&terms.needs) {
+        _ if is_never => Reason::Never,
+        mut lanes => {
+            if lanes.any(is_short) {
+                Reason::Busy
+            } else {
+                Reason::Fragmented
             }
-            _ if !is_possible => (Reason::Never, Cause::Size),
-            _ if !is_enough_free() => (Reason::Busy, Cause::Size),
-            Cost::Profile(profile) if pool.has_slices_for(profile) && need.count() == 1 => {
-                (Reason::Fragmented, Cause::Starts)
+        }
+    };
+    let unbarred = terms.without_rules();
+    let would_fit =
+        if is_never { unbarred.claim().if_idle().fits() } else { unbarred.claim().fits() };
+    let blames_rules = !terms.barred.is_empty() && (would_fit || terms.needs.len() == 1);
+    Some(Trouble {
+        reason,
+        cause: if blames_rules { Cause::Rules } else { Cause::Capacities },
+        ask: terms.ask,
+    })
+}
+
+/// Why a request that limits its groups cannot have them. It blames the first pool that lacks groups
+/// even by itself, or else the first of all.
+fn trouble_with_groups(reading: Reading<'_>, limit: u32) -> Option<Trouble> {
+    let now = Some(reading.grouped_claims()).filter(|claims| !fits_within(claims, limit))?;
+    let idle: Claims<'_> = now.iter().map(|claim| claim.if_idle()).collect();
+    let (reason, claims) = match fits_within(&idle, limit) {
+        true => (Reason::Fragmented, now),
+        false => (Reason::Never, idle),
+    };
+    let culprit = claims.iter().find(|&&alone| !fits_within(&[alone], limit)).unwrap_or(&claims[0]);
+    let ask = reading
+        .asks
+        .iter()
+        .position(|ask| culprit.family().iter().any(|it| it.name == ask.name))?;
+    Some(Trouble { reason, cause: Cause::Groups, ask })
+}
+
+/// One amount of a claim that does not fit.
+struct Shortfall<'a> {
+    claim: Claim<'a>,
+    /// Its resource's place in the claim's family.
+    lane: usize,
+    asked: Amount,
+}
+
+impl<'a> Shortfall<'a> {
+    /// The largest amount of its form that would fit, in groups that serve the `others` too.
+    #[inline(never)]
+    fn largest(&self, limit: Option<u32>, others: &[Claim<'a>]) -> Amount {
+        let layout = self.claim.layout();
+        match limit.filter(|_| self.claim.pool.is_grouped()) {
+            None => self.largest_in(layout.everything()),
+            Some(limit @ 2..) if self.claim.count() > 1 => self.most_addresses(limit, others),
+            Some(_) => {
+                let suits =
+                    |&&group: &&usize| others.iter().all(|it| it.fits_in(it.layout().group(group)));
+                let size =
+                    |it: &Amount| (!it.is_zero(), it.total(), it.part_count(), it.part_units());
+                let each = layout
+                    .groups()
+                    .iter()
+                    .filter(suits)
+                    .map(|&it| self.largest_in(layout.group(it)));
+                each.max_by_key(size).unwrap_or_default()
             }
-            _ => (Reason::Fragmented, Cause::Size),
         }
     }
 
-    /// A refusal with this resource's own figures.
-    pub(crate) fn refuse(&self, reason: Reason, asked: Amount, max_groups: Option<u32>) -> Refusal {
-        let largest = largest::alone(self, asked, max_groups);
-        self.restate(Refusal::new(reason, self.name.clone(), asked, Total::ZERO, largest))
+    /// The most addresses within several groups, each charged as was asked.
+    fn most_addresses(&self, limit: u32, others: &[Claim<'a>]) -> Amount {
+        let fits = |count| {
+            let (wholes, shares) = if self.claim.need.wholes > 0 { (count, 0) } else { (0, count) };
+            let mut claims = Claims::from_slice(others);
+            claims.push(self.claim.with_counts(wholes, shares));
+            fits_within(&claims, limit)
+        };
+        let (mut most, mut too_many) = (0, self.claim.count());
+        while too_many - most > 1 {
+            let count = most.midpoint(too_many);
+            (most, too_many) = if fits(count) { (count, too_many) } else { (most, count) };
+        }
+        match self.asked.whole_count() {
+            0 => self.asked.part_on_each(most.into()).unwrap_or_default(),
+            _ => u64::from(most).into(),
+        }
     }
 
-    #[inline]
-    fn restate(&self, refusal: Refusal) -> Refusal {
-        let units = refusal.asked().part_units().map_or(0, |_| self.free_units());
-        refusal.with_free(self.free(), units)
+    fn largest_in(&self, scope: &Scope) -> Amount {
+        let Self { claim, asked, .. } = *self;
+        if asked.part_count() > 1 || asked.total().is_none() && asked.part_units().is_none() {
+            let able = |role| claim.count_in(role, scope);
+            let count = match (claim.need.wholes, claim.need.shares) {
+                (0, _) => able(Role::Share),
+                (_, 0) => able(Role::Whole),
+                // Another amount on these devices, such as 1.5, has all but one of them whole.
+                _ => able(Role::Share).min(able(Role::Whole) + 1),
+            };
+            return asked.part_on_each(count.into()).unwrap_or_default();
+        }
+        let others = claim.terms.map(|terms| terms.without_lane(self.lane));
+        let suits_others = |&at: &usize| {
+            others.as_ref().is_none_or(|it| it.claim().rank(Role::Share, at).is_some())
+        };
+        let open =
+            scope.iter().flat_map(|&span| claim.allowed(span).addresses()).filter(suits_others);
+        let rooms = open.map(|address| (address, self.room_at(address))).filter(|it| it.1 > 0);
+        let lane = &claim.family()[self.lane];
+        if asked.part_units().is_some() {
+            let units = rooms.filter_map(|(address, room)| lane.units_served(address, room));
+            return Amount::units(units.max().unwrap_or(0).into());
+        }
+        let (wholes, share) = rooms.fold((0, 0), |(wholes, share), (address, room)| match room {
+            STEPS => (wholes + 1, share),
+            _ => (wholes, lane.share_served(address, room).max(share)),
+        });
+        Amount::at_most(Total::from(wholes) + Total::of_share(share * asked.part_count()))
+    }
+
+    /// The steps that its lane could be charged at an address.
+    fn room_at(&self, address: usize) -> u64 {
+        let (claim, family) = (self.claim, self.claim.family());
+        let own = family[self.lane].available(address);
+        let is_in_use = self.lane == 0 && claim.idle_of(Span::of(address)).mask == 0;
+        let Some(terms) = claim.terms.filter(|_| is_in_use) else { return own };
+        // The capacities that are left out are charged as much, and a device in use is not whole.
+        let left_out =
+            family.iter().zip(&terms.needs).filter(|(_, need)| need.cost == Cost::AsPool);
+        left_out.map(|(lane, _)| lane.available(address)).fold(own.min(STEPS - 1), u64::min)
     }
 }

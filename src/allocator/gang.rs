@@ -4,10 +4,11 @@ use smallvec::SmallVec;
 
 use super::host::Allocator;
 use super::id::GrantId;
+use super::kinds::Kinds;
 use super::refusal::{Reason, Refusal};
+use super::resource::Resource;
 use super::stock::Stock;
-use super::supply::Resource;
-use super::together::{Kinds, sums};
+use super::together::sums;
 use super::trial::Trial;
 use crate::amount::{Amount, Total};
 use crate::gang::Gang;
@@ -70,8 +71,8 @@ impl Allocator {
     /// The error is how a member was refused while the members before it were held.
     fn acquire_in_turn(&mut self, requests: &[&Request]) -> Result<Vec<GrantId>, Refusal> {
         let mut order: Vec<_> =
-            requests.iter().map(|request| self.stock.dominant_share(request)).zip(0..).collect();
-        order.sort_by(|a, b| b.0.total_cmp(&a.0));
+            requests.iter().map(|request| self.stock.difficulty(request)).zip(0..).collect();
+        order.sort_by_key(|&(difficulty, _)| std::cmp::Reverse(difficulty));
 
         let mut granted = Vec::with_capacity(requests.len());
         for (_, member) in order {
@@ -96,7 +97,7 @@ impl Allocator {
         if refusal.reason() == Reason::Never || requests.len() == 1 {
             return Err(refusal);
         }
-        let size = |request: &Request| self.stock.dominant_share(request).to_bits();
+        let size = |request: &Request| self.stock.difficulty(request);
         let kinds = Kinds::of(requests.iter().copied(), size);
         let (wanted, budget) = (kinds.wanted(&kinds.all()), Budget::new(Gang::DEFAULT_BUDGET));
         if refusal.reason() == Reason::Fragmented
@@ -115,6 +116,13 @@ impl Allocator {
 }
 
 impl Stock {
+    /// Members are placed from the most difficult: those with rules, and then the largest.
+    pub(crate) fn difficulty(&self, request: &Request) -> (bool, u64) {
+        let is_barred = |pool| !self.barred(pool, request.rules()).is_empty();
+        let has_rules = request.is_restricted() && (0..self.resources.len()).any(is_barred);
+        (has_rules, self.dominant_share(request).to_bits())
+    }
+
     /// The largest fraction of any resource's capacity that the request asks for.
     pub(crate) fn dominant_share(&self, request: &Request) -> f64 {
         let share = |ask: &Ask| {
@@ -135,7 +143,7 @@ impl Stock {
         let sums = sums(self, &each).expect("a missing resource is `Never`");
         let over = |reason, limit: fn(&Resource) -> Total| {
             let &(at, sum) = sums.iter().find(|&&(at, sum)| sum > limit(&self.resources[at]))?;
-            Some(self.resources[at].refuse(reason, Amount::at_most(sum), None))
+            Some(self.refuse_amount(at, reason, Amount::at_most(sum), None))
         };
         let by_sum = over(Reason::Never, Resource::capacity);
         by_sum

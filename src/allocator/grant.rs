@@ -1,15 +1,19 @@
 //! Reading a live grant.
 
 use std::fmt;
+use std::ops::Range;
 
-use super::holding::{Holding, Partition};
+use smallvec::SmallVec;
+
+use super::holding::{Entry, Holding, Partition};
 use super::id::GrantId;
 use super::ledger::Ledger;
-use super::part::{Part, ResourceId};
+use super::part::Part;
+use super::partitions::Instance;
 use super::span::Span;
 use super::stock::Stock;
-use crate::amount::Total;
-use crate::name::Name;
+use crate::amount::{Amount, STEPS, Total};
+use crate::request::Request;
 
 /// A view of a live grant, borrowed from its allocator.
 #[derive(Clone, Copy)]
@@ -30,18 +34,37 @@ impl<'a> Grant<'a> {
         self.ledger.tags.get(self.id).map(|tag| &*tag.text)
     }
 
-    /// The addresses held in a pool, in declared order.
-    ///
-    /// A grant of only a pool's further capacity has its addresses under that capacity's name.
+    /// The addresses held in a pool, in declared order. That includes every device of which it holds
+    /// only a [further capacity](crate::Pool::capacity).
     #[inline]
     pub fn addresses(self, resource: &str) -> impl Iterator<Item = &'a str> + use<'a> {
-        self.shares(resource).map(|(address, _)| address)
+        let position = self.stock.find(resource);
+        let layout = position.and_then(|at| self.stock.resources[at].layout_if_pool());
+        let lanes = position.map_or(0..0, |at| self.stock.lanes_named(at));
+        let mut spans = self.parts_of(lanes).map(Part::span);
+        // A block's parts are in any order, so they are joined before its first address is read.
+        let (mut block, mut next) = (Span::default(), spans.next());
+        std::iter::from_fn(
+            #[inline(always)]
+            move || {
+                if block.mask == 0 {
+                    block = next.take()?;
+                    for span in spans.by_ref() {
+                        if span.block != block.block {
+                            next = Some(span);
+                            break;
+                        }
+                        block.mask |= span.mask;
+                    }
+                }
+                Some(layout?.name(block.pop()?))
+            },
+        )
     }
 
-    /// The addresses held in a pool, in declared order, each with the share held of it.
-    #[inline]
+    /// The same, each with the share held of it: the largest, where it has several capacities.
     pub fn shares(self, resource: &str) -> impl Iterator<Item = (&'a str, Total)> + use<'a> {
-        self.places(resource).map(|(name, part)| (name, Total::of_share(part.span().1)))
+        self.named_places(resource).map(|(name, part)| (name, Total::of_share(part.steps())))
     }
 
     /// The addresses held in a [partitioned](crate::Pool::partitions) pool, each with its partition.
@@ -49,37 +72,39 @@ impl<'a> Grant<'a> {
         self,
         resource: &str,
     ) -> impl Iterator<Item = (&'a str, Partition)> + use<'a> {
-        self.places(resource).filter_map(move |(name, part)| Some((name, self.partition_of(part)?)))
+        let places = self.named_places(resource);
+        places.filter_map(move |(name, part)| Some((name, self.partition_of(part)?)))
     }
 
     /// How much of a pool or quantity is held in all, after rounding up to slots.
     pub fn held(self, resource: &str) -> Total {
-        self.parts_of(resource).map(Part::size).sum()
+        match self.stock.find(resource).map(|at| self.stock.lanes_named(at)) {
+            Some(lane) if lane.len() == 1 => self.parts_of(lane).map(Part::size).sum(),
+            _ => self.shares(resource).map(|(_, share)| share).sum(),
+        }
     }
 
     /// An owned copy, to keep or to [restore](crate::Allocator::restore).
     pub fn to_holding(self) -> Holding {
-        let tag = self.ledger.tags.get(self.id);
-        let mut holding = Holding::new();
-        holding.tag = tag.map(|tag| tag.text.clone());
-        holding.unique_tag = tag.is_some_and(|tag| tag.is_unique);
+        let (tag, mut entries) = (self.ledger.tags.get(self.id), Vec::new());
         for (position, resource) in self.stock.resources.iter().enumerate() {
-            let (name, parts) = (&resource.name, self.parts_at(Some(position)));
-            let Some(pool) = resource.pool() else {
-                holding.push(name.clone(), None, parts.map(Part::size).sum(), None);
+            let (lane, first) = (position..position + 1, self.stock.family(position).start);
+            let entry = |amount| Entry::new(resource.name.clone(), None, amount);
+            let Some(layout) = resource.layout_if_pool() else {
+                let held: Total = self.parts_of(lane).map(Part::size).sum();
+                entries.extend((!held.is_zero()).then(|| entry(held)));
                 continue;
             };
-            for (part, (at, steps)) in parts.flat_map(|it| it.shares().map(move |on| (it, on))) {
-                let address = Some(pool.layout().name(at));
-                holding.push(
-                    name.clone(),
-                    address,
-                    Total::of_share(steps),
-                    self.partition_of(part),
-                );
-            }
+            entries.extend(self.places(lane).into_iter().map(|(address, part)| Entry {
+                address: Some(layout.name(address).into()),
+                units: part.basis().units(),
+                partition: self.partition_of(part),
+                pool: (first != position).then(|| self.stock.resources[first].name.clone()),
+                ..entry(Total::of_share(part.steps()))
+            }));
         }
-        holding
+        let unique_tag = tag.is_some_and(|tag| tag.is_unique);
+        Holding { tag: tag.map(|tag| tag.text.clone()), unique_tag, entries }
     }
 
     pub(crate) fn was_restored(self) -> bool {
@@ -88,51 +113,88 @@ impl<'a> Grant<'a> {
 
     /// A whole address of a partitioned pool is the profile that has every slice.
     pub(super) fn partition_of(self, part: Part) -> Option<Partition> {
-        let profiles =
-            self.stock.resources[part.resource()?.position()].pool()?.layout().profiles.as_ref()?;
-        let (profile, start) = match part {
-            Part::Partition { profile, start, .. } => (profile, start),
-            _ => (profiles.whole()?, 0),
-        };
-        Some(Partition::new(profiles.row(profile).name.as_str(), start.into()))
+        let table = self.stock.resources[part.position()?].layout_if_pool()?.profiles.as_ref()?;
+        let whole =
+            || Some(Instance { profile: table.smallest(|row| row.steps == STEPS)?, start: 0 });
+        let Instance { profile, start } = part.basis().partition().or_else(whole)?;
+        Some(Partition::new(table.row(profile).name.as_str(), start.into()))
     }
 
-    #[inline]
-    fn parts_of(self, resource: &str) -> impl Iterator<Item = Part> + use<'a> {
-        self.parts_at(self.stock.position(&Name::new(resource)))
+    #[inline(always)]
+    fn parts_of(self, lanes: Range<usize>) -> impl Iterator<Item = Part> + use<'a> {
+        self.ledger.parts(self.id).filter(move |part| part.is_of(&lanes))
     }
 
-    #[inline]
-    fn parts_at(self, position: Option<usize>) -> impl Iterator<Item = Part> + use<'a> {
-        let resource = position.map(ResourceId::at);
-        self.ledger
-            .parts(self.id)
-            .filter(move |part| resource.is_some() && part.resource() == resource)
+    pub(super) fn places(self, lanes: Range<usize>) -> Places {
+        places(self.parts_of(lanes))
     }
 
-    /// Each address's name, with the part that holds it. The ledger has them in order.
-    #[inline]
-    fn places(self, resource: &str) -> impl Iterator<Item = (&'a str, Part)> + use<'a> {
-        let position = self.stock.position(&Name::new(resource));
-        let pool = position.and_then(|at| self.stock.resources[at].pool());
-        let mut parts = self.parts_at(position);
-        // Unlike `flat_map`, this is inlined into a caller who reads one address.
-        let (mut part, mut addresses) = (Part::Nothing, Span::default().addresses());
-        std::iter::from_fn(
-            #[inline(always)]
-            move || loop {
-                if let Some(address) = addresses.next() {
-                    return Some((pool?.layout().name(address), part));
-                }
-                part = parts.next()?;
-                addresses = part.span().0.addresses();
-            },
-        )
+    fn named_places(self, resource: &str) -> impl Iterator<Item = (&'a str, Part)> + use<'a> {
+        let lanes = self.stock.find(resource).map_or(0..0, |at| self.stock.lanes_named(at));
+        let (all, first) = (&self.stock.resources, lanes.start);
+        self.places(lanes).into_iter().map(move |(at, part)| (all[first].layout().name(at), part))
     }
+}
+
+pub(super) type Places = SmallVec<[(usize, Part); 8]>;
+
+/// The addresses of one family's parts in order, each with the part that holds most of it.
+pub(super) fn places(parts: impl Iterator<Item = Part>) -> Places {
+    let mut places: Places =
+        parts.flat_map(|part| part.span().addresses().map(move |at| (at, part))).collect();
+    places.sort_unstable_by_key(|&(address, part)| (address, STEPS - part.steps()));
+    places.dedup_by_key(|&mut (address, _)| address);
+    places
 }
 
 impl fmt::Debug for Grant<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Grant").field("id", &self.id).field("holding", &self.to_holding()).finish()
+    }
+}
+
+impl Grant<'_> {
+    /// A request for as much as it holds, for a grant whose own request is not known.
+    ///
+    /// Where the grant could have come from several requests, this is the most demanding: units
+    /// rather than a share, a profile by its name, and one group if it lies in one. It has no tag.
+    pub(crate) fn to_request(self) -> Request {
+        let (mut request, mut groups) = (Request::new(), Vec::new());
+        for (position, resource) in self.stock.resources.iter().enumerate() {
+            let (lane, name) = (position..position + 1, resource.name.as_str());
+            let Some(layout) = resource.layout_if_pool() else {
+                request =
+                    request.with(name, Amount::at_most(self.parts_of(lane).map(Part::size).sum()));
+                continue;
+            };
+            let places = self.places(lane);
+            groups.extend(places.iter().filter_map(|&(address, _)| layout.group_of(address)));
+            request = request.with(name, self.amount_of(position, &places));
+        }
+        groups.dedup();
+        if groups.len() == 1 { request.in_one_group() } else { request }
+    }
+
+    fn amount_of(self, position: usize, places: &Places) -> Amount {
+        let count = places.len() as u64;
+        let shares = places.iter().filter(|(_, part)| matches!(part, Part::Share { .. }));
+        let Some(&(address, part)) = shares.clone().max_by_key(|(_, part)| part.steps()) else {
+            return count.into();
+        };
+        let share = Total::of_share(part.steps());
+        match shares.count() as u64 {
+            all if all == count => {}
+            1 => return Amount::at_most(Total::from(count - 1) + share),
+            // No amount is several wholes and several shares.
+            _ => return count.into(),
+        }
+        let layout = self.stock.resources[position].layout();
+        let exact = layout
+            .units_in(address, part.steps())
+            .filter(|&it| layout.charge_for(it, address) == part.steps());
+        let units = part.basis().units().or(exact).map(|units| Amount::units(units.into()));
+        let profile = self.partition_of(part).and_then(|it| Amount::profile(it.profile()).ok());
+        Amount::each(count, profile.or(units).unwrap_or(Amount::at_most(share)))
+            .unwrap_or(count.into())
     }
 }

@@ -1,9 +1,11 @@
 //! What a grant holds, as owned data that can be stored.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use crate::amount::Total;
 use crate::name::Name;
+use crate::request::Request;
 
 /// Exactly what one grant holds. Read it, store it, and [restore](crate::Allocator::restore) it.
 ///
@@ -29,7 +31,22 @@ pub(crate) struct Entry {
     pub(crate) resource: Name,
     pub(crate) address: Option<Box<str>>,
     pub(crate) amount: Total,
+    /// If it was asked for in units. They, and not `amount`, are what a restore takes.
+    pub(crate) units: Option<u32>,
     pub(crate) partition: Option<Partition>,
+    /// The pool of which `resource` is a further capacity.
+    pub(crate) pool: Option<Name>,
+}
+
+impl Entry {
+    pub(crate) fn new(resource: Name, address: Option<&str>, amount: Total) -> Self {
+        let address = address.map(Into::into);
+        Self { resource, address, amount, units: None, partition: None, pool: None }
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.amount.is_zero() && self.units.unwrap_or(0) == 0 && self.partition.is_none()
+    }
 }
 
 /// Where a grant lies on a [partitioned](crate::Pool::partitions) device: what to create there.
@@ -64,52 +81,56 @@ impl Holding {
 
     /// Adds a share of one address of a pool; 1 is the whole address.
     pub fn with_share(
-        mut self,
+        self,
         resource: impl AsRef<str>,
         address: impl AsRef<str>,
         share: impl Into<Total>,
     ) -> Self {
-        self.push(Name::new(resource.as_ref()), Some(address.as_ref()), share.into(), None);
-        self
+        self.with(Entry::new(Name::new(resource.as_ref()), Some(address.as_ref()), share.into()))
+    }
+
+    /// Adds units, such as MiB, of one address. Its share is known only once it is restored.
+    pub fn with_units(
+        self,
+        resource: impl AsRef<str>,
+        address: impl AsRef<str>,
+        units: u32,
+    ) -> Self {
+        let entry = Entry::new(Name::new(resource.as_ref()), Some(address.as_ref()), Total::ZERO);
+        self.with(Entry { units: Some(units), ..entry })
     }
 
     /// Adds a partition of one address. Its share is known only once it is restored.
     pub fn with_partition(
-        mut self,
+        self,
         resource: impl AsRef<str>,
         address: impl AsRef<str>,
         partition: Partition,
     ) -> Self {
-        self.push(
-            Name::new(resource.as_ref()),
-            Some(address.as_ref()),
-            Total::ZERO,
-            Some(partition),
-        );
-        self
+        let entry = Entry::new(Name::new(resource.as_ref()), Some(address.as_ref()), Total::ZERO);
+        self.with(Entry { partition: Some(partition), ..entry })
     }
 
     /// Adds some of a quantity.
-    pub fn with_quantity(mut self, resource: impl AsRef<str>, amount: impl Into<Total>) -> Self {
-        self.push(Name::new(resource.as_ref()), None, amount.into(), None);
+    pub fn with_quantity(self, resource: impl AsRef<str>, amount: impl Into<Total>) -> Self {
+        self.with(Entry::new(Name::new(resource.as_ref()), None, amount.into()))
+    }
+
+    fn with(mut self, entry: Entry) -> Self {
+        self.entries.extend(Some(entry).filter(|entry| !entry.is_empty()));
         self
     }
 
-    pub(super) fn push(
-        &mut self,
-        resource: Name,
-        address: Option<&str>,
-        amount: Total,
-        partition: Option<Partition>,
-    ) {
-        if !amount.is_zero() || partition.is_some() {
-            self.entries.push(Entry {
-                resource,
-                address: address.map(Into::into),
-                amount,
-                partition,
-            });
+    /// The same holding, with the units that its request asked for where it records only a share.
+    pub(crate) fn with_units_of(&self, request: &Request) -> Self {
+        let mut holding = self.clone();
+        for entry in
+            holding.entries.iter_mut().filter(|it| it.address.is_some() && it.partition.is_none())
+        {
+            let asked = request.amount(entry.resource.as_str()).part_units();
+            entry.units = entry.units.or(asked.map(|units| units.try_into().unwrap_or(u32::MAX)));
         }
+        holding
     }
 
     /// Names the owner, as [`Request::tagged`](crate::Request::tagged) does.
@@ -131,20 +152,42 @@ impl Holding {
     /// The names of the pools and quantities that it holds some of, each once.
     pub fn resources(&self) -> impl Iterator<Item = &str> {
         let mut seen = std::collections::HashSet::new();
-        self.entries.iter().map(|entry| entry.resource.as_str()).filter(move |&it| seen.insert(it))
+        let names =
+            self.entries.iter().flat_map(|entry| entry.pool.iter().chain([&entry.resource]));
+        names.map(Name::as_str).filter(move |&name| seen.insert(name))
     }
 
-    /// The addresses held in a pool.
+    /// The addresses held in a pool, including those of which it holds only a further capacity.
     pub fn addresses<'a>(&'a self, resource: &str) -> impl Iterator<Item = &'a str> + use<'a> {
         self.shares(resource).map(|(address, _)| address)
     }
 
-    /// The addresses held in a pool, each with the share held of it.
+    /// The same, each with the share held of it: the largest, where it has several capacities.
     pub fn shares<'a>(
         &'a self,
         resource: &str,
     ) -> impl Iterator<Item = (&'a str, Total)> + use<'a> {
-        self.of(resource).filter_map(|entry| Some((entry.address.as_deref()?, entry.amount)))
+        let share = |entry: &'a Entry| Some((entry.address.as_deref()?, entry.amount));
+        let mut shares: Vec<_> = self.of(resource).filter_map(share).collect();
+        let of_capacities =
+            self.entries.iter().filter(|it| it.pool.as_ref().is_some_and(Name::spelt(resource)));
+        let mut places = None;
+        for (address, amount) in of_capacities.filter_map(share) {
+            let places = places.get_or_insert_with(|| {
+                shares.iter().map(|it| it.0).zip(0..).collect::<HashMap<_, _>>()
+            });
+            let place = *places.entry(address).or_insert(shares.len());
+            match shares.get_mut(place) {
+                Some((_, most)) => *most = amount.max(*most),
+                None => shares.push((address, amount)),
+            }
+        }
+        shares.into_iter()
+    }
+
+    /// The addresses of a sized pool or further capacity that it holds in units, each with how many.
+    pub fn units<'a>(&'a self, resource: &str) -> impl Iterator<Item = (&'a str, u32)> + use<'a> {
+        self.of(resource).filter_map(|entry| entry.address.as_deref().zip(entry.units))
     }
 
     /// The addresses held in a partitioned pool, each with its partition.
@@ -157,7 +200,8 @@ impl Holding {
 
     /// How much of a pool or quantity is held in all.
     pub fn held(&self, resource: &str) -> Total {
-        self.of(resource).map(|entry| entry.amount).sum()
+        let quantities = self.of(resource).filter(|entry| entry.address.is_none());
+        quantities.map(|entry| entry.amount).chain(self.shares(resource).map(|it| it.1)).sum()
     }
 
     fn of<'a>(&'a self, resource: &str) -> impl Iterator<Item = &'a Entry> + use<'a> {

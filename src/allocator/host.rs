@@ -1,18 +1,13 @@
-//! The allocator itself: a stock and a ledger, changed together.
+//! The allocator itself: a stock and a ledger, and the calls that read them.
 
-use super::choose::{Hints, Steer, Workspace};
-use super::direct::{self, OneDevice, OneGroup, Outcome, Route, Together};
+use super::acquire::Picker;
 use super::grant::Grant;
 use super::id::{Edition, GrantId, UnknownGrant};
 use super::ledger::Ledger;
-use super::part::ResourceId;
 use super::refusal::Refusal;
-use super::resolve;
-use super::stock::{Makeup, Stock};
-use super::supply::{Resource, Supply};
+use super::stock::Stock;
 use crate::amount::Total;
-use crate::name::Name;
-use crate::request::{Ask, Request};
+use crate::request::Request;
 
 /// The accounts of one host. It has no lock, clock or I/O, and a failed call changes nothing.
 ///
@@ -39,63 +34,29 @@ pub struct Allocator {
     pub(super) stock: Stock,
     pub(super) ledger: Ledger,
     pub(super) edition: Edition,
-    /// Made when a request first needs a search.
-    workspace: Option<Box<Workspace>>,
+    pub(super) picker: Picker,
 }
 
 impl Clone for Allocator {
     fn clone(&self) -> Self {
-        Self { stock: self.stock.clone(), ledger: self.ledger.clone(), workspace: None, ..*self }
+        Self {
+            stock: self.stock.clone(),
+            ledger: self.ledger.clone(),
+            picker: Picker::default(),
+            ..*self
+        }
     }
 }
 
 impl Allocator {
     /// A host with no grants.
     pub(super) fn of(stock: Stock) -> Self {
-        Self { stock, ledger: Ledger::default(), edition: Edition::new(), workspace: None }
-    }
-
-    /// Grants all of the request or none of it.
-    ///
-    /// Once the ledger has reached its peak, neither this nor a release touches the heap.
-    ///
-    /// # Errors
-    /// A [`Refusal`] that says which resource fell short, and whether waiting could help.
-    #[inline]
-    pub fn acquire(&mut self, request: &Request) -> Result<GrantId, Refusal> {
-        match self.admit(request) {
-            Some(id) => Ok(id),
-            None => self.stock.refuse(request),
+        Self {
+            stock,
+            ledger: Ledger::default(),
+            edition: Edition::new(),
+            picker: Picker::default(),
         }
-    }
-
-    /// Ends a grant and frees what it held.
-    ///
-    /// # Errors
-    /// If the grant was released already, or belongs to another allocator.
-    #[inline]
-    pub fn release(&mut self, id: GrantId) -> Result<(), UnknownGrant> {
-        // Without the loop and the tag, the commonest release saves no registers.
-        if !self.ledger.tags.may_have(id)
-            && let Some(part) = self.ledger.close_one(id)
-        {
-            self.stock.give_back_quickly(part);
-            return Ok(());
-        }
-        self.release_any(id)
-    }
-
-    #[inline(never)]
-    fn release_any(&mut self, id: GrantId) -> Result<(), UnknownGrant> {
-        self.ledger.close(
-            id,
-            #[inline(always)]
-            |part| self.stock.give_back_quickly(part),
-        )?;
-        if self.ledger.tags.may_have(id) {
-            self.ledger.tags.remove(id);
-        }
-        Ok(())
     }
 
     /// Releases every grant with this tag, as when its owner has died, and returns their ids.
@@ -150,114 +111,24 @@ impl Allocator {
     /// The number of a pool's addresses, disabled ones included, or the size of a quantity. Zero
     /// for a resource that the host lacks.
     pub fn capacity(&self, resource: &str) -> Total {
-        self.measure(resource, Resource::capacity)
+        self.stock.find(resource).map_or(Total::ZERO, |at| self.stock.resources[at].capacity)
     }
 
-    /// How much of a resource is held by grants.
+    /// How much of a resource is held by grants. Under the name of a pool that has further
+    /// capacities, each device counts by the fullest of them.
     pub fn held(&self, resource: &str) -> Total {
-        self.measure(resource, Resource::held)
+        self.stock.find(resource).map_or(Total::ZERO, |at| self.stock.held(at))
     }
 
-    /// How much of a resource is free, on enabled addresses. It may be in pieces that are too
-    /// small for a request, so ask [`check`](Self::check) whether one fits.
+    /// How much of a resource is free on enabled addresses, counted in the same way. It may be in
+    /// pieces that are too small for a request, so ask [`check`](Self::check) whether one fits.
     pub fn free(&self, resource: &str) -> Total {
-        self.measure(resource, Resource::free)
-    }
-
-    fn measure(&self, resource: &str, figure: fn(&Resource) -> Total) -> Total {
-        self.stock.get(&Name::new(resource)).map_or(Total::ZERO, figure)
+        self.stock.find(resource).map_or(Total::ZERO, |at| self.stock.free(at))
     }
 
     #[inline]
     pub(crate) fn stock(&self) -> &Stock {
         &self.stock
-    }
-
-    /// An acquire that does not work out why it failed.
-    #[inline]
-    pub(crate) fn admit(&mut self, request: &Request) -> Option<GrantId> {
-        match request.asks() {
-            [ask] => self.admit_by_route(ask, request),
-            _ => self.admit_by_steps(request),
-        }
-    }
-
-    #[inline(never)]
-    fn admit_by_route(&mut self, ask: &Ask, request: &Request) -> Option<GrantId> {
-        if let Some((id, resource)) = self.stock.find_short_mut(&ask.name)
-            && let Supply::Pool(pool) = &mut resource.supply
-        {
-            let route = resolve::step_as_asked(ask.amount).and_then(Route::of);
-            return match route {
-                Some(route) if pool.is_routed && request.shared_tag().is_none() => {
-                    route.take(id, pool, &mut self.ledger)
-                }
-                _ => self.admit_lone(id, ask, request),
-            };
-        }
-        self.admit_by_steps(request)
-    }
-
-    #[inline(never)]
-    fn admit_lone(&mut self, id: ResourceId, ask: &Ask, request: &Request) -> Option<GrantId> {
-        let resource = &mut self.stock.resources[id.position()];
-        let Some(step) = resource.step(ask.amount) else {
-            return self.admit_by_search(request, None);
-        };
-        match direct::take_lone(id, resource, step, &mut self.ledger) {
-            Some(outcome) => self.conclude(outcome, request),
-            None => self.admit_by_steps(request),
-        }
-    }
-
-    #[inline(always)]
-    fn admit_by_steps(&mut self, request: &Request) -> Option<GrantId> {
-        match self.stock.makeup {
-            Makeup::Flat => self.admit_keeping::<()>(request),
-            Makeup::Grouped => self.admit_keeping::<OneGroup>(request),
-            Makeup::Devices => self.admit_keeping::<OneDevice>(request),
-        }
-    }
-
-    #[inline(never)]
-    fn admit_keeping<Kept: Together>(&mut self, request: &Request) -> Option<GrantId> {
-        let outcome = direct::take_steps::<Kept, _>(
-            (&mut self.stock, &mut self.ledger),
-            request.asks(),
-            #[inline(always)]
-            |stock, ask| {
-                let (id, resource) = stock.find_mut(&ask.name)?;
-                let step = match Kept::HAS_DEVICES {
-                    true => resource.step(ask.amount)?,
-                    false => resource.plain_step(ask.amount)?,
-                };
-                Some((id, resource, step))
-            },
-        );
-        self.conclude(outcome, request)
-    }
-
-    /// Finishes an acquire that has tried the short cut.
-    #[inline(always)]
-    pub(super) fn conclude(&mut self, outcome: Outcome, request: &Request) -> Option<GrantId> {
-        match outcome {
-            Outcome::Granted(id) => Some(self.ledger.tag_new(id, request.shared_tag())),
-            Outcome::Refused => None,
-            Outcome::NeedsSearch => self.admit_by_search(request, None),
-        }
-    }
-
-    pub(crate) fn admit_steered(&mut self, request: &Request, steer: Steer) -> Option<GrantId> {
-        self.admit_by_search(request, Some(steer))
-    }
-
-    #[inline(never)]
-    fn admit_by_search(&mut self, request: &Request, steer: Option<Steer>) -> Option<GrantId> {
-        let workspace = self.workspace.get_or_insert_default();
-        let parts = workspace.choose(&self.stock, request, Hints { steer, kept: &[] })?;
-        self.stock.take_all(parts);
-        let id = self.ledger.open(parts);
-        Some(self.ledger.tag_new(id, request.shared_tag()))
     }
 
     /// The stock with nothing held. Disabled addresses stay disabled.

@@ -65,9 +65,6 @@ impl Clone for Serials {
 pub(super) struct Edition(u64);
 
 impl Edition {
-    /// That of no host.
-    pub(super) const NONE: Self = Self(0);
-
     pub(super) fn new() -> Self {
         static DRAWN: AtomicU64 = AtomicU64::new(1);
         Self(DRAWN.fetch_add(1, Relaxed))

@@ -11,3 +11,4 @@ pub(super) const MAX_LIMITED_GROUPS: usize = 16;
 /// A set of an address's slices is one byte, so a table can hold an answer for each.
 pub(super) const MAX_SLICES: u32 = u8::BITS;
 pub(super) const MAX_PROFILES: usize = 32;
+pub(super) const MAX_LABELS: usize = 64;

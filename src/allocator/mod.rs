@@ -1,74 +1,77 @@
 //! One host: pools of addresses, quantities, and the ledger of grants.
 //!
-//! An [`Allocator`] is a [`Stock`], which knows what is free, and a ledger, which knows who holds
-//! it. A request passes through three steps:
+//! An [`Allocator`] is a [`Stock`], which knows what is free, and a `ledger`, which knows who holds
+//! it. Start at `acquire`, which takes a request from its names to its grant.
 //!
-//! 1. `resolve` reads its amounts against the host's layout, and makes a `claim` on each pool.
-//! 2. `choose` finds the addresses, with `topology` deciding among groups and links. It changes
-//!    nothing, and its answer is a list of `part`s.
-//! 3. The stock takes the parts from each `supply`, and the `ledger` records them.
-//!
-//! `direct` runs the same steps in one go for the commonest requests. `explain` says why a request
-//! does not fit, `trial` takes and gives back with an undo log, and `audit` checks it all.
+//! | Word | Meaning |
+//! |---|---|
+//! | step | The least share of an address. All accounting is in whole steps. |
+//! | block | 64 consecutive addresses of a pool, which are one bit each |
+//! | span, scope | Some addresses of one block; a list of spans, such as a group |
+//! | idle, partial | An address of which nothing is held; of which some is held and some is free |
+//! | lane | A pool, or one of its further capacities. Each is a resource with its own account. |
+//! | family | The lanes of one pool, which stand side by side in the host's list of resources |
+//! | claim | What a request wants of one family: so many whole addresses, and so many shares |
+//! | part | A piece of a grant. Choosing yields parts, and the stock and the ledger take them. |
+//! | room | The parts of one request, in a `trial` |
 
+mod acquire;
 mod audit;
-mod builder;
-mod capacity;
 mod change;
-mod choose;
 mod claim;
+mod cores;
+mod count;
+#[cfg(feature = "serde")]
 mod describe;
-mod direct;
 mod error;
 mod explain;
-mod fill;
 mod gang;
 mod grant;
+mod group_limit;
+mod groups;
 mod holding;
 mod host;
 mod id;
-mod largest;
+mod index;
+mod kinds;
 mod layout;
 mod ledger;
 mod limits;
-mod outline;
+mod link_search;
+mod links;
 mod part;
-mod prepared;
-mod recall;
+mod partitions;
+mod pool;
 mod refusal;
 mod resize;
-mod resolve;
+mod resource;
 mod restore;
 mod snapshot;
 mod span;
 mod stock;
-#[cfg(feature = "serde")]
-mod stored;
-mod supply;
-mod tags;
 mod together;
-mod topology;
 mod trial;
 mod ways;
 
-pub use builder::AllocatorBuilder;
-pub use change::Change;
-pub(crate) use choose::Steer;
-pub use describe::{Links, Partitions, Pool, Profile, Strategy};
+pub use acquire::Prepared;
+pub(crate) use acquire::Steer;
+pub use change::{AllocatorBuilder, Change};
 pub use error::{HostError, ResizeError, RestoreError};
 pub use grant::Grant;
-#[cfg(feature = "serde")]
-pub(crate) use holding::Entry as HoldingEntry;
 pub use holding::{Holding, Partition};
 pub use host::Allocator;
 pub use id::{GrantId, UnknownGrant};
+pub(crate) use kinds::{Kinds, Load, Wanted};
 pub(crate) use limits::{MAX_ADDRESSES, MAX_PARTS, MAX_RESOURCES};
-pub use prepared::Prepared;
+pub use links::Links;
+pub use partitions::{Partitions, Profile};
+pub use pool::{Pool, Strategy};
 pub use refusal::{Reason, Refusal};
+pub(crate) use resource::Resource;
 pub use snapshot::{AddressSnapshot, Holder, ResourceSnapshot, Snapshot};
 pub(crate) use stock::Stock;
-#[cfg(feature = "serde")]
-pub(crate) use stored::Declared;
-pub(crate) use supply::Resource;
-pub(crate) use together::{Kinds, Load, Wanted, piece_of, sums};
+pub(crate) use together::{piece_of, sums};
 pub(crate) use trial::{Room, Trial};
+pub(crate) use ways::Likeness;
+#[cfg(feature = "serde")]
+pub(crate) use {describe::Declared, holding::Entry as HoldingEntry};

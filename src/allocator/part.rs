@@ -1,5 +1,10 @@
-//! The pieces that a grant is made of. Choosing yields them, and the stock and ledger take them.
+//! The pieces that a grant is made of.
+//!
+//! The parts of one family are always in order of their blocks, so a reader never has to sort.
 
+use smallvec::SmallVec;
+
+use super::partitions::Instance;
 use super::span::Span;
 use crate::amount::{STEPS, Total};
 
@@ -8,150 +13,162 @@ use crate::amount::{STEPS, Total};
 pub(super) struct ResourceId(u8);
 
 impl ResourceId {
-    #[inline]
+    #[inline(always)]
     pub(super) fn at(position: usize) -> Self {
         Self(position as u8)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn position(self) -> usize {
         self.0.into()
     }
 }
 
-/// A profile's position in its pool's table.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) struct ProfileId(pub(super) u8);
-
 /// One piece of a grant, on one resource. It is two words, so that a ledger's cell is four.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) enum Part {
-    /// Some of one address.
-    Share { resource: ResourceId, address: u16, steps: u64 },
     /// The whole addresses in `mask`. Keeping their `count` spares a release from counting bits.
-    Wholes { resource: ResourceId, word: u16, count: u8, mask: u64 },
+    Wholes { resource: ResourceId, block: u16, count: u8, mask: u64 },
+    /// Some of one address.
+    Share { resource: ResourceId, address: u16, basis: Basis, steps: u64 },
     /// Whole numbers of a quantity.
     Count { resource: ResourceId, wholes: u64 },
     /// Less than one of a quantity.
     Fraction { resource: ResourceId, steps: u64 },
-    /// A run of one address's slices, which make `steps` of it.
-    Partition { resource: ResourceId, address: u16, profile: ProfileId, start: u8, steps: u64 },
     /// The only part of a grant of nothing.
     Nothing,
 }
 
 const _: () = assert!(size_of::<Part>() == 16);
 
+pub(super) type Parts = SmallVec<[Part; 4]>;
+
+/// What a share stands for: just itself, some units, or a partition. It fits in a part's padding.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) struct Basis(u32);
+
+impl Basis {
+    pub(super) const SHARE: Self = Self(0);
+    /// Above any size of an address.
+    const PARTITION: u32 = 1 << 31;
+
+    #[inline(always)]
+    pub(super) fn of_units(units: u32) -> Self {
+        Self(units % Self::PARTITION)
+    }
+
+    #[inline(always)]
+    pub(super) fn of_partition(Instance { profile, start }: Instance) -> Self {
+        Self(Self::PARTITION | u32::from_le_bytes([profile, start, 0, 0]))
+    }
+
+    #[inline(always)]
+    pub(super) fn units(self) -> Option<u32> {
+        (1..Self::PARTITION).contains(&self.0).then_some(self.0)
+    }
+
+    #[inline(always)]
+    pub(super) fn partition(self) -> Option<Instance> {
+        let [profile, start, ..] = self.0.to_le_bytes();
+        (self.0 >= Self::PARTITION).then_some(Instance { profile, start })
+    }
+}
+
 impl Part {
-    #[inline]
+    #[inline(always)]
     pub(super) fn wholes(resource: ResourceId, span: Span, count: u32) -> Self {
-        Self::Wholes { resource, word: span.word as u16, count: count as u8, mask: span.mask }
+        Self::Wholes { resource, block: span.block as u16, count: count as u8, mask: span.mask }
     }
 
     /// The part that holds `steps` of one address.
-    pub(super) fn on_address(resource: ResourceId, address: usize, steps: u64) -> Self {
-        match steps {
-            STEPS => Self::wholes(resource, Span::of(address), 1),
-            _ => Self::Share { resource, address: address as u16, steps },
+    #[inline(always)]
+    pub(super) fn at(resource: ResourceId, address: usize, steps: u64, basis: Basis) -> Self {
+        match (steps, basis) {
+            (STEPS, Basis::SHARE) => Self::wholes(resource, Span::of(address), 1),
+            _ => Self::Share { resource, address: address as u16, basis, steps },
         }
     }
 
-    /// The parts that hold this much of a quantity.
-    pub(super) fn of_quantity(resource: ResourceId, size: Total) -> impl Iterator<Item = Self> {
-        let (wholes, steps) = size.split();
-        let wholes = u64::try_from(wholes).expect("an amount is below 2⁶⁴");
-        let count = (wholes != 0).then_some(Self::Count { resource, wholes });
-        count.into_iter().chain((steps != 0).then_some(Self::Fraction { resource, steps }))
+    /// Adds the parts that hold this much of a quantity.
+    #[inline(always)]
+    pub(super) fn push_quantity(parts: &mut Parts, resource: ResourceId, wholes: u64, steps: u64) {
+        if wholes != 0 {
+            parts.push(Self::Count { resource, wholes });
+        }
+        if steps != 0 {
+            parts.push(Self::Fraction { resource, steps });
+        }
     }
 
-    #[inline]
-    pub(super) fn resource(self) -> Option<ResourceId> {
+    /// The position of its resource.
+    #[inline(always)]
+    pub(super) fn position(self) -> Option<usize> {
         match self {
             Self::Share { resource, .. }
             | Self::Wholes { resource, .. }
             | Self::Count { resource, .. }
-            | Self::Fraction { resource, .. }
-            | Self::Partition { resource, .. } => Some(resource),
+            | Self::Fraction { resource, .. } => Some(resource.position()),
             Self::Nothing => None,
         }
+    }
+
+    #[inline(always)]
+    pub(super) fn is_of(self, positions: &std::ops::Range<usize>) -> bool {
+        self.position().is_some_and(|position| positions.contains(&position))
     }
 
     pub(super) fn size(self) -> Total {
         match self {
             Self::Wholes { count, .. } => u64::from(count).into(),
             Self::Count { wholes, .. } => wholes.into(),
-            Self::Share { steps, .. }
-            | Self::Fraction { steps, .. }
-            | Self::Partition { steps, .. } => Total::of_share(steps),
+            Self::Share { steps, .. } | Self::Fraction { steps, .. } => Total::of_share(steps),
             Self::Nothing => Total::ZERO,
         }
     }
 
-    /// Its addresses, and the steps that it holds of each.
-    #[inline]
-    pub(super) fn span(self) -> (Span, u64) {
+    /// Its addresses.
+    #[inline(always)]
+    pub(super) fn span(self) -> Span {
         match self {
-            Self::Wholes { word, mask, .. } => (Span { word: word.into(), mask }, STEPS),
-            Self::Share { address, steps, .. } | Self::Partition { address, steps, .. } => {
-                (Span::of(address.into()), steps)
-            }
-            Self::Count { .. } | Self::Fraction { .. } | Self::Nothing => (Span::default(), 0),
+            Self::Wholes { block, mask, .. } => Span { block: block.into(), mask },
+            Self::Share { address, .. } => Span::of(address.into()),
+            Self::Count { .. } | Self::Fraction { .. } | Self::Nothing => Span::default(),
         }
+    }
+
+    /// What it holds of each of its addresses.
+    pub(super) fn steps(self) -> u64 {
+        if let Self::Share { steps, .. } = self { steps } else { STEPS }
+    }
+
+    pub(super) fn basis(self) -> Basis {
+        if let Self::Share { basis, .. } = self { basis } else { Basis::SHARE }
     }
 
     /// Each of its addresses, with the steps held there.
     pub(super) fn shares(self) -> impl Iterator<Item = (usize, u64)> {
-        let (span, steps) = self.span();
-        span.addresses().map(move |address| (address, steps))
-    }
-
-    /// Other whole addresses of the same word.
-    fn with_wholes(mut self, others: u64) -> Self {
-        if let Self::Wholes { count, mask, .. } = &mut self {
-            (*count, *mask) = (others.count_ones() as u8, others);
-        }
-        self
-    }
-
-    /// What it holds of one address, moved to `to`. A quantity's part stays as it is.
-    pub(super) fn moved(mut self, to: usize) -> Self {
-        match &mut self {
-            Self::Wholes { resource, .. } => return Self::on_address(*resource, to, STEPS),
-            Self::Share { address, .. } | Self::Partition { address, .. } => *address = to as u16,
-            Self::Count { .. } | Self::Fraction { .. } | Self::Nothing => {}
-        }
-        self
+        self.span().addresses().map(move |address| (address, self.steps()))
     }
 }
 
-/// Puts a grant's parts in the ledger's order: by resource, and then by address, with whole
-/// addresses joined where no share lies between them. A reader then never has to sort.
-pub(super) fn arrange(parts: &mut Vec<Part>) {
-    let place = |part: &Part| (part.resource(), part.span().0.word);
-    let is_wholes = |part: &Part| matches!(part, Part::Wholes { .. });
-    if parts.is_sorted_by(|earlier, later| place(earlier) < place(later)) {
-        return;
-    }
-    parts.sort_unstable_by_key(|part| {
-        (place(part), !is_wholes(part), part.span().0.mask, part.size())
-    });
-    parts.dedup_by(|part, kept| {
-        let is_joined = place(part) == place(kept) && is_wholes(part);
-        if is_joined {
-            *kept = kept.with_wholes(kept.span().0.mask | part.span().0.mask);
+/// Puts parts in order of their blocks.
+#[inline(never)]
+pub(super) fn sort_by_block(parts: &mut [Part]) {
+    parts.sort_unstable_by_key(|part| part.span().block);
+}
+
+/// The same, in the one form that all lists of parts share if they hold the same.
+pub(super) fn normalize(parts: &mut Parts) {
+    parts.retain(|part| *part != Part::Nothing);
+    parts.sort_unstable_by_key(|part| (part.span().block, *part));
+    parts.dedup_by(|part, kept| match (*part, *kept) {
+        (Part::Wholes { resource, mask, .. }, Part::Wholes { resource: same, .. })
+            if resource == same && part.span().block == kept.span().block =>
+        {
+            let joined = Span { mask: kept.span().mask | mask, ..kept.span() };
+            *kept = Part::wholes(resource, joined, joined.count());
+            true
         }
-        is_joined
+        _ => false,
     });
-    // A word's whole addresses now come first, and sink past its shares.
-    let mut at = 0;
-    while let [wholes, share, ..] = parts[at.min(parts.len())..] {
-        let (mask, below) = (wholes.span().0.mask, share.span().0.mask.wrapping_sub(1));
-        if is_wholes(&wholes) && place(&wholes) == place(&share) && mask & !below != 0 {
-            (parts[at], parts[at + 1]) = (share, wholes.with_wholes(mask & !below));
-            if mask & below != 0 {
-                parts.insert(at, wholes.with_wholes(mask & below));
-            }
-        }
-        at += 1;
-    }
 }

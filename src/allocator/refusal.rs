@@ -54,6 +54,10 @@ pub(super) enum Cause {
     /// A pool and its capacities are asked for on different numbers of addresses.
     Spans,
     Capacities,
+    /// The request's rules bar the addresses that would do.
+    Rules,
+    /// A rule insists on addresses of what is no pool on this host.
+    NoSuchPool,
     Groups,
     /// The free slices are not where the profile may start.
     Starts,
@@ -159,16 +163,23 @@ impl Refusal {
         self.asked
     }
 
-    /// How much of it is free in all, on enabled addresses.
+    /// How much of it is free in all, on enabled addresses. If the request's own choice of addresses
+    /// is the cause, only those that it allows count.
     pub fn free(&self) -> Total {
         self.free
     }
 
     /// The largest amount of the same form that would fit now: whole addresses for a whole ask,
     /// units for units, and fewer addresses at the same share for `3x0.5`. It allows for the
-    /// request's other amounts on the same devices, and for its limit on groups.
+    /// request's other amounts on the same devices, for its choice of addresses, and for its limit on
+    /// groups.
     pub fn largest_fit(&self) -> Amount {
         self.largest_fit
+    }
+
+    /// Whether the addresses or address labels that the request names or avoids are the cause.
+    pub fn blames_address_terms(&self) -> bool {
+        matches!(self.cause, Cause::Rules | Cause::NoSuchPool)
     }
 
     /// Whether a search stopped at its [budget](crate::Gang::budget). There may then be an answer that
@@ -220,6 +231,18 @@ impl Refusal {
                 "can never fit, as the device's other amounts span another number of addresses",
                 "ask for each on as many, as in 2x0.5",
             ),
+            (_, Cause::NoSuchPool) => (
+                "can never fit, as the request names addresses of a pool that is not there",
+                "check the pool's name in `on_addresses`",
+            ),
+            (Reason::Never, Cause::Rules) => (
+                "can never fit on the addresses that the request allows",
+                "check the addresses and labels that it names or avoids",
+            ),
+            (_, Cause::Rules) => (
+                "is not free on the addresses that the request allows",
+                "wait for a release or allow more addresses",
+            ),
             (Reason::Never, Cause::Capacities) => {
                 ("can never fit on one device with its other capacities", "ask for less")
             }
@@ -241,7 +264,12 @@ impl Refusal {
     fn free_as_asked(&self) -> Option<String> {
         let has_figures = matches!(
             self.cause,
-            Cause::Size | Cause::Missing | Cause::Capacities | Cause::Groups | Cause::Starts
+            Cause::Size
+                | Cause::Missing
+                | Cause::Capacities
+                | Cause::Rules
+                | Cause::Groups
+                | Cause::Starts
         );
         let [a, b, c, d, e] = self.free_units;
         let free = match self.asked.part_units() {

@@ -6,17 +6,16 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use super::choose::{Hints, Workspace};
-use super::claim::{Claim, Role};
+use super::acquire::{Hints, Picker};
+use super::claim::{Charge, Claim, Need, Reading, Role, number_of, size_of};
 use super::error::ResizeError;
+use super::group_limit;
 use super::host::Allocator;
 use super::id::GrantId;
-use super::part::{self, Part, ResourceId};
+use super::part::{self, Part, Parts, ResourceId};
 use super::refusal::{Reason, Refusal};
-use super::resolve;
+use super::span::bit;
 use super::stock::Stock;
-use super::supply::Supply;
-use super::topology;
 use crate::amount::{Amount, Total};
 use crate::request::{Ask, Request};
 
@@ -25,7 +24,8 @@ impl Allocator {
     ///
     /// A running task cannot change devices, so the grant keeps as many of its addresses as the
     /// new amounts use. Further addresses come from its own group if they can. Shrinking works
-    /// even on a disabled address or an overdrawn quantity.
+    /// even on a disabled address or an overdrawn quantity. The request's rules hold for the addresses
+    /// that it keeps too.
     ///
     /// # Errors
     /// If the grant is not live or the request does not fit. Room that is only on other addresses
@@ -47,20 +47,10 @@ impl Allocator {
 
 impl Stock {
     /// The parts that serve `request` in place of `old`, or the ask that cannot be served.
-    fn refit<'a>(&self, old: &[Part], request: &'a Request) -> Result<Vec<Part>, &'a Ask> {
-        let (mut kept, mut shortfalls) = (Vec::new(), Vec::new());
-        for (ask, claim) in self.claims(request.asks()) {
-            shortfalls.push(claim.ok().and_then(|claim| keep(claim, old, &mut kept)).ok_or(ask)?);
-        }
-        let mut rest = Vec::new();
-        for ask in request.asks() {
-            let position = self.position(&ask.name).ok_or(ask)?;
-            let amount = match shortfalls.iter().find(|claim| claim.covers(position)) {
-                Some(shortfall) => rest_of(ask.amount, shortfall),
-                None => keep_quantity(ResourceId::at(position), ask.amount, old, &mut kept),
-            };
-            rest.extend((!amount.is_zero()).then(|| Ask { name: ask.name.clone(), amount }));
-        }
+    fn refit<'a>(&self, old: &[Part], request: &'a Request) -> Result<Parts, &'a Ask> {
+        let mut kept = Parts::new();
+        let rest = self.read(request, |reading| keep_all(reading, old, &mut kept));
+        let rest = rest.map_err(|at| &request.asks()[at])?;
         self.complete(&kept, &request.with_asks(rest), request)
     }
 
@@ -70,22 +60,26 @@ impl Stock {
         kept: &[Part],
         rest: &Request,
         request: &'a Request,
-    ) -> Result<Vec<Part>, &'a Ask> {
+    ) -> Result<Parts, &'a Ask> {
         let (mut elsewhere, mut homes) = (self.clone(), Vec::new());
-        for (resource, part) in kept.iter().filter_map(|part| Some((part.resource()?, part))) {
-            for (address, _) in part.shares() {
-                elsewhere.set_enabled(resource.position(), address, false);
-                homes.extend(self.pool(resource).layout().group_of(address));
+        for (position, part) in kept.iter().filter_map(|part| Some((part.position()?, part))) {
+            for address in part.span().addresses() {
+                elsewhere.set_enabled(position, address, false);
+                homes.extend(self.resources[position].layout().group_of(address));
             }
         }
         homes.sort_unstable();
-        let grouped = self.grouped_claims(request.asks());
         let from = |source: &Stock| {
-            let mut workspace = Workspace::default();
-            let mut parts =
-                [kept, workspace.choose(source, rest, Hints { steer: None, kept })?].concat();
-            part::arrange(&mut parts);
-            let is_within = |limit| topology::keeps_within(&grouped, &parts, limit);
+            let mut picker = Picker::default();
+            picker.choose_by_call(source, rest, &Hints { kept, ..Hints::default() })?;
+            let mut parts = picker.parts;
+            parts.extend_from_slice(kept);
+            part::normalize(&mut parts);
+            let is_within = |limit| {
+                self.read(request, |it| {
+                    group_limit::keeps_within(&it.grouped_claims(), &parts, limit)
+                })
+            };
             request.max_groups().is_none_or(is_within).then_some(parts)
         };
         from(&elsewhere.confined_to(&homes)).or_else(|| from(&elsewhere)).ok_or_else(|| {
@@ -99,8 +93,7 @@ impl Stock {
     /// A copy in which grouped pools have only these groups, sorted, enabled.
     fn confined_to(&self, groups: &[u32]) -> Self {
         let mut confined = self.clone();
-        for resource in &mut confined.resources {
-            let Supply::Pool(pool) = &mut resource.supply else { continue };
+        for pool in &mut confined.resources {
             for at in 0..pool.len() {
                 if pool.layout().group_of(at).is_some_and(|it| groups.binary_search(&it).is_err()) {
                     pool.set_enabled(at, false);
@@ -122,87 +115,109 @@ impl Stock {
     }
 }
 
+/// Keeps what it can of each ask where it is, and returns the asks that are still to be served. The
+/// error is the place of one that cannot be.
+fn keep_all(reading: Reading<'_>, old: &[Part], kept: &mut Parts) -> Result<Vec<Ask>, usize> {
+    let Reading { stock, asks, fault, .. } = reading;
+    fault.map_or(Ok(()), |(at, _)| Err(at))?;
+    let (mut rest, mut shortfalls) = (Vec::new(), BTreeMap::new());
+    for (at, ask) in asks.iter().enumerate() {
+        let position = stock.position(&ask.name).ok_or(at)?;
+        let amount = if stock.resources[position].is_pool() {
+            if let Some(claim) = reading.claim(at, position).map_err(|_| at)? {
+                shortfalls.insert(claim.id.position(), keep(claim, old, kept).ok_or(at)?);
+            }
+            rest_of(ask.amount, shortfalls[&stock.family(position).start])
+        } else {
+            keep_quantity(position, ask.amount, old, kept)
+        };
+        rest.extend((!amount.is_zero()).then(|| Ask { name: ask.name.clone(), amount }));
+    }
+    Ok(rest)
+}
+
 /// Keeps a quantity that does not grow, and returns what is still to be found.
-fn keep_quantity(
-    resource: ResourceId,
-    amount: Amount,
-    old: &[Part],
-    kept: &mut Vec<Part>,
-) -> Amount {
+fn keep_quantity(position: usize, amount: Amount, old: &[Part], kept: &mut Parts) -> Amount {
     let held: Total =
-        old.iter().filter(|it| it.resource() == Some(resource)).map(|it| it.size()).sum();
-    let Some(size) = resolve::size_of(amount).filter(|&size| size <= held) else { return amount };
-    kept.extend(Part::of_quantity(resource, size));
+        old.iter().filter(|it| it.position() == Some(position)).map(|it| it.size()).sum();
+    let Some((wholes, steps)) = number_of(amount).filter(|_| size_of(amount) <= Some(held)) else {
+        return amount;
+    };
+    Part::push_quantity(kept, ResourceId::at(position), wholes, steps);
     Amount::ZERO
 }
 
-/// Serves what it can of a claim at the `old` parts' addresses, and returns the rest of it. `None`
-/// if the grant would have to give up an address and take another.
-fn keep<'a>(mut claim: Claim<'a>, old: &[Part], kept: &mut Vec<Part>) -> Option<Claim<'a>> {
+/// Serves what it can of a claim at the `old` parts' addresses, and returns the rest of its need.
+/// `None` if the grant would have to give up an address and take another.
+fn keep(claim: Claim<'_>, old: &[Part], kept: &mut Parts) -> Option<Need> {
     let mut held = BTreeMap::<usize, Vec<Part>>::new();
-    for part in old.iter().filter(|part| claim.has_part(part)) {
+    for part in old.iter().filter(|part| part.is_of(&claim.positions())) {
         part.shares().for_each(|(address, _)| held.entry(address).or_default().push(*part));
     }
-    let mut places: Vec<_> = held.iter().map(|(&address, held)| Place { address, held }).collect();
-    places.sort_by_cached_key(|place| Reverse(place.size(&claim)));
-    let mut is_stranded = false;
+    let mut places: Vec<_> =
+        held.iter().map(|(&address, held)| Place { claim, address, held }).collect();
+    places.sort_by_cached_key(|place| Reverse(place.size()));
+    let (mut need, mut is_stranded) = (claim.need, false);
     for place in places {
-        if claim.wholes > 0 && place.serve(&claim, Role::Whole, kept).is_some() {
-            claim.wholes -= 1;
-        } else if claim.parts > 0 && place.serve(&claim, Role::Part, kept).is_some() {
-            claim.parts -= 1;
+        if need.wholes > 0 && place.serve(Role::Whole, kept).is_some() {
+            need.wholes -= 1;
+        } else if need.shares > 0 && place.serve(Role::Share, kept).is_some() {
+            need.shares -= 1;
         } else {
             is_stranded = true;
         }
     }
-    let is_possible = claim.count() as usize <= claim.pool.len();
-    (claim.count() == 0 || is_possible && !is_stranded).then_some(claim)
+    let is_possible = need.count() as usize <= claim.pool.len();
+    (need.count() == 0 || is_possible && !is_stranded).then_some(need)
 }
 
-/// What an amount still asks for, once its claim has shrunk to `shortfall`.
-fn rest_of(amount: Amount, shortfall: &Claim<'_>) -> Amount {
+/// What an amount still asks for, once its need has shrunk to `shortfall`.
+fn rest_of(amount: Amount, shortfall: Need) -> Amount {
     let count = u64::from(shortfall.count());
     match (amount.whole_count(), amount.part_share()) {
         (0, _) => amount.part_on_each(count).expect("there are fewer than were asked"),
-        (_, Some(share)) if shortfall.parts > 0 => Amount::at_most(Total::from(count - 1) + share),
+        (_, Some(share)) if shortfall.shares > 0 => Amount::at_most(Total::from(count - 1) + share),
         _ => count.into(),
     }
 }
 
-/// One of a grant's old addresses, with what it held there of each of the family.
+/// One of a grant's old addresses, with what it held there in each lane.
 struct Place<'a> {
+    claim: Claim<'a>,
     address: usize,
     held: &'a [Part],
 }
 
 impl Place<'_> {
-    fn held_of(&self, resource: ResourceId) -> u64 {
-        self.held.iter().find(|it| it.resource() == Some(resource)).map_or(0, |it| it.span().1)
-    }
-
-    /// The room there and what was held, over the family. A disabled address has only the latter.
-    fn size(&self, claim: &Claim<'_>) -> (u64, u64) {
-        claim.charges(Role::Part, self.address).fold((0, 0), |sum, (resource, pool, _)| {
-            let held = self.held_of(resource);
-            (sum.0 + pool.available(self.address).max(held), sum.1 + held)
+    /// For each lane, the room there and what was held. A disabled address has only the latter.
+    fn rooms(&self) -> impl Iterator<Item = (u64, u64)> {
+        self.claim.family().iter().zip(self.claim.positions()).map(|(lane, position)| {
+            let held = self
+                .held
+                .iter()
+                .find(|it| it.position() == Some(position))
+                .map_or(0, |it| it.steps());
+            (lane.available(self.address).max(held), held)
         })
     }
 
-    /// Writes down the claim's charges at this address, if it has room for them.
-    fn serve(&self, claim: &Claim<'_>, role: Role, kept: &mut Vec<Part>) -> Option<()> {
-        let address = self.address;
-        let mut charges = claim.charges(role, address);
-        if !charges
-            .all(|(it, pool, charge)| charge <= pool.available(address).max(self.held_of(it)))
-        {
-            return None;
-        }
-        let start = match (claim.profile(role), self.held) {
-            (None, _) => 0,
-            (Some(wanted), &[Part::Partition { profile, start, .. }]) if profile == wanted => start,
-            (Some(wanted), _) => {
-                claim.pool.profiles().best_start(wanted, claim.pool.slices_held(address))?
-            }
+    fn size(&self) -> (u64, u64) {
+        self.rooms().fold((0, 0), |sum, (room, held)| (sum.0 + room, sum.1 + held))
+    }
+
+    /// Writes down the claim's charges at this address, if it is allowed and has room for them.
+    fn serve(&self, role: Role, kept: &mut Parts) -> Option<()> {
+        let Self { claim, address, held } = *self;
+        let barred = claim.terms.and_then(|terms| terms.barred.get(address / 64)).unwrap_or(&0);
+        let mut lanes = claim.charges(role, address).zip(self.rooms());
+        let has_room = lanes.all(|(Charge { steps, .. }, (room, _))| steps <= room);
+        (has_room && barred & bit(address) == 0).then_some(())?;
+        let start = match (claim.profile(role), held[0].basis().partition()) {
+            (None, _) => None,
+            (Some(wanted), Some(old)) if old.profile == wanted => Some(old.start),
+            (Some(wanted), _) => Some(
+                claim.layout().partitions().best_start(wanted, claim.pool.slices_held(address))?,
+            ),
         };
         claim.record_at(role, address, start, kept);
         Some(())

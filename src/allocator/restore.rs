@@ -6,10 +6,11 @@ use super::error::RestoreError;
 use super::holding::{Entry, Holding, Partition};
 use super::host::Allocator;
 use super::id::GrantId;
-use super::part::{self, Part, ResourceId};
+use super::ledger::Tag;
+use super::part::{self, Basis, Part, Parts, ResourceId};
+use super::partitions::Instance;
 use super::stock::Stock;
-use super::tags::Tag;
-use crate::amount::{Amount, ProfileName, STEPS, Total};
+use crate::amount::{ProfileName, STEPS, Total};
 
 /// The position of a resource, and of an address if it is a pool.
 type Place = (usize, Option<usize>);
@@ -18,6 +19,8 @@ type Place = (usize, Option<usize>);
 #[derive(Default)]
 struct Claimed<'a> {
     amount: Total,
+    /// Besides `amount`.
+    units: u64,
     partitions: Vec<&'a Partition>,
     /// Some entry names no partition.
     has_share: bool,
@@ -28,7 +31,8 @@ impl Allocator {
     ///
     /// Use it after a restart, for tasks that are still running. It takes disabled addresses too,
     /// since their tasks may be among them. A further capacity that the holding leaves out is
-    /// charged its share of the pool, as in a request.
+    /// charged its share of the pool, as in a request. Units stay units, so on an address that has
+    /// become smaller they take more of it.
     ///
     /// # Errors
     /// If something that it names is missing or is held by other grants, or if it is
@@ -51,45 +55,50 @@ impl Allocator {
 }
 
 impl Stock {
-    pub(super) fn parts_for(&self, holding: &Holding) -> Result<Vec<Part>, RestoreError> {
+    pub(super) fn parts_for(&self, holding: &Holding) -> Result<Parts, RestoreError> {
         let mut claims = BTreeMap::<Place, Claimed<'_>>::new();
-        for entry in
-            holding.entries.iter().filter(|it| !it.amount.is_zero() || it.partition.is_some())
-        {
-            let claimed = claims.entry(self.place_of(entry)?).or_default();
-            claimed.amount += entry.amount;
+        for entry in holding.entries.iter().filter(|entry| !entry.is_empty()) {
+            let place = self.place_of(entry)?;
+            let claimed = claims.entry(place).or_default();
+            let has_sizes =
+                place.1.is_some_and(|at| self.resources[place.0].layout().size(at).is_some());
+            match entry.units {
+                Some(units) if has_sizes => claimed.units += u64::from(units),
+                Some(_) if entry.amount.is_zero() => return Err(no_sizes(entry)),
+                _ => claimed.amount += entry.amount,
+            }
             claimed.partitions.extend(&entry.partition);
             claimed.has_share |= entry.partition.is_none();
         }
-        let mut parts = Vec::new();
+        let mut parts = Parts::new();
         // A pool comes before its capacities, so it can add to their claims.
         while let Some(((resource, address), claimed)) = claims.pop_first() {
             let Some(address) = address else {
+                let (wholes, steps) = claimed.amount.split();
                 let is_free = claimed.amount <= self.resources[resource].free();
-                if !is_free || Amount::try_from(claimed.amount).is_err() {
-                    return Err(self.conflict((resource, None), claimed.amount));
-                }
-                parts.extend(Part::of_quantity(ResourceId::at(resource), claimed.amount));
+                let wholes = u64::try_from(wholes).ok().filter(|_| is_free);
+                let wholes =
+                    wholes.ok_or_else(|| self.conflict((resource, None), claimed.amount))?;
+                Part::push_quantity(&mut parts, ResourceId::at(resource), wholes, steps);
                 continue;
             };
             let part = self.part_at(resource, address, &claimed)?;
-            let (family, steps) = (self.family(resource), part.span().1);
-            for capacity in family.clone().skip(1).filter(|_| family.start == resource) {
-                let amount = &mut claims.entry((capacity, Some(address))).or_default().amount;
-                if amount.is_zero() || steps == STEPS {
-                    *amount = Total::of_share(steps).max(*amount);
+            for capacity in self.lanes_named(resource).skip(1) {
+                let claimed = claims.entry((capacity, Some(address))).or_default();
+                if claimed.amount.is_zero() && claimed.units == 0 || part.steps() == STEPS {
+                    (claimed.amount, claimed.units) = (part.size().max(claimed.amount), 0);
                 }
             }
             parts.push(part);
         }
-        part::arrange(&mut parts);
+        part::normalize(&mut parts);
         Ok(parts)
     }
 
     fn place_of(&self, entry: &Entry) -> Result<Place, RestoreError> {
         let place = match &entry.address {
             Some(address) => {
-                self.locate(&entry.resource, address).map(|(pool, at)| (pool, Some(at)))
+                self.locate(entry.resource.as_str(), address).map(|(pool, at)| (pool, Some(at)))
             }
             None => {
                 let position = self.position(&entry.resource).filter(|_| entry.partition.is_none());
@@ -109,19 +118,24 @@ impl Stock {
         claimed: &Claimed<'_>,
     ) -> Result<Part, RestoreError> {
         let (resource, place) = (ResourceId::at(position), (position, Some(address)));
-        let (pool, layout) = (self.pool(resource), self.pool(resource).layout());
+        let (pool, layout) = (&self.resources[position], self.resources[position].layout());
+        let (mut amount, mut basis) = (claimed.amount, Basis::SHARE);
+        if let (units @ 1.., Some(size)) = (claimed.units, layout.size(address)) {
+            if units > size.into() {
+                let (resource, address) = (pool.name.as_str().into(), layout.name(address).into());
+                return Err(RestoreError::TooSmall { resource, address, units, size });
+            }
+            basis = if amount.is_zero() { Basis::of_units(units as u32) } else { basis };
+            amount += Total::of_share(layout.charge_for(units as u32, address));
+        }
         let part = match (&*claimed.partitions, &layout.profiles) {
-            ([], Some(_)) if claimed.amount < Total::ONE => {
+            ([], Some(_)) if amount < Total::ONE => {
                 Err("a share does not say which partition it is; use `with_partition`".to_owned())
             }
-            ([], _) if claimed.amount > self.free_at(place) => {
-                return Err(self.conflict(place, claimed.amount));
+            ([], _) if amount > self.free_at(place) => return Err(self.conflict(place, amount)),
+            ([], _) => {
+                Ok(Part::at(resource, address, layout.round_up(amount.steps() as u64), basis))
             }
-            ([], _) => Ok(Part::on_address(
-                resource,
-                address,
-                layout.round_up(claimed.amount.steps() as u64),
-            )),
             (_, None) => {
                 Err("the pool has no partitions; give it the table that it had".to_owned())
             }
@@ -135,7 +149,7 @@ impl Stock {
             address: layout.name(address).to_owned(),
             fault,
         })?;
-        let is_free = part.span().1 <= pool.unheld(address);
+        let is_free = part.steps() <= pool.unheld(address);
         if is_free { Ok(part) } else { Err(self.conflict(place, part.size())) }
     }
 
@@ -146,13 +160,13 @@ impl Stock {
         address: usize,
         partition: &Partition,
     ) -> Result<Part, String> {
-        let (pool, name, start) = (self.pool(resource), partition.profile(), partition.start());
-        let Some(profile) = ProfileName::new(name).and_then(|name| pool.profiles().named(name))
-        else {
+        let (pool, name, start) =
+            (&self.resources[resource.position()], partition.profile(), partition.start());
+        let table = pool.layout().partitions();
+        let Some(profile) = ProfileName::new(name).and_then(|name| table.named(name)) else {
             return Err(format!("the pool has no profile {name:?}; give it the table that it had"));
         };
-        let is_open =
-            |held| pool.profiles().row(profile).open_starts(held).any(|it| u32::from(it) == start);
+        let is_open = |held| table.row(profile).open_starts(held).any(|it| u32::from(it) == start);
         if !is_open(0) {
             return Err(format!("{name} cannot start at slice {start}; give one of its starts"));
         }
@@ -161,27 +175,33 @@ impl Stock {
                 "{name} at slice {start} clashes with another partition; release that first"
             ));
         }
-        Ok(pool.partition(resource, address, profile, start as u8))
+        let basis = Basis::of_partition(Instance { profile, start: start as u8 });
+        Ok(Part::at(resource, address, table.row(profile).steps, basis))
     }
 
     /// Disabled addresses count.
     fn free_at(&self, (resource, address): Place) -> Total {
-        match self.resources[resource].pool().zip(address) {
-            Some((pool, at)) => Total::of_share(pool.layout().round_down(pool.unheld(at))),
-            None => self.resources[resource].free(),
-        }
+        let resource = &self.resources[resource];
+        address.map_or(resource.free(), |at| {
+            Total::of_share(resource.layout().round_down(resource.unheld(at)))
+        })
     }
 
     fn conflict(&self, place: Place, claimed: Total) -> RestoreError {
         let resource = &self.resources[place.0];
         RestoreError::Conflict {
             resource: resource.name.as_str().to_owned(),
-            address: resource
-                .pool()
-                .zip(place.1)
-                .map(|(pool, at)| pool.layout().name(at).to_owned()),
+            address: place.1.map(|at| resource.layout().name(at).to_owned()),
             claimed,
             free: self.free_at(place),
         }
+    }
+}
+
+fn no_sizes(entry: &Entry) -> RestoreError {
+    RestoreError::BadPartition {
+        resource: entry.resource.as_str().to_owned(),
+        address: entry.address.as_deref().unwrap_or_default().to_owned(),
+        fault: "the pool has no sizes to count units by; give it the sizes that it had".to_owned(),
     }
 }

@@ -1,13 +1,12 @@
 //! An owned picture of a host at one moment.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::holding::{Holding, Partition};
 use super::host::Allocator;
 use super::id::GrantId;
-use super::layout::parts_in;
 use super::stock::Stock;
-use super::supply::Addresses;
 use crate::amount::{STEPS, Total};
 use crate::name::Name;
 
@@ -26,7 +25,8 @@ struct GrantEntry {
     holding: Holding,
 }
 
-/// One pool or quantity in a [`Snapshot`].
+/// One pool or quantity in a [`Snapshot`]. In a pool that has further capacities, each device and
+/// each holder counts by the fullest of them.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize))]
 pub struct ResourceSnapshot {
@@ -47,6 +47,10 @@ pub struct AddressSnapshot {
     name: Box<str>,
     enabled: bool,
     group: Option<u32>,
+    #[cfg_attr(feature = "serde", serde(skip_serializing_if = "Option::is_none"))]
+    core: Option<u32>,
+    #[cfg_attr(feature = "serde", serde(skip_serializing_if = "BTreeMap::is_empty"))]
+    labels: BTreeMap<Box<str>, Box<str>>,
     held: Total,
     free: Total,
     held_slots: Option<u32>,
@@ -76,13 +80,12 @@ impl Allocator {
         let mut grants = Vec::new();
         for grant in self.grants() {
             let holding = grant.to_holding();
-            for part in self.ledger.parts(grant.id) {
-                let Some(resource) = part.resource() else { continue };
-                for (at, steps) in part.shares() {
-                    resources[resource.position()].addresses[at].holders.push(Holder {
+            for (position, resource) in resources.iter_mut().enumerate() {
+                for (at, part) in grant.places(self.stock.lanes_named(position)) {
+                    resource.addresses[at].holders.push(Holder {
                         grant: grant.id,
                         tag: holding.tag.clone(),
-                        share: Total::of_share(steps),
+                        share: Total::of_share(part.steps()),
                         partition: grant.partition_of(part),
                     });
                 }
@@ -113,16 +116,16 @@ impl Snapshot {
 impl ResourceSnapshot {
     fn of(stock: &Stock, position: usize) -> Self {
         let (resource, pool) = (&stock.resources[position], stock.family(position).start);
-        let addresses =
-            |pool| (0..Addresses::len(pool)).map(move |at| AddressSnapshot::of(pool, at));
         Self {
             name: resource.name.clone(),
             capacity: resource.capacity(),
-            held: resource.held(),
-            free: resource.free(),
-            slots_per_address: resource.pool().and_then(|pool| pool.layout().slots),
+            held: stock.held(position),
+            free: stock.free(position),
+            slots_per_address: resource.slots(),
             capacity_of: (pool != position).then(|| stock.resources[pool].name.clone()),
-            addresses: resource.pool().into_iter().flat_map(addresses).collect(),
+            addresses: (0..resource.len())
+                .map(|at| AddressSnapshot::of(stock, position, at))
+                .collect(),
         }
     }
 
@@ -163,16 +166,23 @@ impl ResourceSnapshot {
 }
 
 impl AddressSnapshot {
-    fn of(pool: &Addresses, at: usize) -> Self {
-        let (layout, free) = (pool.layout(), pool.unheld(at));
+    fn of(stock: &Stock, position: usize, at: usize) -> Self {
+        let pool = &stock.resources[position];
+        let (layout, free) = (pool.layout(), stock.unheld_at(position, at));
+        let labels = layout
+            .labels
+            .iter()
+            .map(|label| (label.key.as_str().into(), label.value_at(at).into()));
         Self {
             name: layout.name(at).into(),
             enabled: pool.is_enabled(at),
             group: layout.group_of(at),
+            core: layout.core_of(at),
+            labels: labels.collect(),
             held: Total::of_share(STEPS - free),
             free: Total::of_share(free),
-            held_slots: layout.slots.map(|slots| slots - parts_in(free, slots)),
-            free_slots: layout.slots.map(|slots| parts_in(free, slots)),
+            held_slots: layout.slots.map(|slots| slots.parts - slots.parts_in(free)),
+            free_slots: layout.slots.map(|slots| slots.parts_in(free)),
             size: layout.whole_units(at),
             free_units: layout.units_in(at, free),
             holders: Vec::new(),
@@ -192,6 +202,16 @@ impl AddressSnapshot {
     /// Its group's number, in a grouped pool.
     pub fn group(&self) -> Option<u32> {
         self.group
+    }
+
+    /// Its core's number, in a pool that has [cores](crate::Pool::cores).
+    pub fn core(&self) -> Option<u32> {
+        self.core
+    }
+
+    /// Its value for one of the pool's [labels](crate::Pool::label).
+    pub fn label(&self, key: &str) -> Option<&str> {
+        self.labels.get(key).map(|value| &**value)
     }
 
     /// The share that grants hold.

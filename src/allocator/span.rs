@@ -1,31 +1,49 @@
-//! Sets of addresses, as words of a bitmap.
+//! Sets of addresses, as a bitmap for each block of 64.
 
-/// Some of the 64 addresses of one bitmap word.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+/// Some addresses of one block.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) struct Span {
-    pub(super) word: usize,
+    pub(super) block: usize,
     pub(super) mask: u64,
 }
 
-/// A set of addresses: spans in rising order, one to a word.
+/// A set of addresses: spans in rising order, one to a block.
 pub(super) type Scope = [Span];
 
-/// An address's bit in its word.
-#[inline]
+/// An address's bit in its block.
+#[inline(always)]
 pub(super) fn bit(address: usize) -> u64 {
     1 << (address % 64)
 }
 
+/// The positions of a mask's bits, lowest first.
+#[inline(always)]
+pub(super) fn bits(mask: u64) -> impl Iterator<Item = usize> + Clone {
+    Span { block: 0, mask }.addresses()
+}
+
 impl Span {
-    #[inline]
+    #[inline(always)]
     pub(super) fn of(address: usize) -> Self {
-        Self { word: address / 64, mask: bit(address) }
+        Self { block: address / 64, mask: bit(address) }
     }
 
     /// Those of its addresses that are in `mask`.
-    #[inline]
+    #[inline(always)]
     pub(super) fn only(self, mask: u64) -> Self {
         Self { mask: self.mask & mask, ..self }
+    }
+
+    /// Those of its addresses that are at or above `first`.
+    #[inline(always)]
+    pub(super) fn onward(self, first: usize) -> Self {
+        let below = first.saturating_sub(self.block * 64);
+        self.only(u64::MAX.unbounded_shl(below as u32))
+    }
+
+    #[inline(always)]
+    pub(super) fn count(self) -> u32 {
+        self.mask.count_ones()
     }
 
     /// Up to `wanted` of its lowest addresses, and how many that is.
@@ -39,22 +57,25 @@ impl Span {
         (Self { mask: self.mask ^ rest, ..self }, count)
     }
 
+    /// Takes out its lowest address.
+    #[inline(always)]
+    pub(super) fn pop(&mut self) -> Option<usize> {
+        let bit = (self.mask != 0).then(|| self.mask.trailing_zeros() as usize)?;
+        self.mask &= self.mask - 1;
+        Some(self.block * 64 + bit)
+    }
+
     /// The addresses, lowest first.
-    #[inline]
-    pub(super) fn addresses(self) -> impl Iterator<Item = usize> + Clone {
-        let mut rest = self.mask;
-        std::iter::from_fn(move || {
-            let bit = (rest != 0).then(|| rest.trailing_zeros() as usize)?;
-            rest &= rest - 1;
-            Some(self.word * 64 + bit)
-        })
+    #[inline(always)]
+    pub(super) fn addresses(mut self) -> impl Iterator<Item = usize> + Clone {
+        std::iter::from_fn(move || self.pop())
     }
 }
 
 /// Adds an address that is above all those in the scope.
 pub(super) fn append(scope: &mut Vec<Span>, address: usize) {
     match scope.last_mut() {
-        Some(last) if last.word == address / 64 => last.mask |= bit(address),
+        Some(last) if last.block == address / 64 => last.mask |= bit(address),
         _ => {
             // Most scopes are one span, and a cluster has many of them.
             scope.reserve_exact(usize::from(scope.is_empty()));
@@ -63,19 +84,12 @@ pub(super) fn append(scope: &mut Vec<Span>, address: usize) {
     }
 }
 
-/// Takes a span's addresses out of a scope.
-pub(super) fn remove(scope: &mut Scope, gone: Span) {
-    if let Ok(at) = scope.binary_search_by_key(&gone.word, |span| span.word) {
-        scope[at].mask &= !gone.mask;
-    }
-}
-
 /// Makes a scope of spans that are in any order.
 pub(super) fn merge(spans: &mut Vec<Span>) {
     spans.sort_unstable();
     spans.dedup_by(|span, kept| {
-        let same_word = span.word == kept.word;
-        kept.mask |= if same_word { span.mask } else { 0 };
-        same_word
+        let same_block = span.block == kept.block;
+        kept.mask |= if same_block { span.mask } else { 0 };
+        same_block
     });
 }

@@ -2,43 +2,21 @@
 
 use std::ops::Range;
 
-use super::layout::Tie;
-use super::part::{Part, ResourceId};
+use super::part::Part;
+use super::resource::Resource;
 use super::span::Span;
-use super::supply::{Addresses, Charging, Quantity, Resource, Supply};
-use crate::amount::Total;
+use crate::amount::{STEPS, Total};
 use crate::name::Name;
+use crate::request::{Request, Rule, Subject};
 
-/// Stocks are equal if they would serve every request alike; address names play no part.
+/// Stocks are equal if they would serve alike every request that names no address.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Stock {
     pub(super) resources: Vec<Resource>,
     /// Some pool has further capacities, so amounts that each fit may not fit together.
     pub(super) has_capacities: bool,
-    pub(super) makeup: Makeup,
-}
-
-/// The hardest kind of pool that a host has. Each has a short cut that carries no code for harder
-/// ones, which is how plain pools pay nothing for devices.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(super) enum Makeup {
-    #[default]
-    Flat,
-    Grouped,
-    /// Sizes, slots, capacities, partitions, links, or groups that are kept whole.
-    Devices,
-}
-
-impl Makeup {
-    pub(super) fn of(resources: &[Resource]) -> Self {
-        let of_pool = |pool: &Addresses| match pool.charging {
-            _ if pool.layout().size_range().is_some() => Self::Devices,
-            Charging::AsAsked if pool.is_grouped() => Self::Grouped,
-            Charging::AsAsked => Self::Flat,
-            _ => Self::Devices,
-        };
-        resources.iter().filter_map(Resource::pool).map(of_pool).max().unwrap_or_default()
-    }
+    /// Some pool has labels on its addresses.
+    pub(super) has_labels: bool,
 }
 
 impl Stock {
@@ -49,7 +27,14 @@ impl Stock {
 
     #[inline(always)]
     pub(crate) fn position(&self, name: &Name) -> Option<usize> {
-        name.position_in(&self.resources, Resource::name)
+        self.resources.iter().position(|resource| *name == resource.name)
+    }
+
+    /// The same for a name that a caller gave.
+    #[inline(always)]
+    pub(crate) fn find(&self, name: &str) -> Option<usize> {
+        let is_it = Name::spelt(name);
+        self.resources.iter().position(|resource| is_it(&resource.name))
     }
 
     #[inline]
@@ -57,103 +42,132 @@ impl Stock {
         self.resources.get(self.position(name)?)
     }
 
-    #[inline(always)]
-    pub(super) fn find_mut(&mut self, name: &Name) -> Option<(ResourceId, &mut Resource)> {
-        let position = self.position(name)?;
-        Some((ResourceId::at(position), &mut self.resources[position]))
-    }
-
-    /// The same for a short name, with no call; `None` for a long one.
-    #[inline(always)]
-    pub(super) fn find_short_mut(&mut self, name: &Name) -> Option<(ResourceId, &mut Resource)> {
-        let mut resources = self.resources.iter_mut().enumerate();
-        let (position, resource) = resources.find(|(_, it)| name.is_short_and_equals(&it.name))?;
-        Some((ResourceId::at(position), resource))
-    }
-
     /// The positions of a pool and of an address in it.
-    pub(super) fn locate(&self, name: &Name, address: &str) -> Option<(usize, usize)> {
-        let resource = self.position(name)?;
-        Some((resource, self.resources[resource].pool()?.layout().find(address)?))
+    pub(super) fn locate(&self, pool: &str, address: &str) -> Option<(usize, usize)> {
+        let position = self.find(pool)?;
+        Some((position, self.resources[position].layout_if_pool()?.find(address)?))
     }
 
     /// The positions of the resources that lie on the same devices as this one: a pool, and then
     /// its further capacities. Any other resource is a family of one.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn family(&self, position: usize) -> Range<usize> {
-        let tie = |at: usize| self.resources[at].pool().map_or(Tie::None, |pool| pool.layout().tie);
-        let first = position - usize::from(tie(position).member());
-        match tie(first) {
-            Tie::Leads { capacities } => first..first + 1 + usize::from(capacities),
-            Tie::None | Tie::Follows { .. } => first..first + 1,
-        }
+        let Range { start, end } = self.resources[position].family;
+        start.into()..end.into()
     }
 
-    /// What is held of a resource or, of a pool, the most that is held of it or a further capacity.
+    /// The lanes that a resource's name stands for: all of a pool's, and a capacity's own.
+    #[inline(always)]
+    pub(super) fn lanes_named(&self, position: usize) -> Range<usize> {
+        let family = self.family(position);
+        if family.start == position { family } else { position..position + 1 }
+    }
+
+    /// What no grant holds of an address, by the fullest of the lanes that the name stands for.
     #[inline]
-    pub(crate) fn most_held(&self, position: usize) -> Total {
-        let held = self.resources[position].held();
-        match self.has_capacities.then(|| self.family(position)) {
-            Some(family) if family.start == position => {
-                self.resources[family].iter().map(Resource::held).fold(held, Total::max)
-            }
-            _ => held,
+    pub(super) fn unheld_at(&self, position: usize, address: usize) -> u64 {
+        let lanes = self.resources[self.lanes_named(position)].iter();
+        lanes.fold(STEPS, |least, lane| least.min(lane.unheld(address)))
+    }
+
+    /// What is held under a resource's name. Each device counts by the fullest of its lanes.
+    #[inline]
+    pub(crate) fn held(&self, position: usize) -> Total {
+        let pool = &self.resources[position];
+        if !self.has_capacities || self.lanes_named(position).len() == 1 {
+            return pool.held();
         }
+        (0..pool.len()).map(|at| Total::of_share(STEPS - self.unheld_at(position, at))).sum()
+    }
+
+    /// What is free under a resource's name, on enabled addresses.
+    #[inline]
+    pub(crate) fn free(&self, position: usize) -> Total {
+        let pool = &self.resources[position];
+        if !self.has_capacities || self.lanes_named(position).len() == 1 {
+            return pool.free();
+        }
+        self.free_within(position, |span| span).0
+    }
+
+    /// The same on the addresses that `allowed` leaves of each block, as a share and in units.
+    pub(super) fn free_within(
+        &self,
+        position: usize,
+        allowed: impl Fn(Span) -> Span,
+    ) -> (Total, u64) {
+        let pool = &self.resources[position];
+        let Some(layout) = pool.layout_if_pool() else { return (pool.free(), 0) };
+        let spans = layout.everything().iter().map(|&span| allowed(pool.enabled_of(span)));
+        spans.flat_map(Span::addresses).fold((Total::ZERO, 0), |(share, units), at| {
+            let free = self.unheld_at(position, at);
+            (
+                share + Total::of_share(free),
+                units + u64::from(layout.units_in(at, free).unwrap_or(0)),
+            )
+        })
     }
 
     /// Whether no pool has further capacities or partitions. Only then does a refusal of one
     /// request mean a refusal of every larger one.
     pub(crate) fn is_plain(&self) -> bool {
-        let mut pools = self.resources.iter().filter_map(Resource::pool);
-        !self.has_capacities && pools.all(|pool| pool.layout().profiles.is_none())
+        let mut layouts = self.resources.iter().filter_map(Resource::layout_if_pool);
+        !self.has_capacities && layouts.all(|layout| layout.profiles.is_none())
+    }
+
+    /// Each label of its addresses, with each value that it has.
+    pub(crate) fn labels(&self) -> impl Iterator<Item = (&str, &str)> {
+        let layouts = self.resources.iter().filter_map(Resource::layout_if_pool);
+        layouts
+            .flat_map(|layout| &layout.labels)
+            .flat_map(|label| label.values().map(|value| (label.key.as_str(), value)))
+    }
+
+    /// Whether a rule is about this host's addresses, and not about a node.
+    pub(crate) fn heeds(&self, rule: &Rule) -> bool {
+        match &rule.subject {
+            Subject::Node => false,
+            Subject::Label(key) => self.has_labels && self.labels().any(|label| label.0 == key),
+            Subject::Addresses(_) => true,
+        }
+    }
+
+    /// Whether the request's rules allow a node that has this stock, name and labels.
+    pub(crate) fn admits<'a>(
+        &self,
+        request: &Request,
+        node: &str,
+        label: impl Fn(&str) -> Option<&'a str>,
+    ) -> bool {
+        request.rules().iter().all(|rule| match &rule.subject {
+            Subject::Node => rule.allows(Some(node)),
+            Subject::Label(key) if self.heeds(rule) => {
+                self.labels().any(|label| label.0 == key && rule.allows(Some(label.1)))
+            }
+            Subject::Label(key) => rule.allows(label(key)),
+            Subject::Addresses(_) => true,
+        })
     }
 
     /// Nothing held, and every address enabled.
     pub(crate) fn pristine(&self) -> Self {
-        let pristine = |resource: &Resource| Resource {
-            name: resource.name.clone(),
-            supply: match &resource.supply {
-                Supply::Pool(pool) => Supply::Pool(pool.pristine()),
-                Supply::Quantity(quantity) => Supply::Quantity(Quantity::idle(quantity.capacity)),
-            },
-        };
-        Self { resources: self.resources.iter().map(pristine).collect(), ..*self }
-    }
-
-    /// The pool at a position that is known to have one.
-    #[inline(always)]
-    pub(super) fn pool(&self, resource: ResourceId) -> &Addresses {
-        self.resources[resource.position()].addresses()
-    }
-
-    #[inline(always)]
-    pub(super) fn pool_mut(&mut self, resource: ResourceId) -> &mut Addresses {
-        self.resources[resource.position()].addresses_mut()
-    }
-
-    #[inline(always)]
-    pub(super) fn quantity_mut(&mut self, resource: ResourceId) -> &mut Quantity {
-        match &mut self.resources[resource.position()].supply {
-            Supply::Quantity(quantity) => quantity,
-            Supply::Pool(_) => unreachable!("the position of a quantity"),
-        }
+        Self { resources: self.resources.iter().map(Resource::pristine).collect(), ..*self }
     }
 
     /// Takes exactly this part, which must be unheld.
-    #[inline]
-    pub(super) fn take(&mut self, part: Part) {
-        match part {
-            Part::Share { resource, address, steps } => {
-                self.pool_mut(resource).take_share(address.into(), steps);
+    #[inline(always)]
+    pub(super) fn take(&mut self, part: &Part) {
+        let all = &mut self.resources;
+        match *part {
+            Part::Share { resource, address, basis, steps } => {
+                all[resource.position()].take_share(address.into(), steps, basis);
             }
-            Part::Wholes { resource, word, count, mask } => {
-                self.pool_mut(resource).take_wholes(Span { word: word.into(), mask }, count.into());
+            Part::Wholes { resource, count, .. } => {
+                all[resource.position()].take_wholes(part.span(), count);
             }
-            Part::Count { resource, .. } | Part::Fraction { resource, .. } => {
-                self.quantity_mut(resource).take(part.size());
-            }
-            Part::Partition { resource, address, profile, start, .. } => {
-                self.pool_mut(resource).take_partition(address.into(), profile, start);
+            Part::Count { resource, wholes } => all[resource.position()].take_amount(wholes.into()),
+            Part::Fraction { resource, steps } => {
+                all[resource.position()].take_amount(Total::of_share(steps));
             }
             Part::Nothing => {}
         }
@@ -161,46 +175,28 @@ impl Stock {
 
     #[inline(always)]
     pub(super) fn give_back(&mut self, part: &Part) {
+        let all = &mut self.resources;
         match *part {
-            Part::Share { resource, address, steps } => {
-                self.pool_mut(resource).return_share(address.into(), steps);
+            Part::Share { resource, address, basis, steps } => {
+                all[resource.position()].return_share(address.into(), steps, basis);
             }
-            Part::Wholes { resource, word, count, mask } => {
-                let span = Span { word: word.into(), mask };
-                self.pool_mut(resource).return_wholes(span, count.into());
+            Part::Wholes { resource, count, .. } => {
+                all[resource.position()].return_wholes(part.span(), count);
             }
             Part::Count { resource, wholes } => {
-                self.quantity_mut(resource).give_back(wholes.into())
+                all[resource.position()].return_amount(wholes.into());
             }
             Part::Fraction { resource, steps } => {
-                self.quantity_mut(resource).give_back(Total::of_share(steps));
-            }
-            Part::Partition { resource, address, profile, start, .. } => {
-                self.pool_mut(resource).return_partition(address.into(), profile, start);
+                all[resource.position()].return_amount(Total::of_share(steps));
             }
             Part::Nothing => {}
         }
     }
 
-    /// The same, with only the commonest kinds in line: tests are quicker than a table of jumps.
-    #[inline(always)]
-    pub(super) fn give_back_quickly(&mut self, part: &Part) {
-        match part {
-            Part::Share { .. } | Part::Wholes { .. } | Part::Count { .. } => self.give_back(part),
-            _ => self.give_back_by_call(part),
-        }
-    }
-
-    #[inline(never)]
-    fn give_back_by_call(&mut self, part: &Part) {
-        self.give_back(part);
-    }
-
     pub(super) fn take_all(&mut self, parts: &[Part]) {
-        parts.iter().for_each(|&part| self.take(part));
+        parts.iter().for_each(|part| self.take(part));
     }
 
-    #[inline(never)]
     pub(super) fn give_back_all(&mut self, parts: impl IntoIterator<Item = Part>) {
         parts.into_iter().for_each(|part| self.give_back(&part));
     }

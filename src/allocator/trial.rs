@@ -3,13 +3,12 @@
 //! Gangs, victims, moves and reservations all ask what would fit if some room were taken or given
 //! back. They plan in terms of [`Room`], and what they commit is exactly what they planned.
 
-use smallvec::SmallVec;
-
-use super::choose::{Hints, Steer, Workspace};
+use super::acquire::{Hints, Picker, Steer};
+use super::grant;
 use super::holding::Holding;
 use super::host::Allocator;
 use super::id::GrantId;
-use super::part::{self, Part, ResourceId};
+use super::part::{self, Part, Parts};
 use super::stock::Stock;
 use crate::amount::Total;
 use crate::request::Request;
@@ -18,14 +17,17 @@ use crate::request::Request;
 ///
 /// It means something only until the host's devices change.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
-pub(crate) struct Room(SmallVec<[Part; 3]>);
+pub(crate) struct Room(Parts);
 
 impl Room {
     /// The room of parts that are in any order.
-    pub(super) fn of(parts: &mut Vec<Part>) -> Self {
-        parts.retain(|&part| part != Part::Nothing);
-        part::arrange(parts);
-        Self(parts.as_slice().into())
+    pub(super) fn of(mut parts: Parts) -> Self {
+        part::normalize(&mut parts);
+        Self(parts)
+    }
+
+    pub(super) fn normalized(&self) -> Self {
+        Self::of(self.0.clone())
     }
 
     /// How much it has of the resource at a position.
@@ -36,14 +38,12 @@ impl Room {
     /// How much of the resource at a position it keeps from others. Of a pool with further
     /// capacities, that is on each address the largest share that it has of any of them.
     pub(crate) fn footprint(&self, stock: &Stock, position: usize) -> Total {
-        let family = stock.family(position);
-        if family.start != position || family.len() == 1 {
+        let lanes = stock.lanes_named(position);
+        if lanes.len() == 1 {
             return self.size_of(position);
         }
-        let mut shares: SmallVec<[_; 8]> = family.flat_map(|at| self.shares(at)).collect();
-        shares.sort_unstable();
-        let largest = shares.chunk_by(|a, b| a.0 == b.0).filter_map(<[_]>::last);
-        largest.map(|&(_, steps)| Total::of_share(steps)).sum()
+        let places = grant::places(self.0.iter().copied().filter(|part| part.is_of(&lanes)));
+        places.iter().map(|(_, part)| Total::of_share(part.steps())).sum()
     }
 
     /// Its addresses in the pool at a position, each with the steps that it has there.
@@ -53,11 +53,11 @@ impl Room {
 
     /// Adds room that does not overlap it.
     pub(crate) fn join(&mut self, other: Self) {
-        *self = Self::of(&mut self.0.iter().copied().chain(other.0).collect());
+        *self = Self::of(self.0.iter().copied().chain(other.0).collect());
     }
 
     fn parts_of(&self, position: usize) -> impl Iterator<Item = Part> {
-        self.0.iter().copied().filter(move |part| part.resource() == Some(ResourceId::at(position)))
+        self.0.iter().copied().filter(move |part| part.position() == Some(position))
     }
 }
 
@@ -68,13 +68,14 @@ impl Stock {
     }
 
     pub(crate) fn choose_steered(&self, request: &Request, steer: Option<Steer>) -> Option<Room> {
-        let hints = Hints { steer, ..Hints::default() };
-        Workspace::default().choose(self, request, hints).map(|parts| Room(parts.into()))
+        let mut picker = Picker::default();
+        picker.choose_by_call(self, request, &Hints { steer, ..Hints::default() })?;
+        Some(Room(picker.parts))
     }
 
     /// The room that a holding names, if it is free.
     pub(crate) fn free_room_for(&self, holding: &Holding) -> Option<Room> {
-        Some(Room::of(&mut self.parts_for(holding).ok()?)).filter(|room| self.has(room))
+        Some(Room(self.parts_for(holding).ok()?)).filter(|room| self.has(room))
     }
 
     /// Takes room that nobody holds, on a copy that needs no undoing.
@@ -90,8 +91,7 @@ impl Stock {
     /// What one test of a request costs a search. Large pools take longer.
     #[inline]
     pub(crate) fn steps_per_try(&self) -> usize {
-        1 + self.resources.iter().map(|it| it.pool().map_or(1, |pool| pool.len())).sum::<usize>()
-            / 16
+        1 + self.resources.iter().map(|it| it.len().max(1)).sum::<usize>() / 16
     }
 
     pub(crate) fn steps_per_copy(&self) -> usize {
@@ -101,14 +101,20 @@ impl Stock {
     /// Whether that very room is free, on enabled addresses.
     pub(crate) fn has(&self, room: &Room) -> bool {
         room.0.iter().all(|&part| {
-            let Some(position) = part.resource().map(ResourceId::position) else { return true };
+            let Some(position) = part.position() else { return true };
             let Some(resource) = self.resources.get(position) else { return false };
-            let Some(pool) = resource.pool() else {
+            if !resource.is_pool() {
                 return room.size_of(position) <= resource.free();
-            };
-            let is_free =
-                |(address, steps)| address < pool.len() && steps <= pool.available(address);
-            part.shares().all(is_free) && pool.has_slices_of(part)
+            }
+            let slices = part
+                .basis()
+                .partition()
+                .map_or(0, |it| resource.layout().partitions().slices_of(it));
+            part.shares().all(|(at, steps)| {
+                at < resource.len()
+                    && steps <= resource.available(at)
+                    && resource.slices_held(at) & slices == 0
+            })
         })
     }
 }
@@ -130,7 +136,7 @@ impl Allocator {
         id: GrantId,
         position: usize,
     ) -> impl Iterator<Item = (usize, u64)> {
-        let is_there = move |part: &Part| part.resource() == Some(ResourceId::at(position));
+        let is_there = move |part: &Part| part.position() == Some(position);
         self.ledger.parts(id).filter(is_there).flat_map(Part::shares)
     }
 
@@ -191,7 +197,7 @@ impl Trial {
         for logged in self.log.drain(length..).rev() {
             match logged {
                 Logged::Took(part) => self.stock.give_back(&part),
-                Logged::GaveBack(part) => self.stock.take(part),
+                Logged::GaveBack(part) => self.stock.take(&part),
             }
         }
     }

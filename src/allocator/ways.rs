@@ -1,18 +1,20 @@
 //! Every way in which a request could be served, for searches that cannot trust the strategy.
 //!
-//! Addresses that are alike in size, group and what they have free form a class, and a way says
-//! only how many of each class it uses. The ways are walked like an odometer, with one digit for
-//! each address wanted. Links are no part of a class, since they never decide whether a request fits.
+//! Addresses that are [alike](Likeness) form a class, and a way says only how many of each class it
+//! uses. The ways are walked like an odometer, with one digit for each address wanted.
 
 use std::collections::BTreeMap;
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::ops::ControlFlow::{self, Break, Continue};
 
-use super::claim::{Claim, Role};
-use super::part::{Part, ResourceId};
-use super::resolve;
-use super::span::Scope;
+use smallvec::SmallVec;
+
+use super::claim::{Claim, Reading, Role, number_of};
+use super::group_limit;
+use super::part::{Part, Parts, ResourceId};
+use super::partitions::Slices;
+use super::span::{Scope, bit};
 use super::stock::Stock;
-use super::topology;
 use super::trial::Room;
 use crate::amount::STEPS;
 use crate::request::Request;
@@ -20,87 +22,142 @@ use crate::request::Request;
 /// How many ways in a row may break a limit of several groups before the walk gives up.
 const MOST_REJECTED: u32 = 1 << 12;
 
-/// When addresses with the same room are in one class.
-#[derive(Clone, Copy, PartialEq)]
-enum Alike {
-    ByRoom,
-    IfIdle,
+/// When two addresses of a pool can stand in for each other: if they have the same room, and the
+/// requests of a search cannot tell them apart. Links and cores never decide whether a request fits.
+#[derive(Default, PartialEq, Eq, Hash)]
+pub(crate) struct Likeness {
+    /// For each request that has rules about a pool: its position, and the addresses barred.
+    barred: Vec<(usize, SmallVec<[u64; 4]>)>,
+    /// Addresses that are in use may free up at different times.
+    only_if_idle: bool,
+}
+
+/// What an address has in common with those that are like it.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+struct Features {
+    /// For each lane, the steps available and the size.
+    room: SmallVec<[(u64, Option<u32>); 4]>,
+    slices: Slices,
+    is_barred: SmallVec<[bool; 8]>,
+    only_itself: Option<usize>,
+}
+
+impl Likeness {
+    pub(crate) fn among<'a>(
+        stock: &Stock,
+        requests: impl IntoIterator<Item = &'a Request>,
+    ) -> Self {
+        let of = |request: &'a Request| {
+            (0..stock.resources.len()).map(|pool| (pool, stock.barred(pool, request.rules())))
+        };
+        let all = requests.into_iter().filter(|request| request.is_restricted()).flat_map(of);
+        Self { barred: all.filter(|(_, barred)| !barred.is_empty()).collect(), only_if_idle: false }
+    }
+
+    fn features(&self, stock: &Stock, pool: usize, at: usize) -> Features {
+        let lanes = &stock.resources[stock.family(pool)];
+        let room: SmallVec<_> =
+            lanes.iter().map(|it| (it.available(at), it.layout().size(at))).collect();
+        let is_apart = self.only_if_idle && room.iter().any(|&(free, _)| free < STEPS);
+        let barred = self.barred.iter().filter(|barred| barred.0 == pool);
+        Features {
+            room,
+            slices: lanes[0].slices_held(at),
+            is_barred: barred.map(|(_, barred)| barred[at / 64] & bit(at) != 0).collect(),
+            only_itself: is_apart.then_some(at),
+        }
+    }
+
+    /// 128 bits that are the same for two states of one host if they differ only in which of
+    /// several like addresses has what. Addresses of different groups are alike unless `groups_bind`.
+    pub(crate) fn outline(&self, stock: &Stock, groups_bind: bool) -> u128 {
+        let mut sum = 0_u128;
+        for (position, resource) in stock.resources.iter().enumerate() {
+            sum = sum.wrapping_add(digest(&(position, resource.free())));
+            // Neighbours are often alike, and hashing is the costly part.
+            let (mut last, mut term) = (None, 0);
+            for at in (0..resource.len()).filter(|_| stock.family(position).start == position) {
+                let group = resource.layout().group_of(at).filter(|_| groups_bind);
+                let state = Some((position, self.features(stock, position, at), group));
+                if state != last {
+                    (term, last) = (digest(&state), state);
+                }
+                sum = sum.wrapping_add(term);
+            }
+        }
+        sum
+    }
+}
+
+fn digest(value: &impl Hash) -> u128 {
+    let mut hasher = DefaultHasher::new();
+    value.hash(&mut hasher);
+    let high = hasher.finish();
+    hasher.write_u8(0);
+    u128::from(high) << 64 | u128::from(hasher.finish())
 }
 
 impl Stock {
-    /// Visits the ways to serve a request, first the one that an acquire would take.
-    ///
-    /// It breaks if `visit` does, or if it gave up; only `Continue` means that all were seen.
-    pub(crate) fn ways(
-        &self,
-        request: &Request,
-        visit: impl FnMut(Room) -> ControlFlow<()>,
-    ) -> ControlFlow<()> {
-        self.ways_among(Alike::ByRoom, request, visit)
-    }
-
-    /// The same, but no two addresses that are in use are alike, since they may free up at
-    /// different times.
+    /// [`Self::ways`], where no two addresses that are in use are alike.
     pub(crate) fn ways_by_address(
         &self,
         request: &Request,
         visit: impl FnMut(Room) -> ControlFlow<()>,
     ) -> ControlFlow<()> {
-        self.ways_among(Alike::IfIdle, request, visit)
+        self.ways(&Likeness { only_if_idle: true, ..Likeness::default() }, request, visit)
     }
 
-    fn ways_among(
+    /// Visits the ways to serve a request, first the one that an acquire would take.
+    ///
+    /// It breaks if `visit` does, or if it gave up; only `Continue` means that all were seen.
+    pub(super) fn ways(
         &self,
-        alike: Alike,
+        likeness: &Likeness,
         request: &Request,
         mut visit: impl FnMut(Room) -> ControlFlow<()>,
     ) -> ControlFlow<()> {
-        let Some(first) = self.choose(request) else { return Continue(()) };
-        visit(first.clone())?;
-        let claims: Vec<_> =
-            self.claims(request.asks()).filter_map(|(_, claim)| claim.ok()).collect();
-        let grouped = self.grouped_claims(request.asks());
-        let quantities = self.quantity_parts(request);
-        let mut rejected = 0;
-        let mut offer = |mut parts: Vec<Part>| {
-            let limit = request.max_groups().filter(|&limit| limit > 1);
-            if limit.is_some_and(|limit| !topology::keeps_within(&grouped, &parts, limit)) {
-                rejected += 1;
-                return if rejected < MOST_REJECTED { Continue(()) } else { Break(()) };
-            }
-            rejected = 0;
-            parts.extend(&quantities);
-            let room = Room::of(&mut parts);
-            if room == first { Continue(()) } else { visit(room) }
+        let Some(first) = self.choose(request).map(|room| room.normalized()) else {
+            return Continue(());
         };
-        match grouped.first().filter(|_| request.needs_one_group()) {
-            None => walk(&claims, alike, None, &mut offer),
-            Some(claim) => claim
-                .layout()
-                .groups()
-                .iter()
-                .try_for_each(|&it| walk(&claims, alike, Some(it), &mut offer)),
-        }
-    }
-
-    fn quantity_parts(&self, request: &Request) -> Vec<Part> {
-        let parts = request.asks().iter().filter_map(|ask| {
-            let position = self.position(&ask.name).filter(|&at| !self.resources[at].is_pool())?;
-            Some(Part::of_quantity(ResourceId::at(position), resolve::size_of(ask.amount)?))
-        });
-        parts.flatten().collect()
+        visit(first.clone())?;
+        self.read(request, |reading| {
+            let (grouped, mut rejected) = (reading.grouped_claims(), 0);
+            let mut offer = |parts: Parts| {
+                let limit = request.max_groups().filter(|&limit| limit > 1);
+                if limit.is_some_and(|limit| !group_limit::keeps_within(&grouped, &parts, limit)) {
+                    rejected += 1;
+                    return if rejected < MOST_REJECTED { Continue(()) } else { Break(()) };
+                }
+                rejected = 0;
+                let room = Room::of(parts);
+                if room == first { Continue(()) } else { visit(room) }
+            };
+            match grouped.first().filter(|_| request.needs_one_group()) {
+                None => walk(reading, likeness, None, &mut offer),
+                Some(claim) => {
+                    let mut groups = claim.layout().groups().iter();
+                    groups.try_for_each(|&group| walk(reading, likeness, Some(group), &mut offer))
+                }
+            }
+        })
     }
 }
 
 /// Visits the parts of each way, with grouped pools kept to one group if it is given.
 fn walk(
-    claims: &[Claim<'_>],
-    alike: Alike,
+    reading: Reading<'_>,
+    likeness: &Likeness,
     group: Option<usize>,
-    visit: &mut impl FnMut(Vec<Part>) -> ControlFlow<()>,
+    visit: &mut impl FnMut(Parts) -> ControlFlow<()>,
 ) -> ControlFlow<()> {
-    let mut dials = Vec::new();
-    for claim in claims {
+    let (stock, mut dials, mut quantities) = (reading.stock, Vec::new(), Parts::new());
+    for ask in reading.asks {
+        let position = stock.position(&ask.name).filter(|&at| !stock.resources[at].is_pool());
+        if let Some((position, (wholes, steps))) = position.zip(number_of(ask.amount)) {
+            Part::push_quantity(&mut quantities, ResourceId::at(position), wholes, steps);
+        }
+    }
+    for (_, claim) in reading.claims() {
         let scope = match group.filter(|_| claim.pool.is_grouped()) {
             Some(group) => claim.layout().group(group),
             None => claim.layout().everything(),
@@ -108,10 +165,10 @@ fn walk(
         if !claim.fits_in(scope) {
             return Continue(());
         }
-        dials.push(Dial::new(claim, scope, alike));
+        dials.push(Dial::new(claim, scope, |at| likeness.features(stock, claim.id.position(), at)));
     }
     loop {
-        let mut parts = Vec::new();
+        let mut parts = quantities.clone();
         dials.iter().for_each(|dial| dial.record(&mut parts));
         visit(parts)?;
         // A dial that has gone round is back at its first way, and turns the one before it.
@@ -132,35 +189,30 @@ struct Class {
 
 /// A class, and for a partition a start.
 #[derive(Clone, Copy)]
-struct Choice {
+struct Digit {
     class: usize,
     start: u8,
 }
 
 /// The ways of one claim that fits. Within a role the digits never fall, so no way comes twice.
 struct Dial<'a> {
-    claim: &'a Claim<'a>,
+    claim: Claim<'a>,
     /// Those that can be whole come last.
     classes: Vec<Class>,
-    wholes: Vec<Choice>,
-    parts: Vec<Choice>,
+    wholes: Vec<Digit>,
+    shares: Vec<Digit>,
     /// For each address wanted, wholes first, a place in its role's choices.
     digits: Vec<usize>,
 }
 
 impl<'a> Dial<'a> {
-    fn new(claim: &'a Claim<'a>, scope: &Scope, rule: Alike) -> Self {
-        let can_be = |role, address| claim.rank(role, address).is_some();
-        let role = claim.easiest_role();
+    fn new(claim: Claim<'a>, scope: &Scope, features: impl Fn(usize) -> Features) -> Self {
         let mut alike = BTreeMap::<_, Vec<usize>>::new();
-        for at in scope.iter().flat_map(|&span| claim.eligible(role, span).addresses()) {
-            let pools = claim.family.iter().map(|member| member.addresses());
-            let room: Vec<_> = pools.map(|it| (it.available(at), it.layout().size(at))).collect();
-            let is_apart = rule == Alike::IfIdle && room.iter().any(|it| it.0 < STEPS);
-            let place = (claim.layout().group_of(at), is_apart.then_some(at));
-            let place = (claim.pool.slices_held(at), place);
+        for at in scope.iter().flat_map(|&span| claim.able(claim.easiest_role(), span).addresses())
+        {
+            let can_be_whole = claim.need.wholes > 0 && claim.rank(Role::Whole, at).is_some();
             alike
-                .entry((claim.wholes > 0 && can_be(Role::Whole, at), room, place))
+                .entry((can_be_whole, features(at), claim.layout().group_of(at)))
                 .or_default()
                 .push(at);
         }
@@ -169,17 +221,19 @@ impl<'a> Dial<'a> {
             claim,
             classes: Vec::new(),
             wholes: Vec::new(),
-            parts: Vec::new(),
+            shares: Vec::new(),
             digits: Vec::new(),
         };
-        for (class, ((can_be_whole, _, (slices, _)), addresses)) in alike.into_iter().enumerate() {
-            let choice = |start| Choice { class, start };
+        for (class, ((can_be_whole, Features { slices, .. }, _), addresses)) in
+            alike.into_iter().enumerate()
+        {
+            let choice = |start| Digit { class, start };
             dial.wholes.extend(can_be_whole.then(|| choice(0)));
-            match claim.profile(Role::Part) {
-                Some(it) => {
-                    dial.parts.extend(claim.pool.profiles().row(it).open_starts(slices).map(choice))
-                }
-                None => dial.parts.push(choice(0)),
+            match claim.profile(Role::Share) {
+                Some(it) => dial
+                    .shares
+                    .extend(claim.layout().partitions().row(it).open_starts(slices).map(choice)),
+                None => dial.shares.push(choice(0)),
             }
             let from_here = left;
             left -= addresses.len();
@@ -190,17 +244,17 @@ impl<'a> Dial<'a> {
     }
 
     /// The role of a digit, its choices, and how many digits of that role start with it.
-    fn role_of(&self, digit: usize) -> (Role, &[Choice], usize) {
-        match (self.claim.wholes as usize).checked_sub(digit) {
+    fn role_of(&self, digit: usize) -> (Role, &[Digit], usize) {
+        match (self.claim.need.wholes as usize).checked_sub(digit) {
             Some(left @ 1..) => (Role::Whole, &self.wholes, left),
-            _ => (Role::Part, &self.parts, self.claim.count() as usize - digit),
+            _ => (Role::Share, &self.shares, self.claim.count() as usize - digit),
         }
     }
 
     /// Sets the next digit to its first choice, from `from` on, that leaves the later ones some.
     fn push(&mut self, from: usize) -> bool {
         let (_, choices, left) = self.role_of(self.digits.len());
-        let is_open = |choice: &Choice| {
+        let is_open = |choice: &Digit| {
             let class = &self.classes[choice.class];
             class.used < class.addresses.len() && class.from_here - class.used >= left
         };
@@ -213,7 +267,7 @@ impl<'a> Dial<'a> {
 
     fn fill(&mut self) {
         while self.digits.len() < self.claim.count() as usize {
-            let is_first_part = self.digits.len() == self.claim.wholes as usize;
+            let is_first_part = self.digits.len() == self.claim.need.wholes as usize;
             let from = self.digits.last().filter(|_| !is_first_part).copied().unwrap_or(0);
             assert!(self.push(from), "the claim fits");
         }
@@ -231,13 +285,13 @@ impl<'a> Dial<'a> {
         has_turned
     }
 
-    fn record(&self, parts: &mut Vec<Part>) {
+    fn record(&self, parts: &mut Parts) {
         let mut used = BTreeMap::new();
         for (at, &digit) in self.digits.iter().enumerate() {
             let (role, choices, _) = self.role_of(at);
-            let Choice { class, start } = choices[digit];
+            let Digit { class, start } = choices[digit];
             let next = used.entry(class).or_insert(0);
-            self.claim.record_at(role, self.classes[class].addresses[*next], start, parts);
+            self.claim.record_at(role, self.classes[class].addresses[*next], Some(start), parts);
             *next += 1;
         }
     }

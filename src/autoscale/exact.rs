@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use super::problem::{Item, Plan, Problem};
-use crate::allocator::{Room, Stock, Trial};
+use crate::allocator::{Likeness, Room, Stock, Trial};
 use crate::amount::STEPS;
 use crate::request::Request;
 
@@ -35,7 +35,12 @@ pub(super) fn pack(problem: &Problem<'_>) -> (Option<Plan>, bool) {
             continue;
         }
         let (loads, uses) = known
-            .entry((node.stock(), admitted, odd.is_some()))
+            .entry((
+                node.stock(),
+                Likeness::among(node.stock(), solver.tasks.iter().map(|it| it.request)),
+                admitted,
+                odd.is_some(),
+            ))
             .or_insert_with(|| (solver.fullest_loads(node.stock(), admitted), 0));
         // More nodes of a kind than there are tasks for them cannot help.
         *uses += 1;
@@ -121,7 +126,9 @@ impl Solver<'_> {
             return None;
         }
         let groups_bind = self.tasks.iter().any(|task| task.request.max_groups().is_some());
-        let state = stock.outline(groups_bind).wrapping_add(set as u128);
+        let state = Likeness::among(stock, self.tasks.iter().map(|it| it.request))
+            .outline(stock, groups_bind)
+            .wrapping_add(set as u128);
         if self.dead_ends.contains(&state) {
             return None;
         }

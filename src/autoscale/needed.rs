@@ -6,6 +6,7 @@ use super::bound::lower_bound;
 use super::fleet::Fleet;
 use super::problem::{Plan, Problem, Template};
 use super::{exact, greedy};
+use crate::allocator::Likeness;
 use crate::cluster::{Node, NodeView};
 use crate::request::Request;
 use crate::scheduler::{Demand, Scheduler, TaskId};
@@ -218,7 +219,9 @@ fn solve<'a>(
     };
     let restricted: Vec<_> = tasks.iter().filter(|(request, _)| request.is_restricted()).collect();
     let (like, odd): (Vec<_>, Vec<_>) = open(&idle).into_iter().partition(|node| {
+        let likeness = |stock| Likeness::among(stock, restricted.iter().map(|it| it.0));
         *node.stock() == template.stock
+            && likeness(node.stock()) == likeness(&template.stock)
             && restricted
                 .iter()
                 .all(|(request, _)| node.admits(request) == template.admits(request))

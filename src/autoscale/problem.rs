@@ -22,7 +22,7 @@ impl Template {
     /// A new node's name is not known, so it takes no request that names one.
     pub(super) fn admits(&self, request: &Request) -> bool {
         request.node().is_none()
-            && request.admits("", |key| self.labels.get(key).map(String::as_str))
+            && self.stock.admits(request, "", |key| self.labels.get(key).map(String::as_str))
     }
 
     pub(super) fn holds(&self, request: &Request) -> bool {

@@ -118,7 +118,7 @@ impl Cluster {
         holding: &Holding,
         request: &Request,
     ) -> Result<PlacementId, NodeError> {
-        let id = self.restore(name, holding)?;
+        let id = self.restore(name, &holding.with_units_of(request))?;
         self.nodes.remember(id.node.key(), id.grant, request);
         Ok(id)
     }

@@ -74,7 +74,8 @@ impl Member {
     /// Whether the request's node name and labels allow this node.
     #[inline]
     pub(super) fn admits(&self, request: &Request) -> bool {
-        !request.is_restricted() || request.admits(&self.name, |key| self.labels.get(key))
+        !request.is_restricted()
+            || self.stock().admits(request, &self.name, |key| self.labels.get(key))
     }
 
     #[inline]

@@ -64,7 +64,7 @@ impl Profile {
         let mut numerator = 0u128;
         for (position, entry) in self.entries.iter().enumerate() {
             if entry.factor != 0 {
-                let held = stock.most_held(position).steps();
+                let held = stock.held(position).steps();
                 numerator = entry.factor.checked_mul(held)?.checked_add(numerator)?;
             }
         }
@@ -86,7 +86,7 @@ impl Profile {
         let weighted = self.entries.iter().enumerate().filter(|it| it.1.weight != 0);
         weighted.map(|(position, entry)| Term {
             weight: entry.weight,
-            held: stock.most_held(position).steps(),
+            held: stock.held(position).steps(),
             capacity: stock.resources()[position].capacity().steps(),
         })
     }

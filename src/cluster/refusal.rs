@@ -53,7 +53,11 @@ impl Cluster {
         }?;
         let closest = &self.nodes.members()[closest];
         let stock = closest.admits(request).then(|| closest.stock())?;
-        let resource = &stock.resources()[stock.position(&ask.name)?];
-        Some(resource.refuse(reason, ask.amount, request.max_groups()))
+        Some(stock.refuse_amount(
+            stock.position(&ask.name)?,
+            reason,
+            ask.amount,
+            request.max_groups(),
+        ))
     }
 }

@@ -25,10 +25,10 @@ impl Requests {
         self.0.insert(grant, Box::new(request.untagged()));
     }
 
-    /// A resize changes the amounts, and leaves the node and labels.
+    /// A resize changes the amounts, and leaves the rules.
     pub(super) fn resized(&mut self, grant: GrantId, request: &Request, grants_show_amounts: bool) {
         let old = self.0.remove(&grant).unwrap_or_default();
-        self.placed(grant, &request.with_nodes_of(&old), grants_show_amounts);
+        self.placed(grant, &request.with_rules_of(&old), grants_show_amounts);
     }
 
     #[inline]

@@ -4,7 +4,6 @@ use crate::allocator::{Allocator, Grant, GrantId, Refusal};
 use crate::cluster::plan::{Harm, Plan};
 use crate::cluster::{Cluster, PlacementId, Policy};
 use crate::gang::Gang;
-use crate::request::Request;
 
 impl Allocator {
     /// Plans which grants to stop so that the gang fits: the set with the lowest highest priority,
@@ -36,7 +35,7 @@ impl Allocator {
         gang: &Gang,
         mut harm: impl FnMut(Grant<'_>) -> Option<Harm>,
     ) -> Result<Plan<GrantId>, Refusal> {
-        let plan = self.as_cluster().plan_victims(&anywhere(gang), |it| harm(it.grant()))?;
+        let plan = self.as_cluster().plan_victims(&anywhere(self, gang), |it| harm(it.grant()))?;
         Ok(plan.on_one_host(PlacementId::grant_id))
     }
 
@@ -53,7 +52,7 @@ impl Allocator {
         gang: &Gang,
         mut cost: impl FnMut(Grant<'_>) -> Option<u64>,
     ) -> Result<Plan<GrantId>, Refusal> {
-        let plan = self.as_cluster().plan_moves(&anywhere(gang), |it| cost(it.grant()))?;
+        let plan = self.as_cluster().plan_moves(&anywhere(self, gang), |it| cost(it.grant()))?;
         Ok(plan.on_one_host(PlacementId::grant_id))
     }
 
@@ -66,7 +65,8 @@ impl Allocator {
 }
 
 /// The gang without anything that it says of nodes.
-fn anywhere(gang: &Gang) -> Gang {
-    let members = gang.members().iter().map(|member| member.with_nodes_of(&Request::new()));
+fn anywhere(host: &Allocator, gang: &Gang) -> Gang {
+    let members =
+        gang.members().iter().map(|member| member.keeping_rules(|it| host.stock().heeds(it)));
     Gang::new(members).budget(gang.budget)
 }

@@ -1,6 +1,7 @@
 //! What a task asks for.
 
-use std::fmt;
+mod text;
+
 use std::num::NonZeroU32;
 use std::sync::Arc;
 
@@ -8,17 +9,20 @@ use smallvec::SmallVec;
 
 use crate::amount::Amount;
 use crate::name::Name;
+pub use text::RequestError;
 
 /// An amount for each resource that a task needs. Build it once and use it on any host.
 ///
-/// Two requests are equal if they name the same amounts in the same order, with the same terms.
+/// Two requests are equal if they name the same amounts in the same order, with the same terms. A
+/// request parses the text that it prints.
 ///
 /// ```
 /// use slotwise::{Amount, Request};
 ///
 /// let task = Request::new().with("gpu", Amount::ratio(1, 4)?).with("memory", 4 << 30);
 /// assert_eq!(task.to_string(), "gpu=0.25,memory=4294967296");
-/// # Ok::<(), slotwise::AmountError>(())
+/// assert_eq!("gpu=1/4, memory=4294967296".parse::<Request>()?, task);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
 #[must_use]
@@ -26,7 +30,8 @@ pub struct Request {
     /// No amount is zero and no name repeats. A GPU, cores and memory need no heap.
     asks: SmallVec<[Ask; 3]>,
     tag: Option<Arc<str>>,
-    nodes: Option<Arc<NodeFilter>>,
+    /// Sorted, and never empty. A subject has at most one that allows and one that avoids.
+    rules: Option<Arc<Vec<Rule>>>,
     max_groups: Option<NonZeroU32>,
 }
 
@@ -37,11 +42,31 @@ pub(crate) struct Ask {
     pub(crate) amount: Amount,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
-struct NodeFilter {
-    name: Option<String>,
-    /// Each key with its allowed values, sorted.
-    labels: std::collections::BTreeMap<String, Vec<String>>,
+/// Where a request may go: only to some values of a subject, or to any but those.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub(crate) struct Rule {
+    pub(crate) subject: Subject,
+    pub(crate) avoids: bool,
+    /// Sorted, and each once.
+    pub(crate) values: Vec<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) enum Subject {
+    /// The node's name.
+    Node,
+    /// The value of this label, on a pool's addresses if some pool has it, and else on the node.
+    Label(String),
+    /// The names of this pool's addresses.
+    Addresses(String),
+}
+
+impl Rule {
+    /// Whether it lets through what has this value, or has none.
+    pub(crate) fn allows(&self, value: Option<&str>) -> bool {
+        let is_listed = |value| self.values.binary_search_by(|it| it.as_str().cmp(value)).is_ok();
+        value.is_some_and(is_listed) != self.avoids
+    }
 }
 
 impl Request {
@@ -98,29 +123,82 @@ impl Request {
     }
 
     /// Allows only the named node of a cluster. A lone host has no name, and ignores this.
-    pub fn on_node(mut self, name: impl AsRef<str>) -> Self {
-        self.node_filter().name = Some(name.as_ref().to_owned());
-        self
+    pub fn on_node(self, name: impl AsRef<str>) -> Self {
+        self.with_rule(Subject::Node, false, [name])
     }
 
-    /// Allows only nodes whose label `key` has one of `values`. Conditions on different keys must
-    /// all hold; naming a key again replaces its values. A lone host ignores this.
+    /// Keeps off these nodes of a cluster, besides any that it avoids already.
+    pub fn avoiding_nodes(self, names: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
+        self.with_rule(Subject::Node, true, names)
+    }
+
+    /// Allows only what has one of `values` for the label `key`: a pool's addresses if it has
+    /// [that label](crate::Pool::label), and otherwise the node. A lone host ignores a label that no
+    /// pool has.
+    ///
+    /// Conditions on different keys must all hold; naming a key again replaces its values.
     pub fn on_label(
-        mut self,
+        self,
         key: impl AsRef<str>,
         values: impl IntoIterator<Item = impl AsRef<str>>,
     ) -> Self {
+        self.with_rule(Subject::Label(key.as_ref().to_owned()), false, values)
+    }
+
+    /// Keeps off what has one of `values` for the label `key`, besides any that it avoids already.
+    /// What lacks the label is allowed.
+    pub fn avoiding_label(
+        self,
+        key: impl AsRef<str>,
+        values: impl IntoIterator<Item = impl AsRef<str>>,
+    ) -> Self {
+        self.with_rule(Subject::Label(key.as_ref().to_owned()), true, values)
+    }
+
+    /// Allows only these addresses of a pool, in place of any that were named before. A host that
+    /// lacks the pool can never serve the request.
+    pub fn on_addresses(
+        self,
+        pool: impl AsRef<str>,
+        addresses: impl IntoIterator<Item = impl AsRef<str>>,
+    ) -> Self {
+        self.with_rule(Subject::Addresses(pool.as_ref().to_owned()), false, addresses)
+    }
+
+    /// Keeps off these addresses of a pool, besides any that it avoids already.
+    pub fn avoiding_addresses(
+        self,
+        pool: impl AsRef<str>,
+        addresses: impl IntoIterator<Item = impl AsRef<str>>,
+    ) -> Self {
+        self.with_rule(Subject::Addresses(pool.as_ref().to_owned()), true, addresses)
+    }
+
+    pub(crate) fn with_rule(
+        mut self,
+        subject: Subject,
+        avoids: bool,
+        values: impl IntoIterator<Item = impl AsRef<str>>,
+    ) -> Self {
         let mut values: Vec<_> = values.into_iter().map(|text| text.as_ref().to_owned()).collect();
+        if avoids && values.is_empty() {
+            return self;
+        }
+        let rules = Arc::make_mut(self.rules.get_or_insert_default());
+        let at = rules.partition_point(|it| (&it.subject, it.avoids) < (&subject, avoids));
+        if rules.get(at).is_some_and(|it| it.subject == subject && it.avoids == avoids) {
+            values.extend(rules.remove(at).values.into_iter().filter(|_| avoids));
+        }
         values.sort_unstable();
         values.dedup();
-        self.node_filter().labels.insert(key.as_ref().to_owned(), values);
+        rules.insert(at, Rule { subject, avoids, values });
         self
     }
 
     /// The amount asked of `resource`; zero if it is not named.
     pub fn amount(&self, resource: &str) -> Amount {
-        let name = Name::new(resource);
-        self.asks.iter().find(|ask| ask.name == name).map_or(Amount::ZERO, |ask| ask.amount)
+        let is_it = Name::spelt(resource);
+        self.asks.iter().find(|ask| is_it(&ask.name)).map_or(Amount::ZERO, |ask| ask.amount)
     }
 
     /// Every resource that is asked for, in the order given.
@@ -135,13 +213,16 @@ impl Request {
 
     /// The one node that it may use, if it [names one](Self::on_node).
     pub fn node(&self) -> Option<&str> {
-        self.nodes.as_ref()?.name.as_deref()
+        let rule = self.rules().first().filter(|it| it.subject == Subject::Node && !it.avoids)?;
+        rule.values.first().map(String::as_str)
     }
 
     /// Each [label condition](Self::on_label), by key, with the values that it allows, sorted.
     pub fn labels(&self) -> impl Iterator<Item = (&str, &[String])> {
-        let labels = self.nodes.iter().flat_map(|filter| &filter.labels);
-        labels.map(|(key, values)| (key.as_str(), values.as_slice()))
+        self.rules().iter().filter_map(|rule| match &rule.subject {
+            Subject::Label(key) if !rule.avoids => Some((key.as_str(), rule.values.as_slice())),
+            _ => None,
+        })
     }
 
     /// The most groups that it may use, if it [has a limit](Self::within_groups).
@@ -150,8 +231,9 @@ impl Request {
         self.max_groups.map(NonZeroU32::get)
     }
 
-    fn node_filter(&mut self) -> &mut NodeFilter {
-        Arc::make_mut(self.nodes.get_or_insert_default())
+    #[inline]
+    pub(crate) fn rules(&self) -> &[Rule] {
+        self.rules.as_ref().map_or(&[], |rules| rules)
     }
 
     #[inline]
@@ -171,41 +253,28 @@ impl Request {
 
     /// The same terms with other amounts, none zero and no name twice.
     pub(crate) fn with_asks(&self, asks: Vec<Ask>) -> Self {
-        Self { asks: asks.into_iter().collect(), tag: None, nodes: self.nodes.clone(), ..*self }
+        Self { asks: asks.into_iter().collect(), tag: None, rules: self.rules.clone(), ..*self }
     }
 
     /// What decides where the request fits: everything but the tag.
     pub(crate) fn untagged(&self) -> Self {
-        Self { asks: self.asks.clone(), tag: None, nodes: self.nodes.clone(), ..*self }
+        Self { asks: self.asks.clone(), tag: None, rules: self.rules.clone(), ..*self }
     }
 
-    /// The same request, with the node and labels of another.
-    pub(crate) fn with_nodes_of(&self, other: &Self) -> Self {
-        Self { nodes: other.nodes.clone(), ..self.clone() }
+    /// The same request, with the rules of another.
+    pub(crate) fn with_rules_of(&self, other: &Self) -> Self {
+        Self { rules: other.rules.clone(), ..self.clone() }
     }
 
-    /// Whether it names a node or a label.
+    /// The same request, with only the rules that `keep` likes.
+    pub(crate) fn keeping_rules(&self, keep: impl Fn(&Rule) -> bool) -> Self {
+        let kept: Vec<_> = self.rules().iter().filter(|rule| keep(rule)).cloned().collect();
+        Self { rules: (!kept.is_empty()).then(|| Arc::new(kept)), ..self.clone() }
+    }
+
+    /// Whether it has any rule about nodes, labels or addresses.
     #[inline]
     pub(crate) fn is_restricted(&self) -> bool {
-        self.nodes.is_some()
-    }
-
-    /// Whether it may use the node with this name and these labels.
-    pub(crate) fn admits<'a>(&self, node: &str, label: impl Fn(&str) -> Option<&'a str>) -> bool {
-        self.nodes.as_ref().is_none_or(|filter| {
-            let allows = |(key, allowed): (&String, &Vec<String>)| {
-                label(key).is_some_and(|value| allowed.iter().any(|allowed| allowed == value))
-            };
-            filter.name.as_ref().is_none_or(|name| name == node) && filter.labels.iter().all(allows)
-        })
-    }
-}
-
-/// Shows the amounts, as in `gpu=0.25,cpu=2`.
-impl fmt::Display for Request {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let asks: Vec<_> =
-            self.amounts().map(|(name, amount)| format!("{name}={amount}")).collect();
-        if asks.is_empty() { f.pad("nothing") } else { f.pad(&asks.join(",")) }
+        self.rules.is_some()
     }
 }

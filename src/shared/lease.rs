@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::handle::Shared;
-use crate::{Allocator, GrantId, Holding, Total};
+use crate::{Allocator, Grant, GrantId, Holding, Total};
 
 /// A grant that is released when this is dropped, also by a panic.
 ///
@@ -29,20 +29,25 @@ impl Lease {
 
     /// The addresses held of one resource.
     pub fn addresses(&self, resource: &str) -> Vec<String> {
-        self.to_holding().addresses(resource).map(str::to_owned).collect()
+        self.read(|grant| grant.addresses(resource).map(str::to_owned).collect())
     }
 
     /// The addresses held of one resource, each with the share held on it.
     pub fn shares(&self, resource: &str) -> Vec<(String, Total)> {
-        let holding = self.to_holding();
-        holding.shares(resource).map(|(address, share)| (address.to_owned(), share)).collect()
+        self.read(|grant| {
+            grant.shares(resource).map(|(at, share)| (at.to_owned(), share)).collect()
+        })
     }
 
     /// Copies all that is held, in the form that [`restore`](crate::Shared::restore) takes.
     pub fn to_holding(&self) -> Holding {
-        let copy =
-            |host: &Shared<Allocator>| Some(host.lock().value.grant(self.id).ok()?.to_holding());
-        self.host.as_ref().and_then(copy).unwrap_or_default()
+        self.read(|grant| grant.to_holding())
+    }
+
+    /// Looks at the grant under the lock. One that was released some other way holds nothing.
+    fn read<T: Default>(&self, look: impl FnOnce(Grant<'_>) -> T) -> T {
+        let state = self.host.as_ref().map(|host| host.lock());
+        state.and_then(|state| state.value.grant(self.id).ok().map(look)).unwrap_or_default()
     }
 
     /// Keeps the grant past this lease. Give the id to [`release`](crate::Shared::release) later.

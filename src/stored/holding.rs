@@ -83,6 +83,8 @@ impl Entry {
             resource: Name::new(&self.resource),
             address: self.address.as_deref().map(Into::into),
             amount: self.amount.build_for(&self.resource)?,
+            units: None,
+            pool: None,
             partition: self.partition.as_ref().map(StoredPartition::build).transpose()?,
         })
     }

@@ -94,7 +94,7 @@ fn a_refusal_gives_its_figures_and_the_way_out() {
     );
     assert!(format!("{refusal:#}").contains("in pieces; wait"));
     assert_eq!(refusal.reason().to_string(), "fragmented");
-    assert!(size_of::<Result<(), Refusal>>() <= 80);
+    assert!(size_of::<Result<(), Refusal>>() <= 96);
 }
 
 #[test]

@@ -63,7 +63,7 @@ fn a_wide_grant_takes_the_fewest_groups_and_the_earliest_of_those() {
 fn pools_meet_in_the_same_groups_when_one_must_span() {
     let mut host = server();
     occupy(&mut host, "gpu", &[0, 1, 2], "1");
-    assert_eq!(place(&mut host, "5", "1"), ["0,1,2,3,12", "3"]);
+    assert_eq!(place(&mut host, "5", "1"), ["0,12,13,14,15", "3"]);
 
     let mut host = server();
     occupy(&mut host, "cpu", &[0, 1, 2, 3, 4, 5, 6, 7], "1");

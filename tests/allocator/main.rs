@@ -3,6 +3,7 @@
 mod amounts;
 mod basics;
 mod changes;
+mod choosing;
 mod devices;
 mod groups;
 mod heap;
@@ -12,6 +13,7 @@ mod properties;
 mod reports;
 #[cfg(feature = "serde")]
 mod stored;
+mod text;
 
 use slotwise::{Allocator, Amount, GrantId, Pool, Reason, Request, Total};
 

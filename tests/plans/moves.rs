@@ -89,8 +89,9 @@ fn a_restored_placement_moves_as_what_it_holds() {
     let quarter = Holding::new().with_share("gpu", "0", Total::ratio(1, 4).unwrap());
     cluster.restore("old", &quarter.with_quantity("cpu", 3)).unwrap();
     let plan = cluster.plan_emptying("old").unwrap();
-    let half = Holding::new().with_share("gpu", "0", Total::ratio(1, 2).unwrap());
-    assert_eq!(*plan.moves().next().unwrap().1.holding(), half.with_quantity("cpu", 3));
+    let moved = plan.moves().next().unwrap().1.holding();
+    assert!(moved.units("gpu").eq([("0", 20_000)]));
+    assert_eq!((moved.held("gpu"), moved.held("cpu")), (Total::ratio(1, 2).unwrap(), 3.into()));
 }
 
 #[test]

@@ -91,11 +91,11 @@ fn links_come_from_a_file_or_from_scores() {
 
 #[test]
 fn groups_are_kept_whole_and_a_task_can_limit_them() {
-    let tasks = "gpu,max_groups\n1,\n3,1\n";
+    let tasks = "gpu,max_groups\n2.5,1\n0.25,\n";
     let uneven =
-        |keeps| format!("name,gpu,gpu:groups,gpu:keep_groups_whole\nn,5,0|0|0|1|1,{keeps}\n");
-    assert_eq!(Folder::with(uneven("yes"), tasks).placements(""), ["0,row0,n,3", "1,row1,n,0|1|2"]);
-    assert_eq!(Folder::with(uneven("no"), tasks).placements(""), ["0,row0,n,0", "1,row1,,"]);
+        |keeps| format!("name,gpu,gpu:groups,gpu:keep_groups_whole\nn,6,0|0|0|0|0|1,{keeps}\n");
+    assert_eq!(Folder::with(uneven("yes"), tasks).placements(""), ["0,row0,n,0|1|2", "1,row1,n,5"]);
+    assert_eq!(Folder::with(uneven("no"), tasks).placements(""), ["0,row0,n,0|1|2", "1,row1,n,2"]);
     let folder = Folder::with(
         "name,gpu,nic,gpu:groups,nic:groups\nn,4,4,2,2\n",
         "gpu,nic,max_groups\n4,2,2\n",

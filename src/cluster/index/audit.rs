@@ -33,7 +33,7 @@ impl Nodes {
             let idle = (*self.by_age.order_of(key), self.by_age.headroom_of(key));
             assert_eq!(idle, (member.joined, profile.headroom(&pristine)), "the idle {name}");
 
-            by_label.add(key, &member.labels);
+            by_label.add(key, member);
             for resource in pristine.resources() {
                 let sum = capacities.entry(resource.name().as_str().to_owned()).or_default();
                 sum.add(resource.capacity());

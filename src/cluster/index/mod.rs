@@ -117,14 +117,14 @@ impl Nodes {
         let idle = self.profile(key);
         self.by_age.insert(key, self.members[key].joined, idle, |_| true);
         self.insert_rank(key, self.rank(key));
-        self.by_label.add(key, &self.members[key].labels);
+        self.by_label.add(key, &self.members[key]);
         self.count_capacities(key, RunningSum::add);
         key
     }
 
     pub(super) fn remove(&mut self, key: NodeKey) -> Member {
         self.count_capacities(key, RunningSum::subtract);
-        self.by_label.remove(key, &self.members[key].labels);
+        self.by_label.remove(key, &self.members[key]);
         self.by_rank.remove(key);
         self.by_age.remove(key);
         self.members.remove(key)
@@ -181,15 +181,17 @@ impl Nodes {
 
     pub(super) fn apply(&mut self, key: NodeKey, change: &Change) -> Result<(), HostError> {
         self.count_capacities(key, RunningSum::subtract);
+        self.by_label.remove(key, &self.members[key]);
         let outcome = self.members[key].host.apply(change);
+        self.by_label.add(key, &self.members[key]);
         self.count_capacities(key, RunningSum::add);
         outcome.map(|()| self.reindex(key))
     }
 
     pub(super) fn set_labels(&mut self, key: NodeKey, labels: Labels) {
-        self.by_label.remove(key, &self.members[key].labels);
-        self.by_label.add(key, &labels);
+        self.by_label.remove(key, &self.members[key]);
         self.members[key].labels = labels;
+        self.by_label.add(key, &self.members[key]);
         self.reindex(key);
     }
 

@@ -128,7 +128,7 @@ impl Policy {
     pub(super) fn term(&self, stock: &Stock, position: usize) -> Option<Term> {
         let resource = &stock.resources()[position];
         let weight = *self.weights.get(resource.name().as_str())?;
-        let (held, capacity) = (stock.most_held(position).steps(), resource.capacity().steps());
+        let (held, capacity) = (stock.held(position).steps(), resource.capacity().steps());
         (weight != 0 && capacity != 0).then_some(Term { weight, held, capacity })
     }
 

@@ -25,7 +25,7 @@ fn a_quarter_gpu_is_a_quarter_of_everything_that_is_left_out() {
     let mut host = host_of(serving_gpus());
     let id = host.acquire(&gpu("0.25").with("gpu_memory", Amount::units(60_000))).unwrap();
     let shares = ["gpu", "gpu_memory", "gpu_compute"].map(|it| host.grant(id).unwrap().held(it));
-    assert_eq!(shares, ["0.25", "0.75", "0.25"].map(total));
+    assert_eq!(shares, ["0.75", "0.75", "0.25"].map(total), "the card counts by its fullest");
     assert_eq!(take(&mut host, "0.5"), "1");
 }
 
@@ -33,7 +33,8 @@ fn a_quarter_gpu_is_a_quarter_of_everything_that_is_left_out() {
 fn a_capacity_alone_puts_its_device_in_use() {
     let mut host = host_of(serving_gpus());
     let id = host.acquire(&Request::new().with("gpu_memory", Amount::units(1))).unwrap();
-    assert_eq!((host.held("gpu"), host.held("gpu_compute")), (total("0"), total("0")));
+    assert_eq!((host.held("gpu"), host.held("gpu_compute")), (total("1/80000"), total("0")));
+    assert_eq!(held(&host, id, "gpu"), "0");
     assert_eq!(host.check(&gpu("2")).unwrap_err().largest_fit(), amount("1"));
     assert_says(host.apply(&Change::remove_address("gpu", "0")).unwrap_err(), "held");
     host.release(id).unwrap();

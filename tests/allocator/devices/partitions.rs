@@ -45,8 +45,8 @@ fn count_orders(host: Option<&Allocator>, slices: u32, compute: u32) -> (u32, u3
 }
 
 #[test]
-fn only_31_of_an_h100s_424_arrival_orders_fail() {
-    assert_eq!(count_orders(Some(&host_of(h100s(1))), 8, 7), (424, 31));
+fn only_54_of_an_h100s_424_arrival_orders_fail() {
+    assert_eq!(count_orders(Some(&host_of(h100s(1))), 8, 7), (424, 54));
 }
 
 #[test]

@@ -29,11 +29,12 @@ fn a_small_job_joins_the_busy_socket_so_that_a_large_one_still_fits() {
 }
 
 #[test]
-fn the_cores_of_a_task_that_spans_go_beside_most_of_its_gpus() {
+fn the_cores_of_a_task_that_spans_follow_its_gpus_in_proportion() {
     let mut host = two_sockets();
     occupy(&mut host, "gpu", &[0, 1, 2]);
-    let id = host.acquire(&gpu("5").with("cpu", 2)).unwrap();
-    assert_eq!(["gpu", "cpu"].map(|it| held(&host, id, it)), ["3,4,5,6,7", "8,9"]);
+    let id = host.acquire(&gpu("5").with("cpu", 10)).unwrap();
+    let expected = ["3,4,5,6,7", "0,1,8,9,10,11,12,13,14,15"];
+    assert_eq!(["gpu", "cpu"].map(|it| held(&host, id, it)), expected);
 }
 
 #[test]

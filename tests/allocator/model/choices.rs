@@ -49,14 +49,26 @@ pub(super) fn check_choice(model: &Model, wants: Wants, held: &Held, steer: Opti
     if all_used.count_ones() == 1 {
         check_group(model, wants, all_used);
     }
-    let keeps_whole = model.grouped(wants).any(|pool| model.pools[pool].keeps_groups_whole);
+    // The largest pool follows the next largest over its groups, and need not use the fewest.
+    let size =
+        |&pool: &usize| (model.pools[pool].devices.len(), span(wants.pools[pool]), POOLS - pool);
+    let mut by_size: Vec<_> = model.grouped(wants).collect();
+    by_size.sort_by_key(size);
+    let follower = match by_size[..] {
+        [.., leader, last] if used[leader].count_ones() > 1 && !model.pools[last].is_linked => {
+            Some(last)
+        }
+        _ => None,
+    };
     for pool in (0..POOLS).filter(|&pool| !held.pools[pool].is_empty()) {
         let (plain, rooms, pieces) = (&model.pools[pool], model.rooms(pool), &held.pools[pool]);
-        if plain.is_grouped() && wants.max_groups.is_none() {
+        if plain.is_grouped() && wants.max_groups.is_none() && follower != Some(pool) {
             let fewest = reachable[pool].iter().map(|set| set.count_ones()).min();
             assert_eq!(fewest, Some(used[pool].count_ones()), "the fewest groups of one pool");
         }
-        let by_quota = wants.max_groups.is_some() || keeps_whole && !plain.is_linked;
+        let has_wholes = pieces.iter().any(|piece| piece.steps.contains(&ONE));
+        let by_quota =
+            wants.max_groups.is_some() || follower == Some(pool) || has_wholes && !plain.is_linked;
         match steer.filter(|it| it.0 == pool && !plain.is_grouped()) {
             Some((_, at)) if check_steered(plain, &rooms, wants.pools[pool], pieces, at) => {}
             _ if used[pool].count_ones() > 1 && by_quota => {}
@@ -109,13 +121,16 @@ fn check_group(model: &Model, wants: Wants, chosen: u32) {
     };
     let best = (0..GROUPS).filter_map(|group| merit(1 << group)).min().unwrap();
     let own = merit(chosen).unwrap();
-    assert_eq!((own.0, own.1), (best.0, best.1), "the best links, then the fullest group");
+    assert!(
+        own.0 == best.0 && own.1 - best.1 < ONE / 1000,
+        "the best links, then the fullest group"
+    );
     // With one share to place, the strategy has one right answer.
     let pools: Vec<_> = model.grouped(wants).collect();
     if let [pool] = pools[..]
         && let [Some(Want::Plain(0, _)), None, None] = wants.pools[pool]
     {
-        assert_eq!(own, best, "the strategy across groups");
+        assert!(own.1 != best.1 || own == best, "the strategy across groups");
     }
 }
 

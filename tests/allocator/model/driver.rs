@@ -84,7 +84,7 @@ impl Run<'_> {
         }
     }
 
-    /// Steering always searches, so this also holds the search to what the short cuts must give.
+    /// Steering never takes the short cut, so this also holds the two to the same answers.
     fn acquire_steered(&mut self) {
         let (wants, pool) = (self.dice.wants(&self.model), self.dice.below(POOLS));
         let at = self.dice.below(self.model.pools[pool].devices.len());
@@ -275,7 +275,7 @@ impl Run<'_> {
             for (dimension, name) in NAMES[pool].iter().enumerate().take(plain.dimensions) {
                 assert_eq!(
                     steps(self.host.free(name)),
-                    rooms.iter().map(|it| it.free[dimension]).sum::<u64>()
+                    rooms.iter().map(|it| it.free_as(dimension, plain.dimensions)).sum::<u64>()
                 );
             }
         }
@@ -298,11 +298,13 @@ impl Run<'_> {
                 {
                     assert_eq!(
                         (steps(address.free()), address.free() + address.held()),
-                        (room.free[dimension], Total::ONE)
+                        (room.free_as(dimension, plain.dimensions), Total::ONE)
                     );
-                    assert_eq!(
-                        address.holders().iter().map(|it| it.share()).sum::<Total>(),
-                        address.held()
+                    let of_holders: Total = address.holders().iter().map(|it| it.share()).sum();
+                    let is_by_fullest = dimension == 0 && plain.dimensions > 1;
+                    assert!(
+                        of_holders == address.held()
+                            || is_by_fullest && of_holders > address.held()
                     );
                     assert_eq!(
                         (address.is_enabled(), address.group()),

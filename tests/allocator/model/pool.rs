@@ -54,6 +54,17 @@ pub(super) struct Room {
     pub(super) slices: u32,
 }
 
+impl Room {
+    /// What is free under the name of a pool or capacity. A pool's goes by the fullest.
+    pub(super) fn free_as(self, dimension: usize, dimensions: usize) -> u64 {
+        if dimension > 0 {
+            self.free[dimension]
+        } else {
+            *self.free[..dimensions].iter().min().unwrap()
+        }
+    }
+}
+
 impl Want {
     pub(super) fn count(self) -> usize {
         match self {

@@ -1,4 +1,5 @@
-//! The H100's partitions, and the start that keeps the most arrival orders placeable.
+//! The H100's partitions, and the start that keeps the largest profile and then the most arrival
+//! orders placeable.
 
 use std::collections::HashMap;
 use std::sync::LazyLock;
@@ -43,14 +44,15 @@ pub(super) fn bits((profile, start): Instance) -> u32 {
 }
 
 pub(super) fn best_start(profile: usize, held: u32) -> Option<u32> {
-    static FUTURES: LazyLock<HashMap<u32, u64>> = LazyLock::new(|| {
-        let mut known = HashMap::new();
+    static FUTURES: LazyLock<HashMap<u32, (Option<usize>, u64)>> = LazyLock::new(|| {
+        let mut known = HashMap::<u32, (Option<usize>, u64)>::new();
         for held in (0..256).rev() {
             let best = |profile| {
                 open(profile, held).map(|start| known[&(held | bits((profile, start)))]).max()
             };
-            let orders = 1 + (0..MEDIA).filter_map(best).sum::<u64>();
-            known.insert(held, orders);
+            let orders = 1 + (0..MEDIA).filter_map(best).map(|after| after.1).sum::<u64>();
+            let largest = (0..MEDIA).rfind(|&profile| open(profile, held).next().is_some());
+            known.insert(held, (largest, orders));
         }
         known
     });

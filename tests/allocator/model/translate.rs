@@ -88,7 +88,11 @@ pub(super) fn read(model: &Model, grant: Grant<'_>) -> Held {
         };
         let mut pieces = BTreeMap::new();
         for (dimension, name) in NAMES[pool].iter().enumerate().take(plain.dimensions) {
-            let shares: Vec<_> = grant.shares(name).map(|(it, share)| (place(it), share)).collect();
+            let shares: Vec<_> = grant
+                .shares_in_lane(name)
+                .into_iter()
+                .map(|(it, share)| (place(it), share))
+                .collect();
             assert!(shares.is_sorted_by(|earlier, later| earlier.0 < later.0), "in declared order");
             for (at, share) in shares {
                 pieces.entry(at).or_insert(Piece { at, ..Piece::default() }).steps[dimension] =
@@ -99,6 +103,12 @@ pub(super) fn read(model: &Model, grant: Grant<'_>) -> Held {
             let profile = H100.iter().position(|row| row.name == partition.profile()).unwrap();
             pieces.get_mut(&place(name)).unwrap().partition = Some((profile, partition.start()));
         }
+        let fullest = pieces.values().map(|it| (it.at, *it.steps.iter().max().unwrap()));
+        let holding = grant.to_holding();
+        let read = |(name, share)| (place(name), steps(share));
+        assert!(grant.shares(NAMES[pool][0]).map(read).eq(fullest.clone()), "by the fullest");
+        assert!(holding.shares(NAMES[pool][0]).map(read).eq(fullest));
+        assert!(grant.addresses(NAMES[pool][0]).map(place).eq(pieces.keys().copied()));
         pieces.into_values().collect()
     };
     Held { pools: [0, 1, 2].map(pieces), memory: steps(grant.held("memory")) }

@@ -59,7 +59,7 @@ impl Census {
 
     pub(super) fn count_demand(&mut self, request: &Request) {
         for ask in request.asks() {
-            if let Some(at) = ask.name.position_in(&self.watched, |it| &it.name) {
+            if let Some(at) = self.watched.iter().position(|it| it.name == ask.name) {
                 let resource = &mut self.watched[at];
                 let asked = ask.amount.total().map_or(SHARE_OF_UNITS, |it| approximate(it).into());
                 resource.asked += asked.min(resource.ceiling);

@@ -35,7 +35,7 @@ impl Demand {
         for ask in request.asks() {
             if roles.primary.as_ref() == Some(&ask.name) {
                 demand.primary = ask.amount;
-            } else if let Some(at) = ask.name.position_in(&roles.secondaries, |name| name) {
+            } else if let Some(at) = roles.secondaries.iter().position(|it| *it == ask.name) {
                 demand.secondaries[at] = ask.amount.total().map_or(0.0, approximate);
             }
         }

@@ -159,7 +159,7 @@ impl LeastWaste {
         let pool = &stock.resources()[resource];
         // The share must leave the whole addresses that the request takes as well.
         if !demand.has_share()
-            || pool.is_linked()
+            || pool.has_topology()
             || free == WHOLE && pool.whole() <= demand.primary.whole_count()
         {
             return None;

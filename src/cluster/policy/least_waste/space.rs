@@ -55,7 +55,7 @@ impl FreeSpace {
                 space.other_pools += u16::from(!free.is_zero());
                 digest.write_u64(resource.largest_share() + resource.whole());
             }
-            if let Some(at) = resource.name().position_in(&roles.secondaries, |name| name) {
+            if let Some(at) = roles.secondaries.iter().position(|it| it == resource.name()) {
                 space.secondaries[at] = approximate(free);
             }
         }
@@ -72,7 +72,7 @@ impl FreeSpace {
             return;
         };
         self.whole = primary.whole() as f32;
-        self.can_steer = !primary.is_grouped() && !primary.is_linked();
+        self.can_steer = !primary.is_grouped() && !primary.has_topology();
         digest.write_u64(granularity.slot ^ granularity.units);
         if primary.free() == primary.whole().into() {
             return;

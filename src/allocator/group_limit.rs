@@ -8,46 +8,49 @@ use std::cmp::Reverse;
 
 use smallvec::SmallVec;
 
-use super::groups::slack;
-use crate::allocator::claim::Claim;
-use crate::allocator::limits::MAX_LIMITED_GROUPS;
-use crate::allocator::part::Part;
-use crate::allocator::span::Span;
+use super::claim::Claim;
+use super::groups::Demerit;
+use super::limits::MAX_LIMITED_GROUPS;
+use super::part::Part;
+use super::span::Span;
 
 type Groups = SmallVec<[usize; MAX_LIMITED_GROUPS]>;
 
 /// How many addresses each candidate group has for one claim, in each role.
-struct Offer {
+struct Tally {
     wholes: [u32; MAX_LIMITED_GROUPS],
-    parts: [u32; MAX_LIMITED_GROUPS],
+    shares: [u32; MAX_LIMITED_GROUPS],
 }
 
 /// Whether some set of at most `limit` groups can serve the claims.
-pub(in crate::allocator) fn fits_within(claims: &[Claim<'_>], limit: u32) -> bool {
+pub(super) fn fits_within(claims: &[Claim<'_>], limit: u32) -> bool {
     let Some(first) = claims.first() else { return true };
     let serves = |&group: &usize| claims.iter().all(|it| it.fits_in(it.layout().group(group)));
     first.layout().groups().iter().any(serves) || fewest_groups(claims, limit).is_some()
 }
 
 /// The smallest set of two or more groups that serves, within the limit.
-pub(in crate::allocator) fn fewest_groups(claims: &[Claim<'_>], limit: u32) -> Option<Groups> {
+pub(super) fn fewest_groups(claims: &[Claim<'_>], limit: u32) -> Option<Groups> {
     let largest = claims.iter().max_by_key(|claim| claim.count()).filter(|_| limit > 1)?;
     let candidates = candidates(claims, largest);
-    let offers: SmallVec<[Offer; 4]> =
-        claims.iter().map(|it| Offer::new(it, &candidates)).collect();
-    let pairs = || claims.iter().zip(&offers);
+    let tallies: SmallVec<[Tally; 4]> =
+        claims.iter().map(|it| Tally::new(it, &candidates)).collect();
+    let pairs = || claims.iter().zip(&tallies);
     let sizes = 2..=limit.min(largest.count()).min(candidates.len() as u32);
     let set = sizes
-        .filter(|&size| pairs().all(|(claim, offer)| offer.most_from(size) >= claim.count()))
+        .filter(|&size| pairs().all(|(claim, tally)| tally.most_from(size) >= claim.count()))
         .flat_map(|size| subsets(candidates.len(), size))
-        .find(|&set| pairs().all(|(claim, offer)| offer.serves(claim, set)))?;
+        .find(|&set| pairs().all(|(claim, tally)| tally.serves(claim, set)))?;
     Some(set.addresses().map(|at| candidates[at]).collect())
 }
 
 /// Whether parts that serve the claims also keep to the rule for a limit on groups.
-pub(in crate::allocator) fn keeps_within(claims: &[Claim<'_>], parts: &[Part], limit: u32) -> bool {
+pub(super) fn keeps_within(claims: &[Claim<'_>], parts: &[Part], limit: u32) -> bool {
     let groups_of = |claim: &Claim<'_>| {
-        let own = parts.iter().filter(|part| claim.has_part(part)).flat_map(|part| part.shares());
+        let own = parts
+            .iter()
+            .filter(|part| part.is_of(&claim.positions()))
+            .flat_map(|part| part.shares());
         distinct(own.filter_map(|(address, _)| claim.layout().group_of(address)).collect())
     };
     let each: Vec<_> = claims.iter().map(groups_of).collect();
@@ -80,7 +83,9 @@ fn candidates(claims: &[Claim<'_>], largest: &Claim<'_>) -> Groups {
     }
     let mut groups: Groups = best.iter().map(|&(_, group)| group).collect();
     groups.sort_unstable_by_key(|&group| {
-        (claims.iter().map(|it| slack(it, group)).sum::<u64>(), group)
+        let mut demerit = Demerit::default();
+        claims.iter().for_each(|it| _ = demerit.add_free(it, it.layout().group(group)));
+        (demerit, group)
     });
     groups
 }
@@ -92,21 +97,21 @@ fn subsets(count: usize, size: u32) -> impl Iterator<Item = Span> {
         Some(carried | (set ^ carried) >> 2 >> set.trailing_zeros())
     };
     let sets = std::iter::successors(Some((1 << size) - 1), next);
-    sets.take_while(move |&set| set < 1 << count).map(|mask| Span { word: 0, mask })
+    sets.take_while(move |&set| set < 1 << count).map(|mask| Span { block: 0, mask })
 }
 
-impl Offer {
+impl Tally {
     fn new(claim: &Claim<'_>, groups: &[usize]) -> Self {
         let counts = |role| {
             let count = |&group: &usize| claim.count_in(role, claim.layout().group(group));
             std::array::from_fn(|at| groups.get(at).map_or(0, count))
         };
-        Self { wholes: counts(claim.main_role()), parts: counts(claim.easiest_role()) }
+        Self { wholes: counts(claim.main_role()), shares: counts(claim.easiest_role()) }
     }
 
     /// The most addresses that so many groups have.
     fn most_from(&self, groups: u32) -> u32 {
-        let mut counts = self.parts;
+        let mut counts = self.shares;
         counts.sort_unstable();
         counts.iter().rev().take(groups as usize).sum()
     }
@@ -114,9 +119,9 @@ impl Offer {
     fn serves(&self, claim: &Claim<'_>, set: Span) -> bool {
         let sum = |counts: &[u32], cap| set.addresses().map(|at| counts[at].min(cap)).sum::<u32>();
         let reach = set.mask.count_ones().min(claim.count());
-        sum(&self.parts, u32::MAX) >= claim.count()
-            && sum(&self.wholes, u32::MAX) >= claim.wholes
-            && sum(&self.parts, 1) >= reach
-            && sum(&self.wholes, 1) + claim.parts >= reach
+        sum(&self.shares, u32::MAX) >= claim.count()
+            && sum(&self.wholes, u32::MAX) >= claim.need.wholes
+            && sum(&self.shares, 1) >= reach
+            && sum(&self.wholes, 1) + claim.need.shares >= reach
     }
 }

@@ -6,18 +6,19 @@
 
 use std::ops::Add;
 
-use crate::allocator::claim::{Claim, Role};
-use crate::allocator::layout::Matrix;
-use crate::allocator::limits::MAX_LINKED;
-use crate::allocator::span::{Scope, Span, bit};
+use super::claim::{Claim, Role};
+use super::limits::MAX_LINKED;
+use super::links::Matrix;
+use super::part::{Part, Parts};
+use super::span::{Scope, Span, bit, bits};
 
 const EXACT: u32 = 16;
 
 /// The addresses in each role, the sum of their links, and what the idle ones lose.
 #[derive(Debug, Clone, Copy)]
-pub(in crate::allocator) struct LinkedSet {
-    pub(in crate::allocator) wholes: Span,
-    pub(in crate::allocator) parts: Span,
+pub(super) struct LinkedSet {
+    wholes: Span,
+    shares: Span,
     pub(super) score: u32,
     pub(super) lost: u32,
 }
@@ -80,32 +81,57 @@ struct Candidates {
     all: u64,
     count: u32,
     /// Those that cannot be whole, of which a set such as `2.5` can have only one.
-    only_parts: u64,
+    only_shares: u64,
+    /// Addresses that the grant has already.
+    beside: u64,
 }
 
-struct Search<'a, M, const N: usize> {
+struct SetSearch<'a, M, const N: usize> {
     links: &'a [[u32; N]; N],
     highest_link: M,
-    only_parts: u64,
+    only_shares: u64,
     best: Set<M>,
 }
 
-fn addresses(mask: u64) -> impl Iterator<Item = usize> {
-    Span { word: 0, mask }.addresses()
+/// Writes down the best set in a scope of a linked pool, if the claim fits there.
+pub(super) fn pick(
+    claim: Claim<'_>,
+    scope: &Scope,
+    kept: &[Part],
+    parts: &mut Parts,
+) -> Option<()> {
+    let (matrix, &span) = claim.layout().links.as_deref().zip(scope.first())?;
+    let idle = claim.idle_of(span);
+    let is_tabled = claim.need.shares == 0 && claim.terms.is_none() && kept.is_empty();
+    let (wholes, shares) = match &matrix.best_sets {
+        Some(table) if is_tabled && !claim.pool.is_grouped() => {
+            (table.of(idle, claim.count())?, span.only(0))
+        }
+        _ => best_set(claim, scope, kept).map(|set| (set.wholes, set.shares))?,
+    };
+    if claim.need.wholes > 0 {
+        claim.record_wholes(wholes, claim.need.wholes, parts);
+    }
+    shares.addresses().for_each(|address| claim.record_share(address, parts));
+    Some(())
 }
 
-/// The best set in a scope of a linked pool, if the claim fits there.
-pub(in crate::allocator) fn best_linked(claim: &Claim<'_>, scope: &Scope) -> Option<LinkedSet> {
+/// That set. Its links to the addresses of the `kept` parts count too.
+pub(super) fn best_set(claim: Claim<'_>, scope: &Scope, kept: &[Part]) -> Option<LinkedSet> {
     let (matrix, &span) = claim.layout().links.as_deref().zip(scope.first())?;
-    let wholes = if claim.wholes > 0 { claim.eligible(Role::Whole, span) } else { span.only(0) };
-    let all = if claim.parts > 0 { claim.eligible(Role::Part, span) } else { wholes };
+    let kept = kept.iter().filter(|part| part.is_of(&claim.positions()));
+    let (claim, beside) = (&claim, kept.fold(0, |all, part| all | part.span().mask));
+    let wholes = if claim.need.wholes > 0 { claim.able(Role::Whole, span) } else { span.only(0) };
+    let all = if claim.need.shares > 0 { claim.able(Role::Share, span) } else { wholes };
     let count = all.mask.count_ones();
-    if count < claim.count() || claim.parts > 0 && wholes.mask.count_ones() < claim.wholes {
+    if count < claim.count()
+        || claim.need.shares > 0 && wholes.mask.count_ones() < claim.need.wholes
+    {
         return None;
     }
-    let only_parts = if claim.wholes > 0 { all.mask & !wholes.mask } else { 0 };
-    let candidates = Candidates { all: all.mask, count, only_parts };
-    Some(match (matrix.stride(), claim.parts) {
+    let only_shares = if claim.need.wholes > 0 { all.mask & !wholes.mask } else { 0 };
+    let candidates = Candidates { all: all.mask, count, only_shares, beside };
+    Some(match (matrix.stride(), claim.need.shares) {
         (8, 0) => best_of::<i64, 8>(claim, matrix, candidates),
         (8, _) => best_of::<i128, 8>(claim, matrix, candidates),
         (16, 0) => best_of::<i64, 16>(claim, matrix, candidates),
@@ -118,48 +144,51 @@ pub(in crate::allocator) fn best_linked(claim: &Claim<'_>, scope: &Scope) -> Opt
 fn best_of<M: Merit, const N: usize>(
     claim: &Claim<'_>,
     matrix: &Matrix,
-    Candidates { all, count, only_parts }: Candidates,
+    Candidates { all, count, only_shares, beside }: Candidates,
 ) -> LinkedSet {
     let links = matrix.rows::<N>();
     let links_to = |set| {
-        addresses(set)
-            .fold([0; N], |sums, to| std::array::from_fn(|at| sums[at] + links[to % N][at]))
+        bits(set).fold([0; N], |sums, to| std::array::from_fn(|at| sums[at] + links[to % N][at]))
     };
-    let idle = claim.idle_of(claim.layout().everything()[0]).mask;
-    let (to_kept, to_idle) = (links_to(claim.beside), links_to(idle));
+    let idle = claim
+        .family()
+        .iter()
+        .fold(claim.layout().everything()[0], |it, lane| lane.idle_of(it))
+        .mask;
+    let (to_kept, to_idle) = (links_to(beside), links_to(idle));
     let mut gains = [M::new(0, 0, 0); N];
-    for at in addresses(all).map(|address| address % N) {
-        let rank = if claim.parts > 0 { claim.rank(Role::Part, at) } else { None };
+    for at in bits(all).map(|address| address % N) {
+        let rank = if claim.need.shares > 0 { claim.rank(Role::Share, at) } else { None };
         let lost = if idle & bit(at) != 0 { to_idle[at] } else { 0 };
         gains[at] = M::new(to_kept[at], rank.unwrap_or(0), lost);
     }
 
     let (highest_link, best) = (M::new(matrix.highest, 0, 0), Set { members: 0, merit: M::WORST });
-    let mut search = Search { links, highest_link, only_parts, best };
+    let mut search = SetSearch { links, highest_link, only_shares, best };
     let empty = Set { members: 0, merit: M::new(0, 0, 0) };
     match claim.count() {
-        1 => addresses(all).for_each(|at| search.consider(empty.with(at, gains[at % N]))),
+        1 => bits(all).for_each(|at| search.consider(empty.with(at, gains[at % N]))),
         2 => search.add_pair(empty, &gains, all),
         size if count <= EXACT => search.add(empty, &gains, all, count - size, size),
-        size => addresses(all).for_each(|first| search.grow(empty, gains, all, first, size)),
+        size => bits(all).for_each(|first| search.grow(empty, gains, all, first, size)),
     }
 
-    let members = Span { word: 0, mask: search.best.members };
-    let parts = match (claim.wholes, members.mask & only_parts) {
+    let members = Span { block: 0, mask: search.best.members };
+    let shares = match (claim.need.wholes, members.mask & only_shares) {
         (0, _) => members.mask,
-        (_, 0) if claim.parts > 0 => bit(members.mask.ilog2() as usize),
+        (_, 0) if claim.need.shares > 0 => bit(members.mask.ilog2() as usize),
         (_, partial) => partial,
     };
-    let lost = addresses(members.mask & idle).map(|at| to_idle[at % N]).sum();
+    let lost = bits(members.mask & idle).map(|at| to_idle[at % N]).sum();
     let score = search.best.merit.score();
-    LinkedSet { wholes: members.only(!parts), parts: members.only(parts), score, lost }
+    LinkedSet { wholes: members.only(!shares), shares: members.only(shares), score, lost }
 }
 
-impl<M: Merit, const N: usize> Search<'_, M, N> {
+impl<M: Merit, const N: usize> SetSearch<'_, M, N> {
     #[inline(always)]
     fn is_allowed(&self, members: u64) -> bool {
-        let parts = members & self.only_parts;
-        parts & parts.wrapping_sub(1) == 0
+        let shares = members & self.only_shares;
+        shares & shares.wrapping_sub(1) == 0
     }
 
     #[inline(always)]
@@ -193,7 +222,7 @@ impl<M: Merit, const N: usize> Search<'_, M, N> {
     /// skipped if the two best gains and the best link together could not win.
     #[inline(always)]
     fn add_pair(&mut self, set: Set<M>, gains: &[M; N], mut rest: u64) {
-        let (first, second) = addresses(rest).fold((M::WORST, M::WORST), |(first, second), at| {
+        let (first, second) = bits(rest).fold((M::WORST, M::WORST), |(first, second), at| {
             (first.max(gains[at % N]), second.max(first.min(gains[at % N])))
         });
         if set.merit + first + second + self.highest_link <= self.best.merit {
@@ -203,7 +232,7 @@ impl<M: Merit, const N: usize> Search<'_, M, N> {
             let next = rest.trailing_zeros() as usize % N;
             rest &= rest - 1;
             let (set, links) = (set.with(next, gains[next]), &self.links[next]);
-            for last in addresses(rest).map(|address| address % N) {
+            for last in bits(rest).map(|address| address % N) {
                 self.consider(set.with(last, gains[last] + M::new(links[last], 0, 0)));
             }
         }
@@ -214,7 +243,7 @@ impl<M: Merit, const N: usize> Search<'_, M, N> {
         let (mut set, mut last) = (empty.with(first, gains[first]), first);
         for _ in 1..size {
             gains = self.beside(&gains, last);
-            let others = addresses(all & !set.members);
+            let others = bits(all & !set.members);
             let allowed = others.filter(|&at| self.is_allowed(set.members | bit(at)));
             last = allowed.min_by_key(|&at| std::cmp::Reverse(gains[at])).expect("the claim fits");
             set = set.with(last, gains[last]);

@@ -1,8 +1,10 @@
 //! The description of a pool, as a caller writes it.
 
+use std::collections::BTreeMap;
+
+use super::limits::{MAX_ADDRESSES, MAX_LABELS, MAX_PARTS, MAX_RESOURCES};
 use super::links::Links;
 use super::partitions::Partitions;
-use crate::allocator::limits::{MAX_ADDRESSES, MAX_PARTS, MAX_RESOURCES};
 
 /// One resource's addresses on one host, such as its GPUs or its cores.
 ///
@@ -24,6 +26,9 @@ pub struct Pool {
     pub(crate) addresses: Vec<String>,
     pub(crate) sizes: Option<Vec<u32>>,
     pub(crate) groups: Option<Vec<u32>>,
+    pub(crate) cores: Option<Vec<u32>>,
+    /// Each key with a value for each address, or one for all.
+    pub(crate) labels: BTreeMap<String, Vec<String>>,
     pub(crate) slots: Option<u32>,
     pub(crate) strategy: Option<Strategy>,
     /// Each with its name and sizes.
@@ -64,6 +69,8 @@ impl Pool {
             addresses,
             sizes: None,
             groups: None,
+            cores: None,
+            labels: BTreeMap::new(),
             slots: None,
             strategy: None,
             capacities: Vec::new(),
@@ -87,8 +94,9 @@ impl Pool {
 
     /// A pool whose addresses lie in groups, such as NUMA nodes or NVLink islands, numbered from 0.
     ///
-    /// A grant uses the fewest groups of each pool; then the same group numbers in every grouped
-    /// pool; then the [`Strategy`] chooses among all the groups that qualify.
+    /// A grant uses one group, the same in every grouped pool, if one will do. The [`Strategy`] chooses
+    /// among those that would, and under `Pack` ties go to the fullest. A grant that must span groups
+    /// uses the fewest for its GPUs, and gets its cores in proportion to its GPUs in each.
     pub fn grouped(
         groups: impl IntoIterator<Item = impl IntoIterator<Item = impl AsRef<str>>>,
     ) -> Self {
@@ -103,6 +111,40 @@ impl Pool {
     /// pool, or for cores that alternate between sockets.
     pub fn groups(mut self, numbers: impl IntoIterator<Item = u32>) -> Self {
         self.groups = Some(bounded(numbers).collect());
+        self
+    }
+
+    /// Gives the physical core of each address, for a pool of hardware threads.
+    ///
+    /// A request then takes whole cores first. What is left over goes to a core that is in use
+    /// already, if there is one. Number the cores across the whole machine, as `lscpu -p` does.
+    ///
+    /// ```
+    /// use slotwise::{Allocator, Pool, Request};
+    ///
+    /// let threads = Pool::numbered(8).cores([0, 1, 2, 3, 0, 1, 2, 3]);
+    /// let mut host = Allocator::builder().pool("cpu", threads).build()?;
+    /// let id = host.acquire(&Request::new().with("cpu", 2))?;
+    /// assert!(host.grant(id)?.addresses("cpu").eq(["0", "4"]));
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn cores(mut self, numbers: impl IntoIterator<Item = u32>) -> Self {
+        self.cores = Some(bounded(numbers).collect());
+        self
+    }
+
+    /// Gives each address a value for the label `key`, or one value for all, in place of any earlier
+    /// ones. [`Request::on_label`](crate::Request::on_label) and
+    /// [`avoiding_label`](crate::Request::avoiding_label) then choose among the addresses.
+    pub fn label(
+        mut self,
+        key: impl AsRef<str>,
+        values: impl IntoIterator<Item = impl AsRef<str>>,
+    ) -> Self {
+        if self.labels.len() <= MAX_LABELS {
+            let values = bounded(values).map(|value| value.as_ref().to_owned()).collect();
+            self.labels.insert(key.as_ref().to_owned(), values);
+        }
         self
     }
 
@@ -156,9 +198,8 @@ impl Pool {
         self
     }
 
-    /// Uses the fullest group that serves a request, so that the others stay whole for large ones.
-    ///
-    /// When a request has to span groups, its other addresses go beside most of those that span.
+    /// Uses the fullest group that serves a request even where the strategy prefers an address in
+    /// another, so that the others stay whole for large requests.
     pub fn keep_groups_whole(mut self) -> Self {
         self.keeps_groups_whole = true;
         self

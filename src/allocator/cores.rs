@@ -1,0 +1,103 @@
+//! Which threads a claim gets, in a pool that knows their cores.
+//!
+//! Idle threads are all alike to the strategy, so it only decides how many are used. They are then
+//! taken as whole cores first. What is left over comes from cores that are in use already, and only
+//! then from a new one.
+
+use super::claim::Claim;
+use super::part::{self, Part, Parts};
+use super::span::{Scope, Span};
+
+/// Bitmaps by block, which are kept so that choosing does not allocate.
+#[derive(Debug, Default)]
+pub(super) struct Threads {
+    /// Idle, and not yet picked.
+    open: Vec<u64>,
+    /// Those that the current call of [`Self::pick`] has picked.
+    picked: Vec<u64>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Pass {
+    WholeCores,
+    CoresInUse,
+    AnyCores,
+}
+
+impl Threads {
+    /// Exchanges the idle threads among `parts[start..]`, which serve the claim, for better ones.
+    pub(super) fn exchange(
+        &mut self,
+        claim: Claim<'_>,
+        scope: &Scope,
+        parts: &mut Parts,
+        start: usize,
+    ) {
+        let mut kept = start;
+        for at in start..parts.len() {
+            if claim.pool.partial_of(parts[at].span()).mask != 0 {
+                parts[kept] = parts[at];
+                kept += 1;
+            }
+        }
+        parts.truncate(kept);
+        self.open.clear();
+        self.open.resize(claim.layout().everything().len(), 0);
+        scope.iter().for_each(|&span| self.open[span.block] = claim.idle_of(span).mask);
+
+        for span in self.pick(claim, claim.need.wholes) {
+            parts.push(Part::wholes(claim.id, span, span.count()));
+        }
+        let shares = self.pick(claim, claim.need.shares - (kept - start) as u32);
+        shares.flat_map(Span::addresses).for_each(|address| claim.record_share(address, parts));
+        if self.open.len() > 1 {
+            part::sort_by_block(&mut parts[start..]);
+        }
+    }
+
+    /// Picks from the open threads, of which there are enough.
+    fn pick(&mut self, claim: Claim<'_>, mut wanted: u32) -> impl Iterator<Item = Span> {
+        let cores = claim.layout().cores.as_deref().expect("the pool has cores");
+        self.picked.clear();
+        self.picked.resize(self.open.len(), 0);
+        for pass in [Pass::WholeCores, Pass::CoresInUse, Pass::AnyCores] {
+            for block in 0..self.open.len() {
+                let mut unseen = Span { block, mask: self.open[block] };
+                while wanted > 0
+                    && let Some(address) = unseen.pop()
+                {
+                    let core = cores.with(address);
+                    core.iter()
+                        .filter(|it| it.block == block)
+                        .for_each(|it| unseen.mask &= !it.mask);
+                    if self.suits(pass, core, wanted) {
+                        wanted -= self.take(core, wanted);
+                    }
+                }
+            }
+        }
+        let spans = self.picked.iter().enumerate().map(|(block, &mask)| Span { block, mask });
+        spans.filter(|span| span.mask != 0)
+    }
+
+    fn suits(&self, pass: Pass, core: &Scope, wanted: u32) -> bool {
+        let is_whole = core.iter().all(|span| span.mask & !self.open[span.block] == 0);
+        match pass {
+            Pass::WholeCores => {
+                is_whole && core.iter().map(|span| span.count()).sum::<u32>() <= wanted
+            }
+            Pass::CoresInUse => !is_whole,
+            Pass::AnyCores => true,
+        }
+    }
+
+    /// Picks up to `wanted` of a core's open threads, and says how many.
+    fn take(&mut self, core: &Scope, wanted: u32) -> u32 {
+        core.iter().fold(0, |taken, span| {
+            let (span, count) = span.only(self.open[span.block]).lowest(wanted - taken);
+            self.open[span.block] ^= span.mask;
+            self.picked[span.block] |= span.mask;
+            taken + count
+        })
+    }
+}

@@ -1,0 +1,383 @@
+//! Which groups serve a request's grouped pools.
+//!
+//! If one group can serve them all, the best such group does. Otherwise the pools choose in turn.
+//! The pool with the most addresses, usually the CPUs, goes last, and the next largest, usually the
+//! GPUs, *leads*. Each takes the fewest groups that it can, beside the earlier ones and where the
+//! later ones have room. But if the leader spans groups, the last pool follows it in proportion.
+
+use std::cmp::Reverse;
+
+use super::acquire::Picker;
+use super::claim::{Claim, Role};
+use super::part::{self, Part};
+use super::pool::Strategy;
+use super::span::{self, Scope, Span};
+use super::{group_limit, link_search};
+use crate::amount::STEPS;
+
+/// Added to a rank between groups, so that pack breaks no whole address while another would serve.
+const BREAKS_A_WHOLE: u64 = 1 << 55;
+
+/// What speaks against a group, summed over a request's pools. The least is the best.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Demerit {
+    links: Reverse<u64>,
+    /// What is free there, in pools that keep groups whole.
+    kept_whole: u64,
+    strategy: u64,
+    /// What is free there, in pools that pack.
+    free: u64,
+    links_lost: u64,
+}
+
+impl Demerit {
+    /// Adds what a claim has free in a group, and returns how many of its addresses are idle there.
+    #[inline(always)]
+    pub(super) fn add_free(&mut self, claim: &Claim<'_>, scope: &Scope) -> u32 {
+        let (layout, mut idle, mut steps) = (claim.layout(), 0, 0);
+        for lane in claim.family() {
+            idle = 0;
+            for &span in scope {
+                let count = lane.idle_of(span).count();
+                steps += u128::from(u64::from(count) * STEPS + lane.partial_sum(span));
+                idle += count;
+            }
+        }
+        // As a share of the pool, so that many cores do not outweigh a few GPUs.
+        let mut free = (steps >> 16) as u64 * layout.weight_of_address;
+        if let Some(terms) = claim.terms {
+            free /= terms.needs.len() as u64;
+        }
+        if layout.keeps_groups_whole {
+            self.kept_whole += free;
+        } else if layout.strategy == Strategy::Pack {
+            self.free += free;
+        }
+        idle
+    }
+
+    /// Adds what the strategy holds against a group's best address for a share, if it has one.
+    #[inline(always)]
+    fn add_share(&mut self, claim: &Claim<'_>, scope: &Scope) -> Option<()> {
+        let best = claim.best_share(scope, 0)?;
+        let is_idle = claim.idle_of(Span::of(best.address)).mask != 0;
+        let packs = claim.layout().strategy == Strategy::Pack;
+        self.strategy += best.rank + if is_idle && packs { BREAKS_A_WHOLE } else { 0 };
+        Some(())
+    }
+
+    /// Adds all that one claim holds against a group. `None` if the group cannot serve it.
+    #[inline(always)]
+    fn add(&mut self, claim: &Claim<'_>, scope: &Scope, kept: &[Part]) -> Option<()> {
+        let (idle, need) = (self.add_free(claim, scope), claim.need);
+        let fits = match claim.even() {
+            _ if (need.wholes, need.shares) == (0, 1) => true,
+            Some(_) if idle >= need.count() || need.shares == 0 => idle >= need.count(),
+            _ => claim.fits_in(scope),
+        };
+        fits.then_some(())?;
+        if need.shares > 0 {
+            self.add_share(claim, scope)?;
+        }
+        if claim.pool.has_topology() && claim.layout().links.is_some() {
+            let set = link_search::best_set(*claim, scope, kept)?;
+            self.links.0 += u64::from(set.score);
+            self.links_lost += u64::from(set.lost);
+        }
+        Some(())
+    }
+}
+
+/// The best group that can serve every claim by itself. Ties go to the lowest number.
+#[inline(always)]
+pub(super) fn best_single(claims: &[Claim<'_>], kept: &[Part]) -> Option<usize> {
+    let mut best = None;
+    'groups: for &group in claims.first()?.layout().groups() {
+        let mut demerit = Demerit::default();
+        for claim in claims {
+            if demerit.add(claim, claim.layout().group(group), kept).is_none() {
+                continue 'groups;
+            }
+        }
+        if best.is_none_or(|(least, _)| demerit < least) {
+            best = Some((demerit, group));
+        }
+    }
+    best.map(|(_, group)| group)
+}
+
+/// What the other pools of a request make of a group. The least is the best.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+struct Standing {
+    /// How many addresses the leader has taken there.
+    leader: Reverse<u32>,
+    /// An earlier pool has taken from it.
+    is_in_use: Reverse<bool>,
+    /// How much of their claims the later pools could have there.
+    room_for_later: Reverse<u32>,
+    demerit: Demerit,
+}
+
+/// What one group could give a claim, and is to give.
+#[derive(Debug, Clone, Copy)]
+struct Source {
+    group: usize,
+    /// Its addresses for the claim's main role.
+    room: u32,
+    /// What it counts for in finding the fewest groups.
+    gives: u32,
+    /// Its part in a division by proportion.
+    weight: u32,
+    allotted: u32,
+    /// Its place among the groups, from the one that gives most.
+    place: usize,
+}
+
+impl Source {
+    fn new(claim: &Claim<'_>, group: usize, weight: u32) -> Self {
+        let room = claim.count_in(claim.main_role(), claim.layout().group(group));
+        Self { group, room, gives: room, weight, allotted: 0, place: 0 }
+    }
+
+    /// Allots up to `wanted` more addresses, and says how many.
+    fn allot(&mut self, wanted: u32) -> u32 {
+        let more = wanted.min(self.room - self.allotted);
+        self.allotted += more;
+        more
+    }
+}
+
+/// Serves a request that no single group can. It is kept so that choosing does not allocate.
+#[derive(Debug, Default)]
+pub(super) struct Spanning {
+    /// By group number. Only the entries of groups in use are touched.
+    standings: Vec<Standing>,
+    /// For the claim whose turn it is.
+    sources: Vec<Source>,
+    /// What each of the fewest groups gives, from the most.
+    counted_on: Vec<u32>,
+    scope: Vec<Span>,
+}
+
+impl Spanning {
+    pub(super) fn pick(
+        &mut self,
+        picker: &mut Picker,
+        claims: &mut [Claim<'_>],
+        limit: Option<u32>,
+        kept: &[Part],
+    ) -> Option<()> {
+        let lawful = match limit {
+            Some(limit) => Some(group_limit::fewest_groups(claims, limit)?),
+            None => claims.iter().all(Claim::fits).then_some(None)?,
+        };
+        claims.sort_unstable_by_key(|it| (Reverse((it.pool.len(), it.count())), it.id));
+        claims.rotate_left(1);
+        self.survey(claims);
+        for (turn, claim) in claims.iter().enumerate() {
+            let follows = turn > 0 && turn + 1 == claims.len();
+            match &lawful {
+                Some(groups) => self.use_all(claim, groups, follows),
+                None => self.use_fewest(claim, turn > 0, follows),
+            }
+            let start = picker.parts.len();
+            self.pick_from_sources(picker, *claim, kept)?;
+            part::sort_by_block(&mut picker.parts[start..]);
+            let picked = picker.parts[start..].iter().filter(|_| turn + 1 < claims.len());
+            for address in picked.flat_map(|part| part.span().addresses()) {
+                let standing = &mut self.standings[claim.layout().group_of(address)? as usize];
+                standing.is_in_use.0 = true;
+                standing.leader.0 += u32::from(turn == 0);
+            }
+        }
+        Some(())
+    }
+
+    /// Gives each group its standing before any pool has chosen.
+    fn survey(&mut self, claims: &[Claim<'_>]) {
+        for &group in claims.iter().flat_map(|claim| claim.layout().groups()) {
+            self.standings.resize(self.standings.len().max(group + 1), Standing::default());
+            self.standings[group] = Standing::default();
+        }
+        for (turn, claim) in claims.iter().enumerate() {
+            for &group in claim.layout().groups() {
+                let (standing, scope) = (&mut self.standings[group], claim.layout().group(group));
+                standing.demerit.add_free(claim, scope);
+                if claim.need.shares > 0 && standing.demerit.add_share(claim, scope).is_none() {
+                    standing.demerit.strategy += BREAKS_A_WHOLE;
+                }
+                if turn > 0 {
+                    standing.room_for_later.0 +=
+                        coverage(claim, claim.count_in(claim.main_role(), scope));
+                }
+            }
+        }
+    }
+
+    /// Under a limit on groups, every pool draws on all of them.
+    fn use_all(&mut self, claim: &Claim<'_>, groups: &[usize], follows: bool) {
+        let weight = |group: usize| if follows { self.standings[group].leader.0.max(1) } else { 1 };
+        self.sources.clear();
+        self.sources.extend(groups.iter().map(|&group| Source::new(claim, group, weight(group))));
+    }
+
+    /// Leaves as sources the leader's groups if it follows them, and the fewest others that it needs.
+    fn use_fewest(&mut self, claim: &Claim<'_>, was_later: bool, follows: bool) {
+        let Self { standings, sources, .. } = self;
+        sources.clear();
+        for &group in claim.layout().groups() {
+            let (source, standing) = (Source::new(claim, group, 0), &mut standings[group]);
+            standing.room_for_later.0 -= if was_later { coverage(claim, source.room) } else { 0 };
+            sources.push(Source { weight: if follows { standing.leader.0 } else { 0 }, ..source });
+        }
+        let mut followed = sources.iter().filter(|source| source.weight > 0).count();
+        if followed > 1 && claim.layout().links.is_none() {
+            sources.sort_unstable_by_key(|source| (Reverse(source.weight), source.group));
+        } else {
+            sources.iter_mut().for_each(|source| source.weight = 0);
+            followed = 0;
+        }
+        count_odd_share(claim, sources);
+        let given: u32 = sources[..followed].iter().map(|source| source.gives).sum();
+        self.keep_fewest(followed, claim.count().saturating_sub(given));
+    }
+
+    /// Of the sources from `first` on, keeps the fewest that give `wanted`, in order of standing.
+    ///
+    /// The ones that give most are the fewest. Going down the standings, any other is accepted if it
+    /// can stand in for the least of those that are still counted on.
+    fn keep_fewest(&mut self, first: usize, wanted: u32) {
+        let Self { standings, sources, counted_on, .. } = self;
+        if wanted == 0 {
+            return sources.truncate(first);
+        }
+        let (others, mut sum) = (&mut sources[first..], 0);
+        others.sort_unstable_by_key(|source| (Reverse(source.gives), source.group));
+        counted_on.clear();
+        for (place, source) in others.iter_mut().enumerate() {
+            source.place = place;
+            counted_on.extend((sum < wanted).then_some(source.gives));
+            sum += if sum < wanted { source.gives } else { 0 };
+        }
+        others.sort_unstable_by(|a, b| {
+            (&standings[a.group], a.group).cmp(&(&standings[b.group], b.group))
+        });
+        let mut spare = sum - wanted;
+        sources.retain(|source| {
+            while counted_on.pop_if(|gives| *gives == 0).is_some() {}
+            let least = counted_on.last().copied();
+            match (counted_on.get_mut(source.place), least) {
+                _ if source.weight > 0 => {}
+                // Zero marks one that is accepted, and is no longer there to be replaced.
+                (Some(gives), _) => *gives = 0,
+                (None, Some(least)) if spare + source.gives >= least => {
+                    spare = spare + source.gives - least;
+                    counted_on.pop();
+                }
+                (None, _) => return false,
+            }
+            true
+        });
+    }
+
+    fn pick_from_sources(
+        &mut self,
+        picker: &mut Picker,
+        claim: Claim<'_>,
+        kept: &[Part],
+    ) -> Option<()> {
+        let Self { sources, scope, .. } = self;
+        let (layout, need) = (claim.layout(), claim.need);
+        // Links and the strategy choose across the groups, unless each group's number is set.
+        if (need.wholes == 0 || layout.links.is_some()) && sources.iter().all(|it| it.weight == 0) {
+            scope.clear();
+            scope.extend(sources.iter().flat_map(|source| layout.group(source.group)));
+            span::merge(scope);
+            return pick_out_of_line(picker, claim, scope, kept);
+        }
+        let mut wanted =
+            allot_in_proportion(sources, if need.wholes > 0 { need.wholes } else { need.shares });
+        sources.iter_mut().for_each(|source| wanted -= source.allot(wanted));
+        let odd_share =
+            (need.wholes > 0 && need.shares > 0).then(|| home_of_odd_share(&claim, sources));
+        sources.iter().try_for_each(|&Source { group, allotted, .. }| {
+            let claim = match odd_share {
+                Some(home) => claim.with_counts(allotted, u32::from(home? == group)),
+                None if need.wholes > 0 => claim.with_counts(allotted, 0),
+                None => claim.with_counts(0, allotted),
+            };
+            if claim.count() == 0 {
+                Some(())
+            } else {
+                pick_out_of_line(picker, claim, layout.group(group), kept)
+            }
+        })
+    }
+}
+
+#[inline(never)]
+fn pick_out_of_line(
+    picker: &mut Picker,
+    claim: Claim<'_>,
+    scope: &Scope,
+    kept: &[Part],
+) -> Option<()> {
+    picker.pick(claim, scope, kept)
+}
+
+/// How much of a claim so many addresses would serve, in 1,024ths.
+fn coverage(claim: &Claim<'_>, addresses: u32) -> u32 {
+    if addresses >= claim.count() { 1 << 10 } else { (addresses << 10) / claim.count() }
+}
+
+/// The half in `2.5` may go to a partly used address, but to only one. That helps most in the group
+/// with most wholes.
+fn count_odd_share(claim: &Claim<'_>, sources: &mut [Source]) {
+    if claim.need.wholes == 0 || claim.need.shares == 0 {
+        return;
+    }
+    let has_partial =
+        |it: &Source| claim.count_in(Role::Share, claim.layout().group(it.group)) > it.room;
+    let hosts = sources.iter_mut().filter(|source| has_partial(source));
+    if let Some(host) = hosts.min_by_key(|source| (source.weight == 0, Reverse(source.room))) {
+        host.gives += 1;
+    }
+}
+
+/// Divides addresses among the sources by their weights, with one for each as far as they go.
+/// Returns how many are left for want of room.
+fn allot_in_proportion(sources: &mut [Source], mut wanted: u32) -> u32 {
+    let is_open = |source: &Source| source.weight > 0 && source.allotted < source.room;
+    sources
+        .iter_mut()
+        .filter(|it| is_open(it))
+        .for_each(|source| wanted -= source.allot(wanted.min(1)));
+    while wanted > 0 && sources.iter().any(is_open) {
+        let open = sources.iter().filter(|source| is_open(source));
+        let (addresses, weights) = open.fold((u64::from(wanted), 0), |(addresses, weights), it| {
+            (addresses + u64::from(it.allotted), weights + u64::from(it.weight))
+        });
+        // Up to each one's due, rounded down; and once all have that, rounded up.
+        let before = wanted;
+        for rounding in [0, weights - 1] {
+            for source in sources.iter_mut().filter(|source| is_open(source)) {
+                let due = (addresses * u64::from(source.weight) + rounding) / weights;
+                wanted -= source.allot(wanted.min((due as u32).saturating_sub(source.allotted)));
+            }
+            if wanted < before {
+                break;
+            }
+        }
+    }
+    wanted
+}
+
+/// The half in `2.5` goes to a group that has given nothing, or else where it breaks no whole.
+fn home_of_odd_share(claim: &Claim<'_>, sources: &[Source]) -> Option<usize> {
+    let open = sources.iter().filter_map(|source| {
+        let able = claim.count_in(Role::Share, claim.layout().group(source.group));
+        (able > source.allotted)
+            .then_some(((source.allotted > 0, able == source.room), source.group))
+    });
+    open.min_by_key(|&(order, _)| order).map(|(_, group)| group)
+}

@@ -1,0 +1,560 @@
+//! The account of one pool, further capacity or quantity. A quantity is one with no addresses.
+//!
+//! An address is held either whole by one grant, which only clears its `idle` bit, or in shares,
+//! which come off its entry in `unshared`. Disabling changes neither: it is a mask that choosing
+//! applies. [`Resource::audit`] spells out what every field must be.
+
+use std::hash::{Hash, Hasher};
+use std::hint::select_unpredictable;
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::index::Index;
+use super::layout::Layout;
+use super::part::{Basis, Part};
+use super::partitions::Slices;
+use super::pool::Strategy;
+use super::span::{Scope, Span, bit, bits};
+use crate::amount::{STEPS, Total};
+use crate::name::Name;
+
+/// Every count of steps on one address is below this, and so is the rank of a share that fits.
+pub(super) const NO_FIT: u64 = STEPS.next_power_of_two();
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
+struct Block {
+    /// Nothing is held.
+    idle: u64,
+    /// Some is held, and some is free.
+    partial: u64,
+    disabled: u64,
+}
+
+/// The figures go by this resource alone. Groups, further capacities and the starts of partitions
+/// can make less of it usable than they say, but never more.
+#[derive(Debug, Clone)]
+pub(crate) struct Resource {
+    pub(super) name: Name,
+    /// Disabled addresses count.
+    pub(super) capacity: Total,
+    /// It exceeds `capacity` after a quantity is cut below its use.
+    held: Total,
+    blocks: Vec<Block>,
+    /// By address, the steps that no share holds.
+    unshared: Vec<u64>,
+    /// By address, in a partitioned pool.
+    slices: Vec<Slices>,
+    /// The number of `idle` bits.
+    idle: u32,
+    /// The number of `disabled` bits.
+    disabled: u32,
+    /// In a pool of several blocks.
+    index: Option<Box<Index>>,
+    /// The positions of its pool's lanes. It has only its own if there are no further capacities.
+    pub(super) family: Range<u16>,
+    pub(super) traits: Traits,
+    layout: Option<Arc<Layout>>,
+}
+
+/// What an acquire asks of a layout every time, kept where it need not follow a pointer.
+#[derive(Debug, Clone, Copy, Default)]
+pub(super) struct Traits {
+    /// The strategy: what a share would leave, with these bits flipped and those kept, is its rank.
+    flip: u64,
+    keep: u64,
+    pub(super) is_grouped: bool,
+    /// Slots or profiles make a share cost more than it says.
+    pub(super) rounds: bool,
+    /// Links or cores decide among the addresses.
+    pub(super) has_topology: bool,
+    /// There is an index or there are slices to keep up.
+    has_upkeep: bool,
+    /// It is a pool with none of the above but an index, and has no further capacities.
+    pub(super) is_simple: bool,
+}
+
+/// An address for a share, and how the strategy likes it: the lower the better.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Ranked {
+    pub(super) rank: u64,
+    pub(super) address: usize,
+}
+
+impl Resource {
+    pub(super) fn quantity(name: Name, position: usize, capacity: Total) -> Self {
+        Self { capacity, ..Self::idle(name, position as u16..position as u16 + 1, None) }
+    }
+
+    /// Nothing held, and every address enabled.
+    pub(super) fn idle(name: Name, family: Range<u16>, layout: Option<Arc<Layout>>) -> Self {
+        let len = layout.as_ref().map_or(0, |layout| layout.len());
+        let mut resource = Self {
+            name,
+            capacity: Total::ZERO,
+            held: Total::ZERO,
+            blocks: Vec::with_capacity(len.div_ceil(64)),
+            unshared: Vec::with_capacity(len),
+            slices: Vec::new(),
+            idle: 0,
+            disabled: 0,
+            index: None,
+            family,
+            traits: Traits::default(),
+            layout,
+        };
+        resource.follow_layout();
+        resource
+    }
+
+    pub(super) fn pristine(&self) -> Self {
+        let idle = Self::idle(self.name.clone(), self.family.clone(), self.layout.clone());
+        Self { capacity: self.capacity, ..idle }
+    }
+
+    /// Lets `append` add addresses to the layout, which start idle.
+    pub(super) fn extend(&mut self, append: impl FnOnce(&mut Layout)) {
+        append(Arc::make_mut(self.layout.as_mut().expect("the resource is a pool")));
+        self.follow_layout();
+    }
+
+    fn follow_layout(&mut self) {
+        let Some(layout) = self.layout.clone() else { return };
+        let (old, new) = (self.len(), layout.len());
+        self.capacity = (new as u64).into();
+        self.blocks.resize(new.div_ceil(64), Block::default());
+        (old..new).for_each(|address| self.blocks[address / 64].idle |= bit(address));
+        self.unshared.resize(new, STEPS);
+        self.slices.resize(if layout.profiles.is_some() { new } else { 0 }, 0);
+        self.idle += (new - old) as u32;
+        // An index is made anew only when the pool has doubled.
+        match &mut self.index {
+            Some(index) if new <= old.next_power_of_two() => {
+                (old / 64..new.div_ceil(64))
+                    .for_each(|at| index.set_idle(at, self.blocks[at].idle));
+            }
+            _ => self.index = self.fresh_index(),
+        }
+        let (flip, keep) = match layout.strategy {
+            Strategy::Pack => (0, !0),
+            Strategy::Spread => (NO_FIT - 1, !0),
+            Strategy::FirstFit => (0, !(NO_FIT - 1)),
+        };
+        let (is_grouped, rounds) = (!layout.groups().is_empty(), layout.slots.is_some());
+        let has_topology = layout.links.is_some() || layout.cores.is_some();
+        let has_upkeep = self.index.is_some() || layout.profiles.is_some();
+        let is_simple = !(is_grouped || rounds || has_topology) && self.family.len() == 1;
+        self.traits =
+            Traits { flip, keep, is_grouped, rounds, has_topology, has_upkeep, is_simple };
+    }
+
+    fn fresh_index(&self) -> Option<Box<Index>> {
+        let mut index =
+            (self.len() > 64).then(|| Index::new(self.layout().strategy, self.len()))?;
+        (0..self.len()).for_each(|address| index.update(address, 0, self.available(address)));
+        self.blocks.iter().enumerate().for_each(|(at, block)| index.set_idle(at, block.idle));
+        Some(Box::new(index))
+    }
+}
+
+/// Reading.
+impl Resource {
+    #[inline]
+    pub(crate) fn name(&self) -> &Name {
+        &self.name
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_pool(&self) -> bool {
+        self.layout.is_some()
+    }
+
+    /// The layout, of a resource that is known to be a pool.
+    #[inline(always)]
+    pub(super) fn layout(&self) -> &Layout {
+        self.layout.as_deref().expect("the resource is a pool")
+    }
+
+    #[inline(always)]
+    pub(super) fn layout_if_pool(&self) -> Option<&Layout> {
+        self.layout.as_deref()
+    }
+
+    /// The number of addresses.
+    #[inline(always)]
+    pub(super) fn len(&self) -> usize {
+        self.unshared.len()
+    }
+
+    #[inline]
+    pub(crate) fn is_grouped(&self) -> bool {
+        self.traits.is_grouped
+    }
+
+    /// Whether links or cores decide among its addresses.
+    #[inline]
+    pub(crate) fn has_topology(&self) -> bool {
+        self.traits.has_topology
+    }
+
+    #[inline]
+    pub(crate) fn capacity(&self) -> Total {
+        self.capacity
+    }
+
+    #[inline]
+    pub(crate) fn held(&self) -> Total {
+        self.held
+    }
+
+    /// Disabled addresses do not count.
+    #[inline(always)]
+    pub(crate) fn free(&self) -> Total {
+        let unheld = self.capacity.saturating_sub(self.held);
+        if self.disabled == 0 { unheld } else { unheld.saturating_sub(self.lost_to_disabling().0) }
+    }
+
+    /// The number of addresses that could be granted whole.
+    #[inline(always)]
+    pub(crate) fn whole(&self) -> u64 {
+        (if self.disabled == 0 { self.idle } else { self.idle - self.lost_to_disabling().1 }).into()
+    }
+
+    /// What disabled addresses have unheld, and how many of them are idle.
+    #[cold]
+    fn lost_to_disabling(&self) -> (Total, u32) {
+        let disabled = |(it, block): (&Block, _)| Span { block, mask: it.disabled }.addresses();
+        let unheld = self.blocks.iter().zip(0..).flat_map(disabled).map(|at| self.unheld(at));
+        unheld.fold((Total::ZERO, 0), |(sum, idle), steps| {
+            (sum + Total::of_share(steps), idle + u32::from(steps == STEPS))
+        })
+    }
+
+    pub(crate) fn has_disabled(&self) -> bool {
+        self.disabled > 0
+    }
+
+    #[inline(always)]
+    pub(super) fn is_enabled(&self, address: usize) -> bool {
+        self.blocks[address / 64].disabled & bit(address) == 0
+    }
+
+    /// The steps that no grant holds, whether or not the address is enabled.
+    #[inline(always)]
+    pub(super) fn unheld(&self, address: usize) -> u64 {
+        let Block { idle, partial, .. } = self.blocks[address / 64];
+        select_unpredictable((idle | partial) & bit(address) != 0, self.unshared[address], 0)
+    }
+
+    /// The steps that a new grant could have.
+    #[inline(always)]
+    pub(super) fn available(&self, address: usize) -> u64 {
+        if self.is_enabled(address) { self.unheld(address) } else { 0 }
+    }
+
+    /// The steps available at each address.
+    pub(crate) fn free_shares(&self) -> impl Iterator<Item = u64> {
+        (0..self.len()).map(|address| self.available(address))
+    }
+
+    #[inline(always)]
+    pub(super) fn enabled_of(&self, span: Span) -> Span {
+        span.only(!self.blocks[span.block].disabled)
+    }
+
+    /// Those of a span's addresses that are idle and enabled.
+    #[inline(always)]
+    pub(super) fn idle_of(&self, span: Span) -> Span {
+        self.enabled_of(span).only(self.blocks[span.block].idle)
+    }
+
+    /// Those of a span's addresses that are partly used and enabled.
+    #[inline(always)]
+    pub(super) fn partial_of(&self, span: Span) -> Span {
+        self.enabled_of(span).only(self.blocks[span.block].partial)
+    }
+
+    /// The sum of what is available at a span's partly used addresses.
+    #[inline(always)]
+    pub(super) fn partial_sum(&self, span: Span) -> u64 {
+        self.partial_of(span).addresses().map(|address| self.unshared[address]).sum()
+    }
+
+    /// The slices that partitions hold; none in another kind of pool.
+    #[inline(always)]
+    pub(super) fn slices_held(&self, address: usize) -> Slices {
+        self.slices.get(address).copied().unwrap_or(0)
+    }
+
+    /// The most that a partly used, enabled address has free.
+    #[inline(always)]
+    pub(super) fn largest_partial(&self) -> u64 {
+        match (&self.index, &*self.blocks) {
+            (None, [block]) => bits(block.partial & !block.disabled)
+                .fold(0, |largest, address| largest.max(self.unshared[address])),
+            (None, _) => 0,
+            (Some(index), _) => index.largest(&self.unshared),
+        }
+    }
+
+    /// The largest share, in steps, that one address could serve.
+    #[inline]
+    pub(crate) fn largest_share(&self) -> u64 {
+        match self.whole() {
+            0 if self.traits.rounds => self.layout().round_down(self.largest_partial()),
+            0 => self.largest_partial(),
+            _ => STEPS,
+        }
+    }
+
+    /// The most units that one address could serve.
+    pub(crate) fn largest_units(&self) -> u64 {
+        let Some(layout) = self.layout_if_pool() else { return 0 };
+        let units = match layout.common_size() {
+            Some(size) => Some(size.parts_in(self.largest_share())),
+            None => (0..self.len()).map_while(|at| self.units_served(at, self.available(at))).max(),
+        };
+        units.unwrap_or(0).into()
+    }
+
+    /// The largest share that an address could serve from `free` of its steps.
+    pub(super) fn share_served(&self, address: usize, free: u64) -> u64 {
+        match &self.layout().profiles {
+            Some(_) if free == 0 => 0,
+            Some(table) => table.open(self.slices[address]).map(|it| it.covers).max().unwrap_or(0),
+            None => self.layout().round_down(free),
+        }
+    }
+
+    /// The same in units, in a pool that serves units.
+    pub(super) fn units_served(&self, address: usize, free: u64) -> Option<u32> {
+        match &self.layout().profiles {
+            Some(_) if free == 0 => Some(0),
+            Some(table) => table.open(self.slices[address]).map(|it| it.units).max().or(Some(0)),
+            None => self.layout().units_in(address, free),
+        }
+    }
+
+    /// How many slots or slices each address is cut into, if the pool says.
+    pub(crate) fn slots(&self) -> Option<u32> {
+        Some(self.layout_if_pool()?.slots?.parts)
+    }
+
+    /// The units in a whole address, in a pool that serves units.
+    pub(crate) fn size_at(&self, address: usize) -> Option<u32> {
+        self.layout_if_pool()?.whole_units(address)
+    }
+}
+
+/// The strategy. Idle addresses are all alike to it, so only the first of them can win.
+impl Resource {
+    /// The rank of a charge on an address that has `free`: [`NO_FIT`] or more if it is too large.
+    #[inline(always)]
+    pub(super) fn rank(&self, free: u64, charge: u64) -> u64 {
+        (free.wrapping_sub(charge) ^ self.traits.flip) & self.traits.keep
+    }
+
+    /// The index, unless there are groups, of which it knows nothing.
+    #[inline(always)]
+    pub(super) fn index(&self) -> Option<(&Index, &[u64])> {
+        self.index.as_deref().filter(|_| !self.is_grouped()).map(|it| (it, &*self.unshared))
+    }
+
+    /// The scope without leading blocks that are known to have no idle address.
+    #[inline(always)]
+    pub(super) fn skip_to_idle<'a>(&self, scope: &'a Scope) -> &'a Scope {
+        let Some((index, _)) = self.index() else { return scope };
+        index.first_with_idle().and_then(|block| scope.get(block..)).unwrap_or_default()
+    }
+
+    /// The best address of a scope for a share. Idle ones below `first_idle` are spoken for.
+    #[inline(always)]
+    pub(super) fn best_for(&self, steps: u64, scope: &Scope, first_idle: usize) -> Option<Ranked> {
+        let &[span] = scope else { return self.best_in_blocks(steps, scope, first_idle) };
+        self.best_in_block(steps, span, first_idle)
+    }
+
+    /// This has no branch on what an address has free, which the processor could not foresee.
+    #[inline(always)]
+    fn best_in_block(&self, steps: u64, span: Span, first_idle: usize) -> Option<Ranked> {
+        let idle = self.idle_of(span).onward(first_idle).mask;
+        let key = |free, bit: usize| self.rank(free, steps) << 6 | bit as u64;
+        let of_idle = key(STEPS, idle.trailing_zeros() as usize);
+        let mut least = select_unpredictable(idle == 0, u64::MAX, of_idle);
+        for bit in bits(self.partial_of(span).mask) {
+            least = least.min(key(self.unshared[span.block * 64 + bit], bit));
+        }
+        let address = span.block * 64 + least as usize % 64;
+        (least < NO_FIT << 6).then_some(Ranked { rank: least >> 6, address })
+    }
+
+    #[inline(never)]
+    fn best_in_blocks(&self, steps: u64, scope: &Scope, first_idle: usize) -> Option<Ranked> {
+        let Some((index, free)) = self.index() else {
+            return scope.iter().filter_map(|&it| self.best_in_block(steps, it, first_idle)).min();
+        };
+        let ranked = |address| Ranked { rank: self.rank(free[address], steps), address };
+        let partial = index.best(steps, free).map(ranked);
+        if partial.is_some_and(|it| it.rank < self.rank(STEPS, steps)) {
+            return partial;
+        }
+        let mut spans = self.skip_to_idle(scope).iter();
+        let idle = spans.find_map(|&span| self.idle_of(span).onward(first_idle).pop()).map(ranked);
+        idle.into_iter().chain(partial).min()
+    }
+}
+
+/// Taking and giving back. Only a restore or a resize takes from a disabled address.
+impl Resource {
+    /// It may pass the capacity, since a grant on a quantity that was cut may shrink.
+    #[inline(always)]
+    pub(super) fn take_amount(&mut self, size: Total) {
+        self.held = Total::from_steps(self.held.steps().strict_add(size.steps()));
+    }
+
+    #[inline(always)]
+    pub(super) fn return_amount(&mut self, size: Total) {
+        self.held = Total::from_steps(self.held.steps().strict_sub(size.steps()));
+    }
+
+    #[inline(always)]
+    pub(super) fn take_wholes(&mut self, span: Span, count: u8) {
+        assert!(span.mask & !self.blocks[span.block].idle == 0, "an address is granted twice");
+        self.flip_idle(span);
+        self.idle -= u32::from(count);
+        self.add_held(u64::from(count) * STEPS);
+    }
+
+    #[inline(always)]
+    pub(super) fn return_wholes(&mut self, span: Span, count: u8) {
+        self.flip_idle(span);
+        self.idle += u32::from(count);
+        self.subtract_held(u64::from(count) * STEPS);
+    }
+
+    #[inline(always)]
+    fn flip_idle(&mut self, span: Span) {
+        let block = &mut self.blocks[span.block];
+        block.idle ^= span.mask;
+        if let Some(index) = &mut self.index {
+            index.set_idle(span.block, block.idle);
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn take_share(&mut self, address: usize, steps: u64, basis: Basis) {
+        let (before, bit) = (self.unshared[address], bit(address));
+        let left = before.strict_sub(steps);
+        self.unshared[address] = left;
+        let block = &mut self.blocks[address / 64];
+        assert!((block.idle | block.partial) & bit != 0, "an address is oversubscribed");
+        block.idle &= !bit;
+        block.partial = (block.partial | bit) ^ select_unpredictable(left == 0, bit, 0);
+        self.idle -= u32::from(before == STEPS);
+        self.add_held(steps);
+        if self.traits.has_upkeep {
+            self.keep_up(address, before, basis);
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn return_share(&mut self, address: usize, steps: u64, basis: Basis) {
+        let (before, bit) = (self.unshared[address], bit(address));
+        let free = before + steps;
+        assert!(free <= STEPS, "more is given back than was held");
+        self.unshared[address] = free;
+        let (block, idle) = (&mut self.blocks[address / 64], free == STEPS);
+        block.idle |= select_unpredictable(idle, bit, 0);
+        block.partial = (block.partial | bit) ^ select_unpredictable(idle, bit, 0);
+        self.idle += u32::from(idle);
+        self.subtract_held(steps);
+        if self.traits.has_upkeep {
+            self.keep_up(address, before, basis);
+        }
+    }
+
+    /// A pool's sum is far from the limits, and its addresses are checked one by one.
+    #[inline(always)]
+    fn add_held(&mut self, steps: u64) {
+        self.held = Total::from_steps(self.held.steps().wrapping_add(steps.into()));
+    }
+
+    #[inline(always)]
+    fn subtract_held(&mut self, steps: u64) {
+        self.held = Total::from_steps(self.held.steps().wrapping_sub(steps.into()));
+    }
+
+    /// Tells the slices and the index of a share that was taken or given back.
+    #[inline(never)]
+    fn keep_up(&mut self, address: usize, before: u64, basis: Basis) {
+        if let Some(partition) = basis.partition() {
+            self.slices[address] ^= self.layout().partitions().slices_of(partition);
+        }
+        let block = self.blocks[address / 64];
+        let Some(index) = &mut self.index else { return };
+        index.set_idle(address / 64, block.idle);
+        if block.disabled & bit(address) == 0 {
+            index.update(address, before, self.unshared[address]);
+        }
+    }
+
+    pub(super) fn set_enabled(&mut self, address: usize, enabled: bool) {
+        let (before, was_enabled) = (self.available(address), self.is_enabled(address));
+        self.blocks[address / 64].disabled ^= if enabled == was_enabled { 0 } else { bit(address) };
+        self.disabled = self.disabled + u32::from(was_enabled) - u32::from(enabled);
+        let after = self.available(address);
+        self.index.iter_mut().for_each(|index| index.update(address, before, after));
+    }
+
+    /// Panics unless the account is what these parts, all that grants hold of it, make it.
+    pub(super) fn audit(&self, parts: &[Part]) {
+        assert_eq!(self.held, parts.iter().map(|part| part.size()).sum());
+        let mut unheld = vec![STEPS; self.len()];
+        let (mut unshared, mut slices) = (unheld.clone(), vec![0; self.slices.len()]);
+        for (part, (at, steps)) in parts.iter().flat_map(|it| it.shares().map(move |on| (it, on))) {
+            unheld[at] = unheld[at].checked_sub(steps).expect("oversubscribed");
+            let &Part::Share { basis, .. } = part else { continue };
+            unshared[at] -= steps;
+            let layout = self.layout();
+            assert_eq!(basis.partition().is_some(), layout.profiles.is_some());
+            assert!(basis.units().is_none_or(|units| layout.charge_for(units, at) == steps));
+            if let Some(partition) = basis.partition() {
+                let row = layout.partitions().row(partition.profile);
+                assert!(row.open_starts(slices[at]).any(|start| start == partition.start));
+                assert_eq!(row.steps, steps);
+                slices[at] |= layout.partitions().slices_of(partition);
+            }
+        }
+        let mut blocks = vec![Block::default(); self.len().div_ceil(64)];
+        for (at, &steps) in unheld.iter().enumerate() {
+            let (block, bit_if) = (&mut blocks[at / 64], |is_set| u64::from(is_set) << (at % 64));
+            block.idle |= bit_if(steps == STEPS);
+            block.partial |= bit_if((1..STEPS).contains(&steps));
+            block.disabled |= bit_if(!self.is_enabled(at));
+        }
+        assert_eq!((&self.unshared, &self.blocks, &self.slices), (&unshared, &blocks, &slices));
+        let count = |of: fn(&Block) -> u64| blocks.iter().map(|it| of(it).count_ones()).sum();
+        assert_eq!((self.idle, self.disabled), (count(|it| it.idle), count(|it| it.disabled)));
+        let fresh = self.fresh_index();
+        assert_eq!(self.index.is_some(), fresh.is_some());
+        self.index.iter().zip(fresh).for_each(|(index, fresh)| index.audit(&fresh));
+    }
+
+    fn state(&self) -> impl Eq + Hash {
+        let addresses = (&self.blocks, &self.unshared, &self.slices, &self.layout);
+        (&self.name, self.capacity, self.held, self.family.len(), addresses)
+    }
+}
+
+impl PartialEq for Resource {
+    fn eq(&self, other: &Self) -> bool {
+        self.state() == other.state()
+    }
+}
+
+impl Eq for Resource {}
+
+impl Hash for Resource {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.state().hash(state);
+    }
+}
