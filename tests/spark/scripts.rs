@@ -179,7 +179,7 @@ fn a_command_that_would_not_run_as_it_was_meant_is_refused() {
         ("spark-submit --executor-core 2 --executor-cores 8 a.py", "has no option --executor-core"),
         ("spark-submit --executor-cores 8 –conf spark.task.cpus=2 a.py", "has no option –conf"),
         ("spark-submit --executor-cores 8 --conf spark.task.cpus = 2 a.py", "write KEY=VALUE"),
-        ("spark-submit --executor-cores 8 --conf \\ \n spark.task.cpus=2 a.py", "write KEY=VALUE"),
+        ("spark-submit --executor-cores 8 --conf \\ \n spark.task.cpus=2 a.py", "before line 2"),
         ("spark-submit \\ \n --executor-cores 8 \\\n a.py", "before line 2"),
         ("spark-submit \\\n # --verbose \\\n --executor-cores 8 a.py", "before line 3"),
         ("spark-submit --executor-cores 8 \\ # all\n -c spark.task.cpus=2 a.py", "before line 2"),
