@@ -21,7 +21,7 @@ fn the_cluster_changes_only_at_evaluations() {
     let tasks = "name,slots,arrival,duration\na,4,0,10m\nb,4,100m,30m\n";
     let folder = Folder::with(NO_NODES, tasks).and("f", "$TargetDedicatedNodes = $NodesNeeded");
     for rule in ["needed", "f"] {
-        let flags = format!("--autoscale {rule} --interval 30m");
+        let flags = format!("--autoscale {rule} --interval 30m --sample-delay 0");
         let summary = folder.json(&flags);
         assert_eq!(summary["max_wait_seconds"], 1200.0);
         assert_eq!(summary["node_hours"], 1.0);
@@ -71,8 +71,8 @@ fn an_unguarded_window_fails_until_there_are_samples() {
     let formula = "$TargetDedicatedNodes = max($PendingTasks.GetSample(15 * TimeInterval_Minute))";
     let folder = Folder::with(NO_NODES, "name,slots,duration\nt,1,60\n").and("f", formula);
     let summary = folder.json("--autoscale f --interval 5m");
-    assert_eq!(summary["autoscale"]["failed_evaluations"], 2);
-    assert_eq!(summary["max_wait_seconds"], 600.0);
+    assert_eq!(summary["autoscale"]["failed_evaluations"], 3);
+    assert_eq!(summary["max_wait_seconds"], 900.0);
     assert!(folder.run("--autoscale f").1.contains("the formula failed at 0s"));
 }
 
@@ -102,14 +102,14 @@ fn start_sets_the_clock_that_a_formula_reads() {
         "$TargetDedicatedNodes = time () < time(\"2025-03-03T09:00:00Z\") ? 1 : $PendingTasks";
     let folder = Folder::with(NO_NODES, "name,count,slots,duration\nt,3,4,10m\n").and("f", formula);
     folder.assert_tells("--autoscale f", &["--start"]);
-    let flags = "--autoscale f --interval 5m --start 2025-03-03T08:55:00Z";
+    let flags = "--autoscale f --interval 5m --sample-delay 0 --start 2025-03-03T08:55:00Z";
     assert_eq!(folder.run(flags).1, "");
     assert_eq!(folder.json(flags)["makespan_seconds"], 900.0);
 
     let dated =
         folder.and("tasks.csv", "name,count,slots,arrival,duration\nt,3,4,2025-03-03 09:00,10m\n");
-    assert_eq!(dated.run("--autoscale f").1, "");
-    assert_eq!(dated.json("--autoscale f")["makespan_seconds"], 600.0);
+    assert_eq!(dated.run("--autoscale f --sample-delay 0").1, "");
+    assert_eq!(dated.json("--autoscale f --sample-delay 0")["makespan_seconds"], 600.0);
     let timeless = Folder::with(NO_NODES, "name,slots\n")
         .and("f", "// time()\nuptime = (1); $TargetDedicatedNodes = uptime");
     assert_eq!(timeless.run("--autoscale f").1, "");
@@ -121,7 +121,7 @@ fn the_cost_until_the_pool_settles_counts_the_nodes_held_after_the_work() {
         let folder = Folder::with(NO_NODES, "name,count,slots,duration\nt,6,4,10m\n");
         let summary = folder
             .and("f", format!("$TargetDedicatedNodes = {target}"))
-            .json("--autoscale f --interval 5m");
+            .json("--autoscale f --interval 5m --sample-delay 0");
         assert_eq!(summary["node_hours"], 1.0);
         summary["autoscale"]["settled"].clone()
     };
@@ -144,6 +144,7 @@ fn late_samples_delay_a_formula_and_fail_a_window_that_needs_them_all() {
         let summary = latest.json(&format!("--autoscale f --interval 15s --sample-delay {delay}"));
         assert_eq!(summary["max_wait_seconds"], wait);
     }
+    assert_eq!(latest.json("--autoscale f --interval 15s")["max_wait_seconds"], 60.0);
     let strict =
         "seen = time().minute < 5 ? 0 : max($PendingTasks.GetSample(TimeInterval_Minute, 100));
                   $TargetDedicatedNodes = 1";

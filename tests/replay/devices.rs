@@ -42,11 +42,20 @@ fn a_capacity_is_asked_of_each_gpu_on_each_node() {
 }
 
 #[test]
-fn a_plain_column_of_gpu_memory_stays_a_quantity() {
-    let folder =
-        Folder::with("name,gpu,gpu_memory\nn,2,80GiB\n", "name,gpu_memory\na,60GiB\nb,60GiB\n");
-    assert_eq!(folder.placements(""), ["0,a,n,", "1,b,,"]);
-    folder.assert_tells("", &["head it `capacity:gpu_memory`"]);
+fn a_plain_column_of_gpu_memory_must_say_whether_it_is_of_each_gpu() {
+    let with = |of_nodes: &str, of_tasks: &str| {
+        Folder::with(
+            format!("name,gpu,{of_nodes}\nn,2,80GiB\n"),
+            format!("count,{of_tasks}\n2,60GiB\n"),
+        )
+    };
+    for heading in ["gpu_memory", "vram"] {
+        let folder = with(heading, heading);
+        folder.assert_fails("", "may be that of each GPU or of all");
+        assert_eq!(folder.json(&format!("--column {heading}=capacity:{heading}"))["placed"], 2);
+        assert_eq!(folder.json(&format!("--column {heading}=total_{heading}"))["placed"], 1);
+    }
+    assert_eq!(with("capacity:gpu_memory", "gpu_mem").placements("")[1], "1,row0-1,n,1");
 }
 
 #[test]

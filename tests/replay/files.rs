@@ -97,7 +97,7 @@ fn a_bad_task_row_gets_its_file_line_column_and_cause() {
             "name,gpu,departure\na,1,2025-06-30\n",
             "line 2, column 3 (departure): the task leaves on a date",
         ),
-        ("name,gpu,fpga\na,1,1\nb,1,two\n", "line 3, column 3 (fpga): `two` is not an amount"),
+        ("name,gpu,cpu\na,1,1\nb,1,two\n", "line 3, column 3 (cpu): `two` is not an amount"),
         ("name,gpu,duration\na,1,1e11\n", "line 2, column 3 (duration): `1e11` is outside"),
     ] {
         Folder::with(NODES, tasks).assert_fails("", &format!("tasks.csv, {message}"));
@@ -185,10 +185,14 @@ fn words_for_nothing_are_no_amount_and_no_end() {
 }
 
 #[test]
-fn serial_dates_are_warned_of() {
-    let tasks = |second| format!("name,gpu,arrival\na,1,45838.58681\nb,1,{second}\n");
-    Folder::with(NODES, tasks("45839")).assert_tells("", &["warning: ", "serial dates"]);
-    assert_eq!(Folder::with(NODES, tasks("10")).run("").1, "");
+fn times_that_may_be_serial_dates_need_a_unit() {
+    let folder = Folder::with(NODES, "name,gpu,start,end\na,1,45838.25,45838.5\n");
+    folder.assert_fails("", "serial dates");
+    for (unit, seconds) in [("days", 21_600.0), ("s", 0.25)] {
+        let flags = format!("--queue --column start=start_{unit} --column end=end_{unit}");
+        assert_eq!(folder.json(&flags)["makespan_seconds"], seconds);
+    }
+    assert_eq!(Folder::with(NODES, "gpu,arrival\n1,45838\n1,10\n").run("").1, "");
 }
 
 #[test]

@@ -18,7 +18,8 @@ fn a_gang_starts_together_on_different_nodes_and_counts_as_one_task() {
         assert_eq!(json!(figures), json!([3, 2, 9.0]));
         assert!(summary["misfits"][0]["cause"].as_str().unwrap().starts_with("4 nodes needed"));
     }
-    assert_eq!(folder.json("")["refused"], json!({"busy": 1, "fragmented": 0, "never": 1}));
+    let placing = folder.json("--column submit=arrival");
+    assert_eq!(placing["refused"], json!({"busy": 1, "fragmented": 0, "never": 1}));
 }
 
 #[test]

@@ -45,11 +45,11 @@ fn a_run_time_that_includes_the_wait_is_noted() {
 #[test]
 fn what_is_ignored_is_noted_and_other_amounts_stay_resources() {
     let tasks =
-        ",gpu_num,wait_time,cluster,fpga,user\n0,1,5,east,1,pat\n1,1,9,7,1,sam\n2,0,0,west,0,pat\n";
+        ",gpu_num,exit_code,cluster,fpga,user\n0,1,5,east,1,pat\n1,1,9,7,1,sam\n2,0,0,west,0,pat\n";
     let folder = Folder::with("name,gpu,fpga,zone\nn,2,1,east\n", tasks);
     assert_eq!(folder.placements(""), ["0,row0,n,0", "1,row1,,", "2,row2,n,"]);
     let notes =
-        ["column 1, as it has no heading", "`wait_time`", "`cluster`", "`zone`", "users and"];
+        ["column 1, as it has no heading", "`exit_code`", "`cluster`", "`zone`", "users and"];
     folder.assert_tells("", &notes);
     assert_eq!(folder.json("")["notes"].as_array().unwrap().len(), notes.len());
 }
@@ -102,4 +102,64 @@ fn a_partition_binds_only_if_the_nodes_have_partitions() {
     let unlabelled = Folder::with(NODES, tasks);
     assert_eq!(unlabelled.placements(""), ["0,t,n,0"]);
     unlabelled.assert_tells("", &["no node has a `partition`"]);
+}
+
+#[test]
+fn a_column_that_no_node_has_is_not_counted() {
+    for heading in ["epochs", "cpu_num", "tpu", "cost", "mode", "used", "uuid", "duration2"] {
+        let folder = Folder::with(NODES, format!("name,gpu,{heading}\nt,1,10\n"));
+        assert_eq!(folder.json("")["placed"], 1, "{heading}");
+        folder.assert_tells("", &["not counted"]);
+    }
+    Folder::with(NODES, "name,fpga\nt,1\n").assert_fails("", "column of what the nodes have");
+}
+
+#[test]
+fn a_slip_for_a_known_heading_is_an_error() {
+    let nodes = "name,gpu,cpu,licence\nn,2,2,2\n";
+    for (heading, meant) in [
+        ("duraton", "duration"),
+        ("duraton_s", "duration"),
+        ("Run time (m)", "duration"),
+        ("submit_tme", "submit"),
+        ("memroy_gib", "memory"),
+        ("gup", "gpu"),
+        ("gpus_per_node", "gpu"),
+        ("license", "licence"),
+        ("usre", "user"),
+        ("lable:zone", "label:zone"),
+    ] {
+        let folder = Folder::with(nodes, format!("name,cpu,{heading}\nt,1,1\n"));
+        folder.assert_fails("", &format!("column 3 ({heading}): is this `{meant}`?"));
+    }
+    let folder = Folder::with("name,cuont,gpu\nn,3,1\n", "gpu\n1\n");
+    folder.assert_fails("", "add --column cuont=count");
+    assert_eq!(folder.json("--column cuont=count")["nodes"], 3);
+    assert_eq!(folder.json("--column cuont=ignore")["nodes"], 1);
+}
+
+#[test]
+fn a_column_of_text_in_both_files_is_a_label() {
+    for heading in ["accelerator", "queue"] {
+        let nodes = format!("name,gpu,state,{heading}\nsmall,1,idle,T4\nbig,1,idle,A100\n");
+        let tasks = format!("name,gpu,state,{heading}\na,1,done,A100\nb,1,done,\n");
+        assert_eq!(Folder::with(nodes, tasks).placements(""), ["0,a,big,0", "1,b,small,0"]);
+    }
+    Folder::with("name,gpu,type\nn,1,rack\n", "gpu,type\n1,training\n")
+        .assert_fails("", "the nodes have this column too, but only with `rack`");
+}
+
+#[test]
+fn a_heading_may_count_parts_and_a_limit_stands_in_only_for_a_missing_request() {
+    for (columns, flags, cpus) in [
+        ("CPU (%)\n1,150", "", 1.5),
+        ("cpu_pct\n1,5%", "", 0.05),
+        ("cpu_millicores\n1,250", "", 0.25),
+        ("cpu_limit\n1,3", "", 3.0),
+        ("cpu_limit,cores\n1,3,2", "", 2.0),
+        ("cpu_request,cpu_limit\n1,2,3", "--column cpu_request=ignore", 0.0),
+    ] {
+        let summary = Folder::with("name,gpu,cpu\nn,1,8\n", format!("gpu,{columns}\n")).json(flags);
+        assert_eq!(summary["resources"]["cpu"]["allocated"], cpus, "{columns}");
+    }
 }

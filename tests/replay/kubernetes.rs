@@ -133,7 +133,7 @@ fn json_of_another_kind_is_explained() {
     Folder::with(&pods, &pods)
         .assert_fails("", "`kubectl get nodes -o json` prints: it holds a Pod");
     Folder::with(nodes(), &pods).assert_fails("", "pod `ml/p`: `lots` of cpu is not a quantity");
-    Folder::with(nodes(), r#"{"jobs": []}"#).assert_fails("", "it has no `items`");
+    Folder::with(nodes(), r#"{"things": []}"#).assert_fails("", "it has no `items`");
     Folder::with(nodes(), "apiVersion: v1\nitems: []\n").assert_fails("", "is YAML");
     Folder::with(nodes(), &pods[..40]).assert_fails("", "line 1 column 40");
 }
@@ -142,4 +142,92 @@ fn json_of_another_kind_is_explained() {
 fn text_above_the_json_is_named() {
     let folder = Folder::with("Warning: deprecated\n{\n  \"items\": []\n}\n", "gpu\n1\n");
     folder.assert_fails("", "has text above its JSON");
+}
+
+fn gpu_node(name: &str, gpus: Value, labels: Value) -> Value {
+    json!({"metadata": {"name": name, "labels": labels}, "status": {"allocatable": gpus}})
+}
+
+fn asking(limits: Value, status: Value) -> Value {
+    pod(json!({"containers": [{"name": "main", "resources": {"limits": limits}}]}), status)
+}
+
+/// Where pods that each ask for one resource go, as `node,gpus`.
+fn seats(nodes: &[Value], asks: &[(&str, &str)]) -> Vec<String> {
+    let pods = asks.iter().map(|(name, amount)| asking(json!({*name: amount}), json!({})));
+    let rows = Folder::with(list(nodes), list(&Vec::from_iter(pods))).placements("");
+    rows.iter().map(|row| row.splitn(3, ',').last().unwrap().into()).collect()
+}
+
+#[test]
+fn a_pod_gets_only_the_gpus_that_it_names_and_the_extenders_are_shares() {
+    let nodes = [
+        gpu_node("amd", json!({"amd.com/gpu": "2", "nvidia.com/gpu": "0"}), json!({})),
+        gpu_node("nvidia", json!({"nvidia.com/gpu": "3"}), json!({})),
+    ];
+    let (share, whole) = ("slotwise/milligpu", "nvidia.com/gpu");
+    let asks = [(whole, "1"), (share, "1500"), (share, "500"), (share, "1"), ("amd.com/gpu", "1")];
+    assert_eq!(seats(&nodes, &asks), ["nvidia,0", "nvidia,1|2", "nvidia,2", ",", "amd,0"]);
+}
+
+#[test]
+fn a_time_sliced_card_is_one_gpu_and_a_pod_takes_a_slice_of_it() {
+    let (whole, shared) = ("nvidia.com/gpu", "nvidia.com/gpu.shared");
+    let nodes = |name: &str| {
+        let sliced =
+            gpu_node("sliced", json!({name: "2"}), json!({"nvidia.com/gpu.replicas": "2"}));
+        [sliced, gpu_node("plain", json!({whole: "3"}), json!({}))]
+    };
+    let asks = [(whole, "1"), (whole, "1"), (whole, "1"), (whole, "2"), (whole, "1")];
+    assert_eq!(seats(&nodes(whole), &asks), ["sliced,0", "sliced,0", "plain,0", "plain,1|2", ","]);
+    let asks = [(whole, "1"), (shared, "1"), (shared, "1"), (shared, "1")];
+    assert_eq!(seats(&nodes(shared), &asks), ["plain,0", "sliced,0", "sliced,0", ","]);
+    let pods = list(&[asking(json!({whole: "1"}), json!({}))]);
+    let gpus = &Folder::with(list(&nodes(whole)), pods).json("")["resources"]["gpu"];
+    assert_eq!(
+        json!([gpus["capacity"], gpus["requested"], gpus["allocated"]]),
+        json!([4.0, 0.5, 0.5])
+    );
+}
+
+#[test]
+fn what_no_node_lists_is_not_counted_if_a_pod_has_been_given_it() {
+    for (phase, placed) in [("Running", 1), ("Pending", 0)] {
+        let pods = list(&[asking(json!({"nvidia.com/gpumem": "3k"}), json!({"phase": phase}))]);
+        assert_eq!(Folder::with(nodes(), pods).json("")["placed"], placed);
+    }
+}
+
+#[test]
+fn a_pod_that_is_being_resized_holds_the_larger_size_unless_that_is_infeasible() {
+    let refused = json!([{"type": "PodResizePending", "reason": "Infeasible"}]);
+    for (asked, conditions, held) in
+        [("1", json!([]), 2.0), ("3", json!([]), 3.0), ("99", refused, 2.0)]
+    {
+        let own = json!({"name": "main", "resources": {"requests": {"cpu": "2"}}});
+        let status = json!({"conditions": conditions, "containerStatuses": [own]});
+        let summary =
+            Folder::with(nodes(), list(&[asking(json!({"cpu": asked}), status)])).json("");
+        assert_eq!(summary["resources"]["cpu"]["allocated"], held);
+    }
+}
+
+#[test]
+fn a_node_that_an_autoscaler_is_removing_counts_and_a_host_port_is_noted() {
+    let taint = json!({"key": "ToBeDeletedByClusterAutoscaler", "effect": "NoSchedule"});
+    let nodes = list(&[node("n", json!({}), json!({"taints": [taint]}))]);
+    let spec = json!({"containers": [{"ports": [{"hostPort": 80}]}]});
+    let folder = Folder::with(nodes, list(&[pod(spec, json!({}))]));
+    assert_eq!(folder.json("")["placed"], 1);
+    folder.assert_tells("", &["`hostPort`"]);
+}
+
+#[test]
+fn a_pod_in_several_dumps_counts_once_and_ends_as_the_latest_says() {
+    let (nodes, ended) = sample();
+    let ended = ended.replace(r#""name":"p""#, r#""name":"p","uid":"1""#);
+    let running = ended.replace("Succeeded", "Running");
+    let folder = Folder::with(nodes, format!("{running}\n{ended}")).and("again", running);
+    let summary = folder.json("--tasks again --queue");
+    assert_eq!(json!([summary["tasks"], summary["succeeded"]]), json!([1, 1]));
 }

@@ -9,6 +9,7 @@ mod files;
 mod gangs;
 mod headings;
 mod kubernetes;
+mod logs;
 mod mutations;
 mod outputs;
 mod placing;

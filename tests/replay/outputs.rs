@@ -59,6 +59,8 @@ fn names_stay_text_in_spreadsheets_pictures_and_terminals() {
     let picture = folder.read("run.svg");
     assert!(picture.contains("&lt;b&gt;&amp;\\u{1b}"));
     assert!(!picture.contains("<b>") && !picture.contains('\u{1b}'));
+    let parted = Folder::with("name,gpu\nn,1\n", "name,gpu\n\"a;=1;b; \"\"-2\",1\n");
+    assert_eq!(parted.placements(""), ["0,\"a;'=1;b;' \"\"-2\",n,0"]);
 }
 
 #[test]

@@ -103,9 +103,9 @@ fn only_pools_keep_a_share_on_one_device() {
 }
 
 #[test]
-fn a_resource_that_no_node_has_is_warned_of_and_never_fits() {
-    let folder = Folder::with("name,gpu\nn,2\n", "name,gpu,fpga\nt,1,1\n");
-    assert!(folder.run("").1.contains("`fpga`"));
+fn gpus_that_no_node_has_are_warned_of_and_never_fit() {
+    let folder = Folder::with("name,cpu\nn,2\n", "name,gpu,cpu\nt,1,1\n");
+    assert!(folder.run("").1.contains("warning: tasks ask for `gpu`"));
     assert_eq!(folder.json("")["refused"]["never"], 1);
 }
 

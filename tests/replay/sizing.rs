@@ -70,12 +70,20 @@ fn kinds_of_node_keep_their_proportions() {
 }
 
 #[test]
-fn gangs_and_endless_tasks_get_their_nodes_and_misfits_are_left_out() {
-    let tasks = "name,nodes,gpu,duration\nendless,1,2,\ngang,9,18,1h\nwide,1,3,1h\n";
+fn gangs_and_wide_and_endless_tasks_get_their_nodes_and_misfits_are_left_out() {
+    let tasks = "name,nodes,gpu,duration,model\nendless,1,2,,\ngang,9,18,1h,\nodd,1,1,1h,T4\n";
     let folder = Folder::with(ONE_NODE, tasks);
     assert_eq!(of_steps(&folder.json("--target-wait 1d"), "nodes"), json!(vec![10; 6]));
     assert!(folder.run("--target-wait 1d").0.contains("Left out: 1 task"));
-    Folder::with(ONE_NODE, "gpu,duration\n3,1h\n").assert_fails("--target-wait 1d", "--span-nodes");
+    let wide = Folder::with(ONE_NODE, "gpu,duration\n5,1h\n").json("--target-wait 1d");
+    assert_eq!(of_steps(&wide, "nodes"), json!(vec![3; 6]));
+}
+
+#[test]
+fn the_longest_wait_is_shown_beside_the_target() {
+    let folder = Folder::with(ONE_NODE, "count,gpu,duration\n2,2,9d\n");
+    assert_eq!(folder.json("--target-wait median=0")["steps"][0]["max_wait_seconds"], 777_600.0);
+    assert!(folder.run("--target-wait median=0").0.contains(" 9d "));
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! The output of `sinfo` and `sacct`.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::Folder;
 
@@ -30,12 +30,7 @@ fn jobs_run_on_their_partitions_and_types_of_gpu_without_their_steps() {
     let summary = folder.json("");
     assert_eq!(summary["makespan_seconds"], 26.0 * 3600.0);
     assert_eq!(summary["max_wait_seconds"], 0.0);
-    let notes = [
-        "2 jobs never started",
-        "1 job had not ended",
-        "1 node out of service",
-        "time limits play no part",
-    ];
+    let notes = ["2 jobs never started", "1 job had not ended", "1 node out of service"];
     folder.assert_tells("", &notes);
 }
 
@@ -88,11 +83,11 @@ n1             1     debug    2:2:2   1024 gpu:2      none
 #[test]
 fn output_that_lacks_something_says_what_to_run() {
     let bare = "PARTITION AVAIL TIMELIMIT NODES STATE NODELIST\nbatch* up infinite 1 idle n1\n";
-    Folder::with(bare, SACCT).assert_fails("", "has no CPUS, MEMORY or GRES; `sinfo -N");
+    Folder::with(bare, SACCT).assert_fails("", "has no CPUS, MEMORY or GRES; `sinfo -aN");
     Folder::with("NODELIST;MEMORY\nn1;262.144\n", SACCT)
         .assert_fails("", "`262.144` is not a size");
     Folder::with(SINFO, "JobID|Submit|Elapsed|NCPUS\n1|45838.5|60|1\n")
-        .assert_tells("", &["serial dates"]);
+        .assert_fails("", "serial dates");
     for (tasks, message) in [
         ("JobID|Elapsed|State\n1|00:01:00|FAILED\n", "`JobID|Elapsed|State` has no AllocTRES"),
         ("JobID|AllocTRES\n1|cpu=1\n", "has no Elapsed"),
@@ -109,4 +104,87 @@ fn a_plain_table_that_borrows_slurms_words_keeps_all_its_columns() {
         let folder = Folder::with(nodes, "JobID,Elapsed,cpus,fpga\n1.5,60,1,1\n2.5,60,1,1\n");
         assert_eq!(folder.placements(""), ["0,1.5,n1,", "1,2.5,n2,"]);
     }
+}
+
+#[test]
+fn the_json_of_every_release_is_the_same_log_as_the_table() {
+    let table = "JobID|User|Submit|Eligible|Start|Elapsed|Timelimit|AllocTRES|TRESUsageInTot\n\
+        8_0|pat|1741000000|1741000060|1741000090|600|00:20:00|cpu=2,mem=1G,gres/gpu:v100=1,node=1|\n\
+        8_0.batch||1741000090|||600|||gres/gpumem=8G\n\
+        10|pat|1741000000|||0|||\n";
+    let flags = "--share-by memory=32GiB";
+    let wanted = Folder::with(SINFO, table).json(flags);
+    assert_eq!(wanted["gpu_hours"], 0.041667);
+    let bare: fn(Option<u64>) -> Value = |number| json!(number);
+    let wrapped = |it: Option<u64>| json!({"set": it.is_some(), "infinite": false, "number": it.unwrap_or(0)});
+    for (number, state) in [(bare, json!("COMPLETED")), (wrapped, json!(["COMPLETED"]))] {
+        let tres = |kind, name, count: i64| json!({"type": kind, "name": name, "count": count});
+        let allocated = [
+            tres("cpu", None, 2),
+            tres("mem", Some(""), 1024),
+            tres("energy", None, -2),
+            tres("node", None, 1),
+            tres("gres", Some("gpu:v100"), 1),
+        ];
+        let ran = json!({
+            "job_id": 9, "user": "pat", "state": {"current": state},
+            "array": {"job_id": 8, "task_id": number(Some(0))},
+            "het": {"job_id": 0, "job_offset": number(None)},
+            "time": {
+                "submission": 1_741_000_000, "eligible": 1_741_000_060, "start": 1_741_000_090,
+                "end": 1_741_000_690, "elapsed": 600, "limit": number(Some(20)),
+            },
+            "tres": {"allocated": allocated},
+            "steps": [{"tres": {"requested": {"total": [tres("gres", Some("gpumem"), 8 << 30)]}}}],
+        });
+        let waits = json!({"job_id": 10, "time": {"submission": 1_741_000_000, "start": 0}});
+        let dumps = [ran, waits].map(|job| json!({"meta": {}, "jobs": [job]}).to_string());
+        let folder = Folder::with(SINFO, dumps.join("\n"));
+        assert_eq!(folder.json(flags), wanted);
+        assert_eq!(folder.placements(""), ["0,8_0,v1,0"]);
+    }
+}
+
+#[test]
+fn ids_that_a_data_frame_saved_as_fractions_are_still_jobs() {
+    let with = |ids: [&str; 3]| {
+        let rows = ids.map(|id| format!("{id}|01:00:00|gres/gpu=1\n"));
+        Folder::with("name,gpu\nn,4\n", format!("JobID|Elapsed|AllocTRES\n{}", rows.concat()))
+    };
+    for ids in [["7.0", "7.0", "8.0"], ["7.0", "7.1", "8.0"], ["7", "7.0", "8"]] {
+        assert_eq!(with(ids).placements(""), ["0,7,n,0", "1,8,n,1"], "{ids:?}");
+    }
+    with(["7.batch", "7.extern", "8.batch"]).assert_fails("", "lists only steps");
+}
+
+#[test]
+fn a_job_holds_no_memory_that_slurm_did_not_hand_out() {
+    for (heading, cell) in [("ReqTRES", "cpu=1,mem=64G"), ("ReqMem", "64Gn")] {
+        let rows = format!("1|60|batch|cpu=1|{cell}\n2|60|batch|cpu=1|{cell}\n");
+        let folder =
+            Folder::with(SINFO, format!("JobID|Elapsed|Partition|AllocTRES|{heading}\n{rows}"));
+        assert_eq!(folder.starts(""), [0, 0]);
+        folder.assert_tells("", &["the nodes have GPUs, but no job does"]);
+    }
+}
+
+#[test]
+fn shards_and_mps_are_shares_of_the_gpus() {
+    let jobs = |asks: &[&str]| {
+        let rows = (1..).zip(asks).map(|(id, ask)| format!("{id}|01:00:00|gres/{ask}\n"));
+        format!("JobID|Elapsed|AllocTRES\n{}", String::from_iter(rows))
+    };
+    let sinfo = |gres: &str| format!("NODELIST|GRES\nn|{gres}\n");
+    for (nodes, share) in [
+        (sinfo("gpu:a100:2(S:0),shard:a100:8(S:0)"), "shard=3"),
+        (sinfo("gpu:2,mps:400"), "mps=150"),
+        ("name,gpu,capacity:shard\nn,2,4\n".into(), "shard=3"),
+        ("name,gpu\nn,2\n".into(), "mps=75"),
+    ] {
+        let folder = Folder::with(&nodes, jobs(&["gpu=1", share, share]));
+        assert_eq!(folder.starts(""), [0, 0, 3600], "{nodes}");
+    }
+    let unlike = sinfo("gpu:t4:1,gpu:a100:1,shard:t4:2,shard:a100:8");
+    assert_eq!(Folder::with(unlike, jobs(&["shard=4"])).placements(""), ["0,1,n,1"]);
+    Folder::with("name,gpu\nn,2\n", jobs(&["shard=1"])).assert_fails("", "`capacity:shard`");
 }

@@ -77,7 +77,8 @@ pub(crate) fn name_of(path: &Path) -> String {
     if path == Path::new("-") { "standard input".to_owned() } else { path.display().to_string() }
 }
 
-fn bytes_of(path: &Path) -> Result<Box<dyn Read>> {
+/// A file, or standard input for `-`, before it is decoded.
+pub(crate) fn bytes_of(path: &Path) -> Result<Box<dyn Read>> {
     if path == Path::new("-") {
         return Ok(Box::new(io::stdin()));
     }

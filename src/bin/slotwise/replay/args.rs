@@ -10,7 +10,7 @@ use slotwise::autoscale::formula::Metrics;
 use slotwise::cluster::Policy;
 use slotwise::scheduler::Backfill;
 
-use super::input::Rename;
+use super::input::{Measure, Rename, TaskKind};
 use super::quotas::QuotaFlag;
 use super::waits::Target;
 use crate::sizes;
@@ -22,7 +22,7 @@ Examples:
   slotwise replay --compare --plot packing.svg
   slotwise replay --nodes nodes.csv --tasks tasks.csv --placements placed.csv
   slotwise replay --nodes nodes.csv --tasks jobs.csv --autoscale needed --interval 5m
-  slotwise replay --nodes sinfo.txt --tasks sacct.txt --backfill easy --user-quota gpu=16
+  slotwise replay --nodes sinfo.txt --tasks jan.txt.gz feb.txt.gz --user-quota gpu=16
   slotwise replay --nodes sinfo.txt --tasks sacct.txt --target-wait p95=1h --plot needed.svg
   slotwise replay --nodes nodes.json --tasks pods.json
   slotwise replay --nodes nodes.csv --tasks trace.csv --column cards=gpu --column cost=ignore
@@ -36,8 +36,9 @@ capacity:gpu_memory, gpu:mig, gpu:links and gpu:groups. The usual headings of pu
 traces are known.
 
 These are read as they are, as is a log in the Standard Workload Format (SWF):
-  sinfo -N -o \"%N|%P|%c|%m|%G\" > sinfo.txt
-  sacct -aP -S 2025-06-01 -o JobID,Partition,Submit,Start,Elapsed,AllocTRES > sacct.txt
+  sinfo -aN -o \"%N|%P|%c|%m|%G\" > sinfo.txt
+  sacct -aDP -S 2025-06-01 > sacct.txt \\
+    -o JobID,User,Account,Partition,Submit,Eligible,Start,Elapsed,Timelimit,AllocTRES
   kubectl get nodes -o json > nodes.json
   kubectl get pods -A -o json > pods.json";
 
@@ -50,9 +51,10 @@ pub(crate) struct Args {
     /// The nodes: a table such as CSV, or the output of sinfo or kubectl. An SWF log needs none
     #[arg(long, value_name = "FILE", requires = "tasks")]
     pub(super) nodes: Option<PathBuf>,
-    /// The tasks: a table such as CSV, the output of sacct or kubectl, or an SWF log
-    #[arg(long, value_name = "FILE")]
-    pub(super) tasks: Option<PathBuf>,
+    /// The tasks: a table such as CSV, the output of sacct or kubectl, or an SWF log. Several files
+    /// are read as one, and each may be gzipped
+    #[arg(long, value_name = "FILE", num_args = 1..)]
+    pub(super) tasks: Vec<PathBuf>,
     /// Read a heading of either file as another, such as cards=gpu or ram=memory_gib, or drop its
     /// column with HEADING=ignore. May be repeated
     #[arg(long, value_name = "HEADING=MEANING", requires = "tasks")]
@@ -64,9 +66,14 @@ pub(crate) struct Args {
     /// A resource that is separate devices, as `gpu` is, and not one quantity. May be repeated
     #[arg(long, value_name = "RESOURCE", requires = "tasks")]
     pub(super) pool: Vec<String>,
-    /// Split a task that is wider than any node into full nodes and one remainder
+    /// Split a task that is wider than any node into full nodes and one remainder. The jobs of a
+    /// log are split without this
     #[arg(long, requires = "tasks")]
     pub(super) span_nodes: bool,
+    /// Replay each task of one GPU as the share that the log measured it to use. With both measures,
+    /// the larger counts
+    #[arg(long, value_name = "use|memory=SIZE", requires = "tasks")]
+    pub(super) share_by: Vec<Measure>,
     /// How a task's node is chosen
     #[arg(long, value_enum, ignore_case = true, default_value_t = PolicyName::FirstFit)]
     pub(super) policy: PolicyName,
@@ -94,8 +101,8 @@ pub(crate) struct Args {
 
 impl Args {
     pub(super) fn inputs(&self) -> impl Iterator<Item = &Path> {
-        let paths = [&self.nodes, &self.tasks, &self.order, &self.queueing.autoscale];
-        paths.into_iter().filter_map(Option::as_deref)
+        let paths = [&self.nodes, &self.order, &self.queueing.autoscale];
+        paths.into_iter().flatten().chain(&self.tasks).map(PathBuf::as_path)
     }
 
     pub(super) fn outputs(&self) -> impl Iterator<Item = &Path> {
@@ -105,21 +112,21 @@ impl Args {
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Queueing and autoscaling")]
-#[command(group = clap::ArgGroup::new("plans").multiple(true))]
 pub(super) struct QueueArgs {
     /// Let a task that finds no room wait, where it would be refused. The flags below imply this,
-    /// as do jobs and dependencies in the task file
+    /// as does a log, or jobs and dependencies in the task file
     #[arg(long)]
     queue: bool,
-    /// Queue by priority and then arrival, and let a later task start early by this rule
-    #[arg(long, value_enum, value_name = "RULE", ignore_case = true, group = "plans")]
+    /// Queue by priority and then arrival, and let a later task start early by this rule [default:
+    /// conservative for sacct, easy for other logs]
+    #[arg(long, value_enum, value_name = "RULE", ignore_case = true)]
     pub(super) backfill: Option<BackfillName>,
-    /// How long backfill expects each task to run
-    #[arg(long, value_enum, ignore_case = true, default_value = "user", requires = "plans")]
-    pub(super) estimates: Estimates,
+    /// How long backfill expects each task to run [default: user]
+    #[arg(long, value_enum, ignore_case = true)]
+    pub(super) estimates: Option<Estimates>,
     /// Find the fewest nodes that keep the wait within TIME, and what sharing GPUs, backfill and
     /// each policy save. STATISTIC is mean, max or a percentile [default: p95]
-    #[arg(long, value_name = "[STATISTIC=]TIME", requires = "nodes", group = "plans")]
+    #[arg(long, value_name = "[STATISTIC=]TIME", requires = "tasks")]
     #[arg(conflicts_with_all = ["autoscale", "compare", "placements"])]
     pub(super) target_wait: Option<Target>,
     /// The most that a user's tasks may hold, such as pat:gpu=16,cpu=128. gpu=8..16 adds a
@@ -150,8 +157,8 @@ pub(super) struct QueueArgs {
     /// The date and time of the first arrival, on a formula's clock [default: the task file's]
     #[arg(long, value_name = "TIME", requires = "autoscale", value_parser = times::instant)]
     pub(super) start: Option<SystemTime>,
-    /// The time from taking a sample until a formula can see it. In Azure it is about 1m
-    #[arg(long, value_name = "TIME", requires = "autoscale", default_value = "0s")]
+    /// The time from taking a sample until a formula can see it. The default is Azure's
+    #[arg(long, value_name = "TIME", requires = "autoscale", default_value = "1m")]
     #[arg(value_parser = sample_delay)]
     pub(super) sample_delay: Duration,
 }
@@ -164,6 +171,14 @@ impl QueueArgs {
             || self.backfill.is_some()
             || self.has_quotas()
             || self.adds_nodes()
+    }
+
+    /// The rule that the flag gives, or else the one that suits the tasks.
+    pub(super) fn backfill_for(&self, kind: TaskKind) -> Option<BackfillName> {
+        self.backfill.or(match kind {
+            TaskKind::SlurmLog => Some(BackfillName::Conservative),
+            _ => (kind.is_log() || self.target_wait.is_some()).then_some(BackfillName::Easy),
+        })
     }
 
     pub(super) fn has_quotas(&self) -> bool {

@@ -129,7 +129,9 @@ fn describe(cause: &Cause, least_asked: Total, workload: &Workload) -> String {
             let is_near = asked <= most * DECIMAL_SHORTFALL;
             let hint = match is_near && workload.units.has_decimal_sizes(resource) {
                 true => "; M and G are decimal in a plain table, so write MiB and GiB for Slurm's",
-                false if resource == GPU => "; --span-nodes splits such tasks",
+                false if resource == GPU && !workload.tasks.kind.is_log() => {
+                    "; --span-nodes splits such tasks"
+                }
                 false => "",
             };
             let (asked, most) = (number(asked), number(most));

@@ -26,8 +26,8 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
 
 pub(crate) use self::args::Args;
-use self::args::{BackfillName, PolicyName};
-use self::input::{Budget, Files, Workload};
+use self::args::PolicyName;
+use self::input::{Budget, Files, Options, Workload};
 use self::output::Output;
 use self::placements::Placements;
 use self::waits::Target;
@@ -46,14 +46,15 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
     let workload = read(&args)?;
     if let Some(target) = args.queueing.target_wait {
         size(&args, &workload, target)?;
-    } else if args.queueing.any() || (workload.tasks.implies_queue && args.order.is_none()) {
+    } else if args.queueing.any() || (workload.tasks.kind.queues() && args.order.is_none()) {
         let settings = queueing::Settings::new(&args, &workload)?;
         report(&args, &workload, |policy, placements, progress| {
             queueing::replay(&workload, &settings, policy, placements, progress)
         })?;
     } else {
-        if workload.tasks.implies_queue {
-            warn("with --order no task waits, so jobs, limits and dependencies play no part");
+        if workload.tasks.kind.queues() {
+            workload
+                .warn("with --order no task waits, so jobs, limits and dependencies play no part");
         }
         report(&args, &workload, |policy, placements, progress| {
             placing::replay(&workload, policy, placements, progress)
@@ -65,24 +66,31 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
 /// Reads the workload, and says what was left out of it or looks wrong.
 fn read(args: &Args) -> Result<Workload> {
     let budget = Budget::new(args.max_memory);
-    let Some(tasks) = &args.tasks else { return Workload::generated(budget) };
-    let files = Files {
-        nodes: args.nodes.as_deref(),
-        tasks,
-        order: args.order.as_deref(),
-        pools: &args.pool,
-        renames: &args.column,
-        spans_nodes: args.span_nodes,
-        adds_nodes: args.queueing.adds_nodes(),
+    let mut workload = if args.tasks.is_empty() {
+        Workload::generated(budget)?
+    } else {
+        let (nodes, order) = (args.nodes.as_deref(), args.order.as_deref());
+        let options = Options {
+            pools: &args.pool,
+            renames: &args.column,
+            share_by: &args.share_by,
+            spans_nodes: args.span_nodes,
+            has_order: order.is_some(),
+            adds_nodes: args.queueing.adds_nodes(),
+            is_sizing: args.queueing.target_wait.is_some(),
+        };
+        Workload::read(&Files { nodes, tasks: &args.tasks, order }, options, budget)?
     };
-    let mut workload = Workload::read(&files, budget)?;
-    workload.notes.extend(unused::notes(&workload.tasks.rows, &args.queueing));
+    let backfill = args.queueing.backfill_for(workload.tasks.kind).filter(|_| args.order.is_none());
+    ensure!(
+        backfill.is_some() || args.queueing.estimates.is_none(),
+        "--estimates is for backfill; add --backfill easy"
+    );
+    workload.notes.extend(unused::notes(&workload.tasks.rows, &args.queueing, backfill));
     workload.notes.iter().for_each(|note| text::tell("note", note));
-    workload.warnings.iter().for_each(|warning| warn(warning));
     for resource in workload.unknown_resources() {
-        warn(&format!(
-            "tasks ask for `{resource}`, which the node file does not list, so they fit nowhere; \
-             --column HEADING=ignore drops a column"
+        workload.warn(&format!(
+            "tasks ask for `{resource}`, which the node file does not list, so they fit nowhere"
         ));
     }
     Ok(workload)
@@ -94,6 +102,13 @@ struct Noted<'a, R> {
     #[serde(flatten)]
     report: &'a R,
     notes: &'a [String],
+    warnings: Vec<String>,
+}
+
+impl<'a, R> Noted<'a, R> {
+    fn new(report: &'a R, workload: &'a Workload) -> Self {
+        Noted { report, notes: &workload.notes, warnings: workload.warnings() }
+    }
 }
 
 /// Replays under each policy asked for, then writes the files and the summary.
@@ -119,7 +134,7 @@ fn report<R: Report>(
     if args.outputs().any(output::is_standard_output) {
         return Ok(());
     }
-    let noted = |report| Noted { report, notes: &workload.notes };
+    let noted = |report| Noted::new(report, workload);
     match (args.json, args.compare) {
         (true, true) => text::print_json(&reports.iter().map(noted).collect::<Vec<_>>()),
         (true, false) => text::print_json(&noted(&reports[0])),
@@ -132,15 +147,15 @@ fn report<R: Report>(
 fn size(args: &Args, workload: &Workload, target: Target) -> Result<()> {
     let settings = queueing::Settings::new(args, workload)?;
     let plot = args.plot.as_deref().map(Output::create).transpose()?;
-    let method = (args.policy, args.queueing.backfill.unwrap_or(BackfillName::Easy));
-    let sizing = sizing::size(workload, &settings, method, target, &progress_bar(args.policy)?)?;
+    let sizing =
+        sizing::size(workload, &settings, args.policy, target, &progress_bar(args.policy)?)?;
     if let Some(mut plot) = plot {
         plot.write_all(sizing.plot()?.as_bytes())?;
         plot.commit()?;
     }
     match args.json {
         _ if args.outputs().any(output::is_standard_output) => Ok(()),
-        true => text::print_json(&Noted { report: &sizing, notes: &workload.notes }),
+        true => text::print_json(&Noted::new(&sizing, workload)),
         false => Ok(write!(io::stdout(), "{}", sizing.text())?),
     }
 }
@@ -169,8 +184,4 @@ fn check_paths(args: &Args) -> Result<()> {
         "only one of --placements, --plot and --json can go to standard output"
     );
     Ok(())
-}
-
-fn warn(message: &str) {
-    text::tell("warning", message);
 }

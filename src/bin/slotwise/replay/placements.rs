@@ -85,7 +85,10 @@ impl Placements {
         let times = times.each_ref().map(|time| time.as_deref().unwrap_or_default());
         let nowhere = stay.seats.is_empty().then(Seat::default);
         stay.seats.iter().chain(&nowhere).try_for_each(|seat| {
-            self.write([&arrival, &as_text(task), &as_text(&seat.node), &seat.gpus], &times)
+            self.write(
+                [&arrival, &as_text(task), &as_text(&seat.node), &as_text(&seat.gpus)],
+                &times,
+            )
         })
     }
 
@@ -109,13 +112,16 @@ fn seconds(time: Duration) -> String {
     text.trim_end_matches('0').trim_end_matches('.').into()
 }
 
-/// A name that neither a spreadsheet nor a terminal will run.
+/// A name that neither a spreadsheet nor a terminal will run. Where a spreadsheet parts cells at
+/// semicolons, one starts after each, whatever quotes the name is in.
 fn as_text(name: &str) -> Cow<'_, str> {
-    if name.starts_with(['=', '+', '-', '@']) {
-        format!("'{}", printable(name)).into()
-    } else if name.bytes().all(|byte| byte.is_ascii_graphic()) {
-        name.into()
-    } else {
-        printable(name).into()
+    let is_formula = |cell: &str| {
+        let cell = cell.trim_start_matches(|mark: char| mark == '"' || mark.is_whitespace());
+        cell.starts_with(['=', '+', '-', '@'])
+    };
+    if name.bytes().all(|byte| byte.is_ascii_graphic()) && !name.split(';').any(is_formula) {
+        return name.into();
     }
+    let guarded = |cell| format!("{}{}", if is_formula(cell) { "'" } else { "" }, printable(cell));
+    name.split(';').map(guarded).collect::<Vec<_>>().join(";").into()
 }

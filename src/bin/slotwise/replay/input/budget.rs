@@ -27,7 +27,7 @@ impl Budget {
     /// A label of a node or a value that a kind of task accepts, apart from its text.
     pub(super) const LABEL: u64 = 150;
     /// A row of the task file.
-    pub(super) const ROW: u64 = 450;
+    pub(super) const ROW: u64 = 550;
     /// A kind of task, apart from its resources and labels.
     pub(super) const SHAPE: u64 = 800;
     /// A line of the order file.

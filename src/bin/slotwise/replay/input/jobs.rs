@@ -1,8 +1,9 @@
 //! The jobs that a workload's rows belong to, and the dependencies between the rows.
 
 use std::collections::HashMap;
+use std::fmt::Display;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Error, Result, bail, ensure};
 
 use super::table::{Header, Row, excerpt};
 use super::{TaskRow, values};
@@ -86,25 +87,22 @@ impl JobColumns {
 }
 
 /// Gathers jobs row by row. Dependencies wait for the end, as they may name a later row.
-pub(super) struct JobTable {
-    columns: JobColumns,
+#[derive(Default)]
+pub(super) struct JobTable<'a> {
     settings: Vec<JobSettings>,
     positions: HashMap<String, usize>,
     of_row: Vec<usize>,
-    /// For each row, its line and the names that it depends on.
-    depends_on: Vec<(u64, Vec<String>)>,
-    /// The rows that have a priority and no job.
+    /// The rows that depend on others, with the names of those.
+    depends_on: Vec<(usize, Place<'a>, Vec<String>)>,
+    /// The rows that have a priority and no job, and where each gives it.
     own_priorities: Vec<(usize, i32)>,
+    priority_places: Vec<Place<'a>>,
 }
 
-impl JobTable {
-    pub(super) fn new(columns: JobColumns) -> JobTable {
-        let (settings, positions, of_row, depends_on, own_priorities) = Default::default();
-        JobTable { columns, settings, positions, of_row, depends_on, own_priorities }
-    }
-
-    pub(super) fn add(&mut self, row: &Row) -> Result<()> {
-        let columns = self.columns;
+impl<'a> JobTable<'a> {
+    pub(super) fn add(&mut self, row: &Row, header: &'a Header, columns: JobColumns) -> Result<()> {
+        let place =
+            |column: Option<usize>| Place { header, line: row.line, column: column.unwrap_or(0) };
         let name = row.value(columns.job, values::name)?.unwrap_or_else(|| DEFAULT_JOB.into());
         let position = *self.positions.entry(name).or_insert_with_key(|name| {
             self.settings.push(JobSettings { name: name.clone(), ..JobSettings::default() });
@@ -114,6 +112,7 @@ impl JobTable {
         if row.text(columns.job).is_empty() {
             let priority = row.number(columns.priority, values::priority)?;
             self.own_priorities.extend(priority.map(|priority| (self.of_row.len(), priority)));
+            self.priority_places.extend(priority.map(|_| place(columns.priority)));
         } else {
             row.number(columns.priority, |text| agree(&mut job.priority, values::priority(text)?))?;
         }
@@ -123,58 +122,78 @@ impl JobTable {
             _ => agree(&mut job.max_parallel, values::whole(text)?),
         })?;
         row.value(columns.limits, |text| agree(&mut job.limits, values::list(text)))?;
+        let names = values::list(row.text(columns.depends_on));
+        if !names.is_empty() {
+            self.depends_on.push((self.of_row.len(), place(columns.depends_on), names));
+        }
         self.of_row.push(position);
-        self.depends_on.push((row.line, values::list(row.text(columns.depends_on))));
         Ok(())
     }
 
-    pub(super) fn finish(self, header: &Header, rows: &[TaskRow]) -> Result<Jobs> {
-        let mut dependencies = vec![Vec::new(); rows.len()];
-        let column = self.columns.depends_on;
-        let error = |row: usize, cause: &dyn std::fmt::Display| {
-            header.error_at(self.depends_on[row].0, column.unwrap_or_default(), cause)
-        };
-        if column.is_some() {
-            let names = RowNames::new(rows, &self.of_row);
-            let mut pairs: u64 = 0;
-            for (row, (_, wanted)) in self.depends_on.iter().enumerate() {
-                for name in wanted {
-                    let found = names.find(name, row).map_err(|cause| error(row, &cause))?;
-                    let tasks: u64 =
-                        found.iter().map(|other| rows[*other].batch.count.max(1)).sum();
-                    pairs += tasks * rows[row].batch.count.max(1);
-                    if pairs > MAX_DEPENDENCIES {
-                        let cause = "over the limit of 10,000,000 dependencies between tasks; put \
-                                     one small task between two large rows";
-                        return Err(error(row, &cause));
-                    }
-                    dependencies[row].extend(found);
-                }
-            }
-        }
+    pub(super) fn finish(self, rows: &[TaskRow]) -> Result<Jobs> {
+        let dependencies = self.dependencies(rows)?;
         let dependency_order = sort(&dependencies).map_err(|row| {
+            let (_, place, _) = &self.depends_on[self.depends_on.partition_point(|it| it.0 < row)];
             let name = excerpt(&rows[row].batch.name);
-            error(row, &format!("`{name}` depends on itself, directly or through other tasks"))
+            place.error(format!("`{name}` depends on itself, directly or through other tasks"))
         })?;
         let mut jobs =
             Jobs { settings: self.settings, of_row: self.of_row, dependencies, dependency_order };
-        settle_priorities(&mut jobs, &self.own_priorities).map_err(|row| {
-            let cause = "rows with no `job` share one `max_parallel` and `limits`, and so one \
-                         priority; give them jobs";
-            header.error_at(self.depends_on[row].0, self.columns.priority.unwrap_or(0), cause)
+        settle_priorities(&mut jobs, &self.own_priorities).map_err(|position| {
+            self.priority_places[position].error(
+                "rows with no `job` share one `max_parallel` and `limits`, and so one priority; \
+                 give them jobs",
+            )
         })?;
         Ok(jobs)
+    }
+
+    /// For each row, the rows that it depends on.
+    fn dependencies(&self, rows: &[TaskRow]) -> Result<Vec<Vec<usize>>> {
+        let mut dependencies = vec![Vec::new(); rows.len()];
+        if self.depends_on.is_empty() {
+            return Ok(dependencies);
+        }
+        let (names, mut pairs) = (RowNames::new(rows, &self.of_row), 0);
+        for (row, place, wanted) in &self.depends_on {
+            for name in wanted {
+                let found = names.find(name, *row).map_err(|cause| place.error(cause))?;
+                let tasks: u64 = found.iter().map(|other| rows[*other].batch.count.max(1)).sum();
+                pairs += tasks * rows[*row].batch.count.max(1);
+                if pairs > MAX_DEPENDENCIES {
+                    return Err(place.error(
+                        "over the limit of 10,000,000 dependencies between tasks; put one small \
+                         task between two large rows",
+                    ));
+                }
+                dependencies[*row].extend(found);
+            }
+        }
+        Ok(dependencies)
+    }
+}
+
+/// A cell, for an error that shows only once every row is read.
+struct Place<'a> {
+    header: &'a Header,
+    line: u64,
+    column: usize,
+}
+
+impl Place<'_> {
+    fn error(&self, cause: impl Display) -> Error {
+        self.header.error_at(self.line, self.column, cause)
     }
 }
 
 /// One priority among the rows with no job is that of the default job, and several are each
-/// row's own. The error is a row that cannot have its own, since the default job has limits.
+/// row's own. The error is the position of one that cannot be, as the default job has limits.
 fn settle_priorities(jobs: &mut Jobs, of_rows: &[(usize, i32)]) -> Result<(), usize> {
     let Some(&(first_row, first)) = of_rows.first() else { return Ok(()) };
     let job = &mut jobs.settings[jobs.of_row[first_row]];
-    match of_rows.iter().find(|(_, priority)| *priority != job.priority.unwrap_or(first)) {
+    match of_rows.iter().position(|(_, priority)| *priority != job.priority.unwrap_or(first)) {
         None => job.priority = Some(first),
-        Some((row, _)) if job.max_parallel.is_some() || job.limits.is_some() => return Err(*row),
+        Some(other) if job.max_parallel.is_some() || job.limits.is_some() => return Err(other),
         Some(_) => jobs.set_priorities(of_rows),
     }
     Ok(())

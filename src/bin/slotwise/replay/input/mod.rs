@@ -12,6 +12,7 @@ mod nodes;
 mod plain;
 mod reading;
 mod shape;
+mod sharing;
 mod slurm;
 mod source;
 mod swf;
@@ -19,10 +20,11 @@ mod table;
 mod tasks;
 mod values;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context as _, Result, anyhow, bail, ensure};
+use anyhow::{Result, anyhow, bail, ensure};
+use parking_lot::Mutex;
 
 pub(super) use self::budget::Budget;
 pub(super) use self::jobs::{JobSettings, Jobs};
@@ -31,11 +33,13 @@ pub(super) use self::nodes::{MAX_NODES, NodeRow, Nodes};
 pub(super) use self::reading::quoted;
 use self::reading::{Notes, Reading, Units};
 pub(super) use self::shape::{Part, Shape};
-use self::source::Source;
+pub(super) use self::sharing::Measure;
+use self::source::{Content, Source};
 pub(super) use self::table::Rename;
-use self::table::{Table, excerpt};
+use self::table::excerpt;
 use self::tasks::MAX_TASKS;
-pub(super) use self::tasks::{Owner, TaskRow, Tasks};
+pub(super) use self::tasks::{Owner, TaskKind, TaskRow, Tasks};
+use crate::text;
 
 /// The resource that always has addresses, and that reports put first.
 pub(super) const GPU: &str = "gpu";
@@ -43,6 +47,7 @@ const CPU: &str = "cpu";
 const MEMORY: &str = "memory";
 /// The label of a node's kind of GPU.
 const MODEL: &str = "model";
+const GPU_MEMORY: &str = "gpu_memory";
 const PARTITION: &str = "partition";
 /// A time from here on, which is late in 1985, is taken to count from 1970 and not from a start.
 pub(super) const CALENDAR_TIMES: Duration = Duration::from_secs(500_000_000);
@@ -55,69 +60,50 @@ pub(super) struct Workload {
     pub(super) units: Units,
     /// What was left out, or is replayed only roughly.
     pub(super) notes: Vec<String>,
-    /// What was read as it stands, but looks like a mistake.
-    pub(super) warnings: Vec<String>,
+    /// What has looked like a mistake so far, in the files or in a replay of them.
+    warnings: Mutex<Vec<String>>,
     /// With all that reading took already charged.
     pub(super) budget: Budget,
 }
 
-/// The files of a workload, and the flags that say how to read them.
+/// The files of a workload.
 pub(super) struct Files<'a> {
     pub(super) nodes: Option<&'a Path>,
-    pub(super) tasks: &'a Path,
+    /// There is at least one.
+    pub(super) tasks: &'a [PathBuf],
     pub(super) order: Option<&'a Path>,
+}
+
+/// The flags that bear on how files are read.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Options<'a> {
     /// The resources that have addresses, besides `gpu`.
     pub(super) pools: &'a [String],
     pub(super) renames: &'a [Rename],
-    /// Whether a task that is wider than any node is split.
+    pub(super) share_by: &'a [Measure],
+    /// Whether a task that is wider than any node is split, whatever its file.
     pub(super) spans_nodes: bool,
+    /// Whether an order file takes the place of the tasks' times.
+    pub(super) has_order: bool,
     /// Whether the replay may have more nodes than the file.
     pub(super) adds_nodes: bool,
-}
-
-enum Content<'a> {
-    Table(Table<'a>),
-    Kubernetes(&'a Source),
-    Swf(&'a Source),
-}
-
-impl<'a> Content<'a> {
-    fn of(source: &'a Source, renames: &[Rename]) -> Result<Content<'a>> {
-        if source.is_json() {
-            Ok(Content::Kubernetes(source))
-        } else if source.lines().take(100).any(|(_, line)| line == b"{") {
-            bail!("{} has text above its JSON; delete all before the first `{{`", source.name)
-        } else if source.bytes.starts_with(b"apiVersion:") {
-            bail!("{} is YAML; ask kubectl for `-o json`", source.name)
-        } else if swf::recognises(source) {
-            Ok(Content::Swf(source))
-        } else {
-            let is_known = |key: &str| plain::knows(key) || slurm::knows(key);
-            Table::new(source, renames, &is_known).map(Content::Table)
-        }
-    }
-
-    fn header(&self) -> Option<&table::Header> {
-        match self {
-            Content::Table(table) => Some(&table.header),
-            Content::Kubernetes(_) | Content::Swf(_) => None,
-        }
-    }
+    /// Whether it looks for the fewest nodes.
+    pub(super) is_sizing: bool,
 }
 
 impl Workload {
     pub(super) fn generated(budget: Budget) -> Result<Workload> {
         let nodes = Source::new("the built-in nodes", generated::NODES.into());
         let tasks = Source::new("the built-in tasks", generated::tasks().into());
-        Workload::of_sources(Some(&nodes), &tasks, &[], Reading::new(&[], budget))
+        Workload::of_sources(Some(&nodes), &[tasks], Reading::new(Options::default(), budget))
     }
 
-    pub(super) fn read(files: &Files, mut budget: Budget) -> Result<Workload> {
-        let nodes = files.nodes.map(|path| Source::read(path, &mut budget)).transpose()?;
-        let tasks = Source::read(files.tasks, &mut budget)?;
-        let Files { spans_nodes, adds_nodes, .. } = *files;
-        let reading = Reading { spans_nodes, adds_nodes, ..Reading::new(files.pools, budget) };
-        let mut workload = Workload::of_sources(nodes.as_ref(), &tasks, files.renames, reading)?;
+    pub(super) fn read(files: &Files, options: Options, mut budget: Budget) -> Result<Workload> {
+        let mut read = |path: &Path| Source::read(path, &mut budget);
+        let nodes = files.nodes.map(&mut read).transpose()?;
+        let tasks = files.tasks.iter().map(|path| read(path)).collect::<Result<Vec<_>>>()?;
+        let reading = Reading::new(options, budget);
+        let mut workload = Workload::of_sources(nodes.as_ref(), &tasks, reading)?;
         if let Some(path) = files.order {
             workload.order = Some(read_order(path, &workload.tasks.rows, &mut workload.budget)?);
         }
@@ -126,43 +112,67 @@ impl Workload {
 
     fn of_sources(
         node_source: Option<&Source>,
-        task_source: &Source,
-        renames: &[Rename],
+        sources: &[Source],
         mut reading: Reading,
     ) -> Result<Workload> {
+        let renames = reading.options.renames;
         let node_content = node_source.map(|source| Content::of(source, renames)).transpose()?;
-        let task_content = Content::of(task_source, renames)?;
-        let headers = node_content.iter().chain([&task_content]).filter_map(Content::header);
-        Rename::check_used(renames, &headers.collect::<Vec<_>>())?;
+        let contents = sources.iter().map(|source| Content::of(source, renames));
+        let contents = contents.collect::<Result<Vec<_>>>()?;
+        let (first, name) = (&contents[0], &sources[0].name);
+        if let Some(other) = contents.iter().position(|it| it.format() != first.format()) {
+            let (other, format) = (&sources[other].name, contents[other].format());
+            bail!("{name} is {}, but {other} is {format}; give one format", first.format());
+        }
+        let tables: Vec<_> = contents.iter().filter_map(Content::table).collect();
+        let all_tables = node_content.iter().chain(&contents).filter_map(Content::table);
+        Rename::check_used(renames, &Vec::from_iter(all_tables.map(|table| &table.header)))?;
 
-        let mut nodes = match (&node_content, &task_content) {
+        let mut nodes = match (&node_content, first) {
             (Some(Content::Table(table)), _) if slurm::is_sinfo(&table.header) => {
                 slurm::read_sinfo(table, &mut reading)?
             }
-            (Some(Content::Table(table)), tasks) => {
-                plain::read_nodes(table, tasks.header(), &mut reading)?
-            }
+            (Some(Content::Table(table)), _) => plain::read_nodes(table, &tables, &mut reading)?,
             (Some(Content::Kubernetes(source)), _) => kubernetes::read_nodes(source, &mut reading)?,
             (Some(Content::Swf(source)), _) | (None, Content::Swf(source)) => {
                 swf::read_machine(source, &mut reading)?
             }
-            (None, _) => bail!("{} lists no nodes; give them with --nodes", task_source.name),
+            (None, _) => bail!("{name} lists no nodes; give them with --nodes"),
         };
-        let tasks = match &task_content {
+        let tasks = match first {
             Content::Table(table) if slurm::is_sacct(&table.header) => {
-                slurm::read_sacct(table, &nodes, &mut reading)?
+                slurm::read_sacct(&tables, &nodes, &mut reading)?
             }
-            Content::Table(table) => plain::read_tasks(table, &nodes, &mut reading)?,
-            Content::Kubernetes(source) => kubernetes::read_pods(source, &mut nodes, &mut reading)?,
-            Content::Swf(source) => swf::read_jobs(source, &nodes, &mut reading)?,
+            Content::Table(_) => plain::read_tasks(&tables, &nodes, &mut reading)?,
+            Content::Kubernetes(_) => kubernetes::read_pods(sources, &mut nodes, &mut reading)?,
+            Content::Swf(_) => swf::read_jobs(sources, &nodes, &mut reading)?,
         };
         let is_tainted = nodes.kubernetes.iter().flatten().any(kubernetes::NodeTraits::is_tainted);
-        if is_tainted && !matches!(task_content, Content::Kubernetes(_)) {
+        if is_tainted && tasks.kind != TaskKind::Pods {
             reading.notes.add("the nodes' taints bind only if the tasks are kubectl's too".into());
         }
         let Reading { units, notes, budget, .. } = reading;
-        let (notes, warnings) = notes.into_notes_and_warnings();
+        let (notes, warnings) = (notes.into_lines(), Mutex::default());
         Ok(Workload { nodes, tasks, order: None, units, notes, warnings, budget })
+    }
+
+    /// Tells of a likely mistake, once, and keeps it for the JSON.
+    pub(super) fn warn(&self, warning: &str) {
+        if self.keep_warning(warning) {
+            text::tell("warning", warning);
+        }
+    }
+
+    /// For a warning that has been shown some other way. Gives whether it is new.
+    pub(super) fn keep_warning(&self, warning: &str) -> bool {
+        let mut warnings = self.warnings.lock();
+        let is_new = warnings.iter().all(|earlier| earlier != warning);
+        warnings.extend(is_new.then(|| warning.into()));
+        is_new
+    }
+
+    pub(super) fn warnings(&self) -> Vec<String> {
+        self.warnings.lock().clone()
     }
 
     /// What a resource's capacity and use are counted in, if that is not plain.
@@ -191,11 +201,6 @@ impl Workload {
         }
         unknown
     }
-}
-
-/// Puts a file's name and a line's number before an error.
-fn at_line<T>(outcome: Result<T>, source: &Source, line: u64) -> Result<T> {
-    outcome.with_context(|| format!("{}, line {line}", source.name))
 }
 
 /// The rows of the task file as they arrive, one on each line.

@@ -138,6 +138,9 @@ impl NodeList {
 
     /// Lists a further capacity of the GPUs.
     pub(super) fn declare_capacity(&mut self, name: &str) -> Result<()> {
+        if self.capacities.iter().any(|known| known == name) {
+            return Ok(());
+        }
         let is_new = !self.resources.iter().any(|known| known == name);
         ensure!(is_new, "another column is named `{}` too; rename one", excerpt(name));
         self.capacities.push(name.into());

@@ -5,28 +5,26 @@ use std::collections::{HashMap, HashSet};
 use anyhow::{Result, ensure};
 
 use super::table::{excerpt, key};
-use super::{Budget, GPU, plain};
+use super::{Budget, GPU, Options, plain};
 use crate::replay::format::counted;
 
 /// More names than this in one note are only counted.
 const MAX_NAMES_SHOWN: usize = 12;
 
 /// What the readers of one workload share.
-pub(super) struct Reading {
-    /// The resources that have addresses, besides `gpu`.
+pub(super) struct Reading<'a> {
+    pub(super) options: Options<'a>,
+    /// The keys of [`Options::pools`].
     pub(super) pools: Vec<String>,
-    pub(super) spans_nodes: bool,
-    pub(super) adds_nodes: bool,
     pub(super) units: Units,
     pub(super) notes: Notes,
     pub(super) budget: Budget,
 }
 
-impl Reading {
-    pub(super) fn new(pools: &[String], budget: Budget) -> Reading {
-        let pools = pools.iter().map(|pool| key(pool)).collect();
-        let (spans_nodes, adds_nodes, units, notes) = Default::default();
-        Reading { pools, spans_nodes, adds_nodes, units, notes, budget }
+impl<'a> Reading<'a> {
+    pub(super) fn new(options: Options<'a>, budget: Budget) -> Reading<'a> {
+        let pools = options.pools.iter().map(|pool| key(pool)).collect();
+        Reading { options, pools, units: Units::default(), notes: Notes::default(), budget }
     }
 
     /// Whether a resource is separate devices.
@@ -39,7 +37,6 @@ impl Reading {
 #[derive(Default)]
 pub(super) struct Notes {
     lines: Vec<String>,
-    warnings: Vec<String>,
     /// A noun, what holds of such things, and how many there are.
     tallies: Vec<(&'static str, &'static str, u64)>,
 }
@@ -59,14 +56,12 @@ impl Notes {
         }
     }
 
-    pub(super) fn warn(&mut self, warning: String) {
-        self.warnings.push(warning);
+    pub(super) fn into_lines(self) -> Vec<String> {
+        self.lines.iter().cloned().chain(self.tallied()).collect()
     }
 
-    pub(super) fn into_notes_and_warnings(mut self) -> (Vec<String>, Vec<String>) {
-        let tallies = self.tallies.iter();
-        self.lines.extend(tallies.map(|(noun, fact, count)| counted(*count, noun) + " " + fact));
-        (self.lines, self.warnings)
+    pub(super) fn tallied(&self) -> impl Iterator<Item = String> {
+        self.tallies.iter().map(|(noun, fact, count)| counted(*count, noun) + " " + fact)
     }
 }
 

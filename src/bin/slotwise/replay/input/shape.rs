@@ -98,20 +98,21 @@ pub(super) struct Wish {
     pub(super) nodes: u64,
     /// The most groups of devices that it may use on a node; 0 for any number.
     pub(super) max_groups: u32,
+    /// Whether it is split if its nodes cannot hold it.
+    pub(super) spans_nodes: bool,
 }
 
 pub(super) struct Shaper<'a> {
     nodes: &'a Nodes,
-    /// The rows of each kind of hardware, if tasks may span nodes.
+    /// The rows of each kind of hardware.
     by_hardware: Vec<Vec<&'a NodeRow>>,
 }
 
 impl<'a> Shaper<'a> {
-    pub(super) fn new(nodes: &'a Nodes, spans_nodes: bool) -> Shaper<'a> {
+    pub(super) fn new(nodes: &'a Nodes) -> Shaper<'a> {
         let mut by_hardware = BTreeMap::<_, Vec<_>>::new();
         let is_empty = nodes.count() == 0;
-        for row in nodes.rows.iter().filter(|row| spans_nodes && (is_empty || row.batch.count > 0))
-        {
+        for row in nodes.rows.iter().filter(|row| is_empty || row.batch.count > 0) {
             by_hardware.entry(row.hardware_kind()).or_default().push(row);
         }
         Shaper { nodes, by_hardware: by_hardware.into_values().collect() }
@@ -130,7 +131,7 @@ impl<'a> Shaper<'a> {
         let (per_gpu, totals): (Amounts, Amounts) =
             wish.amounts.into_iter().partition(|(name, _)| self.nodes.capacities.contains(name));
         let asks_for_gpus = totals.iter().any(|(name, _)| name == GPU);
-        let width = self.width(&totals, &labels, wish.nodes);
+        let width = wish.spans_nodes.then(|| self.width(&totals, &labels, wish.nodes)).flatten();
         let nodes = width.map_or(wish.nodes, Width::nodes);
         ensure!(nodes <= MAX_NODES, "a task of {nodes} nodes is over the limit of 1,000,000");
         budget.charge(Budget::SHAPE + nodes * bytes_each, || "the kinds of task so far".into())?;

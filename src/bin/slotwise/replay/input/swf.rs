@@ -3,6 +3,7 @@
 //! A line that starts with `;` is a comment, and may state a fact such as `MaxProcs: 100`. Every
 //! other line is a job of 18 numbers, in which -1 means unknown.
 
+use std::collections::HashMap;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -12,9 +13,9 @@ use super::jobs::Jobs;
 use super::nodes::NodeList;
 use super::shape::Labels;
 use super::table::excerpt;
-use super::tasks::{Owner, Record, TaskList, Times};
+use super::tasks::{Owner, Record, Repeats, TaskKind, TaskList, Times};
 use super::values::Batch;
-use super::{CPU, MEMORY, Nodes, PARTITION, Reading, Source, Tasks, at_line, values};
+use super::{CPU, MEMORY, Nodes, PARTITION, Reading, Source, Tasks, values};
 use crate::{sizes, times};
 
 const FIELDS: usize = 18;
@@ -24,6 +25,7 @@ const FIELDS: usize = 18;
 enum Field {
     Job = 1,
     Submit = 2,
+    Wait = 3,
     RunTime = 4,
     AllocatedProcessors = 5,
     RequestedProcessors = 8,
@@ -36,7 +38,7 @@ enum Field {
     PrecedingJob = 17,
 }
 
-/// The statuses of a line that is one stretch of a job which has a line of its own.
+/// The statuses of a line that is one stretch of a job's run. The whole job may have a line too.
 const PARTIAL_RUNS: [&str; 3] = ["2", "3", "4"];
 
 pub(super) fn recognises(source: &Source) -> bool {
@@ -63,29 +65,80 @@ fn fact(source: &Source, name: &str) -> Option<String> {
     })
 }
 
-/// The whole machine as one node, since the format does not say which processors a job had.
+/// The whole machine as one node, since the format does not say which processors a job had. For
+/// sizing, which has to add and remove a part of it, it is its `MaxNodes` if those are alike.
 pub(super) fn read_machine(source: &Source, reading: &mut Reading) -> Result<Nodes> {
     let file = &source.name;
     let count = |name| values::whole(&fact(source, name)?).ok().filter(|count| *count > 0);
     let processors = count("MaxProcs").or_else(|| count("MaxNodes")).with_context(|| {
         format!("{file} has no line such as `; MaxProcs: 100`; add it, or give --nodes")
     })?;
+    let is_cut = |nodes: &u64| reading.options.is_sizing && processors.is_multiple_of(*nodes);
+    let count = count("MaxNodes").filter(is_cut).unwrap_or(1);
     let mut list = NodeList::default();
-    let hardware = list.hardware(&[(CPU.into(), processors.into())], reading)?;
-    list.add(Batch::one("machine".into()), hardware, Vec::new(), reading)?;
+    let hardware = list.hardware(&[(CPU.into(), (processors / count).into())], reading)?;
+    list.add(Batch { name: "machine".into(), count }, hardware, Vec::new(), reading)?;
     list.finish(file, reading)
 }
 
-pub(super) fn read_jobs(source: &Source, nodes: &Nodes, reading: &mut Reading) -> Result<Tasks> {
-    let mut list = TaskList::new(nodes, job_lines(source).count() as u64, reading)?;
-    for (number, line) in job_lines(source) {
-        let line = String::from_utf8_lossy(line);
-        let added = JobLine::split(&line).and_then(|job| job.add_to(&mut list, reading));
-        at_line(added, source, number)?;
+pub(super) fn read_jobs(sources: &[Source], nodes: &Nodes, reading: &mut Reading) -> Result<Tasks> {
+    let lines = sources.iter().flat_map(job_lines).count() as u64;
+    let mut list = TaskList::new(nodes, lines, TaskKind::Log, reading)?;
+    // Each log counts from its own start.
+    let starts = sources.iter().map(|it| times::duration(&fact(it, "UnixStartTime")?).ok());
+    let starts = starts.collect::<Option<Vec<_>>>().unwrap_or(vec![Duration::ZERO; sources.len()]);
+    let first = starts.iter().min().copied().unwrap_or_default();
+    for (file, (source, start)) in sources.iter().zip(starts).enumerate() {
+        let mut stretched = runs_in_stretches(source)?;
+        each_job(source, |job| {
+            let mut run = job.value(Field::RunTime, times::duration)?;
+            if job.is_stretch() {
+                run = stretched.remove(job.name());
+                if run.is_none() {
+                    reading.notes.tally("line", "held a stretch of a job, which runs as one piece");
+                    return Ok(());
+                }
+            }
+            let repeats = Repeats::Elsewhere { dump: (file, 0), cells: None };
+            let Some(record) = job.record(start - first, run, &mut list, reading)? else {
+                reading.notes.tally("job", "had no submit time, run time or processors: left out");
+                return Ok(());
+            };
+            list.add(Record { repeats, ..record }, reading).map(drop)
+        })?;
     }
-    list.note_logged_size(MEMORY, reading);
+    list.note_logged_memory(reading);
     let jobs = Jobs::independent(list.rows().len());
-    Ok(list.finish(jobs, true, reading))
+    list.finish(jobs, reading)
+}
+
+fn each_job(source: &Source, mut visit: impl FnMut(JobLine) -> Result<()>) -> Result<()> {
+    job_lines(source).try_for_each(|(number, line)| {
+        let visited = JobLine::split(&String::from_utf8_lossy(line)).and_then(&mut visit);
+        visited.with_context(|| format!("{}, line {number}", source.name))
+    })
+}
+
+/// The whole run time of each job that has only the lines of its stretches.
+fn runs_in_stretches(source: &Source) -> Result<HashMap<String, Duration>> {
+    let mut runs = HashMap::<_, Duration>::new();
+    each_job(source, |job| {
+        if job.is_stretch() {
+            let stretch = job.value(Field::RunTime, times::duration)?.unwrap_or_default();
+            let run = runs.entry(job.name().to_owned()).or_default();
+            *run = times::duration(&(*run + stretch).as_secs_f64().to_string())?;
+        }
+        Ok(())
+    })?;
+    if !runs.is_empty() {
+        each_job(source, |job| {
+            if !job.is_stretch() {
+                runs.remove(job.name());
+            }
+            Ok(())
+        })?;
+    }
+    Ok(runs)
 }
 
 struct JobLine<'a>(Vec<&'a str>);
@@ -106,18 +159,27 @@ impl<'a> JobLine<'a> {
         self.text(field).map(parse).transpose().with_context(|| format!("field {}", field as usize))
     }
 
-    fn add_to(&self, list: &mut TaskList, reading: &mut Reading) -> Result<()> {
-        if self.text(Field::Status).is_some_and(|status| PARTIAL_RUNS.contains(&status)) {
-            reading.notes.tally("line", "held only a stretch of a job's run: left out");
-            return Ok(());
-        }
+    fn name(&self) -> &'a str {
+        self.0[Field::Job as usize - 1]
+    }
+
+    fn is_stretch(&self) -> bool {
+        PARTIAL_RUNS.contains(&self.0[Field::Status as usize - 1])
+    }
+
+    /// `None` if too little is known of it. `start` is when its log begins.
+    fn record(
+        &self,
+        start: Duration,
+        duration: Option<Duration>,
+        list: &mut TaskList,
+        reading: &mut Reading,
+    ) -> Result<Option<Record>> {
         let count = |field| self.value(field, values::whole).map(|it| it.filter(|n| *n > 0));
         let processors = count(Field::RequestedProcessors)?.or(count(Field::AllocatedProcessors)?);
         let arrival = self.value(Field::Submit, times::duration)?;
-        let duration = self.value(Field::RunTime, times::duration)?;
         let (Some(processors), Some(arrival), Some(_)) = (processors, arrival, duration) else {
-            reading.notes.tally("job", "had no submit time, run time or processors: left out");
-            return Ok(());
+            return Ok(None);
         };
         if self.text(Field::PrecedingJob).is_some_and(|job| job != "0") {
             reading.notes.tally("job", "named a preceding job, which plays no part");
@@ -133,16 +195,20 @@ impl<'a> JobLine<'a> {
         let partition = self.text(Field::Partition).map(String::from);
         list.bind_if_labelled(&mut labels, PARTITION, partition.into_iter().collect());
         let limit = self.value(Field::RequestedTime, times::duration)?;
-        let record = Record {
+        Ok(Some(Record {
             amounts: list.logged_amounts(totals, |resource| resource == CPU)?,
             labels: list.labels(labels),
-            times: Times { arrival, duration, limit: limit.filter(|it| *it > Duration::ZERO) },
+            times: Times {
+                arrival: start + arrival,
+                duration,
+                limit: limit.filter(|it| *it > Duration::ZERO),
+                recorded_wait: self.value(Field::Wait, times::duration)?,
+            },
             owner: Owner {
                 user: self.value(Field::User, values::name)?,
                 account: self.value(Field::Group, values::name)?,
             },
-            ..Record::named(values::name(self.0[Field::Job as usize - 1])?)
-        };
-        list.add(record, reading)
+            ..Record::named(values::name(self.name())?)
+        }))
     }
 }

@@ -61,8 +61,11 @@ pub(super) fn is_none(text: &str) -> bool {
 /// Whether a cell says in words that there is no such time, or that it is not known.
 pub(super) fn is_no_time(text: &str) -> bool {
     let unknown = ["unknown", "<unknown>", "nan", "nat", "na", "#n/a", "invalid"];
-    let endless = ["unlimited", "infinite", "partition_limit"];
-    is_none(text) || is_one_of(text, &unknown) || is_one_of(text, &endless)
+    is_none(text) || is_one_of(text, &unknown) || is_endless(text)
+}
+
+pub(super) fn is_endless(text: &str) -> bool {
+    is_one_of(text, &["unlimited", "infinite", "partition_limit"])
 }
 
 fn is_one_of(text: &str, words: &[&str]) -> bool {

@@ -17,7 +17,9 @@ impl Demands {
     pub(super) fn of(workload: &Workload) -> Demands {
         let nodes = &workload.nodes;
         let mut hosts = BTreeMap::new();
-        if !nodes.capacities.is_empty() || !nodes.partitioned.is_empty() {
+        let has_units =
+            workload.tasks.shapes.iter().flat_map(Shape::amounts).any(|it| it.1.total().is_none());
+        if has_units || !nodes.capacities.is_empty() || !nodes.partitioned.is_empty() {
             for row in &nodes.rows {
                 hosts.entry(row.hardware_kind()).or_insert_with(|| row.host().clone());
             }

@@ -4,6 +4,7 @@ mod autoscaler;
 mod fleet;
 mod meter;
 mod plot;
+mod recorded;
 mod report;
 mod samples;
 mod settings;
@@ -19,6 +20,7 @@ use indicatif::ProgressBar;
 use slotwise::scheduler::Wait;
 
 use self::autoscaler::Autoscaler;
+use self::recorded::Recorded;
 use self::report::{Curves, JobSummary, QuotaSummary, Service, Summary, TaskSummary, Waiting};
 pub(super) use self::settings::Settings;
 pub(super) use self::trial::{Trial, trial};
@@ -28,7 +30,7 @@ use super::format::tidy;
 use super::input::{Tasks, Workload};
 use super::placements::Placements;
 use super::waits::Waits;
-use super::{PolicyName, misfits, warn};
+use super::{PolicyName, misfits};
 
 /// Long enough for a formula that waits for some hour of some weekday.
 const PATIENCE: Duration = Duration::from_hours(7 * 24);
@@ -44,7 +46,7 @@ pub(super) fn replay(
 ) -> Result<Summary> {
     let nodes = &workload.nodes;
     let cluster = nodes.cluster(policy.policy(&nodes.resources)?)?;
-    let setup = Setup { cluster, shapes: &workload.tasks.shapes, backfill: settings.args.backfill };
+    let setup = Setup { cluster, shapes: &workload.tasks.shapes, backfill: settings.backfill };
     let mut run = Run::new(workload, settings, setup, placements.is_some())?;
     run.play(progress, |_| false)?;
     if run.now.is_zero() {
@@ -52,6 +54,9 @@ pub(super) fn replay(
         run.trace(Duration::MAX);
     }
     run.curves.end_at(run.now.as_secs_f64().max(1.0));
+    if settings.has_plot {
+        run.curves.recorded = recorded::waiting(&workload.tasks.rows, run.work.origin);
+    }
     placements.map(|placements| run.work.write_placements(placements)).transpose()?;
     let mut summary = run.summarise(policy)?;
     let autoscale = settings.autoscale.as_ref().filter(|_| !run.stalled);
@@ -59,7 +64,7 @@ pub(super) fn replay(
         // The work has its result, which a failure from here on does not take away.
         match run.settle(rule.interval) {
             Ok(settled) => summary.settled = settled,
-            Err(error) => warn(&format!("after the work was done, {error:#}")),
+            Err(error) => workload.warn(&format!("after the work was done, {error:#}")),
         }
     }
     Ok(summary)
@@ -96,7 +101,7 @@ impl<'a> Run<'a> {
             now: Duration::ZERO,
             stalled: false,
             node_seconds: 0.0,
-            need_traced: settings.traces_need.then_some(Duration::ZERO),
+            need_traced: settings.has_plot.then_some(Duration::ZERO),
             curves: Curves::default(),
         })
     }
@@ -225,7 +230,7 @@ impl<'a> Run<'a> {
         };
         let autoscale = self.autoscaler.as_ref().map(|autoscaler| autoscaler.summary.clone());
         if let Some(failure) = autoscale.as_ref().and_then(|it| it.first_failure.as_ref()) {
-            warn(failure);
+            workload.warn(failure);
         }
         let jobs = workload.tasks.jobs.settings.iter().zip(&self.work.by_job);
         let jobs = jobs.map(|(settings, progress)| JobSummary {
@@ -239,11 +244,13 @@ impl<'a> Run<'a> {
             name: name.clone(),
             tasks: TaskSummary::of(progress),
         });
+        let started = self.work.started_rows.iter().map(|row| &workload.tasks.rows[*row]);
         Ok(Summary {
             policy,
-            backfill: self.settings.args.backfill,
+            backfill: self.settings.backfill,
             tasks: TaskSummary::of(&self.work.total),
             service: Service::of(&self.work.waits, &self.work.meter),
+            recorded: Recorded::of(started.zip(self.work.waits.all.iter().copied())),
             quotas: quotas.collect(),
             waiting,
             misfits: misfits::explain(workload, &nodes, &unfit_by_shape),

@@ -2,8 +2,9 @@
 
 use anyhow::Result;
 
+use super::recorded::Recorded;
 use super::report::{Curves, Summary};
-use crate::replay::chart::{self, GREY, Line, LineChart, Unit};
+use crate::replay::chart::{self, Bar, BarChart, GREY, Line, LineChart, Unit};
 use crate::replay::curve::Curve;
 use crate::replay::format::{counted, number, time};
 
@@ -20,14 +21,42 @@ pub(super) fn draw(summaries: &[Summary]) -> Result<String> {
     };
     let upper = match first.autoscale {
         Some(_) => over_time("Nodes against need", nodes(summaries)),
-        None => over_time("Tasks waiting", tasks(summaries, "waiting", |curves| &curves.waiting)),
+        None => {
+            let mut lines = tasks(summaries, "waiting", |curves| &curves.waiting);
+            let in_log = Line::reference("waiting in the log", &first.curves.recorded, GREY);
+            lines.extend(first.recorded.is_some().then_some(in_log));
+            over_time("Tasks waiting", lines)
+        }
     };
     let lower = over_time("Tasks running", tasks(summaries, "running", |curves| &curves.running));
-    chart::page(&headline(summaries), &subtitle, TOP_HEIGHT + BOTTOM_HEIGHT, |area| {
-        let (top, bottom) = area.split_vertically(TOP_HEIGHT);
+    let recorded = first.recorded.as_ref().filter(|_| summaries.len() == 1);
+    let bars = recorded.map(|recorded| mean_waits(recorded, first));
+    let height = TOP_HEIGHT + BOTTOM_HEIGHT + bars.as_ref().map_or(0, BarChart::height);
+    chart::page(&headline(summaries), &subtitle, height, |area| {
+        let (top, below) = area.split_vertically(TOP_HEIGHT);
+        let (middle, bottom) = below.split_vertically(BOTTOM_HEIGHT);
         upper.draw(&top)?;
-        lower.draw(&bottom)
+        lower.draw(&middle)?;
+        bars.iter().try_for_each(|bars| bars.draw(&bottom))
     })
+}
+
+fn mean_waits(recorded: &Recorded, run: &Summary) -> BarChart {
+    let bar = |name, seconds: [f64; 2]| Bar {
+        name,
+        values: seconds.map(|seconds| seconds / 60.0).into(),
+        note: time(seconds.iter().sum()),
+    };
+    let bars = recorded.shown().flat_map(|(name, waits)| {
+        let replayed = bar(String::new(), [0.0, waits.replayed_mean_wait_seconds]);
+        [bar(chart::short(&name), [waits.mean_wait_seconds, 0.0]), replayed]
+    });
+    let verdict = if recorded.agrees { "" } else { ": the replay is far from the log" };
+    BarChart {
+        heading: format!("Mean wait, in minutes{verdict}"),
+        parts: vec![("in the log".into(), GREY), ("replayed".into(), chart::color_of(run.policy))],
+        bars: bars.collect(),
+    }
 }
 
 fn headline(summaries: &[Summary]) -> String {

@@ -4,6 +4,7 @@ use anyhow::Result;
 use serde::Serialize;
 
 use super::meter::{Meter, Reading};
+use super::recorded::Recorded;
 use super::work::Progress;
 use crate::replay::args::BackfillName;
 use crate::replay::curve::Curve;
@@ -27,6 +28,7 @@ pub(crate) struct Summary {
     pub(super) tasks: TaskSummary,
     #[serde(flatten)]
     pub(super) service: Service,
+    pub(super) recorded: Option<Recorded>,
     pub(super) waiting: Waiting,
     pub(super) misfits: Vec<Misfits>,
     pub(super) stalled: bool,
@@ -178,6 +180,8 @@ pub(super) struct Curves {
     pub(super) need: Curve,
     pub(super) running: Curve,
     pub(super) waiting: Curve,
+    /// The tasks that were waiting in the log.
+    pub(super) recorded: Curve,
 }
 
 impl Curves {
@@ -311,11 +315,24 @@ impl Report for Summary {
         let figures =
             tables::figures(self.figures().iter().map(|(name, value)| cells![name, value]));
         let (unfinished, jobs) = (self.unfinished_lines(), self.job_table() + &self.quota_table());
-        format!("{}: {}\n\n{figures}{unfinished}\n{jobs}", self.policy, self.workload())
+        let recorded = self.recorded.as_ref().map(Recorded::text).unwrap_or_default();
+        format!("{}: {}\n\n{figures}{unfinished}{recorded}\n{jobs}", self.policy, self.workload())
     }
 
     fn comparison(summaries: &[Summary]) -> String {
-        let columns = summaries.iter().map(|run| (run.policy.to_string(), run.figures()));
+        let columns = summaries.iter().map(|run| {
+            let (mut figures, recorded) = (run.figures(), run.recorded.as_ref().map(|it| it.all));
+            if summaries.iter().any(|run| run.recorded.is_some()) {
+                let shown = |seconds: Option<f64>| seconds.map_or("-".into(), time);
+                figures.push((
+                    "mean wait in log".into(),
+                    shown(recorded.map(|it| it.mean_wait_seconds)),
+                ));
+                figures
+                    .push(("mean error".into(), shown(recorded.map(|it| it.mean_error_seconds))));
+            }
+            (run.policy.to_string(), figures)
+        });
         let (first, figures) = (&summaries[0], format::side_by_side(columns));
         format!("{}\n\n{figures}{}", first.workload(), misfits::paragraph(&first.misfits))
     }

@@ -10,11 +10,11 @@ use slotwise::autoscale::formula::Metrics;
 use slotwise::scheduler::{Job, JobId, Limit, Scheduler};
 
 use crate::formula::FormulaFile;
-use crate::replay::args::{Args, Estimates, QueueArgs};
+use crate::replay::args::{Args, BackfillName, Estimates, QueueArgs};
+use crate::replay::footprint;
 use crate::replay::format::{counted, time};
 use crate::replay::input::{Budget, CALENDAR_TIMES, JobSettings, Jobs, TaskRow, Workload};
 use crate::replay::quotas::Quotas;
-use crate::replay::{footprint, warn};
 
 /// A formula is sampled and evaluated however little happens, so this bounds a run's time.
 const MAX_FORMULA_STEPS: u32 = 2_000_000;
@@ -23,12 +23,13 @@ const AZURE_INTERVALS: RangeInclusive<Duration> =
 
 pub(crate) struct Settings<'a> {
     pub(super) args: &'a QueueArgs,
+    pub(crate) backfill: Option<BackfillName>,
     pub(super) quotas: Quotas,
     /// With all but the nodes charged.
     pub(crate) budget: Budget,
     pub(super) autoscale: Option<Autoscale>,
-    /// Whether to work out the need between evaluations, which only a plot shows.
-    pub(super) traces_need: bool,
+    /// Whether to work out what only a plot shows.
+    pub(super) has_plot: bool,
 }
 
 pub(super) struct Autoscale {
@@ -48,7 +49,7 @@ impl<'a> Settings<'a> {
         let args = &all.queueing;
         check_limits(args, &workload.tasks.jobs.settings)?;
         let quotas = Quotas::new(&args.user_quota, &args.account_quota, workload)?;
-        quotas.warning.iter().for_each(|warning| warn(warning));
+        quotas.warning.iter().for_each(|warning| workload.warn(warning));
         let mut budget =
             footprint::check_queueing(workload, args.adds_nodes(), all.placements.is_some())?;
         let count = quotas.all.len() as u64;
@@ -56,12 +57,22 @@ impl<'a> Settings<'a> {
         let rule = args.autoscale.as_deref();
         let autoscale =
             rule.map(|rule| Autoscale::new(rule, args, workload, budget)).transpose()?;
-        Ok(Settings { args, quotas, budget, autoscale, traces_need: all.plot.is_some() })
+        Ok(Settings {
+            args,
+            backfill: args.backfill_for(workload.tasks.kind),
+            quotas,
+            budget,
+            autoscale,
+            has_plot: all.plot.is_some(),
+        })
     }
 
     /// How long backfill expects a row's tasks to run; `None` is for ever.
     pub(super) fn estimate(&self, row: &TaskRow) -> Option<Duration> {
-        row.times.limit.filter(|_| self.args.estimates == Estimates::User).or(row.times.duration)
+        row.times
+            .limit
+            .filter(|_| self.args.estimates != Some(Estimates::Exact))
+            .or(row.times.duration)
     }
 
     /// Sets the limits and quotas, adds the jobs, and gives the job of each row.
@@ -122,20 +133,23 @@ impl Autoscale {
     ) -> Result<Autoscale> {
         let is_file = !rule.as_os_str().eq_ignore_ascii_case("needed");
         let formula = is_file.then(|| FormulaFile::load(rule)).transpose()?;
-        formula.as_ref().map(FormulaFile::warn).transpose()?;
         let times = || workload.tasks.rows.iter().map(|row| row.times);
         let first = times().map(|times| times.arrival).min().unwrap_or_default();
         let last = times().map(|times| times.arrival + times.duration.unwrap_or_default()).max();
         if let Some(formula) = &formula {
+            formula.warn()?;
+            for warning in formula.formula().warnings() {
+                workload.keep_warning(&format!("{}: {warning}", rule.display()));
+            }
             if args.start.is_none() && first < CALENDAR_TIMES && formula.formula().reads_clock() {
-                warn(
+                workload.warn(
                     "the formula calls time() and the task file has no dates, so its clock starts \
                      in 1970; set it with --start, such as --start 2025-03-03T09:00:00Z",
                 );
             }
             if !AZURE_INTERVALS.contains(&args.interval) {
                 let interval = time(args.interval.as_secs_f64());
-                warn(&format!(
+                workload.warn(&format!(
                     "Azure's interval is from 5m to 168h, so it would refuse {interval}"
                 ));
             }

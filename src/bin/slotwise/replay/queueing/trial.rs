@@ -1,5 +1,7 @@
 //! A replay that asks only whether the waits meet a target, and stops once they cannot.
 
+use std::time::Duration;
+
 use anyhow::Result;
 use indicatif::ProgressBar;
 
@@ -17,6 +19,7 @@ pub(crate) struct Trial {
     pub(crate) peak_placements: u64,
     /// The target's statistic, over the tasks that started.
     pub(crate) wait_seconds: f64,
+    pub(crate) longest_wait: Duration,
     /// Of the first resource.
     pub(crate) utilisation: f64,
 }
@@ -49,6 +52,7 @@ pub(crate) fn trial(
         started: run.work.total.started,
         peak_placements: run.work.peak_placements,
         wait_seconds: waits.seconds(target.statistic),
+        longest_wait: run.work.total.longest_wait,
         utilisation: run.work.meter.readings[0].utilisation(),
     })
 }

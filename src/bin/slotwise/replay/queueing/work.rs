@@ -65,6 +65,8 @@ pub(super) struct Work<'a> {
     pub(super) by_job: Vec<Progress>,
     pub(super) by_quota: Vec<Progress>,
     pub(super) waits: Waits,
+    /// The row of each of the waits.
+    pub(super) started_rows: Vec<usize>,
     pub(super) peak_placements: u64,
     pub(super) meter: Meter<'a>,
     /// The first arrival, in the task file's terms.
@@ -105,6 +107,7 @@ impl<'a> Work<'a> {
             by_job: vec![Progress::default(); tasks.jobs.settings.len()],
             by_quota: vec![Progress::default(); settings.quotas.all.len()],
             waits: Waits::default(),
+            started_rows: Vec::new(),
             peak_placements: 0,
             meter,
             origin,
@@ -182,6 +185,7 @@ impl<'a> Work<'a> {
         }
         let wait = (attempt.number() == 1).then(|| now - (times.arrival - self.origin));
         wait.into_iter().for_each(|wait| self.waits.add(wait, times.duration));
+        self.started_rows.extend(wait.map(|_| row));
         self.tally(row, |progress| {
             progress.running += 1;
             progress.peak_running = progress.peak_running.max(progress.running);

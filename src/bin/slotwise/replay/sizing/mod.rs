@@ -36,7 +36,7 @@ struct Sizer<'a> {
 pub(super) fn size(
     workload: &Workload,
     settings: &Settings,
-    (policy, backfill): (PolicyName, BackfillName),
+    policy: PolicyName,
     target: Target,
     progress: &ProgressBar,
 ) -> Result<Sizing> {
@@ -70,7 +70,7 @@ pub(super) fn size(
         let same = Step { method, saved: Some(0.0), ..steps[0].clone() };
         steps.push(if has_shares { sizer.step(method, steps.last())? } else { same });
     }
-    if backfill != BackfillName::None {
+    if let Some(backfill) = settings.backfill.filter(|rule| *rule != BackfillName::None) {
         method.backfill = backfill;
         steps.push(sizer.step(method, steps.last())?);
     }
@@ -128,6 +128,7 @@ impl Sizer<'_> {
             capacity,
             saved: before.map(|step| tidy(step.capacity - capacity)),
             wait_seconds: tidy(trial.wait_seconds),
+            max_wait_seconds: tidy(trial.longest_wait.as_secs_f64()),
             utilisation: tidy(trial.utilisation),
             started: trial.started,
             kinds: kinds

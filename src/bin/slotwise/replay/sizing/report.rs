@@ -48,6 +48,7 @@ pub(super) struct Step {
     /// Of the capacity of the step that it builds on. `None` for the first.
     pub(super) saved: Option<f64>,
     pub(super) wait_seconds: f64,
+    pub(super) max_wait_seconds: f64,
     pub(super) utilisation: f64,
     pub(super) started: u64,
     pub(super) kinds: Vec<Kind>,
@@ -107,7 +108,7 @@ impl Sizing {
 
     pub(crate) fn text(&self) -> String {
         let wait = format!("{} wait", self.statistic);
-        let header = cells!["", "nodes", self.measure(), "saved", wait, "utilisation"];
+        let header = cells!["", "nodes", self.measure(), "saved", wait, "longest", "utilisation"];
         let rows = self.steps.iter().map(|step| {
             cells![
                 self.label(step),
@@ -115,6 +116,7 @@ impl Sizing {
                 number(step.capacity),
                 step.saved.map_or("-".into(), number),
                 time(step.wait_seconds),
+                time(step.max_wait_seconds),
                 format!("{:.1}%", 100.0 * step.utilisation),
             ]
         });

@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
-use serde_json::Value;
+use serde_json::{Deserializer, Value};
 use slotwise::Total;
 
 pub(super) use self::nodes::read as read_nodes;
@@ -20,11 +20,20 @@ use super::table::{excerpt, key};
 use super::{GPU, MEMORY, Source};
 use crate::sizes;
 
+/// What slotwise's extender has pods ask for: thousandths of [`NVIDIA_GPU`].
+const MILLIGPU: &str = "slotwise/milligpu";
+const NVIDIA_GPU: &str = "nvidia.com/gpu";
+const SHARED: &str = ".shared";
+/// The label of the name under which a node has its GPUs. A pod gets only those that it names.
+const GPU_RESOURCE: &str = "GPU resource";
+
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Metadata {
     name: String,
     namespace: Option<String>,
+    /// Only an object that the cluster has had has one.
+    uid: Option<IgnoredAny>,
     creation_timestamp: Option<String>,
     #[serde(default)]
     labels: BTreeMap<String, String>,
@@ -37,8 +46,24 @@ struct Kind {
     kind: Option<String>,
 }
 
-/// The objects of a file, which is a list of them, a bare array of them, or just one.
+/// The objects of a file, which may hold several dumps, one after another.
 fn objects<T: DeserializeOwned>(source: &Source, wanted: &str) -> Result<Vec<T>> {
+    let command = format!("`kubectl get {}s -o json`", wanted.to_lowercase());
+    let read = || -> Result<Vec<T>> {
+        let json = source.bytes.trim_ascii_end();
+        let mut dumps = Deserializer::from_slice(json).into_iter::<IgnoredAny>();
+        let (mut objects, mut start) = (Vec::new(), 0);
+        while dumps.next().transpose()?.is_some() {
+            objects.extend(objects_of_dump(&json[start..dumps.byte_offset()], wanted)?);
+            start = dumps.byte_offset();
+        }
+        Ok(objects)
+    };
+    read().with_context(|| format!("{} is not what {command} prints", source.name))
+}
+
+/// A dump is a list of objects, a bare array of them, or just one.
+fn objects_of_dump<T: DeserializeOwned>(json: &[u8], wanted: &str) -> Result<Vec<T>> {
     #[derive(Deserialize)]
     struct List<T> {
         kind: Option<String>,
@@ -46,39 +71,37 @@ fn objects<T: DeserializeOwned>(source: &Source, wanted: &str) -> Result<Vec<T>>
         metadata: Option<IgnoredAny>,
     }
 
-    let (file, json) = (&source.name, source.bytes.trim_ascii_end());
-    let command = format!("`kubectl get {}s -o json`", wanted.to_lowercase());
-    let read = || -> Result<Vec<T>> {
-        let is_array = json.trim_ascii_start().starts_with(b"[");
-        let outline: List<Kind> = match is_array {
-            true => List { kind: None, items: serde_json::from_slice(json)?, metadata: None },
-            false => serde_json::from_slice(json)?,
-        };
-        let kinds = outline.items.iter().flatten().map(|item| &item.kind).chain([&outline.kind]);
-        for kind in kinds.flatten().map(|kind| kind.trim_end_matches("List")) {
-            ensure!(kind.is_empty() || kind == wanted, "it holds a {}", excerpt(kind));
-        }
-        match outline.items {
-            _ if is_array => Ok(serde_json::from_slice(json)?),
-            Some(_) => Ok(serde_json::from_slice::<List<T>>(json)?.items.unwrap_or_default()),
-            None if outline.metadata.is_some() => Ok(vec![serde_json::from_slice(json)?]),
-            None => bail!("it has no `items`"),
-        }
+    let is_array = json.trim_ascii_start().starts_with(b"[");
+    let outline: List<Kind> = match is_array {
+        true => List { kind: None, items: serde_json::from_slice(json)?, metadata: None },
+        false => serde_json::from_slice(json)?,
     };
-    read().with_context(|| format!("{file} is not what {command} prints"))
+    let kinds = outline.items.iter().flatten().map(|item| &item.kind).chain([&outline.kind]);
+    for kind in kinds.flatten().map(|kind| kind.trim_end_matches("List")) {
+        ensure!(kind.is_empty() || kind == wanted, "it holds a {}", excerpt(kind));
+    }
+    match outline.items {
+        _ if is_array => Ok(serde_json::from_slice(json)?),
+        Some(_) => Ok(serde_json::from_slice::<List<T>>(json)?.items.unwrap_or_default()),
+        None if outline.metadata.is_some() => Ok(vec![serde_json::from_slice(json)?]),
+        None => bail!("it has no `items`"),
+    }
 }
 
-pub(super) type Quantities = BTreeMap<String, Value>;
+type Quantities = BTreeMap<String, Value>;
 /// By the names that a replay uses, and with sizes in MiB.
-pub(super) type Totals = BTreeMap<String, Total>;
+type Totals = BTreeMap<String, Total>;
 
-pub(super) fn totals(quantities: &Quantities) -> Result<Totals> {
+fn totals(quantities: &Quantities) -> Result<Totals> {
     let mut totals = Totals::new();
     for (name, value) in quantities {
-        // Each maker has its own name, such as `nvidia.com/gpu`.
-        let resource = if name.ends_with(".com/gpu") { GPU.into() } else { key(name) };
+        let resource = if is_gpu(name) { GPU.into() } else { key(name) };
         let text = value.as_str().map_or_else(|| value.to_string(), String::from);
-        let total = quantity(&text, is_size(&resource)).with_context(|| {
+        let total = match name.as_str() {
+            MILLIGPU => quantity(&text, false).and_then(thousandths),
+            _ => quantity(&text, is_size(&resource)),
+        };
+        let total = total.with_context(|| {
             format!(
                 "`{}` of {} is not a quantity such as 500m or 2Gi",
                 excerpt(&text),
@@ -90,7 +113,22 @@ pub(super) fn totals(quantities: &Quantities) -> Result<Totals> {
     Ok(totals)
 }
 
-pub(super) fn is_size(resource: &str) -> bool {
+/// Each maker has its own name, such as `nvidia.com/gpu`. NVIDIA's may add `.shared` to it.
+fn is_gpu(name: &str) -> bool {
+    name == MILLIGPU || name.trim_end_matches(SHARED).ends_with(".com/gpu")
+}
+
+/// The names under which a list has some GPUs.
+fn gpu_names(quantities: &Quantities) -> impl Iterator<Item = &str> {
+    let is_some = |value: &Value| *value != "0" && *value != 0;
+    quantities.iter().filter(move |it| is_gpu(it.0) && is_some(it.1)).map(|it| it.0.as_str())
+}
+
+fn thousandths(count: Total) -> Option<Total> {
+    Total::ratio(sizes::rounded_up(count)?, 1000).ok()
+}
+
+fn is_size(resource: &str) -> bool {
     [MEMORY, "ephemeral_storage"].contains(&resource) || resource.starts_with("hugepages_")
 }
 

@@ -16,6 +16,14 @@ const CLASS_LABEL: &str = "kubernetes class";
 /// For rules that one node passes, as a DaemonSet's do, which would else make each node a class.
 const ONLY_NODE_LABEL: &str = "kubernetes node";
 
+/// How the keys begin that Kubernetes, its clouds and its autoscalers use for a node's states.
+const TEMPORARY_TAINTS: [&str; 4] = [
+    "node.kubernetes.io/",
+    "node.cloudprovider.kubernetes.io/",
+    "ToBeDeletedByClusterAutoscaler",
+    "karpenter.sh/disrupt",
+];
+
 /// Whether a label stands for Kubernetes' rules, and means nothing to a user.
 pub(crate) fn is_placement_label(key: &str) -> bool {
     key == CLASS_LABEL || key == ONLY_NODE_LABEL
@@ -26,13 +34,20 @@ pub(crate) struct NodeTraits {
     labels: BTreeMap<String, String>,
     /// Those that keep pods off for good.
     taints: Vec<Taint>,
+    /// The resource, if any, that counts time slices of its GPUs.
+    pub(super) sliced: Option<String>,
 }
 
 impl NodeTraits {
-    pub(super) fn new(name: String, labels: BTreeMap<String, String>, all: Vec<Taint>) -> Self {
+    pub(super) fn new(
+        name: String,
+        labels: BTreeMap<String, String>,
+        all: Vec<Taint>,
+        sliced: Option<String>,
+    ) -> Self {
         let is_binding =
             |taint: &Taint| taint.effect != "PreferNoSchedule" && !taint.is_temporary();
-        NodeTraits { name, labels, taints: all.into_iter().filter(is_binding).collect() }
+        NodeTraits { name, labels, taints: all.into_iter().filter(is_binding).collect(), sliced }
     }
 
     pub(crate) fn is_tainted(&self) -> bool {
@@ -49,9 +64,9 @@ pub(super) struct Taint {
 }
 
 impl Taint {
-    /// Whether Kubernetes set it for a state of the node, such as cordoned or not ready.
+    /// Whether it was set for a state of the node, such as cordoned or about to be removed.
     pub(super) fn is_temporary(&self) -> bool {
-        self.key.starts_with("node.kubernetes.io/")
+        TEMPORARY_TAINTS.iter().any(|start| self.key.starts_with(start))
     }
 }
 

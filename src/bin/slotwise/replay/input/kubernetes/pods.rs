@@ -1,24 +1,27 @@
 //! A list of Kubernetes pods. Each is placed afresh, wherever it runs now.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
-use slotwise::Total;
+use slotwise::{Amount, Total};
 
 use super::placement::{Rules, Term, Toleration};
-use super::{Metadata, Quantities, Totals, objects, placement};
+use super::{
+    GPU_RESOURCE, MILLIGPU, Metadata, NVIDIA_GPU, Quantities, Totals, gpu_names, objects, placement,
+};
 use crate::replay::input::jobs::Jobs;
 use crate::replay::input::shape::Labels;
 use crate::replay::input::table::excerpt;
-use crate::replay::input::tasks::{LabelsId, Owner, Record, TaskList, Times};
-use crate::replay::input::{GPU, MEMORY, Nodes, Notes, Reading, Source, Tasks, values};
+use crate::replay::input::tasks::{LabelsId, Owner, Record, Repeats, TaskKind, TaskList, Times};
+use crate::replay::input::{GPU, Nodes, Notes, Reading, Source, Tasks, values};
 use crate::times;
 
 /// The resource that bounds the pods of a node.
 const PODS: &str = "pods";
+const INFEASIBLE: &str = "Infeasible";
 
 #[derive(Deserialize)]
 struct Pod {
@@ -58,8 +61,18 @@ struct Spec {
 #[serde(rename_all = "camelCase")]
 struct Container {
     #[serde(default)]
+    name: String,
+    #[serde(default)]
+    ports: Vec<Port>,
+    #[serde(default)]
     resources: Requirements,
     restart_policy: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Port {
+    host_port: Option<u32>,
 }
 
 #[derive(Default, Deserialize)]
@@ -93,6 +106,9 @@ struct NodeSelector {
 #[serde(default, rename_all = "camelCase")]
 struct Status {
     phase: String,
+    conditions: Vec<Condition>,
+    /// Before Kubernetes 1.33, what is now a condition.
+    resize: String,
     start_time: Option<String>,
     container_statuses: Vec<ContainerStatus>,
     init_container_statuses: Vec<ContainerStatus>,
@@ -100,8 +116,19 @@ struct Status {
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
+struct Condition {
+    r#type: String,
+    reason: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
 struct ContainerStatus {
+    name: String,
     state: ContainerState,
+    /// What it has, which differs from its spec during a resize.
+    resources: Requirements,
+    allocated_resources: Quantities,
 }
 
 #[derive(Default, Deserialize)]
@@ -115,45 +142,76 @@ struct Terminated {
     finished_at: Option<String>,
 }
 
-pub(crate) fn read(source: &Source, nodes: &mut Nodes, reading: &mut Reading) -> Result<Tasks> {
-    let pods = objects::<Pod>(source, "Pod")?;
+pub(crate) fn read(sources: &[Source], nodes: &mut Nodes, reading: &mut Reading) -> Result<Tasks> {
+    let (mut pods, mut files) = (Vec::new(), Vec::new());
+    for source in sources {
+        pods.extend(objects::<Pod>(source, "Pod")?);
+        files.resize(pods.len(), &source.name);
+    }
     let (asked, asked_by_pod) = placement_labels(&pods, nodes, &mut reading.notes);
-    let mut list = TaskList::new(nodes, pods.len() as u64, reading)?;
-    let asked: Vec<LabelsId> = asked.into_iter().map(|labels| list.labels(labels)).collect();
+    let mut list = TaskList::new(nodes, pods.len() as u64, TaskKind::Pods, reading)?;
     // A manifest that was never applied has no time, and goes with the first pod that has one.
     let created = pods.iter().filter_map(|pod| moment(&pod.metadata.creation_timestamp).ok()?);
     let first_arrival = created.min().unwrap_or_default();
+    // A node lists all that it has, unless a pod has been given what no node lists.
+    let bound = pods.iter().filter(|pod| pod.is_bound()).filter_map(|pod| pod.totals().ok());
+    let given: HashSet<String> = bound.flat_map(Totals::into_keys).collect();
+    let is_needed = |name: &str| name == GPU || nodes.kubernetes.is_some() && !given.contains(name);
+    let traits = nodes.kubernetes.iter().flatten();
+    let sliced: HashSet<&str> = traits.filter_map(|node| node.sliced.as_deref()).collect();
 
-    let mut priorities = Vec::new();
-    for (pod, position) in pods.iter().zip(asked_by_pod) {
+    let (mut priorities, mut labels) = (Vec::new(), HashMap::<_, LabelsId>::new());
+    for ((pod, position), file) in pods.iter().zip(asked_by_pod).zip(files) {
         let mut add = || -> Result<()> {
             let Some(times) = pod.times(first_arrival)? else {
                 reading.notes.tally("pod", "had ended with no record of how long: left out");
                 return Ok(());
             };
-            let mut totals = pod.spec.totals()?;
-            if nodes.has_resource(PODS) {
-                totals.insert(PODS.into(), Total::ONE);
+            let (mut totals, gpu_name) = (pod.totals()?, pod.spec.gpu_name());
+            totals.extend(nodes.has_resource(PODS).then(|| (PODS.into(), Total::ONE)));
+            let mut amounts = list.logged_amounts(Vec::from_iter(totals), is_needed)?;
+            if gpu_name.is_some_and(|name| sliced.contains(name)) {
+                for (_, amount) in amounts.iter_mut().filter(|(name, _)| name == GPU) {
+                    *amount = Amount::each(amount.whole_count(), Amount::units(1))?;
+                }
             }
-            // A Kubernetes node lists all that it has.
-            let is_needed = |resource: &str| resource == GPU || nodes.kubernetes.is_some();
+            let labels = labels.entry((position, gpu_name)).or_insert_with(|| {
+                list.labels(with_gpu_name(asked[position].clone(), gpu_name, nodes))
+            });
             let record = Record {
-                amounts: list.logged_amounts(Vec::from_iter(totals), is_needed)?,
-                labels: asked[position],
+                amounts,
+                labels: *labels,
                 times,
                 owner: Owner { user: None, account: pod.metadata.namespace.clone() },
+                repeats: if pod.metadata.uid.is_some() {
+                    Repeats::Anywhere
+                } else {
+                    Repeats::Never
+                },
                 ..Record::named(values::name(&pod.name())?)
             };
-            priorities.push((list.rows().len(), pod.spec.priority.unwrap_or(0)));
-            pod.spec.note_unreplayed(&mut reading.notes);
-            list.add(record, reading)
+            if list.add(record, reading)? {
+                priorities.push((list.rows().len() - 1, pod.spec.priority.unwrap_or(0)));
+                pod.spec.note_unreplayed(&mut reading.notes);
+            }
+            Ok(())
         };
-        add().with_context(|| format!("{}, pod `{}`", source.name, excerpt(&pod.name())))?;
+        add().with_context(|| format!("{file}, pod `{}`", excerpt(&pod.name())))?;
     }
-    list.note_logged_size(MEMORY, reading);
+    list.note_logged_memory(reading);
     let mut jobs = Jobs::independent(list.rows().len());
     jobs.set_priorities(&priorities);
-    Ok(list.finish(jobs, false, reading))
+    list.finish(jobs, reading)
+}
+
+/// Binds a pod to the GPUs that it names, if the nodes have any others.
+fn with_gpu_name(mut labels: Labels, name: Option<&str>, nodes: &Nodes) -> Labels {
+    let name = name.map(|name| if name == MILLIGPU { NVIDIA_GPU } else { name });
+    let mut on_nodes = nodes.label_values.get(GPU_RESOURCE).into_iter().flatten();
+    if let Some(name) = name.filter(|name| on_nodes.any(|other| other != name)) {
+        labels.push((GPU_RESOURCE.into(), vec![name.into()]));
+    }
+    labels
 }
 
 /// The different labels that pods must ask for, and each pod's position among them.
@@ -214,8 +272,10 @@ impl Pod {
         let arrival = moment(&self.metadata.creation_timestamp)?.unwrap_or(first_arrival);
         let limit =
             self.spec.active_deadline_seconds.map(|limit| Duration::from_secs(limit.into()));
+        let start = moment(&status.start_time)?;
+        let times = Times { limit, ..Times::of_job(Some(arrival), None, start) };
         if status.phase != "Succeeded" && status.phase != "Failed" {
-            return Ok(Some(Times { arrival, duration: None, limit }));
+            return Ok(Some(times));
         }
         let mut end = None;
         for container in status.container_statuses.iter().chain(&status.init_container_statuses) {
@@ -223,30 +283,63 @@ impl Pod {
                 end = end.max(moment(&terminated.finished_at)?);
             }
         }
-        let start = moment(&status.start_time)?.unwrap_or(arrival);
-        Ok(end.map(|end| Times { arrival, duration: Some(end.saturating_sub(start)), limit }))
+        let duration = end.map(|end| end.saturating_sub(start.unwrap_or(arrival)));
+        Ok(duration.map(|_| Times { duration, ..times }))
     }
-}
 
-impl Spec {
+    fn is_bound(&self) -> bool {
+        self.spec.node_name.is_some() || !["", "Pending"].contains(&self.status.phase.as_str())
+    }
+
+    /// In a resize, a container holds the larger of what it asks for and what it has. If the resize
+    /// cannot be made, it holds only what it has.
+    fn held_by(&self, container: &Container) -> Result<Totals> {
+        let (status, mut asked) = (&self.status, container.resources.totals()?);
+        let mut statuses = status.container_statuses.iter().chain(&status.init_container_statuses);
+        let Some(own) = statuses.find(|it| it.name == container.name) else { return Ok(asked) };
+        let mut had = super::totals(&own.resources.requests)?;
+        raise(&mut had, &super::totals(&own.allocated_resources)?);
+        let is_refusal =
+            |it: &Condition| it.r#type == "PodResizePending" && it.reason == INFEASIBLE;
+        if status.resize == INFEASIBLE || status.conditions.iter().any(is_refusal) {
+            asked.extend(had);
+        } else {
+            raise(&mut asked, &had);
+        }
+        Ok(asked)
+    }
+
     /// What the scheduler sets aside: the most that the pod's containers need at any one time.
     /// Init containers run one by one before the others, but one that restarts is a sidecar, and
     /// keeps running.
     fn totals(&self) -> Result<Totals> {
         let (mut running, mut peak) = (Totals::new(), Totals::new());
-        for container in &self.init_containers {
-            let with_it = sum(running.clone(), container.resources.totals()?);
+        for container in &self.spec.init_containers {
+            let with_it = sum(running.clone(), self.held_by(container)?);
             raise(&mut peak, &with_it);
             if container.restart_policy.as_deref() == Some("Always") {
                 running = with_it;
             }
         }
-        for container in &self.containers {
-            running = sum(running, container.resources.totals()?);
+        for container in &self.spec.containers {
+            running = sum(running, self.held_by(container)?);
         }
         raise(&mut peak, &running);
-        peak.extend(super::totals(&self.resources.requests)?);
-        Ok(sum(peak, super::totals(&self.overhead)?))
+        peak.extend(super::totals(&self.spec.resources.requests)?);
+        Ok(sum(peak, super::totals(&self.spec.overhead)?))
+    }
+}
+
+impl Spec {
+    fn all_containers(&self) -> impl Iterator<Item = &Container> {
+        self.containers.iter().chain(&self.init_containers)
+    }
+
+    /// The name under which it asks for GPUs.
+    fn gpu_name(&self) -> Option<&str> {
+        let lists =
+            self.all_containers().flat_map(|it| [&it.resources.limits, &it.resources.requests]);
+        lists.flat_map(gpu_names).next()
     }
 
     fn note_unreplayed(&self, notes: &mut Notes) {
@@ -258,6 +351,10 @@ impl Spec {
                 "pod",
                 "had rules about other pods (affinity or spread), which play no part",
             );
+        }
+        let mut ports = self.all_containers().flat_map(|container| &container.ports);
+        if ports.any(|port| port.host_port.is_some_and(|port| port > 0)) {
+            notes.tally("pod", "asked for a `hostPort`, which plays no part");
         }
         if !self.resource_claims.is_empty() {
             notes.tally("pod", "claimed devices by `resourceClaims`, which are not counted");

@@ -1,7 +1,7 @@
 //! The amounts in the cells of a plain table.
 
-use anyhow::{Context, Result, bail};
-use slotwise::{Amount, Pool};
+use anyhow::{Context, Result, bail, ensure};
+use slotwise::{Amount, Pool, Total};
 
 use super::headings::Unit;
 use crate::replay::input::table::{Row, excerpt};
@@ -56,9 +56,28 @@ impl ResourceColumn {
         })
     }
 
+    /// A measure of memory, in MiB.
+    pub(super) fn read_size(&self, row: &Row) -> Result<Option<Total>> {
+        let size = row.number(self.column, |text| {
+            if values::is_no_time(text) {
+                return Ok(None);
+            }
+            let mut units = Units::default();
+            let size = self.amount(text, &mut units)?.total();
+            ensure!(
+                units.is_in_mebibytes(&self.name) || size.is_some_and(Total::is_zero),
+                "`{}` has no unit; give it one with --column HEADING=gpu_memory_used_gib",
+                excerpt(text)
+            );
+            Ok(size)
+        });
+        Ok(size?.flatten())
+    }
+
     fn amount(&self, text: &str, units: &mut Units) -> Result<Amount> {
         match self.unit {
             _ if values::is_none(text) => Ok(Amount::ZERO),
+            Unit::Hundredths => plain_amount(&format!("{}%", text.trim_end_matches('%'))),
             Unit::Thousandths => Ok(Amount::ratio(values::whole(text)?, 1000)?),
             // MiB is what sizes are counted in, so a bare number elsewhere is taken for it.
             Unit::Size("mib") if !has_unit(text) => {

@@ -11,12 +11,17 @@ use crate::replay::input::tasks::Times;
 use crate::replay::input::{CALENDAR_TIMES, Notes, values};
 use crate::times;
 
+const CLOCK_CHANGE: Duration = Duration::from_hours(1);
+
 type TimeColumn = Option<(usize, Unit)>;
 
 pub(super) struct Clock<'a> {
     table: &'a Table<'a>,
     dates: Dates<'a>,
     arrival: TimeColumn,
+    eligible: TimeColumn,
+    /// From the arrival to the start in the original run.
+    wait: TimeColumn,
     /// When the task started in the original run, if `arrival` is another column.
     start: TimeColumn,
     departure: TimeColumn,
@@ -24,6 +29,8 @@ pub(super) struct Clock<'a> {
     limit: TimeColumn,
     /// Whether a task may have waited between its arrival and its departure.
     has_waits: bool,
+    /// Whether a task with no end was not timed, as in a trace, or else never leaves.
+    needs_end: bool,
     seen: Seen,
 }
 
@@ -42,56 +49,117 @@ impl<'a> Clock<'a> {
         if columns.has("arrival") {
             columns.drop_repeated("submit");
         }
-        let [arrival, submit, start, departure, duration, limit] =
-            ["arrival", "submit", "start", "departure", "duration", "time_limit"]
-                .map(|meaning| columns.claim_with_unit(meaning));
-        let has_waits = submit.is_some() || (arrival.is_some() && start.is_some());
-        let (arrival, start) = match submit.or(arrival) {
-            Some(arrival) => (Some(arrival), start),
-            None => (start, None),
+        let has_run_time = columns.has_borrowed("duration");
+        let [arrival, submit, eligible, wait, start, departure, duration, limit] = [
+            "arrival",
+            "submit",
+            "eligible",
+            "wait",
+            "start",
+            "departure",
+            "duration",
+            "time_limit",
+        ]
+        .map(|meaning| columns.claim_with_unit(meaning));
+        let has_waits = submit.or(eligible).or(arrival.and(start.or(wait))).is_some();
+        let (arrival, start, wait) = match submit.or(arrival).or(eligible) {
+            Some(arrival) => (Some(arrival), start, wait),
+            None => (start, None, None),
         };
-        let moments = [arrival, start, departure].into_iter().flatten().map(|(column, _)| column);
-        let dates = Dates::new(table, moments.collect());
-        let seen = Seen::default();
-        Clock { table, dates, arrival, start, departure, duration, limit, has_waits, seen }
+        let moments = [arrival, eligible, start, departure].into_iter().flatten();
+        Clock {
+            table,
+            dates: Dates::new(table, moments.map(|(column, _)| column).collect()),
+            arrival,
+            eligible,
+            wait,
+            start,
+            departure,
+            duration,
+            limit,
+            has_waits,
+            needs_end: has_run_time || has_waits && duration.or(departure).is_some(),
+            seen: Seen::default(),
+        }
+    }
+
+    /// Whether it says when jobs were submitted and how long they ran, as a batch system's log does.
+    pub(super) fn is_log(&self) -> bool {
+        self.has_waits && self.duration.or(self.departure).is_some()
+    }
+
+    pub(super) fn has_arrivals(&self) -> bool {
+        self.arrival.is_some()
     }
 
     pub(super) fn has_only_durations(&self) -> bool {
         self.duration.is_some() && self.arrival.is_none()
     }
 
-    /// `None` for a task that never started, so that nobody knows how long it would have run.
-    pub(super) fn read(&mut self, row: &Row) -> Result<Option<Times>> {
-        let given = self.moment(row, self.arrival)?;
-        let arrival = given.unwrap_or_default();
-        let start = self.moment(row, self.start)?;
-        let mut duration = length(row, self.duration)?;
+    /// `None` for a task that is left out, as nobody knows how long it would have run.
+    pub(super) fn read(&mut self, row: &Row, notes: &mut Notes) -> Result<Option<Times>> {
+        let (submit, eligible) =
+            (self.moment(row, self.arrival)?, self.moment(row, self.eligible)?);
+        let mut start = self.moment(row, self.start)?;
+        // Traces write -1 for what they do not know.
+        let is_known = |it: &(usize, Unit)| !row.text(it.0).starts_with('-');
+        let mut duration = length(row, self.duration.filter(|it| !self.needs_end || is_known(it)))?;
         if self.start.is_some() && start.is_none() && duration.is_none() {
+            notes.tally("row", "had no start time: left out as never started");
             return Ok(None);
         }
-        self.seen.add(row, given, self.arrival);
+        start = start.or_else(|| Some(submit? + self.recorded_wait(row, notes)?));
         let departure = self.moment(row, self.departure)?;
         if let Some(departure) = departure.filter(|_| duration.is_none() || !self.has_waits) {
-            let began = start.unwrap_or(arrival);
-            duration = row.value(self.departure.map(|(column, _)| column), |text| {
-                let event = if start.is_some() { "starts" } else { "arrives" };
-                ensure!(departure >= began, "the task leaves before it {event}");
-                ensure!(
-                    began >= CALENDAR_TIMES
-                        || !times::looks_like_date(text)
-                        || departure < CALENDAR_TIMES,
-                    "the task leaves on a date, so its arrival needs one too"
-                );
-                ensure!(
-                    duration.is_none_or(|duration| duration == departure - began),
-                    "it disagrees with the duration; give only one of them"
-                );
-                Ok(departure - began)
-            })?;
+            duration = self.until(departure, start.or(submit.max(eligible)), duration, row)?;
         }
-        let has_limit = self.limit.is_some_and(|(column, _)| !row.text(column).starts_with('-'));
-        let limit = length(row, self.limit.filter(|_| has_limit))?.filter(|it| !it.is_zero());
-        Ok(Some(Times { arrival, duration, limit }))
+        let is_endless = self.duration.is_some_and(|it| values::is_endless(row.text(it.0)));
+        if duration.is_none() && self.needs_end && !is_endless {
+            notes.tally("row", "had no run time: left out");
+            return Ok(None);
+        }
+        self.seen.add(row, submit, self.arrival);
+        let limit = length(row, self.limit.filter(is_known))?.filter(|it| !it.is_zero());
+        Ok(Some(Times { duration, limit, ..Times::of_job(submit, eligible, start) }))
+    }
+
+    /// The replay does not rest on it, so a cell that holds no wait stops nothing.
+    fn recorded_wait(&self, row: &Row, notes: &mut Notes) -> Option<Duration> {
+        let wait = length(row, self.wait).ok();
+        let wait = wait.filter(|wait| wait.is_none_or(|wait| wait < CALENDAR_TIMES));
+        if wait.is_none() {
+            notes.tally("row", "had a wait that is no length of time, which is ignored");
+        }
+        wait.flatten()
+    }
+
+    /// How long a task ran, by its departure. `None` if that is too early only by the hour that
+    /// local clocks go back.
+    fn until(
+        &self,
+        departure: Duration,
+        began: Option<Duration>,
+        duration: Option<Duration>,
+        row: &Row,
+    ) -> Result<Option<Duration>> {
+        let (began, column) = (began.unwrap_or_default(), self.departure.map(|it| it.0));
+        let is_date = times::looks_like_date(row.text(column));
+        if self.has_waits && is_date && departure < began && began <= departure + CLOCK_CHANGE {
+            return Ok(None);
+        }
+        row.value(column, |_| {
+            let event = if self.start.or(self.wait).is_some() { "starts" } else { "arrives" };
+            ensure!(departure >= began, "the task leaves before it {event}");
+            ensure!(
+                began >= CALENDAR_TIMES || !is_date || departure < CALENDAR_TIMES,
+                "the task leaves on a date, so its arrival needs one too"
+            );
+            ensure!(
+                duration.is_none_or(|duration| duration == departure - began),
+                "it disagrees with the duration; give only one of them"
+            );
+            Ok(departure - began)
+        })
     }
 
     fn moment(&self, row: &Row, column: TimeColumn) -> Result<Option<Duration>> {
@@ -105,7 +173,7 @@ impl<'a> Clock<'a> {
     }
 
     pub(super) fn finish(self, notes: &mut Notes) -> Result<()> {
-        self.dates.warn_of_serial_dates(notes);
+        self.dates.refuse_serial_dates("end their headings in `_s` or `_days`, as --column can")?;
         let (Some((column, _)), header) = (self.arrival, &self.table.header) else {
             return Ok(());
         };
@@ -119,7 +187,10 @@ impl<'a> Clock<'a> {
                          a date too";
             return Err(header.error_at(line, column, cause));
         }
-        if self.has_waits && self.departure.is_some() && self.start.or(self.duration).is_none() {
+        if self.has_waits
+            && self.departure.is_some()
+            && self.start.or(self.wait).or(self.duration).is_none()
+        {
             let file = &header.file;
             notes.add(format!("{file} has no start or run time, so a task runs for its wait too"));
         }

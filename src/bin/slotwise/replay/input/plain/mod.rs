@@ -14,13 +14,14 @@ use anyhow::Result;
 use slotwise::scheduler::SLOTS;
 
 use self::amounts::ResourceColumn;
-use self::headings::{FileKind, GPU_MILLI, Meaning, NAME, UNUSED, Unit};
+use self::headings::{CAPACITY, FileKind, GPU_MILLI, Meaning, NAME, UNUSED, Unit};
 pub(super) use self::headings::{is_synonym, knows, names_resource};
 pub(super) use self::nodes::read as read_nodes;
 pub(super) use self::tasks::read as read_tasks;
 use super::nodes::MAX_RESOURCES;
-use super::table::{Header, Heading, NAME_HEADINGS, Table};
+use super::table::{Header, Heading, NAME_HEADINGS, Table, excerpt, key};
 use super::{CPU, GPU, MEMORY, Notes, quoted, values};
+use crate::text::shell_word;
 
 const REPEATED: &str = "another column has the same meaning";
 const NOT_AMOUNTS: &str = "they hold no amounts; a heading such as `label:zone` makes a label";
@@ -30,7 +31,7 @@ const NOT_AMOUNTS: &str = "they hold no amounts; a heading such as `label:zone` 
 enum Origin {
     Flag,
     Own,
-    /// The other file has a resource of this name.
+    /// The other file has a resource or a label of this name.
     Shared,
     /// No vocabulary has it, so it is a resource if it holds amounts.
     Unknown,
@@ -43,20 +44,30 @@ struct Column {
     origin: Origin,
 }
 
+impl Column {
+    fn is_unknown(&self) -> bool {
+        !headings::is_meaning(&self.meaning.name)
+    }
+}
+
 struct LabelColumn {
     column: usize,
     key: String,
-    /// A trace's `partition` says where a job ran, which matters only if the nodes say so too.
-    is_borrowed: bool,
+    origin: Origin,
 }
 
 impl LabelColumn {
+    /// A trace's `partition` says where a job ran, which matters only if the nodes say so too.
+    fn is_borrowed(&self) -> bool {
+        self.origin == Origin::Borrowed
+    }
+
     /// The values in a cell. Slurm parts them by commas, and marks its default partition with `*`.
     fn values(&self, text: &str) -> Vec<String> {
         match text {
             "<none>" | "(null)" => Vec::new(),
-            _ if self.is_borrowed && values::is_none(text) => Vec::new(),
-            _ if self.is_borrowed => values::list(&text.replace(',', "|").replace('*', "")),
+            _ if self.origin >= Origin::Shared && values::is_none(text) => Vec::new(),
+            _ if self.is_borrowed() => values::list(&text.replace(',', "|").replace('*', "")),
             _ => values::list(text),
         }
     }
@@ -103,8 +114,46 @@ impl<'a> Columns<'a> {
         Ok(columns)
     }
 
+    /// Makes a label of each unknown column that `is_label`.
+    fn label_with(&mut self, is_label: impl Fn(&Column) -> bool) {
+        for position in 0..self.unclaimed.len() {
+            let column = &self.unclaimed[position];
+            let label = format!("label:{}", column.meaning.name);
+            if is_label(column) && column.is_unknown() && !self.has(&label) {
+                let column = &mut self.unclaimed[position];
+                (column.meaning.name, column.origin) = (label, Origin::Shared);
+            }
+        }
+    }
+
+    /// Refuses a heading that would be passed over though it seems meant as one that we know, or
+    /// as one of `resources`.
+    fn refuse_slips(&self, kind: FileKind, resources: &[String]) -> Result<()> {
+        let arrivals = ["arrival", "submit"];
+        let lacks = |meaning: &str| match arrivals.contains(&meaning) {
+            true => !arrivals.iter().any(|it| self.has(it)),
+            false => !self.has(meaning),
+        };
+        for column in self.unclaimed.iter().filter(|column| column.origin != Origin::Shared) {
+            let name = &column.meaning.name;
+            let is_near = |known: &&String| headings::is_slip(name, known) && lacks(known);
+            if column.origin == Origin::Flag
+                || resources.iter().any(|known| known == name || is_synonym(known, name))
+            {
+                continue;
+            }
+            let meant = column.is_unknown().then(|| headings::meant_by(name, kind, lacks));
+            if let Some(meant) = meant.flatten().or(resources.iter().find(is_near).cloned()) {
+                return Err(slip(&self.table.header, column.index, &meant));
+            }
+        }
+        Ok(())
+    }
+
     fn keep_one_of_each(&mut self, mut found: Vec<Column>) -> Result<()> {
-        found.sort_by_key(|column| column.origin);
+        // A limit gives way to any other heading for its resource.
+        let headings = &self.table.header.headings;
+        found.sort_by_key(|it| (it.origin, headings[it.index].key.ends_with("_limit")));
         let mut kept: HashMap<String, (usize, Origin)> = HashMap::new();
         for column in found {
             match kept.get(&column.meaning.name) {
@@ -131,6 +180,11 @@ impl<'a> Columns<'a> {
 
     fn has(&self, meaning: &str) -> bool {
         self.unclaimed.iter().any(|column| column.meaning.name == meaning)
+    }
+
+    /// Whether the file has a meaning under a heading of another tool's.
+    fn has_borrowed(&self, meaning: &str) -> bool {
+        self.unclaimed.iter().any(|it| it.meaning.name == meaning && it.origin == Origin::Borrowed)
     }
 
     fn claim(&mut self, meaning: &str) -> Option<usize> {
@@ -162,13 +216,18 @@ impl<'a> Columns<'a> {
         let label = |column: Column| LabelColumn {
             column: column.index,
             key: column.meaning.name["label:".len()..].trim_matches('_').into(),
-            is_borrowed: column.origin == Origin::Borrowed,
+            origin: column.origin,
         };
         labels.map(label).collect()
     }
 
-    /// Every column left is a resource, unless it is unknown and holds text.
-    fn resources(mut self, notes: &mut Notes) -> Result<Vec<ResourceColumn>> {
+    /// Every column left is a resource, unless it is unknown and holds text. Then it is a label
+    /// if the other file has it too.
+    fn labels_and_resources(
+        mut self,
+        notes: &mut Notes,
+    ) -> Result<(Vec<LabelColumn>, Vec<ResourceColumn>)> {
+        let mut labels = self.labels();
         let header = &self.table.header;
         let is_doubtful = |column: &&Column| match column.origin {
             Origin::Flag => false,
@@ -179,6 +238,15 @@ impl<'a> Columns<'a> {
         let doubtful: Vec<_> =
             self.unclaimed.iter().filter(is_doubtful).map(|it| it.index).collect();
         let texts = self.text_columns(&doubtful, notes)?;
+        self.label_with(|column| {
+            let (name, is_text) =
+                (&column.meaning.name, texts.binary_search(&column.index).is_ok());
+            is_text
+                && column.origin == Origin::Shared
+                && headings::borrowed(name, FileKind::Tasks).is_none()
+                && labels.iter().all(|label| label.key != *name)
+        });
+        labels.extend(self.labels());
 
         let mut resources: Vec<ResourceColumn> = Vec::new();
         for Column { index, meaning, origin } in std::mem::take(&mut self.unclaimed) {
@@ -209,7 +277,7 @@ impl<'a> Columns<'a> {
                  HEADING=gpu",
             ));
         }
-        Ok(resources)
+        Ok((labels, resources))
     }
 
     /// Those of `doubtful` in which most cells are not amounts. One slip among amounts is an
@@ -253,6 +321,8 @@ fn interpret(
     is_shared: &dyn Fn(&str) -> bool,
 ) -> (Meaning, Origin) {
     let key = heading.key.as_str();
+    // One `--column` can make a heading of both files a capacity.
+    let key = key.strip_prefix(CAPACITY).filter(|_| kind == FileKind::Tasks).unwrap_or(key);
     if let Some(meaning) = headings::own(key) {
         return (meaning, Origin::Own);
     }
@@ -265,12 +335,27 @@ fn interpret(
     if is_shared(key) && !heading.is_renamed && !borrowed.as_ref().is_some_and(is_fixed) {
         return (Meaning::plain(key), Origin::Shared);
     }
-    // As in Kubernetes, it is the request that takes room.
-    let request = key.strip_suffix("_limit").map(|stem| format!("{stem}_request"));
-    if request.is_some_and(|request| header.position(&[&request]).is_some()) {
-        return (Meaning::plain(UNUSED), Origin::Borrowed);
+    // As in Kubernetes, it is the request that takes room, and a limit stands in for a missing one.
+    if let Some(stem) = key.strip_suffix("_limit").filter(|_| borrowed.is_none()) {
+        let request = format!("{stem}_request");
+        if header.headings.iter().any(|other| self::key(&other.text) == request) {
+            return (Meaning::plain(UNUSED), Origin::Borrowed);
+        }
+        if let Some(resource) = [GPU, CPU, MEMORY].into_iter().find(|it| is_synonym(stem, it)) {
+            return (Meaning::plain(resource), Origin::Borrowed);
+        }
     }
     borrowed.map_or((Meaning::plain(key), Origin::Unknown), |meaning| (meaning, Origin::Borrowed))
+}
+
+fn slip(header: &Header, column: usize, meant: &str) -> anyhow::Error {
+    let heading = shell_word(&excerpt(&header.headings[column].text));
+    let cause = format!(
+        "is this `{0}`? If so, mend it or add --column {heading}={0}. If not, add --column \
+         {heading}=ignore",
+        excerpt(meant)
+    );
+    header.error(column, cause)
 }
 
 fn repeated(header: &Header, column: usize, first: usize) -> anyhow::Error {

@@ -17,26 +17,18 @@ use crate::replay::input::values::Batch;
 use crate::replay::input::{GPU, Nodes, Reading, Units, nodes, values};
 use crate::text;
 
-const GPU_MEMORY: &str = "gpu_memory";
-
-pub(crate) fn read(table: &Table, tasks: Option<&Header>, reading: &mut Reading) -> Result<Nodes> {
+pub(crate) fn read(table: &Table, tasks: &[&Table], reading: &mut Reading) -> Result<Nodes> {
     let header = &table.header;
-    let is_shared = |key: &str| tasks.is_some_and(|tasks| tasks.position(&[key]).is_some());
+    let is_shared = |key: &str| tasks.iter().any(|it| it.header.position(&[key]).is_some());
     let mut columns = Columns::of(table, FileKind::Nodes, &is_shared)?;
+    columns.refuse_slips(FileKind::Nodes, &[])?;
     let (name, count) = (columns.claim(NAME), columns.claim("count"));
-    let label_columns = columns.labels();
     let mut device_columns = DeviceColumns::claim(&mut columns, header, reading)?;
-    let resources = columns.resources(&mut reading.notes)?;
+    let (label_columns, resources) = columns.labels_and_resources(&mut reading.notes)?;
     let mut list = NodeList::default();
     resources.iter().try_for_each(|resource| list.declare(&resource.name))?;
     for capacity in device_columns.capacities() {
         list.declare_capacity(&capacity.name).map_err(|it| header.error(capacity.column, it))?;
-    }
-    if resources.iter().any(|resource| resource.name == GPU_MEMORY) {
-        reading.notes.add(format!(
-            "`{GPU_MEMORY}` is one total for a node; head it `capacity:{GPU_MEMORY}` if it is what \
-             each GPU has"
-        ));
     }
 
     let (mut rows, mut number) = (table.rows(), 0);

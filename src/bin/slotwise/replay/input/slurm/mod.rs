@@ -1,14 +1,17 @@
 //! What Slurm's `sacct` and `sinfo` print. Slurm's units are binary, and a bare size is in MiB.
 
+mod json;
 mod sacct;
 mod sinfo;
 
 use anyhow::{Context, Result, ensure};
 use slotwise::Total;
 
+pub(super) use self::json::table_of_json;
 pub(super) use self::sacct::{read as read_sacct, recognises as is_sacct};
 pub(super) use self::sinfo::{read as read_sinfo, recognises as is_sinfo};
 use super::nodes::MAX_RESOURCES;
+use super::sharing::GpuUse;
 use super::table::{Header, excerpt, key};
 use super::{GPU, MEMORY, plain, values};
 use crate::sizes;
@@ -30,24 +33,27 @@ fn has_plain_heading(header: &Header) -> bool {
 const NOT_RESOURCES: [&str; 7] =
     ["billing", "energy", "vmem", "pages", "fs/disk", "gres/gpumem", "gres/gpuutil"];
 
+/// The two ways in which Slurm shares a GPU. Each card has a number of either.
+const SHARES: [&str; 2] = ["shard", MPS];
+const MPS: &str = "mps";
+
 #[derive(Clone, Default)]
-pub(super) struct Resources {
-    pub(super) totals: Vec<(String, Total)>,
+struct Resources {
+    totals: Vec<(String, Total)>,
     /// The types of its GPUs, in order.
-    pub(super) models: Vec<String>,
-    pub(super) nodes: Option<u64>,
+    models: Vec<String>,
+    /// Each count of GPUs or of their shares, in the order listed: its resource and its type.
+    devices: Vec<(String, String, Total)>,
+    nodes: Option<u64>,
 }
 
 impl Resources {
-    pub(super) fn of_tres(text: &str) -> Result<Resources> {
+    fn of_tres(text: &str) -> Result<Resources> {
         check_length(text)?;
         // A typed count repeats a part of the untyped one, where that is listed too.
         let (mut untyped, mut typed) = (Resources::default(), Resources::default());
-        for item in text.split(',').map(str::trim).filter(|item| !item.is_empty()) {
-            let parts = item.split_once('=').filter(|_| !item.ends_with('+'));
-            let (name, value) = parts.with_context(|| {
-                format!("`{}` is not like cpu=4; if it is cut short, use sacct -P", excerpt(item))
-            })?;
+        for item in tres_items(text) {
+            let (name, value) = item?;
             let (name, model) = name.split_once(':').unwrap_or((name, ""));
             match key(name).as_str() {
                 name if NOT_RESOURCES.contains(&name) => {}
@@ -63,7 +69,7 @@ impl Resources {
         Ok(untyped)
     }
 
-    pub(super) fn of_gres(text: &str) -> Result<Resources> {
+    fn of_gres(text: &str) -> Result<Resources> {
         check_length(text)?;
         let mut resources = Resources::default();
         for item in values::split_outside(text, '(', ')').filter(|item| !values::is_none(item)) {
@@ -82,18 +88,20 @@ impl Resources {
         Ok(resources)
     }
 
-    pub(super) fn get(&self, resource: &str) -> Option<Total> {
+    fn get(&self, resource: &str) -> Option<Total> {
         self.totals.iter().find(|(name, _)| name == resource).map(|(_, total)| *total)
     }
 
-    pub(super) fn add(&mut self, resource: &str, model: &str, amount: Total) {
+    fn add(&mut self, resource: &str, model: &str, amount: Total) {
         match self.totals.iter_mut().find(|(name, _)| name == resource) {
             Some((_, total)) => *total += amount,
             None => self.totals.push((resource.into(), amount)),
         }
-        if resource == GPU
-            && !model.is_empty()
-            && !amount.is_zero()
+        if amount.is_zero() || !(resource == GPU || SHARES.contains(&resource)) {
+            return;
+        }
+        self.devices.push((resource.into(), model.into(), amount));
+        if !model.is_empty()
             && let Err(position) = self.models.binary_search(&model.into())
         {
             self.models.insert(position, model.into());
@@ -101,14 +109,39 @@ impl Resources {
     }
 
     /// Takes from `other` only what this does not say.
-    pub(super) fn fill_from(&mut self, mut other: Resources) {
+    fn fill_from(&mut self, mut other: Resources) {
         other.totals.retain(|(name, _)| self.get(name).is_none());
         self.totals.extend(other.totals);
+        self.devices.extend(other.devices);
         if self.models.is_empty() {
             self.models = other.models;
         }
         self.nodes = self.nodes.or(other.nodes);
     }
+}
+
+/// The names and values in a list such as `cpu=4,mem=16G`.
+fn tres_items(text: &str) -> impl Iterator<Item = Result<(&str, &str)>> {
+    text.split(',').map(str::trim).filter(|item| !item.is_empty()).map(|item| {
+        item.split_once('=').filter(|_| !item.ends_with('+')).with_context(|| {
+            format!("`{}` is not like cpu=4; if it is cut short, use sacct -P", excerpt(item))
+        })
+    })
+}
+
+/// What a step was measured to use of its GPUs. Here a bare size is in bytes.
+fn gpu_use(text: &str) -> Result<GpuUse> {
+    let mut found = GpuUse::default();
+    for item in tres_items(text) {
+        match item? {
+            ("gres/gpuutil", value) => found.busy_percent = Some(count(value)?.into()),
+            ("gres/gpumem", value) => {
+                found.mebibytes = Some(sizes::of_bytes(count(value)?.into())?)
+            }
+            _ => {}
+        }
+    }
+    Ok(found)
 }
 
 fn check_length(list: &str) -> Result<()> {
@@ -118,7 +151,7 @@ fn check_length(list: &str) -> Result<()> {
 }
 
 /// In MiB.
-pub(super) fn size(text: &str) -> Result<Total> {
+fn size(text: &str) -> Result<Total> {
     // Slurm prints no fraction of a MiB, so `262.144` has had its thousands grouped.
     let bare = || values::whole(text).ok().map(Total::from);
     let size = sizes::binary(text)?.or_else(bare);
@@ -126,7 +159,7 @@ pub(super) fn size(text: &str) -> Result<Total> {
 }
 
 /// A whole number, which Slurm shortens as it does sizes: `2K` is 2,048.
-pub(super) fn count(text: &str) -> Result<u64> {
+fn count(text: &str) -> Result<u64> {
     let Ok(Some(size)) = sizes::binary(text) else {
         return values::whole(text);
     };

@@ -1,15 +1,17 @@
 //! The jobs that `sacct` lists.
 
+use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
-use slotwise::Total;
+use anyhow::{Result, bail, ensure};
+use slotwise::{Amount, Total};
 
-use super::Resources;
+use super::{MPS, Resources, SHARES};
 use crate::replay::input::jobs::Jobs;
-use crate::replay::input::shape::Labels;
+use crate::replay::input::shape::{Amounts, Labels, Shape};
+use crate::replay::input::sharing::GpuUse;
 use crate::replay::input::table::{Dates, Header, Row, Table};
-use crate::replay::input::tasks::{LabelsId, Owner, Record, TaskList, Times};
+use crate::replay::input::tasks::{LabelsId, Owner, Record, Repeats, TaskKind, TaskList, Times};
 use crate::replay::input::{CPU, GPU, MEMORY, MODEL, Nodes, PARTITION, Reading, Tasks, values};
 use crate::times;
 
@@ -18,11 +20,13 @@ const IDS: &[&str] = &["jobid", "jobidraw"];
 const TRES: &[&str] = &["alloctres", "reqtres"];
 const CPUS: &[&str] = &["alloccpus", "ncpus", "reqcpus"];
 const NODES: &[&str] = &["allocnodes", "nnodes", "reqnodes"];
-const ARRIVALS: &[&str] = &["submit", "eligible", "start"];
+const USAGE: &[&str] = &["tresusageintot", "tresusageinmax", "tresusageinave"];
 const ELAPSED: &[&str] = &["elapsedraw", "elapsed"];
 const OTHER_AMOUNTS: &[&str] = &["reqmem", "allocgres", "reqgres"];
 
-const COMMAND: &str = "sacct -aP -o JobID,Submit,Start,Elapsed,AllocTRES";
+const COMMAND: &str = "sacct -aDP -o JobID,Submit,Eligible,Start,Elapsed,Timelimit,AllocTRES";
+/// A GPU has this much of `mps` unless the nodes say otherwise.
+const MPS_OF_A_GPU: u64 = 100;
 
 pub(super) fn knows(key: &str) -> bool {
     [IDS, TRES, CPUS, NODES, ELAPSED, OTHER_AMOUNTS].iter().any(|keys| keys.contains(&key))
@@ -36,49 +40,192 @@ pub(crate) fn recognises(header: &Header) -> bool {
     has(TRES) || (has(IDS) && (has(CPUS) || has(OTHER_AMOUNTS) || has(ELAPSED)) && !is_plain)
 }
 
-pub(crate) fn read(table: &Table, nodes: &Nodes, reading: &mut Reading) -> Result<Tasks> {
-    let header = &table.header;
-    let columns = Columns::of(header)?;
-    let moments = [columns.arrival, columns.start, columns.end];
-    let dates = Dates::new(table, moments.into_iter().flatten().collect());
-    let mut list = TaskList::new(nodes, table.line_count(), reading)?;
-    let mut rows = table.slurm_rows();
-    while let Some(row) = rows.next_row()? {
-        // A step, such as `7.batch`, runs inside its job's allocation.
-        if row.text(columns.id).contains('.') {
-            continue;
+pub(crate) fn read(tables: &[&Table], nodes: &Nodes, reading: &mut Reading) -> Result<Tasks> {
+    let lines = tables.iter().map(|table| table.line_count()).sum();
+    let list = TaskList::new(nodes, lines, TaskKind::SlurmLog, reading)?;
+    let mut log = Log { nodes, list, unstarted: HashSet::new(), unfinished: HashMap::new() };
+    tables.iter().try_for_each(|table| log.read(table, reading))?;
+    let Log { mut list, mut unstarted, unfinished, .. } = log;
+    for row in list.rows() {
+        unstarted.remove(&row.batch.name);
+        if unfinished.get(&row.batch.name) == Some(&row.times.duration) {
+            reading.notes.tally("job", "had not ended: replayed for the time run so far");
         }
-        let Some(times) = columns.times(&row, &dates, reading)? else {
-            reading.notes.tally("job", "never started: left out");
-            continue;
-        };
-        if row.text(columns.id).contains('+') {
+    }
+    unstarted.iter().for_each(|_| reading.notes.tally("job", "never started: left out"));
+    list.note_logged_memory(reading);
+    let jobs = Jobs::independent(list.rows().len());
+    let tasks = list.finish(jobs, reading)?;
+    let is_of_gpus = |(name, _): (&str, _)| name == GPU || SHARES.contains(&name);
+    if !nodes.capacity(GPU).is_zero()
+        && !tasks.shapes.iter().flat_map(Shape::amounts).any(is_of_gpus)
+    {
+        let note = "the nodes have GPUs, but no job does; Slurm records them only if \
+                    AccountingStorageTRES lists gres/gpu";
+        reading.notes.add(note.into());
+    }
+    Ok(tasks)
+}
+
+struct Log<'a> {
+    nodes: &'a Nodes,
+    list: TaskList<'a>,
+    /// The jobs that some dump shows as waiting, and as running. Another may show the rest.
+    unstarted: HashSet<String>,
+    unfinished: HashMap<String, Option<Duration>>,
+}
+
+impl Log<'_> {
+    fn read(&mut self, table: &Table, reading: &mut Reading) -> Result<()> {
+        let header = &table.header;
+        let columns = Columns::of(header)?;
+        let moments = [columns.submit, columns.eligible, columns.start, columns.end];
+        let dates = Dates::new(table, moments.into_iter().flatten().collect());
+        let (mut rows, mut ids) = (table.slurm_rows(), Ids::default());
+        let usage = columns.usage.filter(|_| !reading.options.share_by.is_empty());
+        // A job is held back until its steps have said what it used.
+        let mut latest: Option<(u64, Record)> = None;
+        while let Some(row) = rows.next_row()? {
+            if let Some(id) = ids.job_of(&row, &columns) {
+                self.add(latest.take(), header, columns.id, reading)?;
+                let record = self.record(id, &row, &columns, &dates, reading)?;
+                latest = record.map(|record| (row.line, record));
+            }
+            if let Some((_, job)) = &mut latest {
+                let used: GpuUse = row.value(usage, super::gpu_use)?.unwrap_or_default();
+                job.gpu_use = job.gpu_use.max(used);
+            }
+        }
+        self.add(latest, header, columns.id, reading)?;
+        let file = &header.file;
+        ensure!(ids.has_jobs || !ids.has_steps, "{file} lists only steps; `{COMMAND}` lists jobs");
+        dates.refuse_serial_dates("format them as dates, and save again")?;
+        if columns.submit.or(columns.eligible).is_none() {
+            let when = if columns.start.is_some() { "when they started" } else { "all at once" };
+            reading.notes.add(format!("{file} has no Submit column, so jobs arrive {when}"));
+        }
+        if header.position(&["priority"]).is_some() {
+            reading.notes.add("ignored `Priority`, which changed as each job waited".into());
+        }
+        Ok(())
+    }
+
+    fn add(
+        &mut self,
+        job: Option<(u64, Record)>,
+        header: &Header,
+        column: usize,
+        reading: &mut Reading,
+    ) -> Result<()> {
+        let Some((line, record)) = job else { return Ok(()) };
+        let is_component = record.batch.name.contains('+');
+        let is_new = self.list.add(record, reading);
+        if is_new.map_err(|it| header.error_at(line, column, format!("{it:#}")))? && is_component {
             reading.notes.tally("component", "of heterogeneous jobs ran as separate jobs");
         }
-        let Resources { totals, models, nodes: node_count } = columns.resources(&row)?;
+        Ok(())
+    }
+
+    /// `None` for a job that is left out.
+    fn record(
+        &mut self,
+        id: &str,
+        row: &Row,
+        columns: &Columns,
+        dates: &Dates,
+        reading: &mut Reading,
+    ) -> Result<Option<Record>> {
         let at_id = |cause| row.error(columns.id, format!("{cause:#}"));
-        let record = Record {
-            nodes: node_count.unwrap_or(1),
-            amounts: list.logged_amounts(totals, |resource| resource == GPU).map_err(at_id)?,
-            labels: labels(row.text(columns.partition), models, nodes, &mut list),
-            times,
-            owner: Owner::read(&row, columns.user, columns.account)?,
-            ..Record::named(row.value(columns.id, values::name)?.unwrap_or_default())
+        let name = values::name(id).map_err(at_id)?;
+        let times = match columns.run(row, dates)? {
+            Run::Ended(times) => times,
+            Run::Unfinished(times) => {
+                let so_far = self.unfinished.entry(name.clone()).or_default();
+                *so_far = times.duration.max(*so_far);
+                times
+            }
+            Run::Unstarted => {
+                self.unstarted.insert(name);
+                return Ok(None);
+            }
+            Run::Untimed => {
+                reading.notes.tally("job", "had no Elapsed, nor an End after its Start: left out");
+                return Ok(None);
+            }
         };
-        list.add(record, reading).map_err(at_id)?;
+        let Resources { totals, models, nodes, .. } = columns.resources(row)?;
+        let nodes = nodes.unwrap_or(1).max(1);
+        // With no times, a job that was requeued cannot be told from one that is listed twice.
+        let is_timed = columns.submit.or(columns.eligible).or(columns.start).is_some();
+        let by_cells = || Repeats::Elsewhere { dump: (0, 0), cells: Some(row.hash()) };
+        Ok(Some(Record {
+            nodes,
+            amounts: self.amounts(totals, nodes).map_err(at_id)?,
+            labels: labels(row.text(columns.partition), models, self.nodes, &mut self.list),
+            times,
+            owner: Owner::read(row, columns.user, columns.account)?,
+            repeats: if is_timed { Repeats::Anywhere } else { by_cells() },
+            ..Record::named(name)
+        }))
     }
-    list.note_logged_size(MEMORY, reading);
-    dates.warn_of_serial_dates(&mut reading.notes);
-    let file = &header.file;
-    if header.position(&ARRIVALS[..2]).is_none() {
-        let when = if columns.start.is_some() { "when they started" } else { "all at once" };
-        reading.notes.add(format!("{file} has no Submit column, so jobs arrive {when}"));
+
+    /// Shards and MPS are a part of one GPU on each of the job's nodes.
+    fn amounts(&mut self, mut totals: Vec<(String, Total)>, nodes: u64) -> Result<Amounts> {
+        let is_share = |it: &mut (String, Total)| SHARES.contains(&&*it.0) && !it.1.is_zero();
+        let share = totals.extract_if(.., is_share).last();
+        totals.retain(|(name, _)| name != GPU || share.is_none());
+        let mut amounts = self.list.logged_amounts(totals, |resource| resource == GPU)?;
+        if let Some((name, total)) = share {
+            let count = total.floor() as u64;
+            if self.nodes.capacities.contains(&name) {
+                amounts.push((name, Amount::units(count.div_ceil(nodes))));
+            } else if name == MPS {
+                amounts.push((GPU.into(), Amount::ratio(count, MPS_OF_A_GPU)?));
+            } else {
+                bail!(
+                    "the job has shards, and no node says how many make a GPU; give sinfo's GRES \
+                     with them, or a column `capacity:shard`"
+                );
+            }
+        }
+        Ok(amounts)
     }
-    if header.position(&["priority"]).is_some() {
-        reading.notes.add(format!("{file}: ignored `Priority`, which changed as each job waited"));
+}
+
+/// Tells jobs from their steps, such as `7.batch`, which run inside the job's allocation.
+#[derive(Default)]
+struct Ids {
+    has_jobs: bool,
+    has_steps: bool,
+    /// Whether some id has had no point, so that no data frame has saved job 7 as `7.0`.
+    are_as_printed: bool,
+    latest_job: String,
+}
+
+impl Ids {
+    /// The id of the job, or `None` for a step.
+    fn job_of<'a>(&mut self, row: &Row<'a>, columns: &Columns) -> Option<&'a str> {
+        let id = row.text(columns.id);
+        // A job comes before its steps, which have no partition or user.
+        let is_job = |id: &&str| {
+            let is_owned = !row.text(columns.partition.or(columns.user)).is_empty();
+            !self.are_as_printed && (is_owned || *id != self.latest_job)
+        };
+        let job = if id.contains('.') { id.strip_suffix(".0").filter(is_job) } else { Some(id) };
+        self.are_as_printed |= !id.contains('.');
+        self.has_jobs |= job.is_some();
+        self.has_steps |= job.is_none();
+        job.inspect(|id| (*id).clone_into(&mut self.latest_job))
     }
-    let jobs = Jobs::independent(list.rows().len());
-    Ok(list.finish(jobs, true, reading))
+}
+
+/// How far a job had come when it was listed.
+enum Run {
+    Unstarted,
+    Unfinished(Times),
+    Ended(Times),
+    /// Its times are local, so one that ran as the clocks went back may seem to end too early.
+    Untimed,
 }
 
 fn labels(partitions: &str, models: Vec<String>, nodes: &Nodes, list: &mut TaskList) -> LabelsId {
@@ -101,7 +248,8 @@ struct Columns {
     partition: Option<usize>,
     state: Option<usize>,
     node_list: Option<usize>,
-    arrival: Option<usize>,
+    submit: Option<usize>,
+    eligible: Option<usize>,
     start: Option<usize>,
     end: Option<usize>,
     elapsed: Option<usize>,
@@ -114,6 +262,7 @@ struct Columns {
     memory: Option<usize>,
     gres_in_all: Option<usize>,
     gres_per_node: Option<usize>,
+    usage: Option<usize>,
 }
 
 impl Columns {
@@ -127,7 +276,8 @@ impl Columns {
             partition: one("partition"),
             state: one("state"),
             node_list: one("nodelist"),
-            arrival: header.position(ARRIVALS),
+            submit: one("submit"),
+            eligible: one("eligible"),
             start: one("start"),
             end: one("end"),
             elapsed: header.position(ELAPSED),
@@ -140,6 +290,7 @@ impl Columns {
             memory: one("reqmem"),
             gres_in_all: one("allocgres"),
             gres_per_node: one("reqgres"),
+            usage: header.position(USAGE),
         };
         if [TRES, CPUS, OTHER_AMOUNTS].iter().all(|keys| header.position(keys).is_none()) {
             return Err(lacks("AllocTRES"));
@@ -150,15 +301,10 @@ impl Columns {
         Ok(columns)
     }
 
-    /// `None` for a job that never started.
-    fn times(&self, row: &Row, dates: &Dates, reading: &mut Reading) -> Result<Option<Times>> {
+    fn run(&self, row: &Row, dates: &Dates) -> Result<Run> {
         let (start, end) = (dates.moment(row, self.start)?, dates.moment(row, self.end)?);
-        let elapsed = match (row.value(self.elapsed, length)?.flatten(), start.zip(end)) {
-            (None, Some((start, end))) => row.value(self.end, |_| {
-                end.checked_sub(start).context("the job ends before it starts")
-            })?,
-            (elapsed, _) => elapsed,
-        };
+        let elapsed = row.value(self.elapsed, length)?.flatten();
+        let elapsed = elapsed.or_else(|| end?.checked_sub(start?));
         let state = row.text(self.state).to_uppercase();
         // A job that is cancelled in the queue may be given a start all the same.
         let had_nothing = self.allocated.is_some() && row.text(self.allocated).is_empty();
@@ -167,28 +313,33 @@ impl Columns {
             || row.text(self.node_list).eq_ignore_ascii_case("None assigned")
             || (had_nothing && elapsed.is_none_or(|elapsed| elapsed.is_zero()))
         {
-            return Ok(None);
+            return Ok(Run::Unstarted);
         }
         if elapsed.is_none() {
-            reading.notes.tally("job", "had no Elapsed or End: replayed as never ending");
-        } else if state == "RUNNING" || (self.end.is_some() && end.is_none()) {
-            reading.notes.tally("job", "had not ended: replayed for the time run so far");
+            return Ok(Run::Untimed);
         }
-        let arrival = match (dates.moment(row, self.arrival)?.or(start), self.arrival) {
+        let (submit, eligible) =
+            (dates.moment(row, self.submit)?, dates.moment(row, self.eligible)?);
+        let mut times = match (submit.or(eligible).or(start), self.submit.or(self.eligible)) {
             (None, Some(column)) => return Err(row.error(column, "the job has no such time")),
-            (arrival, _) => arrival.unwrap_or_default(),
+            _ => Times::of_job(submit, eligible, start),
         };
         let minutes = row.value(self.limit_in_minutes, length)?.flatten().map(|it| it * 60);
-        let limit = row.value(self.limit, length)?.flatten().or(minutes);
-        Ok(Some(Times { arrival, duration: elapsed, limit }))
+        times.limit = row.value(self.limit, length)?.flatten().or(minutes);
+        times.duration = elapsed;
+        let is_running = state == "RUNNING" || (self.end.is_some() && end.is_none());
+        Ok(if is_running { Run::Unfinished(times) } else { Run::Ended(times) })
     }
 
     /// What the job had on all its nodes together.
     fn resources(&self, row: &Row) -> Result<Resources> {
         let mut found = row.value(self.allocated, Resources::of_tres)?.unwrap_or_default();
-        let requested = row.value(self.requested, Resources::of_tres)?.unwrap_or_default();
+        let mut requested = row.value(self.requested, Resources::of_tres)?.unwrap_or_default();
+        // Where Slurm hands out no memory, a job is still recorded as asking for a whole node's.
+        let is_allocated = !row.text(self.allocated).is_empty();
+        requested.totals.retain(|(name, _)| name != MEMORY || !is_allocated);
         // A job that asked for any GPU is not tied to the type that it happened to get.
-        if requested.get(GPU).is_some() {
+        if !requested.devices.is_empty() {
             found.models.clear();
         }
         found.fill_from(requested);
@@ -199,7 +350,7 @@ impl Columns {
         if found.get(CPU).is_none() {
             found.add(CPU, "", row.value(self.cpus, super::count)?.unwrap_or(0).into());
         }
-        if found.get(MEMORY).is_none() {
+        if found.get(MEMORY).is_none() && !is_allocated {
             let cpus = found.get(CPU).unwrap_or_default().floor() as u64;
             let memory = row.value(self.memory, |text| requested_memory(text, cpus, nodes))?;
             found.add(MEMORY, "", memory.unwrap_or_default());

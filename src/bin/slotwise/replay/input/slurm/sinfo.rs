@@ -1,16 +1,17 @@
 //! The nodes that `sinfo` lists. A node has a row for each of its partitions.
 
 use std::collections::{BTreeSet, HashMap};
+use std::iter;
 use std::rc::Rc;
 
 use anyhow::{Context, Result};
-use slotwise::Total;
+use slotwise::{Pool, Total};
 
-use super::Resources;
-use crate::replay::input::nodes::{Hardware, NodeList};
+use super::{Resources, SHARES};
+use crate::replay::input::nodes::{self, Devices, Hardware, NodeList};
 use crate::replay::input::table::{Header, Row, Table, excerpt};
 use crate::replay::input::values::Batch;
-use crate::replay::input::{CPU, MEMORY, MODEL, Nodes, PARTITION, Reading, values};
+use crate::replay::input::{CPU, GPU, MEMORY, MODEL, Nodes, PARTITION, Reading, values};
 
 const NAMES: &[&str] = &["nodelist", "hostnames", "hostname", "nodename"];
 const CPUS: &str = "cpus";
@@ -47,7 +48,7 @@ pub(crate) fn read(table: &Table, reading: &mut Reading) -> Result<Nodes> {
     let header = &table.header;
     let one = |key| header.position(&[key]);
     if header.position(AMOUNTS).is_none() {
-        let command = r#"`sinfo -N -o "%N|%P|%c|%m|%G"` prints them"#;
+        let command = r#"`sinfo -aN -o "%N|%P|%c|%m|%G"` prints them"#;
         return Err(header.lacks(format!("CPUS, MEMORY or GRES; {command}")));
     }
     let names = header.position(NAMES).unwrap_or(0);
@@ -63,8 +64,8 @@ pub(crate) fn read(table: &Table, reading: &mut Reading) -> Result<Nodes> {
         let at_names = |cause| row.error(names, format!("{cause:#}"));
         let hosts = values::hosts(row.text(names)).map_err(at_names)?;
         values::check_host_count(&hosts, count).map_err(at_names)?;
-        let Resources { totals, models, .. } = resources(&row, header, hosts.len(), reading)?;
-        let hardware = list.hardware(&totals, reading).map_err(at_names)?;
+        let had = resources(&row, header, hosts.len(), reading)?;
+        let hardware = hardware(&had, &mut list, reading).map_err(at_names)?;
         let is_rough = AMOUNTS.iter().any(|key| row.text(one(key)).contains('+'));
         let state = row.text(one("state")).to_lowercase();
         let partition =
@@ -76,7 +77,7 @@ pub(crate) fn read(table: &Table, reading: &mut Reading) -> Result<Nodes> {
                 if OUT_OF_SERVICE.iter().any(|start| state.starts_with(start)) {
                     reading.notes.tally("node", "out of service counted as up");
                 }
-                let (hardware, models) = (hardware.clone(), models.join("|"));
+                let (hardware, models) = (hardware.clone(), had.models.join("|"));
                 listed.push(Listed {
                     name,
                     hardware,
@@ -114,6 +115,43 @@ impl Listed {
         })?;
         list.add(Batch::one(self.name), self.hardware, labels, reading)
     }
+}
+
+/// Shards and MPS are a capacity of the GPUs, so that a card goes out whole or in shares.
+fn hardware(had: &Resources, list: &mut NodeList, reading: &mut Reading) -> Result<Rc<Hardware>> {
+    let mut totals = had.totals.clone();
+    totals.retain(|(name, _)| !SHARES.contains(&name.as_str()));
+    let count = nodes::addresses(had.get(GPU).unwrap_or_default())?;
+    let gpus = had.devices.iter().filter(|(resource, ..)| resource == GPU);
+    let models: Vec<&str> = gpus
+        .flat_map(|(_, model, count)| iter::repeat_n(&**model, count.floor() as usize))
+        .collect();
+    let (mut pool, mut devices) = (Pool::numbered(count), Devices::default());
+    for share in SHARES.into_iter().filter(|_| count > 0) {
+        if let Some(sizes) = shares_of_each(share, had, &models) {
+            list.declare_capacity(share)?;
+            devices.description += &format!("{share}{sizes:?}");
+            pool = pool.capacity(share, sizes);
+        }
+    }
+    devices.pools.extend((!devices.description.is_empty()).then(|| (GPU.into(), pool)));
+    list.hardware_with(&totals, devices, reading)
+}
+
+/// Slurm spreads a count evenly over the cards of its type, or over all if it has none.
+fn shares_of_each(share: &str, had: &Resources, models: &[&str]) -> Option<Vec<u32>> {
+    let mut sizes = vec![0; models.len()];
+    for (_, model, count) in had.devices.iter().filter(|(resource, ..)| resource == share) {
+        let is_typed = models.contains(&model.as_str());
+        let cards = || (0..models.len()).filter(|card| !is_typed || models[*card] == model);
+        let (count, among) = (count.floor(), cards().count() as u128);
+        for (card, rank) in cards().zip(0..) {
+            sizes[card] += count / among + u128::from(rank < count % among);
+        }
+    }
+    // A card cannot have none of a capacity, and one share of it is all of it.
+    let size = |size: &u128| u32::try_from(*size).unwrap_or(u32::MAX).max(1);
+    sizes.iter().any(|size| *size > 0).then(|| sizes.iter().map(size).collect())
 }
 
 /// What each of the row's nodes has.

@@ -5,6 +5,7 @@ mod header;
 use std::borrow::Cow;
 use std::cell::{Cell, OnceCell};
 use std::fmt::Display;
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::ops::{Range, RangeInclusive};
 use std::time::Duration;
 
@@ -93,7 +94,14 @@ impl<'a> Table<'a> {
             .has_headers(false)
             .flexible(true)
             .from_reader(&self.body[..]);
-        Rows { table: self, reader, record: ByteRecord::new(), total_line: None, commented_out: 0 }
+        Rows {
+            table: self,
+            reader,
+            record: ByteRecord::new(),
+            total_line: None,
+            commented_out: 0,
+            headers: 0,
+        }
     }
 }
 
@@ -106,18 +114,23 @@ pub(super) struct Rows<'a> {
     total_line: Option<u64>,
     /// The comments so far that have as many cells as a row.
     commented_out: u64,
+    /// The times so far that the header has been repeated.
+    headers: usize,
 }
 
 impl Rows<'_> {
-    /// The next row that is neither blank nor a comment.
+    /// The next row that is not blank, a comment or the header again.
     pub(super) fn next_row(&mut self) -> Result<Option<Row<'_>>> {
         let header = &self.table.header;
         while let Some((line, is_comment)) = self.read_record()? {
-            if is_comment {
+            if self.is_header() {
+                self.headers += 1;
+            } else if is_comment {
                 let is_full = self.record.len() > 1 && self.record.len() == header.headings.len();
                 self.commented_out += u64::from(is_full);
             } else if !is_filler(self.record.as_slice()) {
-                let row = Row::new(header, line, &self.record)?;
+                let row =
+                    Row { headers_above: self.headers, ..Row::new(header, line, &self.record)? };
                 let is_total = TOTALS.iter().any(|word| row.text(0).eq_ignore_ascii_case(word));
                 self.total_line = is_total.then_some(line);
                 return Ok(Some(row));
@@ -125,6 +138,17 @@ impl Rows<'_> {
         }
         let cause = "the last row looks like the sum of the others; delete or rename it";
         self.total_line.map_or(Ok(None), |line| Err(header.error_at(line, 0, cause)))
+    }
+
+    /// Files that were joined end to end each bring their header, and their byte order mark.
+    fn is_header(&self) -> bool {
+        let cells = self.record.iter().map(|cell| {
+            let cell = str::from_utf8(cell).unwrap_or_default();
+            cell.trim_start_matches(['\u{feff}', '#']).trim().trim_matches('"')
+        });
+        let headings = self.table.header.headings.iter().map(|it| it.text.trim_start_matches('#'));
+        self.record.len() == headings.len()
+            && cells.zip(headings).all(|(cell, heading)| cell.eq_ignore_ascii_case(heading))
     }
 
     /// Says how many comments might have been rows.
@@ -159,6 +183,8 @@ impl Rows<'_> {
 /// One row, with a cell under every heading that is not blank.
 pub(super) struct Row<'a> {
     pub(super) line: u64,
+    /// How many times the header is repeated above it.
+    pub(super) headers_above: usize,
     header: &'a Header,
     cells: Vec<&'a str>,
 }
@@ -184,7 +210,15 @@ impl<'a> Row<'a> {
         if missing.any(|heading| !heading.text.is_empty()) {
             return Err(error(cells.len(), "the row ends before this column"));
         }
-        Ok(Row { line, header, cells })
+        Ok(Row { line, headers_above: 0, header, cells })
+    }
+
+    /// The same for rows with the same cells, but for any row number that has no heading.
+    pub(super) fn hash(&self) -> u64 {
+        let mut hasher = DefaultHasher::new();
+        let cells = self.cells.iter().zip(&self.header.headings);
+        cells.filter(|(_, heading)| !heading.text.is_empty()).for_each(|it| it.0.hash(&mut hasher));
+        hasher.finish()
     }
 
     /// The text of a cell; empty if the file has no such column.
@@ -320,14 +354,14 @@ impl<'a> Dates<'a> {
     }
 
     /// To be called once all rows are read.
-    pub(super) fn warn_of_serial_dates(&self, notes: &mut Notes) {
-        if self.are_all_serial.get() == Some(true) {
-            notes.warn(format!(
-                "{}: the times are read as seconds, but look like a spreadsheet's serial dates, \
-                 which count days; if they are, format them as dates and save again",
-                self.table.header.file
-            ));
-        }
+    pub(super) fn refuse_serial_dates(&self, remedy: &str) -> Result<()> {
+        ensure!(
+            self.are_all_serial.get() != Some(true),
+            "{}: the times may be seconds, or a spreadsheet's serial dates, which count days; \
+             {remedy}",
+            self.table.header.file
+        );
+        Ok(())
     }
 
     /// `None` if no date shows the order, or two disagree.
