@@ -30,6 +30,8 @@ fn jobs_run_on_their_partitions_and_types_of_gpu_without_their_steps() {
     let summary = folder.json("");
     assert_eq!(summary["makespan_seconds"], 26.0 * 3600.0);
     assert_eq!(summary["max_wait_seconds"], 0.0);
+    let respelled = SACCT.replace("JobID", "job_id").replace("AllocTRES", "Alloc TRES");
+    assert_eq!(Folder::with(SINFO, respelled).json(""), summary);
     let notes = ["2 jobs never started", "1 job had not ended", "1 node out of service"];
     folder.assert_tells("", &notes);
 }

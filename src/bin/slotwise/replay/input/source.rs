@@ -200,7 +200,9 @@ impl<'a> Content<'a> {
             Ok(Content::Swf(source))
         } else {
             let is_known = |key: &str| plain::knows(key) || slurm::knows(key);
-            Table::new(source, renames, &is_known).map(Content::Table)
+            let mut table = Table::new(source, renames, &is_known)?;
+            slurm::respell(&mut table.header);
+            Ok(Content::Table(table))
         }
     }
 

@@ -21,6 +21,13 @@ pub(super) fn knows(key: &str) -> bool {
     sacct::knows(key) || sinfo::knows(key)
 }
 
+/// Gives Slurm's own spelling back to headings that have since been written like `alloc_tres`.
+pub(super) fn respell(header: &mut Header) {
+    if header.position(&["alloc_tres", "req_tres"]).is_some() {
+        header.headings.iter_mut().for_each(|heading| heading.key.retain(|mark| mark != '_'));
+    }
+}
+
 /// Whether a header has what Slurm never prints, such as a column of GPUs. It is then that of a
 /// plain table, which may borrow some of Slurm's words.
 fn has_plain_heading(header: &Header) -> bool {
