@@ -129,3 +129,22 @@ fn a_bad_description_points_at_its_cell() {
             .assert_fails("", message);
     }
 }
+
+#[test]
+fn gpus_of_several_types_on_one_node_are_told_apart() {
+    let sacct = "JobID|Elapsed|AllocTRES\n1|60|gres/gpu:t4=2\n2|60|gres/gpu:a100=1\n\
+                 3|60|gres/gpu=1\n4|60|gres/gpu:a100=1\n5|60|gres/gpu:a100=2\n";
+    for nodes in [
+        "NODELIST|GRES\nn|gpu:A100:1(S:0),gpu:T4:3(S:1)\n",
+        "name,gpu,gpu:models\nn,4,A100|T4|T4|T4\n",
+    ] {
+        let folder = Folder::with(nodes, sacct);
+        for policy in ["first-fit", "fair", "bin-packing", "least-waste"] {
+            let summary = folder.json(&format!("--policy {policy}"));
+            let figures = ["succeeded", "total_wait_seconds"].map(|name| &summary[name]);
+            assert_eq!(json!(figures), json!([4, 60.0]), "{policy}");
+        }
+        assert_eq!(folder.placements(""), ["0,1,n,1|2", "1,2,n,0", "2,3,n,3", "3,4,n,0", "4,5,,"]);
+        assert_eq!(folder.json("--target-wait max=0")["steps"][0]["nodes"], 2);
+    }
+}

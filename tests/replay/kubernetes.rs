@@ -168,6 +168,8 @@ fn a_pod_gets_only_the_gpus_that_it_names_and_the_extenders_are_shares() {
     let (share, whole) = ("slotwise/milligpu", "nvidia.com/gpu");
     let asks = [(whole, "1"), (share, "1500"), (share, "500"), (share, "1"), ("amd.com/gpu", "1")];
     assert_eq!(seats(&nodes, &asks), ["nvidia,0", "nvidia,1|2", "nvidia,2", ",", "amd,0"]);
+    let both = [gpu_node("n", json!({"amd.com/gpu": "1", whole: "1"}), json!({}))];
+    assert_eq!(seats(&both, &[(whole, "1"), (whole, "1"), asks[4]]), ["n,1", ",", "n,0"]);
 }
 
 #[test]

@@ -185,6 +185,7 @@ fn shards_and_mps_are_shares_of_the_gpus() {
     ] {
         let folder = Folder::with(&nodes, jobs(&["gpu=1", share, share]));
         assert_eq!(folder.starts(""), [0, 0, 3600], "{nodes}");
+        assert_eq!(folder.json("")["gpu_hours"], 2.5, "{nodes}");
     }
     let unlike = sinfo("gpu:t4:1,gpu:a100:1,shard:t4:2,shard:a100:8");
     assert_eq!(Folder::with(unlike, jobs(&["shard=4"])).placements(""), ["0,1,n,1"]);

@@ -32,7 +32,7 @@ A plain table has a name and one column per resource. `count` repeats a row.
               big,4,8,96                          serve,60,0.25,2
 A task may also have arrival, departure or duration, job, priority, max_parallel,
 limits, depends_on, fails, nodes, time_limit, user and account. A node may have
-capacity:gpu_memory, gpu:mig, gpu:links and gpu:groups. The usual headings of public
+capacity:gpu_memory, gpu:models, gpu:mig, gpu:links and gpu:groups. The usual headings of public
 traces are known.
 
 These are read as they are, as is a log in the Standard Workload Format (SWF):

@@ -8,7 +8,7 @@ use anyhow::Result;
 use slotwise::Total;
 use slotwise::cluster::{Cluster, Placement, PlacementId};
 
-use super::input::{GPU, Nodes};
+use super::input::GPU;
 use super::output::Output;
 use crate::text::printable;
 
@@ -34,29 +34,21 @@ struct Seat {
 
 impl Stay {
     /// Of a task that starts now, on the task file's clock.
-    pub(super) fn begin(
-        now: Duration,
-        placed: &[PlacementId],
-        cluster: &Cluster,
-        nodes: &Nodes,
-    ) -> Result<Stay> {
-        let seats = placed.iter().map(|id| Ok(Seat::of(cluster.placement(*id)?, nodes)));
+    pub(super) fn begin(now: Duration, placed: &[PlacementId], cluster: &Cluster) -> Result<Stay> {
+        let seats = placed.iter().map(|id| Ok(Seat::of(cluster.placement(*id)?)));
         Ok(Stay { seats: seats.collect::<Result<_>>()?, start: Some(now), end: None })
     }
 }
 
 impl Seat {
-    fn of(placement: Placement, nodes: &Nodes) -> Seat {
+    fn of(placement: Placement) -> Seat {
         let grant = placement.grant();
         let partitions = grant.partitions(GPU);
         let mut gpus: Vec<String> = partitions
             .map(|(gpu, partition)| format!("{gpu}:{}@{}", partition.profile(), partition.start()))
             .collect();
-        // A task that asks only for a GPU's memory, say, holds the GPU under that name.
-        for resource in [GPU].into_iter().chain(nodes.capacities.iter().map(String::as_str)) {
-            if gpus.is_empty() {
-                gpus.extend(grant.addresses(resource).map(String::from));
-            }
+        if gpus.is_empty() {
+            gpus.extend(grant.addresses(GPU).map(String::from));
         }
         Seat { node: placement.node().into(), gpus: gpus.join("|") }
     }

@@ -47,7 +47,7 @@ pub(super) fn replay(
         let TaskRow { batch, times, .. } = &workload.tasks.rows[arrival.row];
         let mut stay = Stay::default();
         if !placed.is_empty() {
-            stay = Stay::begin(times.arrival, placed, cluster, &workload.nodes)?;
+            stay = Stay::begin(times.arrival, placed, cluster)?;
             stay.end = times.duration.map(|duration| times.arrival + duration);
         }
         placements.add(&batch.member(arrival.copy), times.arrival, &stay)

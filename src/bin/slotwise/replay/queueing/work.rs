@@ -180,8 +180,7 @@ impl<'a> Work<'a> {
         self.peak_placements = self.peak_placements.max(self.running.len() as u64);
         self.meter.start(&placed, cluster)?;
         if let Some(stays) = &mut self.stays {
-            stays[position] =
-                Stay::begin(self.origin + now, &placed, cluster, &self.workload.nodes)?;
+            stays[position] = Stay::begin(self.origin + now, &placed, cluster)?;
         }
         let wait = (attempt.number() == 1).then(|| now - (times.arrival - self.origin));
         wait.into_iter().for_each(|wait| self.waits.add(wait, times.duration));

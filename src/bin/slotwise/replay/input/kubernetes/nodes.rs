@@ -92,10 +92,14 @@ impl Node {
             reading.units.note_size(name, &format!("{}MiB", size.floor()))?;
         }
         totals.insert(GPU.into(), Total::from(cards.len() as u64));
+        let mut names = Vec::from_iter(cards.iter().map(|(name, _)| name.as_str()));
+        let sizes = (0_u32..).zip(&cards).map(|(card, (_, size))| (card.to_string(), *size));
+        let pool = if has_slices { Pool::sized(sizes) } else { Pool::numbered(cards.len() as u32) };
+        let is_mixed = names.iter().any(|name| *name != names[0]);
+        let pool = if is_mixed { pool.label(GPU_RESOURCE, &names) } else { pool };
         let mut devices = Devices::default();
-        if has_slices {
-            let sizes = (0_u32..).zip(&cards).map(|(card, (_, size))| (card.to_string(), *size));
-            devices.pools.push((GPU.into(), Pool::sized(sizes)));
+        if has_slices || is_mixed {
+            devices.pools.push((GPU.into(), pool));
             devices.description = format!("{cards:?}");
         }
         let hardware = list.hardware_with(&Vec::from_iter(totals), devices, reading)?;
@@ -108,7 +112,6 @@ impl Node {
         labels.extend(
             model.filter(|_| !given.contains_key(MODEL)).map(|it| (MODEL.into(), it.clone())),
         );
-        let mut names = Vec::from_iter(cards.iter().map(|(name, _)| name.as_str()));
         names.dedup();
         labels.extend((!names.is_empty()).then(|| (GPU_RESOURCE.into(), names.join("|"))));
         list.add(Batch::one(values::name(&self.metadata.name)?), hardware, labels, reading)

@@ -16,7 +16,8 @@ pub(super) const GPU_MEMORY_USED: &str = "gpu_memory_used";
 /// Starts the heading of something that each GPU has, such as `capacity:gpu_memory`.
 pub(super) const CAPACITY: &str = "capacity:";
 /// Each ends the heading of a fact about a pool's devices, such as `gpu:links`.
-pub(super) const DEVICE_TRAITS: [&str; 4] = [":mig", ":links", ":groups", ":keep_groups_whole"];
+pub(super) const DEVICE_TRAITS: [&str; 5] =
+    [":models", ":mig", ":links", ":groups", ":keep_groups_whole"];
 
 /// Each meaning and its spellings, parted by spaces.
 type Vocabulary = &'static [(&'static str, &'static str)];

@@ -1,5 +1,5 @@
-//! A plain table of nodes, and what it says of their devices: further capacities, MIG partitions,
-//! links and groups.
+//! A plain table of nodes, and what it says of their devices: models, further capacities, MIG
+//! partitions, links and groups.
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
@@ -14,7 +14,7 @@ use super::headings::{CAPACITY, DEVICE_TRAITS, FileKind, NAME};
 use crate::replay::input::nodes::{Devices, NodeList};
 use crate::replay::input::table::{Header, Row, Table, excerpt, key};
 use crate::replay::input::values::Batch;
-use crate::replay::input::{GPU, Nodes, Reading, Units, nodes, values};
+use crate::replay::input::{GPU, MODEL, Nodes, Reading, Units, nodes, values};
 use crate::text;
 
 pub(crate) fn read(table: &Table, tasks: &[&Table], reading: &mut Reading) -> Result<Nodes> {
@@ -49,6 +49,10 @@ pub(crate) fn read(table: &Table, tasks: &[&Table], reading: &mut Reading) -> Re
             let value =
                 row.value(label.column, |text| values::name(&label.values(text).join("|")))?;
             labels.extend(value.filter(|it| !it.is_empty()).map(|it| (label.key.clone(), it)));
+        }
+        if let Some(models) = device_columns.models(&row)? {
+            labels.retain(|(key, _)| key != MODEL);
+            labels.push((MODEL.into(), models));
         }
         for batch in batches {
             let added = list.add(batch, hardware.clone(), labels.clone(), reading);
@@ -116,6 +120,7 @@ struct DeviceColumn {
 
 enum Fact {
     Capacity(ResourceColumn),
+    Models,
     Mig,
     Links,
     Groups,
@@ -150,6 +155,7 @@ impl DeviceColumns {
                     return Err(header.error(column, cause));
                 }
                 let fact = match suffix {
+                    ":models" => Fact::Models,
                     ":mig" => Fact::Mig,
                     ":links" => Fact::Links,
                     ":groups" => Fact::Groups,
@@ -168,6 +174,13 @@ impl DeviceColumns {
             Fact::Capacity(capacity) => Some(capacity),
             _ => None,
         })
+    }
+
+    /// The node's own label, if its devices each have a model: all of them, as `a|b`.
+    fn models(&self, row: &Row) -> Result<Option<String>> {
+        let column = self.columns.iter().find(|column| matches!(column.fact, Fact::Models));
+        let column = column.map(|it| it.column).filter(|it| !values::is_none(row.text(*it)));
+        row.value(column, |text| values::name(&values::list(text).join("|")))
     }
 
     /// What a row says of its pools, whose sizes are among `totals`.
@@ -226,6 +239,7 @@ impl DeviceColumn {
                     let sizes = items(text).map(|text| capacity.size_of_device(text, units));
                     pool.capacity(&capacity.name, sizes.collect::<Result<Vec<_>>>()?)
                 }
+                Fact::Models => pool.label(MODEL, items(text)),
                 Fact::Mig => pool.partitions(partitions(text)?),
                 Fact::Links => pool.links(links(text, folder)?),
                 Fact::Groups => pool.groups(groups(text, count)?),

@@ -90,6 +90,7 @@ pub(crate) fn read(table: &Table, reading: &mut Reading) -> Result<Nodes> {
             node.partitions.extend(partition.clone());
             if node.is_rough && !is_rough {
                 (node.hardware, node.is_rough) = (hardware.clone(), false);
+                node.models = had.models.join("|");
             }
         }
     }
@@ -103,9 +104,6 @@ impl Listed {
             let fact = "got the least of a row with a `+` in it; `sinfo -N` gives each its own";
             reading.notes.tally("node", fact);
         }
-        if self.models.contains('|') {
-            reading.notes.tally("node", "had GPUs of several types, which count as alike");
-        }
         let partitions = Vec::from_iter(self.partitions).join("|");
         let labels = [(PARTITION, partitions), (MODEL, self.models)].into_iter();
         let labels = labels.filter(|(_, value)| !value.is_empty());
@@ -117,7 +115,8 @@ impl Listed {
     }
 }
 
-/// Shards and MPS are a capacity of the GPUs, so that a card goes out whole or in shares.
+/// GPUs of several types each get their own label. Shards and MPS are a capacity of the GPUs, so
+/// that a card goes out whole or in shares.
 fn hardware(had: &Resources, list: &mut NodeList, reading: &mut Reading) -> Result<Rc<Hardware>> {
     let mut totals = had.totals.clone();
     totals.retain(|(name, _)| !SHARES.contains(&name.as_str()));
@@ -127,6 +126,10 @@ fn hardware(had: &Resources, list: &mut NodeList, reading: &mut Reading) -> Resu
         .flat_map(|(_, model, count)| iter::repeat_n(&**model, count.floor() as usize))
         .collect();
     let (mut pool, mut devices) = (Pool::numbered(count), Devices::default());
+    if models.iter().any(|model| *model != models[0]) {
+        devices.description += &format!("{models:?}");
+        pool = pool.label(MODEL, &models);
+    }
     for share in SHARES.into_iter().filter(|_| count > 0) {
         if let Some(sizes) = shares_of_each(share, had, &models) {
             list.declare_capacity(share)?;
