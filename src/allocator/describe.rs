@@ -6,6 +6,7 @@ use super::resource::Resource;
 use crate::amount::Total;
 
 /// One resource, as its builder was given it and as changes have left it.
+#[expect(clippy::large_enum_variant, reason = "a host has few, and they are not kept")]
 pub(crate) enum Declared {
     Quantity(Total),
     Pool { pool: Pool, disabled: Vec<String> },

@@ -1,4 +1,4 @@
-//! The stored form of a gang.
+//! The stored form of a gang. Each member has a version of its own.
 
 use serde::{Deserialize, Deserializer, Serialize};
 

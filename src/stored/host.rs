@@ -1,8 +1,10 @@
 //! The stored form of a host's devices. Its grants are stored apart, as holdings.
 
+use std::mem;
+
 use serde::{Deserialize, Serialize};
 
-use super::text::AmountText;
+use super::text::{AmountText, Map};
 use super::{Fault, StoredHolding};
 use crate::allocator::{Allocator, Change, Declared, Links, Partitions, Pool, Profile, Strategy};
 use crate::amount::Total;
@@ -10,11 +12,13 @@ use crate::amount::Total;
 #[derive(PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct StoredHost(Vec<StoredResource>);
 
+/// A new version of a resource is a new variant at the end, which every format can tell apart.
 #[derive(PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
 enum StoredResource {
     Quantity { name: String, capacity: AmountText },
     Pool(Box<StoredPool>),
+    PoolV2 { pool: Box<StoredPool>, cores: Option<Vec<u32>>, labels: Map<Vec<String>> },
 }
 
 #[derive(PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -59,8 +63,13 @@ impl StoredHost {
             Declared::Quantity(capacity) => {
                 StoredResource::Quantity { name, capacity: AmountText::of(capacity) }
             }
-            Declared::Pool { pool, disabled } => {
-                StoredResource::Pool(Box::new(StoredPool::of(name, pool, disabled)))
+            Declared::Pool { mut pool, disabled } => {
+                let (cores, labels) = (pool.cores.take(), Map(mem::take(&mut pool.labels)));
+                let pool = Box::new(StoredPool::of(name, pool, disabled));
+                match cores.is_none() && labels.0.is_empty() {
+                    true => StoredResource::Pool(pool),
+                    false => StoredResource::PoolV2 { pool, cores, labels },
+                }
             }
         };
         Self(host.describe().into_iter().map(resource).collect())
@@ -71,16 +80,19 @@ impl StoredHost {
         // A quantity may have been cut to less than is held, so its capacity is set last.
         let (mut builder, mut changes) = (Allocator::builder(), Vec::new());
         for resource in &self.0 {
-            match resource {
+            let (stored, pool) = match resource {
                 StoredResource::Quantity { name, capacity } => {
                     builder = builder.quantity(name, Total::from_steps(u128::MAX));
                     changes.push(Change::set_quantity(name, capacity.build_for::<Total>(name)?));
+                    continue;
                 }
-                StoredResource::Pool(pool) => {
-                    builder = builder.pool(&pool.name, pool.build()?);
-                    changes.extend(pool.disabled.iter().map(|it| Change::disable(&pool.name, it)));
+                StoredResource::Pool(pool) => (pool, pool.build()?),
+                StoredResource::PoolV2 { pool, cores, labels } => {
+                    (pool, Pool { cores: cores.clone(), labels: labels.0.clone(), ..pool.build()? })
                 }
-            }
+            };
+            builder = builder.pool(&stored.name, pool);
+            changes.extend(stored.disabled.iter().map(|it| Change::disable(&stored.name, it)));
         }
         let mut host = builder.build()?;
         for holding in holdings {

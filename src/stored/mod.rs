@@ -2,7 +2,8 @@
 //!
 //! A stored type holds only numbers, text and other stored types, so a live type can change
 //! without changing what is written, or the checksum of a saved scheduler. A released form is
-//! never edited: whatever is new goes into a new version.
+//! never edited: whatever is new goes into a new version. Requests, holdings and pools are written
+//! in the oldest version that holds them, and each says its own, so other forms can embed them.
 //!
 //! Each has `of`, which describes a live value, and `build`, which checks the description and makes
 //! the value. Reading refuses fields that it does not know, since to skip one would be to ask for
@@ -11,16 +12,20 @@
 mod gang;
 mod holding;
 mod host;
+mod node;
 mod policy;
 mod request;
 mod text;
+mod version;
 
 pub(crate) use gang::StoredGang;
 pub(crate) use holding::StoredHolding;
 pub(crate) use host::StoredHost;
+pub(crate) use node::StoredNode;
 pub(crate) use policy::StoredPolicy;
 pub(crate) use request::StoredRequest;
 pub(crate) use text::{Map, Totals};
+pub(crate) use version::known_version;
 
 /// What is wrong with a stored value.
 pub(crate) type Fault = Box<dyn std::error::Error>;
@@ -43,19 +48,3 @@ macro_rules! stored_as {
     };
 }
 pub(crate) use stored_as;
-
-/// Refuses a version that is not from 1 to `newest`. A form has its version first, so that a newer
-/// one is refused for that and not for what else is new.
-pub(crate) fn known_version<E: serde::de::Error>(
-    form: &str,
-    version: u32,
-    newest: u32,
-) -> Result<u32, E> {
-    if (1..=newest).contains(&version) {
-        return Ok(version);
-    }
-    Err(E::custom(format_args!(
-        "this {form} has version {version}, and this release reads up to version {newest}; load \
-         it with the release that wrote it"
-    )))
-}

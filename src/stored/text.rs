@@ -79,6 +79,12 @@ impl Visitor<'_> for AmountVisitor {
 #[serde(transparent)]
 pub(crate) struct Map<V>(pub(crate) BTreeMap<String, V>);
 
+impl<V> Map<V> {
+    pub(super) fn insert(&mut self, key: String, value: V) {
+        self.0.insert(key, value);
+    }
+}
+
 impl<V> Default for Map<V> {
     fn default() -> Self {
         Self(BTreeMap::new())

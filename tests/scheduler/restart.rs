@@ -95,9 +95,9 @@ fn an_edited_record_is_an_error() {
 
 #[test]
 fn a_newer_record_is_refused_for_its_version_whatever_else_is_new() {
-    let newer = VERSION_1.replacen(r#""version":1"#, r#""version":2"#, 1);
+    let newer = VERSION_1.replacen(r#""version":1"#, r#""version":99"#, 1);
     let error = error_of(&newer.replacen(r#""backfill""#, r#""fair_share""#, 1));
-    assert!(error.starts_with("this saved scheduler has version 2"), "{error}");
+    assert!(error.starts_with("this saved scheduler has version 99"), "{error}");
 }
 
 #[test]

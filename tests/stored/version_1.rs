@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
+use serde_json::Value;
 use slotwise::devices::Partitions;
 use slotwise::scheduler::{Backfill, Dependency, Outcome, Quota, Scheduler, TaskState};
 use slotwise::{Allocator, Gang, Holding, Policy, Pool};
 
-use crate::{amount, assert_stored_as, assert_written_as, gpu, read, total};
+use crate::{amount, assert_stored_as, fixture, gpu, read, total};
 
 #[test]
 fn requests() {
@@ -48,12 +49,27 @@ fn quotas_backfill_and_dependencies() {
     assert_stored_as(&settings, "settings-v1");
 }
 
+/// Takes away what holdings gain by being restored.
+fn remove_pools_of_capacities(value: &mut Value) {
+    match value {
+        Value::Array(list) => list.iter_mut().for_each(remove_pools_of_capacities),
+        Value::Object(map) => {
+            map.retain(|key, _| key != "pool" && key != "version");
+            map.values_mut().for_each(remove_pools_of_capacities);
+        }
+        _ => {}
+    }
+}
+
 #[test]
 fn schedulers_lose_nothing() {
     for name in ["scheduler-v1", "scheduler-v1-least-waste"] {
         for scheduler in read::<Scheduler>(name) {
             scheduler.audit();
-            assert_written_as(&scheduler, name);
+            let mut saved = serde_json::to_value(&scheduler).unwrap();
+            remove_pools_of_capacities(&mut saved["scheduler"]["nodes"]);
+            let stored: Value = serde_json::from_slice(&fixture(name, "json")).unwrap();
+            assert_eq!(saved["scheduler"], stored["scheduler"]);
         }
     }
 }

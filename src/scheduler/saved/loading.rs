@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::record::*;
 use super::settings::{StoredBackfill, StoredDependency};
-use crate::cluster::{Cluster, Node, NodeId, PlacementId};
+use crate::cluster::{Cluster, NodeId, PlacementId};
 use crate::scheduler::counts::Tally;
 use crate::scheduler::ids::{JobId, TaskId};
 use crate::scheduler::jobs::Job;
@@ -18,7 +18,7 @@ use crate::scheduler::state::Scheduler;
 use crate::scheduler::store::{JobKey, TaskKey};
 use crate::scheduler::tasks::{Demand, Need, Phase, Settings, Verdict, Wanted};
 use crate::scheduler::time::{Moment, Span, Ticket, Turn};
-use crate::stored::{Fault, StoredHost};
+use crate::stored::{Fault, StoredHost, StoredNode};
 
 /// No counter gets this far, and one below it cannot overflow.
 const MOST: u64 = 1 << 62;
@@ -55,8 +55,8 @@ impl Scheduler {
             .scheduler
             .set_backfill(record.backfill.as_ref().map(StoredBackfill::build).transpose()?);
         loader.scheduler.set_limit(Limit::Global, record.max_parallel)?;
-        for node in record.nodes {
-            let name = node.name.clone();
+        for node in &record.nodes {
+            let name = &node.name;
             loader.add_node(node, &record.hosts).map_err(|it| format!("on node {name:?}, {it}"))?;
         }
         for (name, max) in &record.limits {
@@ -86,17 +86,12 @@ impl Scheduler {
 }
 
 impl Loader {
-    fn add_node(&mut self, saved: SavedNode, hosts: &[StoredHost]) -> Result<(), Fault> {
-        let host = hosts.get(saved.host).ok_or("the host is missing")?.build(&saved.placements)?;
+    fn add_node(&mut self, saved: &StoredNode, hosts: &[StoredHost]) -> Result<(), Fault> {
         let Scheduler { cluster, nodes, .. } = &mut self.scheduler;
-        cluster.add_node(&saved.name, Node { host, labels: saved.labels.0 })?;
-        if saved.is_drained {
-            cluster.drain(&saved.name)?;
-        }
-        let node = cluster.node(&saved.name).ok_or("the node is missing")?;
+        let node = saved.join(cluster, hosts)?;
         let mut placements: Vec<_> = node.placements().map(|it| Some(it.id())).collect();
         nodes.join(node);
-        for at in saved.permanent {
+        for &at in &saved.permanent {
             placements.get_mut(at).ok_or("a permanent placement is missing")?.take();
             nodes.unowned_mut(node.id())[at].1 = Tenure::Permanent;
         }

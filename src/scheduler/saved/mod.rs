@@ -19,7 +19,7 @@ use crate::stored::known_version;
 use checksum::checksum;
 use record::Record;
 
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename = "Scheduler", deny_unknown_fields)]
@@ -34,11 +34,16 @@ fn version<'de, D: Deserializer<'de>>(from: D) -> Result<u32, D::Error> {
     known_version("saved scheduler", u32::deserialize(from)?, VERSION)
 }
 
+/// From version 2, it covers the version too.
+fn checksum_of(version: u32, record: &Record) -> Result<String, std::fmt::Error> {
+    if version == 1 { checksum(record) } else { checksum(&(version, record)) }
+}
+
 /// Saves everything: nodes, limits, quotas, jobs, tasks, and what is kept for whom.
 impl Serialize for Scheduler {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let scheduler = self.to_record();
-        let checksum = checksum(&scheduler).map_err(S::Error::custom)?;
+        let checksum = checksum_of(VERSION, &scheduler).map_err(S::Error::custom)?;
         Sealed { version: VERSION, checksum, scheduler }.serialize(serializer)
     }
 }
@@ -51,7 +56,9 @@ impl Serialize for Scheduler {
 impl<'de> Deserialize<'de> for Scheduler {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let sealed = Sealed::deserialize(deserializer)?;
-        if checksum(&sealed.scheduler).map_err(D::Error::custom)? != sealed.checksum {
+        if checksum_of(sealed.version, &sealed.scheduler).map_err(D::Error::custom)?
+            != sealed.checksum
+        {
             return Err(D::Error::custom(
                 "this saved scheduler was edited or damaged, as its checksum shows; load an \
                  earlier copy, and make changes through the scheduler's calls",

@@ -1,4 +1,5 @@
-//! The stored form of a scheduler, version 1. It is frozen, and has no live type in it.
+//! The stored form of a scheduler. It is frozen, and has no live type in it. Version 2 has the same
+//! fields as version 1, and may have version 2 of pools, requests and holdings in them.
 //!
 //! Jobs and tasks are referred to by their numbers. Hosts, nodes, placements and needs are referred
 //! to by their positions in their lists. Every list is oldest first.
@@ -9,9 +10,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::settings::{StoredBackfill, StoredDependency, StoredQuota};
-use crate::stored::{
-    Map, StoredGang, StoredHolding, StoredHost, StoredPolicy, StoredRequest, Totals,
-};
+use crate::stored::{StoredGang, StoredHost, StoredNode, StoredPolicy, StoredRequest, Totals};
 
 pub(super) type Number = NonZeroU64;
 
@@ -36,7 +35,7 @@ records! {
         is_settled: bool,
         /// Nodes that are alike share one.
         hosts: Vec<StoredHost>,
-        nodes: Vec<SavedNode>,
+        nodes: Vec<StoredNode>,
         max_parallel: Option<u64>,
         limits: Vec<(String, Option<u64>)>,
         quotas: Vec<SavedQuota>,
@@ -56,16 +55,6 @@ records! {
         turn: u64,
         tickets: i64,
         starts: u64,
-    }
-
-    struct SavedNode {
-        name: String,
-        host: usize,
-        labels: Map<String>,
-        is_drained: bool,
-        placements: Vec<StoredHolding>,
-        /// Those that no task owns, and that are not expected to end.
-        permanent: Vec<usize>,
     }
 
     struct SavedQuota {
@@ -149,7 +138,7 @@ records! {
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum SavedDemand {
-    Request(StoredRequest),
+    Request(Box<StoredRequest>),
     Gang(StoredGang),
 }
 

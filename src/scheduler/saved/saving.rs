@@ -13,7 +13,7 @@ use crate::scheduler::order::Urgency;
 use crate::scheduler::state::Scheduler;
 use crate::scheduler::store::TaskKey;
 use crate::scheduler::tasks::{Demand, Phase, TaskRecord};
-use crate::stored::{StoredGang, StoredHolding, StoredHost, StoredPolicy, StoredRequest, Totals};
+use crate::stored::{StoredGang, StoredHost, StoredNode, StoredPolicy, StoredRequest, Totals};
 
 /// Gives each distinct value a position, in the order that they first come.
 struct Positions<T>(HashMap<T, usize>);
@@ -49,7 +49,7 @@ fn ended(counts: Counts) -> Ended {
 
 fn demand(demand: &Demand) -> SavedDemand {
     match demand {
-        Demand::One(request) => SavedDemand::Request(StoredRequest::of(request)),
+        Demand::One(request) => SavedDemand::Request(StoredRequest::of(request).into()),
         Demand::Gang(gang) => SavedDemand::Gang(StoredGang::of(gang)),
     }
 }
@@ -116,19 +116,9 @@ impl Scheduler {
         self.tasks[task].id.0.serial
     }
 
-    fn save_node(&self, node: NodeView<'_>, host: usize, at: &Addresses) -> SavedNode {
+    fn save_node(&self, node: NodeView<'_>, host: usize, at: &Addresses) -> StoredNode {
         let permanent = self.nodes[node.id()].unowned.iter().filter(|it| it.1 == Tenure::Permanent);
-        SavedNode {
-            name: node.name().to_owned(),
-            host,
-            labels: node.labels().map(|(key, value)| (key, value.to_owned())).collect(),
-            is_drained: node.is_drained(),
-            placements: node
-                .placements()
-                .map(|it| StoredHolding::of(&it.grant().to_holding()))
-                .collect(),
-            permanent: permanent.map(|it| at.placements[&it.0]).collect(),
-        }
+        StoredNode::of(node, host, permanent.map(|it| at.placements[&it.0]).collect())
     }
 
     fn save_job(&self, job: &JobRecord) -> SavedJob {
