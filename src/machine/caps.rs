@@ -69,17 +69,28 @@ pub(super) fn caps(
 ) -> Vec<(&'static str, String)> {
     // To most frameworks, a cap of zero is no cap.
     let (mib, fraction) = (allowance.usable().0, allowance.fraction().max(0.0001));
-    let mut caps = vec![
-        ("TF_PER_DEVICE_MEMORY_LIMIT_MB", mib.to_string()),
-        ("CUPY_GPU_MEMORY_LIMIT", (mib << 20).to_string()),
-    ];
-    if !is_set(JAX_NEW_FRACTION) && !command.contains(JAX_NEW_FRACTION) {
-        caps.push((JAX_FRACTION, fraction.to_string()));
-    }
-    caps.retain(|(name, _)| !is_set(name));
-    let own_path = env::var("PYTHONPATH").ok().filter(|path| !path.is_empty());
-    let path =
-        format!("{}{}", hook.display(), own_path.map_or(String::new(), |it| format!(":{it}")));
+    let settings = |fraction: &str, mib: u64| {
+        [
+            ("TF_PER_DEVICE_MEMORY_LIMIT_MB", mib.to_string()),
+            ("CUPY_GPU_MEMORY_LIMIT", (mib << 20).to_string()),
+            (JAX_FRACTION, fraction.to_owned()),
+        ]
+    };
+    // What an enclosing job or an earlier lease has left in the environment is not the user's own.
+    let earlier = env::var(CAP).unwrap_or_default();
+    let earlier =
+        earlier.split_once(',').and_then(|(it, mib)| Some(settings(it, mib.parse().ok()?)));
+    let is_users = |name| {
+        env::var(name)
+            .is_ok_and(|own| !earlier.iter().flatten().any(|it| *it == (name, own.clone())))
+    };
+    let would_clash = is_set(JAX_NEW_FRACTION) || command.contains(JAX_NEW_FRACTION);
+    let mut caps = settings(&fraction.to_string(), mib).to_vec();
+    caps.retain(|&(name, _)| !(is_users(name) || name == JAX_FRACTION && would_clash));
+    let own_path = env::var("PYTHONPATH").unwrap_or_default();
+    let hook = hook.to_string_lossy();
+    let rest = own_path.split(':').filter(|&entry| !own_path.is_empty() && entry != hook);
+    let path = [&*hook].into_iter().chain(rest).collect::<Vec<_>>().join(":");
     caps.extend([(CAP, format!("{fraction},{mib}")), ("PYTHONPATH", path)]);
     caps
 }

@@ -88,6 +88,8 @@ pub struct Wait {
     obstacle: Obstacle,
     refusal: Option<Box<Refusal>>,
     ahead: usize,
+    last_change: Option<SystemTime>,
+    next_look: Instant,
 }
 
 /// A part of this machine, which is released on drop.
@@ -225,6 +227,8 @@ impl Wait {
             obstacle: Obstacle::Turn,
             refusal: None,
             ahead: 0,
+            last_change: None,
+            next_look: Instant::now(),
         })
     }
 
@@ -233,32 +237,20 @@ impl Wait {
     /// A wait that is not polled for some seconds is passed by others until it is.
     pub fn poll(&mut self, patience: Duration) -> Result<Option<Lease>, Error> {
         let began = Instant::now();
-        let last_change = |site: &Site| site.inventory.account.as_ref()?.last_change();
         loop {
-            if self.site.age() >= Some(MAX_AGE) && self.ahead < FRONT {
-                self.site.read()?;
-            }
-            let (looked, seen) = (Instant::now(), last_change(&self.site));
-            if let Some(lease) = self.look()? {
-                self.trace.mark = Mark::of_lease();
-                self.since = SystemTime::now();
-                return Ok(Some(lease));
-            } else if began.elapsed() >= patience {
-                return Ok(None);
-            }
-            if self.site.age() >= Some(REFRESH_AGE) && self.ahead < FRONT {
-                self.site.read_in_background();
-            }
-            let glance = if self.ahead < FRONT { GLANCE } else { SLOWER * GLANCE };
-            // A look is slow while it has to search for the processes of a killed holder.
-            let look = if self.ahead == 0 { LOOK } else { SLOWER * LOOK };
-            let look = look.max(4 * looked.elapsed()).min(SLOWER * LOOK);
-            while let Some(left) = patience.checked_sub(began.elapsed()) {
-                thread::sleep(glance.min(left));
-                if looked.elapsed() >= look || last_change(&self.site) != seen {
-                    break;
+            let last_change = self.site.inventory.account.as_ref().and_then(Account::last_change);
+            if last_change != self.last_change || Instant::now() >= self.next_look {
+                self.last_change = last_change;
+                if let Some(lease) = self.look()? {
+                    (self.trace.mark, self.since) = (Mark::of_lease(), SystemTime::now());
+                    return Ok(Some(lease));
                 }
             }
+            let Some(left) = patience.checked_sub(began.elapsed()) else { return Ok(None) };
+            if self.ahead < FRONT && self.site.age() >= Some(REFRESH_AGE) {
+                self.site.read_in_background();
+            }
+            thread::sleep(left.min(if self.ahead < FRONT { GLANCE } else { SLOWER * GLANCE }));
         }
     }
 
@@ -274,12 +266,24 @@ impl Wait {
 
     fn look(&mut self) -> Result<Option<Lease>, Error> {
         let site = Arc::clone(&self.site);
-        let Some(account) = &site.inventory.account else {
-            return self.choose(&Ledger::default(), None);
+        if self.ahead < FRONT && site.age() >= Some(MAX_AGE) {
+            site.read()?;
+        }
+        let began = Instant::now();
+        let lease = match &site.inventory.account {
+            Some(account) => self.choose_in(account)?,
+            None => self.choose(&Ledger::default(), None)?,
         };
+        // A look is slow while it has to search for the processes of a killed holder.
+        let pause = if self.ahead == 0 { LOOK.max(4 * began.elapsed()) } else { Duration::MAX };
+        self.next_look = began + pause.min(SLOWER * LOOK);
+        Ok(lease)
+    }
+
+    fn choose_in(&mut self, account: &Account) -> Result<Option<Lease>, Error> {
         let Some(turn) = account.take_turn()? else { return Ok(None) };
         let mut ledger = turn.read(None)?;
-        site.inventory.keep_rivals(&mut ledger);
+        self.site.inventory.keep_rivals(&mut ledger);
         ledger.waiters.retain(|waiter| waiter.claim.since < Some(self.since));
         self.choose(&ledger, Some(&turn))
     }

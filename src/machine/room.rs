@@ -9,7 +9,7 @@ use super::inventory::Inventory;
 use super::meter::Condition;
 use super::need::{CPU, GPU, MEMORY};
 use super::{Error, Mib, Need, Obstacle, Share};
-use crate::{Allocator, Change, GrantId, Holding, Refusal, Total};
+use crate::{Allocator, GrantId, Holding, Refusal, Total};
 
 /// Where a share goes among equally empty cards.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -74,12 +74,7 @@ impl<'a> Room<'a> {
         let mut offered = Vec::new();
         let grant = ranked.chunk_by(|one, other| one.0 == other.0).find_map(|equals| {
             offered.extend(equals.iter().map(|&(_, at)| self.gpus[at].name.as_str()));
-            let rest: Vec<_> =
-                self.gpus.iter().filter(|it| !offered.contains(&it.name.as_str())).collect();
-            rest.iter().for_each(|it| drop(self.allocator.apply(&Change::disable(GPU, &it.name))));
-            let grant = self.allocator.acquire(&request).ok();
-            rest.iter().for_each(|it| drop(self.allocator.apply(&Change::enable(GPU, &it.name))));
-            grant
+            self.allocator.acquire(&request.clone().on_addresses(GPU, &offered)).ok()
         });
         grant.inspect(|&grant| self.count(grant, |held, share| held + share))
     }
