@@ -3,7 +3,7 @@
 use pyo3::prelude::*;
 use slotwise::Total;
 
-use crate::arguments::{self, Object, number};
+use crate::arguments::{self, Object, number, value_error};
 use crate::descriptions;
 
 /// A change to a host's devices or capacity, for `apply`. None ends a lease or a placement.
@@ -41,6 +41,11 @@ impl Change {
     /// Set a quantity's capacity, or add the quantity if the host lacks it.
     #[staticmethod]
     fn set_quantity(resource: &str, capacity: &Object) -> PyResult<Self> {
+        if descriptions::names_gpus(resource) {
+            return Err(value_error(format!(
+                "{resource:?} is a pool; use add_addresses or disable"
+            )));
+        }
         let capacity: Total = number(capacity, resource, "a number")?;
         Ok(Self(slotwise::Change::set_quantity(resource, capacity)))
     }

@@ -13,6 +13,7 @@ use crate::arguments::{Object, integer, list, pairs, text, type_error, value_err
 use crate::change::Change;
 use crate::descriptions::{self, named};
 use crate::grant::Placement;
+use crate::process::Local;
 use crate::results::{StalePlan, refused};
 
 type SharedCluster = Shared<slotwise::Cluster>;
@@ -21,10 +22,9 @@ type SharedCluster = Shared<slotwise::Cluster>;
 ///
 /// `policy` is `"first-fit"`, `"fair"` (the least used node), `"bin-packing"` (the most used) or
 /// `"least-waste"` (which learns the mix of requests). `weights` says how much each resource counts
-/// as use; `cpu`, `memory` and `gpu` weigh 1 by default. With `prefer_one_group`, nodes where one
-/// group can serve the whole request come first.
+/// as use. With `prefer_one_group`, nodes where one group can serve the whole request come first.
 #[pyclass(module = "slotwise", frozen)]
-pub(crate) struct Cluster(SharedCluster);
+pub(crate) struct Cluster(Local<SharedCluster>);
 
 #[pymethods]
 impl Cluster {
@@ -48,7 +48,7 @@ impl Cluster {
         if prefer_one_group {
             policy = policy.preferring_one_group();
         }
-        Ok(Self(Shared::new(slotwise::Cluster::new(policy))))
+        Ok(Self(Local::new(Shared::new(slotwise::Cluster::new(policy)))))
     }
 
     /// Add a node, with resources as for `Allocator` and labels for requests and gangs to match.
@@ -67,7 +67,7 @@ impl Cluster {
             let lost = placements_on(cluster.node(name));
             cluster.remove_node(name).map(|_| lost)
         })?;
-        handles(py, &self.0, lost)
+        handles(py, self.0.get()?, lost)
     }
 
     /// Close a node to new placements. It keeps those that it has.
@@ -97,25 +97,25 @@ impl Cluster {
     #[pyo3(signature = (request, *, retry = false))]
     fn place(&self, request: &Object, retry: bool) -> PyResult<Py<Placement>> {
         let (py, request) = (request.py(), descriptions::request(request)?);
-        let placed = self.0.update(|cluster| {
+        let placed = self.0.get()?.update(|cluster| {
             let id = if retry { cluster.retry(&request) } else { cluster.place(&request) };
             id.map(|id| live(cluster, id))
         });
-        placed.map_err(refused)?.in_cluster(py, &self.0)
+        placed.map_err(refused)?.in_cluster(py, self.0.get()?)
     }
 
     /// Return a placement for each member of a list or a `Gang`, or raise `Refusal` and place none.
     fn place_all(&self, gang: &Object) -> PyResult<Vec<Py<Placement>>> {
-        let (py, gang) = (gang.py(), descriptions::gang(gang)?);
+        let (py, shared, gang) = (gang.py(), self.0.get()?, descriptions::gang(gang)?);
         let placed = py.detach(|| {
-            self.0.update(|cluster| cluster.place_gang(&gang).map(|ids| all_live(cluster, &ids)))
+            shared.update(|cluster| cluster.place_gang(&gang).map(|ids| all_live(cluster, &ids)))
         });
-        handles(py, &self.0, placed.map_err(refused)?)
+        handles(py, self.0.get()?, placed.map_err(refused)?)
     }
 
     /// Every live placement, node by node and oldest first.
     fn placements(&self, py: Python<'_>) -> PyResult<Vec<Py<Placement>>> {
-        handles(py, &self.0, self.0.query(|cluster| placements_on(cluster.nodes())))
+        handles(py, self.0.get()?, self.0.get()?.query(|cluster| placements_on(cluster.nodes())))
     }
 
     /// Return a `Plan` that says which placements to stop so that a request or a gang fits.
@@ -124,18 +124,18 @@ impl Cluster {
     /// The plan has the lowest highest priority, and then the least cost. It raises `Refusal` if no
     /// set of them would make room.
     fn plan_victims(&self, gang: &Object, candidates: &Object) -> PyResult<Plan> {
-        let (py, gang) = (gang.py(), descriptions::gang(gang)?);
+        let (py, shared, gang) = (gang.py(), self.0.get()?, descriptions::gang(gang)?);
         let harms: HashMap<_, _> =
             pairs(candidates, "candidates")?.iter().map(candidate).collect::<PyResult<_>>()?;
         let planned = py.detach(|| {
-            self.0.query(|cluster| {
+            shared.query(|cluster| {
                 let plan = cluster.plan_victims(&gang, |it| harms.get(&it.id()).copied());
                 plan.map(|plan| (all_live(cluster, plan.victims()), plan))
             })
         });
         let (victims, plan) = planned.map_err(refused)?;
         Ok(Plan {
-            victims: handles(py, &self.0, victims)?,
+            victims: handles(py, self.0.get()?, victims)?,
             nodes: plan.places().iter().filter_map(|it| it.node()).map(str::to_owned).collect(),
             cost: plan.cost(),
             is_proven_best: plan.is_proven_best(),
@@ -146,7 +146,7 @@ impl Cluster {
 
     /// Copy the totals and every node into plain dictionaries and lists, as `Allocator` does.
     fn snapshot<'py>(&self, py: Python<'py>) -> PyResult<Object<'py>> {
-        Ok(pythonize(py, &self.0.snapshot())?)
+        Ok(pythonize(py, &self.0.get()?.snapshot())?)
     }
 }
 
@@ -155,7 +155,7 @@ impl Cluster {
         &self,
         change: impl FnOnce(&mut slotwise::Cluster) -> Result<T, NodeError>,
     ) -> PyResult<T> {
-        self.0.update(change).map_err(value_error)
+        self.0.get()?.update(change).map_err(value_error)
     }
 }
 
@@ -174,7 +174,7 @@ pub(crate) struct Plan {
     /// Whether the search showed that no plan does less harm.
     #[pyo3(get)]
     is_proven_best: bool,
-    cluster: SharedCluster,
+    cluster: Local<SharedCluster>,
     unused: Mutex<Option<slotwise::plan::Plan<PlacementId>>>,
 }
 
@@ -189,8 +189,13 @@ impl Plan {
         let plan = plan.ok_or_else(|| StalePlan::new_err("this plan has been used; plan again"))?;
         let placed = self
             .cluster
+            .get()?
             .update(|cluster| cluster.commit_plan(plan).map(|it| all_live(cluster, it.members())));
-        handles(py, &self.cluster, placed.map_err(|stale| StalePlan::new_err(stale.to_string()))?)
+        handles(
+            py,
+            self.cluster.get()?,
+            placed.map_err(|stale| StalePlan::new_err(stale.to_string()))?,
+        )
     }
 
     fn __repr__(&self) -> String {

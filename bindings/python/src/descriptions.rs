@@ -65,10 +65,25 @@ pub(crate) fn host(resources: &Object) -> PyResult<Allocator> {
         let name = text(name, "a resource's name")?;
         host = match POOL.has(value)? {
             true => host.pool(name, pool(value)?),
+            false if names_gpus(name) => host.pool(name, counted_gpus(name, value)?),
             false => host.quantity(name, number::<Total>(value, name, "a Pool or a number")?),
         };
     }
     host.build().map_err(value_error)
+}
+
+/// Such as `gpu`, Dask's `GPU` or `nvidia.com/gpu`. As a quantity, two would fit three shares of 0.6.
+pub(crate) fn names_gpus(resource: &str) -> bool {
+    let last = resource.rsplit('/').next().unwrap_or_default();
+    last.eq_ignore_ascii_case("gpu") || last.eq_ignore_ascii_case("gpus")
+}
+
+fn counted_gpus(name: &str, count: &Object) -> PyResult<Pool> {
+    let count: Total = number(count, name, "a Pool or a number")?;
+    let whole = u32::try_from(count.floor()).ok().filter(|&it| Total::from(u64::from(it)) == count);
+    whole.map(Pool::numbered).ok_or_else(|| {
+        value_error(format!("resource {name:?} cannot be {count} devices; give a whole number"))
+    })
 }
 
 pub(crate) fn pool(given: &Object) -> PyResult<Pool> {
@@ -101,6 +116,12 @@ pub(crate) fn pool(given: &Object) -> PyResult<Pool> {
     }
     if let Some(scores) = given!(given.links) {
         pool = pool.links(links(&scores)?);
+    }
+    for (key, values) in label_values(given!(given.labels))? {
+        pool = pool.label(key, values);
+    }
+    if let Some(cores) = given!(given.cores) {
+        pool = pool.cores(list(&cores, "cores", |it| integer(it, "a core's number"))?);
     }
     Ok(if flag(given, "keep_groups_whole")? { pool.keep_groups_whole() } else { pool })
 }
@@ -179,17 +200,44 @@ pub(crate) fn request(given: &Object) -> PyResult<Request> {
     if let Some(node) = given!(given.node) {
         request = request.on_node(text(&node, "node")?);
     }
-    if let Some(labels) = given!(given.labels) {
-        for (key, allowed) in pairs(&labels, "labels")? {
-            let value = |value: &Object| text(value, "a label's value").map(str::to_owned);
-            let allowed = match items(&allowed, "values") {
-                Ok(_) => list(&allowed, "a label's values", value)?,
-                Err(_) => vec![value(&allowed)?],
-            };
-            request = request.on_label(text(&key, "a label's key")?, allowed);
-        }
+    if let Some(nodes) = given!(given.avoiding_nodes) {
+        request = request.avoiding_nodes(list(&nodes, "avoiding_nodes", name)?);
+    }
+    for (key, values) in label_values(given!(given.labels))? {
+        request = request.on_label(key, values);
+    }
+    for (key, values) in label_values(given!(given.avoiding_labels))? {
+        request = request.avoiding_label(key, values);
+    }
+    for (pool, addresses) in pools_addresses(given!(given.addresses))? {
+        request = request.on_addresses(pool, addresses);
+    }
+    for (pool, addresses) in pools_addresses(given!(given.avoiding_addresses))? {
+        request = request.avoiding_addresses(pool, addresses);
     }
     Ok(request)
+}
+
+fn name(given: &Object) -> PyResult<String> {
+    text(given, "a name or a label").map(str::to_owned)
+}
+
+/// Each key with its list of values. One value alone counts as a list of it.
+fn label_values(given: Option<Object>) -> PyResult<Vec<(String, Vec<String>)>> {
+    let values = |given: &Object| match items(given, "values") {
+        Ok(_) => list(given, "a label's values", name),
+        Err(_) => Ok(vec![name(given)?]),
+    };
+    let labels = given.map_or(Ok(Vec::new()), |given| pairs(&given, "labels"))?;
+    labels.iter().map(|(key, given)| Ok((name(key)?, values(given)?))).collect()
+}
+
+fn pools_addresses(given: Option<Object>) -> PyResult<Vec<(String, Vec<String>)>> {
+    let pools = given.map_or(Ok(Vec::new()), |given| pairs(&given, "addresses"))?;
+    pools
+        .iter()
+        .map(|(pool, it)| Ok((name(pool)?, list(it, "a pool's addresses", address)?)))
+        .collect()
 }
 
 fn amounts(given: &Object) -> PyResult<Request> {

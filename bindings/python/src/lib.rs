@@ -10,6 +10,9 @@ mod cluster;
 mod descriptions;
 mod grant;
 mod host;
+#[cfg(unix)]
+mod machine;
+mod process;
 mod results;
 mod waiting;
 
@@ -21,8 +24,13 @@ mod _native {
         cluster::{Cluster, Plan},
         grant::{Grant, Lease, Placement},
         host::Host,
+        process::note_fork,
         waiting::Turn,
     };
+
+    #[cfg(unix)]
+    #[pymodule_export]
+    use crate::machine::{Claim, Machine};
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");

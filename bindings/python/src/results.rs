@@ -3,7 +3,7 @@
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::PyType;
-use slotwise::Total;
+use slotwise::{Reason, Total};
 
 use crate::arguments::Object;
 
@@ -16,18 +16,18 @@ pub(crate) fn fraction(py: Python<'_>, total: Total) -> PyResult<Object<'_>> {
     FRACTION.import(py, "fractions", "Fraction")?.call1((total.to_string(),))
 }
 
-/// The figures go as text, and become fractions only if they are read.
 pub(crate) fn refused(refusal: slotwise::Refusal) -> PyErr {
-    let figures = (
-        refusal.asked().to_string(),
-        refusal.free().to_string(),
-        refusal.largest_fit().to_string(),
-    );
-    Refusal::new_err((
-        refusal.to_string(),
-        refusal.reason().to_string(),
-        refusal.resource().map(str::to_owned),
-        figures,
-        refusal.search_ran_out(),
-    ))
+    refused_as(refusal.to_string(), refusal.reason(), Some(&refusal))
+}
+
+/// The figures go as text, and become fractions only if they are read.
+pub(crate) fn refused_as(
+    message: String,
+    reason: Reason,
+    figures: Option<&slotwise::Refusal>,
+) -> PyErr {
+    let Some(it) = figures else { return Refusal::new_err((message, reason.to_string())) };
+    let figures = (it.asked().to_string(), it.free().to_string(), it.largest_fit().to_string());
+    let resource = it.resource().map(str::to_owned);
+    Refusal::new_err((message, reason.to_string(), resource, figures, it.search_ran_out()))
 }

@@ -18,7 +18,7 @@ use crate::grant::Lease;
 use crate::results::refused;
 
 /// The longest that a waiting thread takes to notice Ctrl-C.
-const SIGNAL_INTERVAL: Duration = Duration::from_millis(50);
+pub(crate) const SIGNAL_INTERVAL: Duration = Duration::from_millis(50);
 
 type Answer = Result<Vec<slotwise::Lease>, Refusal>;
 
@@ -123,7 +123,14 @@ impl Turn {
 impl Turn {
     /// Return the leases. If there are none yet, return `None` and call `wake` when there may be,
     /// or with `is_late`, raise the refusal. Only a weak reference to `wake` is kept.
-    fn poll(&mut self, wake: &Object, is_late: bool) -> PyResult<Option<Vec<Py<Lease>>>> {
+    ///
+    /// `may_be_lost` says that the leases go to a future, which may be cancelled with them in it.
+    fn poll(
+        &mut self,
+        wake: &Object,
+        is_late: bool,
+        may_be_lost: bool,
+    ) -> PyResult<Option<Vec<Py<Lease>>>> {
         let py = wake.py();
         let waker = Waker::from(Arc::new(Callback(PyWeakrefReference::new(wake)?.unbind())));
         let mut wait = self.wait().take().ok_or_else(|| value_error("this wait is over"))?;
@@ -136,7 +143,12 @@ impl Turn {
                 return Ok(None);
             }
         };
-        Lease::of_each(py, &host, answer.map_err(refused)?).map(Some)
+        let leases = Lease::of_each(py, &host, answer.map_err(refused)?)?;
+        leases
+            .iter()
+            .filter(|_| may_be_lost)
+            .for_each(|it| it.bind(py).as_super().get().may_be_lost());
+        Ok(Some(leases))
     }
 
     /// Give up the place, and anything that has been granted to it.

@@ -1,6 +1,5 @@
 """Tasks for a real cluster, which keep their own records of what they used and when."""
 
-import json
 import os
 import time
 from fractions import Fraction
@@ -10,24 +9,12 @@ from distributed import get_worker
 
 from slotwise import Pool
 from slotwise.dask import task_lease, worker_allocator
-from support import until
+from support import note, until
 
 
 def two_gpus_each(worker):
     first = 2 * int(worker.name)
     return {"gpu": Pool([first, first + 1], capacities={"gpu_memory": 1000})}
-
-
-def note(log, **record):
-    # One short write to a file opened for appending is atomic, so the order of the lines is the
-    # order of the events, among all processes.
-    with open(log, "a") as file:
-        file.write(json.dumps(record) + "\n")
-
-
-def records(log):
-    lines = log.read_text().split("\n")[:-1] if log.exists() else []
-    return [json.loads(line) for line in lines]
 
 
 def work(log, name, share, *, seconds=0.0, gate=None, fails=False):
@@ -45,22 +32,6 @@ def work(log, name, share, *, seconds=0.0, gate=None, fails=False):
         finally:
             note(log, event="stop", name=name, pid=os.getpid())
     return name
-
-
-def peaks(history):
-    """The most that was ever in use of each address. A death ends all of its process's tasks."""
-    running, peak = {}, {}
-    for record in history:
-        if record["event"] == "start":
-            running[record["pid"], record["name"]] = record
-            for address in record["on"]:
-                used = sum(Fraction(it["share"]) for it in running.values() if address in it["on"])
-                peak[address] = max(peak.get(address, 0), used)
-        elif record["event"] == "stop":
-            del running[record["pid"], record["name"]]
-        else:
-            running = {key: it for key, it in running.items() if it["pid"] != record["pid"]}
-    return peak
 
 
 def nested():

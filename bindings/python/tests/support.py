@@ -1,8 +1,10 @@
+import json
 import subprocess
 import sys
 import textwrap
 import time
 from contextlib import contextmanager
+from fractions import Fraction
 
 import pytest
 
@@ -38,6 +40,34 @@ def until(condition):
     while not condition():
         assert time.monotonic() < deadline
         time.sleep(0.005)
+
+
+def note(log, **record):
+    # One short write to a file opened for appending is atomic, so the order of the lines is the
+    # order of the events, among all processes.
+    with open(log, "a") as file:
+        file.write(json.dumps(record) + "\n")
+
+
+def records(log):
+    lines = log.read_text().split("\n")[:-1] if log.exists() else []
+    return [json.loads(line) for line in lines]
+
+
+def peaks(history):
+    """The most that was ever in use of each address. A death ends all of its process's tasks."""
+    running, peak = {}, {}
+    for record in history:
+        if record["event"] == "start":
+            running[record["pid"], record["name"]] = record
+            for address in record["on"]:
+                used = sum(Fraction(it["share"]) for it in running.values() if address in it["on"])
+                peak[address] = max(peak.get(address, 0), used)
+        elif record["event"] == "stop":
+            del running[record["pid"], record["name"]]
+        else:
+            running = {key: it for key, it in running.items() if it["pid"] != record["pid"]}
+    return peak
 
 
 def run_script(code):

@@ -70,7 +70,7 @@ def place_all(gang):
         (lambda: place_all(Gang([], at_most=1)), ValueError, "give spread_over too"),
         (lambda: place_all(Gang([], within="a", preferably_within="b")), ValueError, "not both"),
         (lambda: Cluster("fair").plan_victims({}, {1: (0, 1)}), TypeError, "be a Placement"),
-        (lambda: pickle.dumps(gpus()), TypeError, "cannot pickle"),
+        (lambda: pickle.dumps(gpus()), TypeError, "use slotwise.lease"),
         (Lease, TypeError, "cannot create|No constructor"),
     ],
 )
@@ -137,4 +137,6 @@ def test_no_argument_gives_anything_but_an_answer_or_an_ordinary_error():
     for call, value in itertools.product(calls, odd_values()):
         with suppress(TypeError, ValueError, OverflowError, Refusal):
             call(value)
+        for lease in host.leases():
+            lease.release()
     assert_idle(host)

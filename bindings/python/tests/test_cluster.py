@@ -174,3 +174,13 @@ def test_threads_share_a_cluster():
     with ThreadPoolExecutor(4) as threads:
         list(threads.map(churn, range(4)))
     assert cluster.placements() == []
+
+
+def test_a_request_avoids_nodes_and_a_placement_knows_the_clusters_pools():
+    cluster = Cluster("first-fit")
+    cluster.add_node("a", {"gpu": 1, "cpu": 1})
+    cluster.add_node("b", {"cpu": 1})
+    placement = cluster.place(Request({"cpu": 1}, avoiding_nodes=["a"]))
+    assert (placement.node, placement.addresses("gpu")) == ("b", [])
+    with pytest.raises(ValueError, match="there is no pool"):
+        placement.addresses("gpus")

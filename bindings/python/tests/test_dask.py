@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from fractions import Fraction
 
 import dask
+import dask.bag
 import psutil
 import pytest
 from distributed import Client, LocalCluster, wait
@@ -13,10 +14,7 @@ from distributed import Client, LocalCluster, wait
 from dask_tasks import (
     nested,
     nested_in_async_task,
-    note,
     own_request,
-    peaks,
-    records,
     too_much,
     two_gpus_each,
     work,
@@ -24,7 +22,7 @@ from dask_tasks import (
 )
 from slotwise import Pool
 from slotwise.dask import Slots
-from support import PATIENCE, refused, until
+from support import PATIENCE, note, peaks, records, refused, until
 
 
 @contextmanager
@@ -174,7 +172,8 @@ def test_twenty_tenths_run_at_once_where_dasks_floats_allow_nineteen(log, tmp_pa
 
 def test_further_capacities_are_units_and_an_inner_block_shares_the_lease(client):
     future = client.submit(nested, resources={"gpu": 0.25, "gpu_memory": 600})
-    assert future.result(PATIENCE) == (Fraction(1, 4), Fraction(3, 5))
+    # A card counts by the fullest of its capacities.
+    assert future.result(PATIENCE) == (Fraction(3, 5), Fraction(3, 5))
 
 
 def test_an_async_task_can_make_its_own_request(client):
@@ -193,12 +192,27 @@ def test_errors_reach_the_client(client):
         Slots({"gpu": Pool(["0", "0"])})
 
 
-def test_workers_on_one_machine_are_not_given_the_same_gpus(client):
-    try:
-        with pytest.raises(ValueError, match=r"2 workers on 127\.0\.0\.1"):
-            client.register_plugin(Slots({"gpu": Pool(2)}))
-    finally:
-        client.register_plugin(Slots(two_gpus_each))
+def test_workers_on_one_machine_are_not_given_the_same_gpus():
+    with local_client(2) as client, pytest.raises(ValueError, match=r"2 workers on 127\.0\.0\.1"):
+        client.register_plugin(Slots({"gpu": Pool(2)}))
+
+
+def test_of_workers_that_join_one_machine_the_first_serves_and_the_next_takes_over(log):
+    with local_client(0) as client, pytest.warns(UserWarning, match="takes no new slots") as caught:  # noqa: PT031
+        client.register_plugin(Slots({"gpu": Pool(2)}))
+        client.cluster.scale(2)
+        until(lambda: any("2 workers on" in str(it.message) for it in caught))
+        assert submit(client, log, "before", 2).result(PATIENCE) == "before"
+        [first] = [it.address for it in client.cluster.scheduler.workers.values() if it.resources]
+        client.retire_workers([first])
+        assert submit(client, log, "after", 2).result(PATIENCE) == "after"
+    assert started(log)["before"]["pid"] != started(log)["after"]["pid"]
+
+
+def test_a_bag_keeps_its_resources_if_it_is_not_optimized(client):
+    with dask.annotate(resources={"gpu": 0.5}):
+        bag = dask.bag.from_sequence([1]).map(lambda _: nested()[0])
+    assert bag.compute(optimize_graph=False) == [Fraction(1, 2)]
 
 
 def test_a_task_that_waits_on_a_closing_worker_runs_on_another(log, tmp_path):

@@ -2,6 +2,8 @@ import gc
 import json
 import pickle
 import random
+import subprocess
+import sys
 from collections import Counter
 from decimal import Decimal
 from fractions import Fraction
@@ -9,22 +11,22 @@ from types import MappingProxyType
 
 import pytest
 
-from slotwise import Allocator, Change, Partitions, Pool, Profile, Refusal, Request
-from support import assert_idle, gpus, refused
+from slotwise import Allocator, Change, Partitions, Pool, Profile, Refusal, Request, UnreleasedLease
+from support import assert_idle, gpus, refused, run_script
 
 
 def test_a_lease_tells_what_it_holds_until_its_block_ends():
     host = Allocator({"gpu": Pool(["a", "b"]), "cpu": Pool(16), "memory": 64 << 30})
     with host.acquire({"gpu": 1.25, "cpu": 2, "memory": 1 << 30}, timeout=10) as lease:
         assert sorted(lease.shares("gpu").values()) == [Fraction(1, 4), 1]
-        assert (lease.addresses("cpu"), lease.addresses("memory")) == (["0", "1"], [])
+        assert lease.addresses("cpu") == ["0", "1"]
         assert lease.held("memory") == 1 << 30
         figures = host.free("gpu"), host.held("gpu"), host.capacity("gpu")
         assert figures == (Fraction(3, 4), Fraction(5, 4), 2)
         assert all(type(figure) is Fraction for figure in figures)
         assert repr(lease).startswith('<Lease: 1.25 of "gpu" on ["a", "b"], 2 of "cpu"')
         assert not lease.released
-    assert (lease.released, lease.addresses("gpu"), repr(lease)) == (True, [], "<Lease: released>")
+    assert (lease.released, lease.held("gpu"), repr(lease)) == (True, 0, "<Lease: released>")
     assert_idle(host)
 
 
@@ -47,14 +49,82 @@ def test_a_late_release_frees_nothing_of_the_next_holder():
     assert new.addresses("gpu") == ["0"]
 
 
-def test_a_collected_lease_is_released_also_from_a_cycle():
-    host = gpus()
-    host.acquire({"gpu": 1})
-    cycle = [host.try_acquire({"gpu": 1})]
-    cycle.append(cycle)
-    del cycle
-    gc.collect()
+def test_a_collected_lease_stays_held_and_can_be_found():
+    host = gpus(2)
+    with pytest.warns(UnreleasedLease, match=r"Allocator.leases\(\)") as caught:  # noqa: PT031
+        host.acquire(Request({"gpu": 1}, tag="lost"))
+        cycle = [host.try_acquire({"gpu": 1})]
+        cycle.append(cycle)
+        del cycle
+        gc.collect()
+    assert (caught[0].filename, host.free("gpu")) == (__file__, 0)
+    assert {lease.tag for lease in host.leases()} == {"lost", None}
+    for lease in host.leases():
+        lease.release()
     assert_idle(host)
+
+
+def test_the_warning_shows_by_default():
+    code = "import slotwise; host = slotwise.Allocator({'gpu': 1}); host.acquire({'gpu': 1})"
+    assert (
+        b"never released"
+        in subprocess.run([sys.executable, "-c", code], capture_output=True).stderr
+    )
+
+
+@pytest.mark.parametrize("read", ["addresses", "shares", "partitions"])
+def test_a_mistake_is_never_answered_with_no_addresses(read):
+    host = Allocator({"gpu": 1, "cpu": Pool(1), "memory": 8, "disk": 8})
+    with host.acquire({"gpu": 1, "memory": 1}) as lease:
+        assert not getattr(lease, read)("cpu")
+        for name in "gpus", "memory", "disk":
+            with pytest.raises(ValueError, match="there is no pool"):
+                getattr(lease, read)(name)
+    with pytest.raises(ValueError, match="has been released"):
+        getattr(lease, read)("gpu")
+
+
+@pytest.mark.parametrize("name", ["gpu", "GPU", "gpus", "nvidia.com/gpu"])
+def test_a_number_of_gpus_is_a_pool(name):
+    with Allocator({name: 2}).acquire({name: "2x0.6"}) as lease:
+        assert lease.addresses(name) == ["0", "1"]
+    with pytest.raises(ValueError, match="whole number"):
+        Allocator({name: 1.5})
+    with pytest.raises(ValueError, match="is a pool"):
+        Change.set_quantity(name, 2)
+
+
+def test_accounts_cannot_be_used_in_another_process():
+    with pytest.raises(TypeError, match=r"slotwise\.lease"):
+        pickle.dumps(gpus())
+    said = run_script("""
+        import os, slotwise
+        host, cluster = slotwise.Allocator({"gpu": 2}), slotwise.Cluster("fair")
+        with host.acquire({"gpu": 1}) as lease:
+            if os.fork():
+                os.wait()
+                assert host.free("gpu") == 1
+            else:
+                assert lease.addresses("gpu") == ["0"]
+                for call in lambda: host.acquire({}), lambda: cluster.place({}), lease.release:
+                    try:
+                        call()
+                    except RuntimeError as error:
+                        print(error)
+    """)
+    assert said.count("slotwise.lease") == 3
+
+
+def test_a_request_chooses_among_addresses():
+    models = Pool(4, labels={"model": ["V100", "V100", "A100", "A100"], "maker": "nvidia"})
+    host = Allocator({"gpu": models, "cpu": Pool(4, cores=[0, 1, 0, 1])})
+    for terms, address in [
+        ({"labels": {"model": "A100", "maker": "nvidia"}}, "2"),
+        ({"avoiding_labels": {"model": ["V100"]}, "avoiding_addresses": {"gpu": [2]}}, "3"),
+        ({"addresses": {"gpu": ["1", "3"]}}, "1"),
+    ]:
+        with host.acquire(Request({"gpu": 1, "cpu": 2}, **terms)) as lease:
+            assert (lease.addresses("gpu"), lease.addresses("cpu")) == ([address], ["0", "2"])
 
 
 def test_a_lease_outlives_its_allocator():
@@ -137,7 +207,8 @@ def test_groups_are_shared_among_pools_and_can_be_required():
 
 @pytest.mark.parametrize(("keep", "address"), [(False, "0"), (True, "2")])
 def test_groups_can_be_kept_whole(keep, address):
-    host = Allocator({"gpu": Pool(3, groups=[0, 0, 1], keep_groups_whole=keep)})
+    pool = Pool(3, groups=[0, 0, 1], strategy="first-fit", keep_groups_whole=keep)
+    host = Allocator({"gpu": pool})
     assert host.acquire({"gpu": 1}).addresses("gpu") == [address]
 
 
@@ -168,8 +239,11 @@ def test_a_table_of_ones_own():
     half = Profile("half", [2], 2, covers="1/3", units=500)
     video = Profile("video", [0, 1], 1, exclusive=True)
     host = Allocator({"npu": Pool(1, partitions=Partitions(4, [half, video]))})
-    assert host.acquire({"npu": "400 units"}).partitions("npu") == {"0": ("half", 2)}
-    assert [host.acquire({"npu": share}).held("npu") for share in ("1/3", 0.4)] == [0.5, 1]
+    with host.acquire({"npu": "400 units"}) as lease:
+        assert lease.partitions("npu") == {"0": ("half", 2)}
+    for share, held in ("1/3", 0.5), (0.4, 1):
+        with host.acquire({"npu": share}) as lease:
+            assert lease.held("npu") == held
     with host.acquire({"npu": "video profile"}), pytest.raises(Refusal):
         host.try_acquire({"npu": "video profile"})
 
@@ -200,7 +274,8 @@ def test_devices_change_under_live_leases():
     host = gpus(2)
     lease = host.acquire({"gpu": 0.5})
     host.apply(Change.disable("gpu", 0))
-    assert host.acquire({"gpu": 0.5}).addresses("gpu") == ["1"]
+    with host.acquire({"gpu": 0.5}) as other:
+        assert other.addresses("gpu") == ["1"]
     with pytest.raises(ValueError, match="is held"):
         host.apply(Change.remove_address("gpu", "0"))
     host.apply(Change.enable("gpu", "0"))

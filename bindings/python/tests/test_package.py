@@ -19,7 +19,7 @@ def test_the_manual_has_examples():
 
 
 @pytest.mark.parametrize("number", range(len(EXAMPLES)))
-def test_an_example_of_the_manual_runs(number, tmp_path):
+def test_an_example_of_the_manual_runs(number, machine, tmp_path):
     script = tmp_path / "example.py"
     script.write_text(EXAMPLES[number], "utf-8")
     subprocess.run([sys.executable, script], check=True, timeout=PATIENCE, cwd=tmp_path)

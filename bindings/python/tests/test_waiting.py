@@ -176,16 +176,10 @@ def test_a_cancelled_await_leaks_nothing(is_granted):
     asyncio.run(main())
 
 
-def test_a_lease_that_an_exception_drops_wakes_a_coroutine():
-    async def main():
-        host = gpus()
-        leases = [host.acquire(WHOLE)]
-        task = await queued(host)
-        with pytest.raises(ZeroDivisionError):
-            print(leases.pop(), 1 / 0)
-        assert (await task).addresses("gpu") == ["0"]
-
-    asyncio.run(main())
+def test_a_lease_that_an_exception_drops_is_warned_of_and_the_exception_goes_on():
+    host = gpus()
+    with pytest.warns(RuntimeWarning, match="stays held"), pytest.raises(ZeroDivisionError):
+        print(host.acquire(WHOLE), 1 / 0)
 
 
 def test_a_wake_up_that_ctrl_c_interrupts_is_not_lost(monkeypatch):
@@ -206,6 +200,21 @@ def test_a_wake_up_that_ctrl_c_interrupts_is_not_lost(monkeypatch):
 
     asyncio.run(main())
     assert [it.exc_type for it in reported] == [KeyboardInterrupt]
+
+
+def test_waits_that_are_cancelled_together_hold_nothing_though_one_was_served():
+    async def main():
+        waits = asyncio.gather(host.acquire_async(WHOLE), host.acquire_async(WHOLE))
+        await asyncio.sleep(0)
+        assert host.free("gpu") == 0
+        waits.cancel()
+        await asyncio.wait([waits])
+        assert isinstance(waits.exception(), asyncio.CancelledError)
+
+    host = gpus()
+    asyncio.run(main())
+    gc.collect()
+    assert_idle(host)
 
 
 def test_a_task_that_nobody_refers_to_still_gets_its_lease():

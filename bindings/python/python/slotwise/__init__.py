@@ -6,17 +6,24 @@
 ...     lease.addresses("gpu"), host.free("gpu")
 (['0'], Fraction(7, 4))
 
-`Allocator` keeps the accounts of one host and `Cluster` those of many. `slotwise.dask` tells each
-Dask task which devices are its own. Nothing stops a process from using more than it was granted.
+`lease` shares this machine's GPUs among processes. Within one process, `Allocator` keeps the
+accounts of one host and `Cluster` those of many. `slotwise.dask` tells each Dask task which devices
+are its own. Nothing stops a process from using more than it was granted.
 """
+
+import os as _os
 
 from slotwise import _native
 from slotwise._allocator import Allocator
 from slotwise._descriptions import Gang, Partitions, Pool, Profile, Request
-from slotwise._errors import Refusal, StalePlan
+from slotwise._errors import Refusal, StalePlan, UnreleasedLease
+from slotwise._machine import MachineLease, lease, leases
 from slotwise._native import Change, Cluster, Lease, Placement, Plan
 
 __version__: str = _native.VERSION
+
+if hasattr(_os, "register_at_fork"):
+    _os.register_at_fork(after_in_child=_native.note_fork)
 
 __all__ = [
     "Allocator",
@@ -24,6 +31,7 @@ __all__ = [
     "Cluster",
     "Gang",
     "Lease",
+    "MachineLease",
     "Partitions",
     "Placement",
     "Plan",
@@ -32,4 +40,7 @@ __all__ = [
     "Refusal",
     "Request",
     "StalePlan",
+    "UnreleasedLease",
+    "lease",
+    "leases",
 ]

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import math
 from collections.abc import Iterable
+from typing import NoReturn
 
 from slotwise._descriptions import AnyRequest
 from slotwise._native import Host, Lease
@@ -13,8 +14,10 @@ class Allocator(Host):
     """The accounts of one host, for any number of threads and event loops in one process.
 
     `resources` maps each name to a `Pool` of addresses, or to a number for a quantity such as
-    memory. A request maps names to amounts: `2` is two whole addresses, `0.1` exactly a tenth of
-    one, and `"2x0.5"` half of each of two.
+    memory. A number of GPUs is a pool. A request maps names to amounts: `2` is two whole
+    addresses, `0.1` exactly a tenth of one, and `"2x0.5"` half of each of two.
+
+    It raises `RuntimeError` in a forked child. To share GPUs among processes, use `slotwise.lease`.
 
     Waiters are served in order of arrival. One that is short of a resource holds back later
     requests for it, so small shares cannot starve a large request. As with any semaphore, waiting
@@ -22,6 +25,12 @@ class Allocator(Host):
     """
 
     __slots__ = ("__weakref__",)
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError(
+            "a copy of an Allocator would grant the same GPUs again; "
+            "to share them among processes, use slotwise.lease"
+        )
 
     async def acquire_async(self, request: AnyRequest, *, timeout: float | None = None) -> Lease:
         """Like `acquire`, without blocking the event loop. If it is cancelled, nothing is held."""
@@ -35,6 +44,13 @@ class Allocator(Host):
         loop = asyncio.get_running_loop()
         woken = asyncio.Event()
         is_late = False
+        # As a task of its own, as under `gather`, this can finish for a caller that is cancelled.
+        task = asyncio.current_task()
+        code = getattr(task and task.get_coro(), "cr_code", None)
+        is_own_task = code in (
+            Allocator.acquire_async.__code__,
+            Allocator.acquire_all_async.__code__,
+        )
 
         def wake() -> None:
             # A loop that has closed has nobody to wake.
@@ -50,7 +66,7 @@ class Allocator(Host):
         # so the timer is what keeps it from being collected while its loop is open.
         timer = loop.call_later(math.inf if timeout is None else float(timeout), time_out)
         try:
-            while (leases := turn.poll(wake, is_late)) is None:
+            while (leases := turn.poll(wake, is_late, is_own_task)) is None:
                 await woken.wait()
                 woken.clear()
             return leases

@@ -65,6 +65,9 @@ class Pool(_Description):
             `"a30"`, `"a100-40gb"`, `"a100-80gb"`, `"h100"`, `"h200"`, `"b200"` or a `Partitions`.
         links: A square matrix of scores, or the text that `nvidia-smi topo -m` prints. Several
             addresses are the set with the highest sum.
+        labels: For each key, one value for all addresses or a list of one for each, such as
+            `{"model": ["V100", "A100"]}`. A request's labels then choose among the addresses.
+        cores: The physical core of each address. A request takes whole cores first.
         keep_groups_whole: Uses the fullest group that serves a request.
     """
 
@@ -76,6 +79,8 @@ class Pool(_Description):
     capacities: Mapping[str, int | Sequence[int]] | None = None
     partitions: str | Partitions | None = None
     links: str | Sequence[Sequence[int]] | None = None
+    labels: Mapping[str, str | Sequence[str]] | None = None
+    cores: Sequence[int] | None = None
     keep_groups_whole: bool = False
 
 
@@ -87,7 +92,12 @@ class Request(_Description):
         tag: Names the owner in snapshots and on placements.
         max_groups: The most groups, such as NUMA nodes, that its addresses may lie in.
         node: The one node of a cluster that it may use.
-        labels: The value, or a list of the values, that a node must have for each key.
+        labels: The value, or a list of the values, that it needs for each key. That is a label of
+            its addresses where a pool has the key, and otherwise of its node.
+        addresses: For some pools, the only addresses that it may have.
+        avoiding_nodes: Nodes that it may not use.
+        avoiding_labels: As `labels`, with the values that it may not have.
+        avoiding_addresses: For some pools, addresses that it may not have.
     """
 
     amounts: Mapping[str, Amount]
@@ -96,6 +106,10 @@ class Request(_Description):
     max_groups: int | None = None
     node: str | None = None
     labels: Mapping[str, str | Sequence[str]] | None = None
+    addresses: Mapping[str, Sequence[str | int]] | None = None
+    avoiding_nodes: Sequence[str] | None = None
+    avoiding_labels: Mapping[str, str | Sequence[str]] | None = None
+    avoiding_addresses: Mapping[str, Sequence[str | int]] | None = None
 
 
 AnyRequest: TypeAlias = Mapping[str, Amount] | Request

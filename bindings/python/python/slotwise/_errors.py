@@ -1,5 +1,7 @@
 """The exceptions. They pickle, so that one raised in a worker process reaches its client whole."""
 
+import sys
+import warnings
 from fractions import Fraction
 from typing import Literal
 
@@ -54,6 +56,16 @@ class Refusal(Exception):
 
 class StalePlan(Exception):
     """A plan can no longer be carried out. Nothing has changed; make a new one."""
+
+
+class UnreleasedLease(RuntimeWarning):
+    """A lease was collected while it was held. It stays held, since its work may still run."""
+
+
+def warn_of_lease(held: str, finder: str, depth: int = 2) -> None:
+    if not sys.is_finalizing():
+        message = f"a lease of {held} was never released, and stays held; {finder} finds it"
+        warnings.warn(message, UnreleasedLease, stacklevel=depth)
 
 
 def _number_or_text(amount: str) -> Fraction | str:

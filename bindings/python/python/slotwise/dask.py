@@ -11,6 +11,7 @@ Dask goes on choosing the worker, by the bare numbers in `resources=`. The plugi
     client.submit(train, resources={"gpu": 0.25})
 """
 
+import asyncio
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -33,6 +34,8 @@ __all__ = ["Slots", "task_lease", "worker_allocator"]
 # Dask adds and subtracts floats, so after some tenths a worker can be left with 0.9999999999999999
 # of a GPU and never start a whole one. It is told of this much more, and the allocator stays exact.
 _SLACK = 1 + 1e-9
+# How often a worker asks whether the one that has its machine's resources has gone.
+_STANDBY_SECONDS = 1
 
 
 @dataclass(frozen=True)
@@ -47,6 +50,7 @@ class _Accounts:
 
 # Accounts last as long as their worker, since tasks that hold leases can outlive the plugin.
 _accounts: WeakKeyDictionary[Worker, _Accounts] = WeakKeyDictionary()
+_standbys: WeakKeyDictionary[Worker, asyncio.Task[None]] = WeakKeyDictionary()
 _task_lease: ContextVar[Lease | None] = ContextVar("slotwise_task_lease", default=None)
 
 
@@ -54,8 +58,9 @@ class Slots(WorkerPlugin):
     """Gives each worker an `Allocator`, and declares its resources to Dask.
 
     `resources` is as for `Allocator`, if each machine has one worker. Workers on one machine do not
-    share their accounts, so there it must be a function that takes a `Worker` and returns
-    resources that no other worker has. Go by `worker.name`, which survives a restart.
+    share their accounts, so there the first has them all, and the next takes over when it goes. To
+    use several, pass a function that takes a `Worker` and returns resources that no other has. Go
+    by `worker.name`, which survives a restart only if it was given, as with `dask worker --name`.
     """
 
     name = "slotwise"
@@ -68,26 +73,21 @@ class Slots(WorkerPlugin):
 
     async def setup(self, worker: Worker) -> None:
         """Dask calls this on each worker, those that join or restart later included."""
-        if callable(self._resources):
-            resources = self._resources(worker)
-        else:
-            await _require_own_machine(worker)
-            resources = self._resources
-        if worker not in _accounts:
-            _accounts[worker] = _open_accounts(resources)
-        elif _accounts[worker].resources != resources:
-            raise ValueError(
-                f"worker {worker.name!r} already has other resources, which tasks may hold; "
-                "call client.restart() to use the new ones"
-            )
-        await worker.set_resources(**_accounts[worker].totals)
-        # The scheduler looks again at tasks that no worker could run only when one starts running.
-        if worker.status == Status.running:
-            worker.status = Status.paused
-            worker.status = Status.running
+        try:
+            if callable(self._resources):
+                await _declare(worker, self._resources(worker))
+            else:
+                await _declare_if_first(worker, self._resources)
+        except Exception as error:
+            # Of a worker that joins later, Dask only logs this, and tasks would wait in silence.
+            warning = f"slotwise: worker {worker.name!r} takes no new slots: {error}"
+            await worker.scheduler.log_event(topic="warn", msg=warning)
+            raise
 
     def teardown(self, worker: Worker) -> None:
         """Dask calls this as a worker closes. Tasks that wait for a lease go to other workers."""
+        if (standby := _standbys.pop(worker, None)) is not None:
+            standby.cancel()
         if worker.status == Status.closing and worker in _accounts:
             _accounts[worker].host.close()
 
@@ -160,17 +160,52 @@ def _task_request(worker: Worker) -> dict[str, Amount]:
     if not request:
         raise RuntimeError(
             f"task {task.key!r} asks for none of {list(accounts.totals)}; "
-            "submit it with resources={...}"
+            "submit it with resources={...}, or compute it with optimize_graph=False"
         )
     return request
 
 
-async def _require_own_machine(worker: Worker) -> None:
-    machine = get_address_host(worker.address)
-    addresses = await worker.scheduler.ncores()
-    count = sum(get_address_host(address) == machine for address in addresses)
-    if count > 1:
+async def _declare(worker: Worker, resources: Resources) -> None:
+    if worker not in _accounts:
+        _accounts[worker] = _open_accounts(resources)
+    elif _accounts[worker].resources != resources:
         raise ValueError(
-            f"{count} workers on {machine} would each grant the same resources; run one worker "
-            "there, or give Slots a function that returns each worker's own"
+            "it already has other resources, which tasks may hold; "
+            "call client.restart() to use the new ones"
         )
+    await worker.set_resources(**_accounts[worker].totals)
+    # The scheduler looks again at tasks that no worker could run only when one starts running.
+    if worker.status == Status.running:
+        worker.status = Status.paused
+        worker.status = Status.running
+
+
+async def _declare_if_first(worker: Worker, resources: Resources) -> None:
+    async def take_over() -> None:
+        while (await _in_line(worker))[:1] != [worker.address]:
+            await asyncio.sleep(_STANDBY_SECONDS)
+        await _declare(worker, resources)
+
+    await worker.scheduler.set_metadata(keys=[*_line_key(worker), worker.id], value=worker.address)
+    line = await _in_line(worker)
+    if line[0] == worker.address:
+        return await _declare(worker, resources)
+    _standbys[worker] = asyncio.create_task(take_over())
+    raise ValueError(
+        f"{len(line)} workers on {get_address_host(worker.address)} would each grant the same "
+        "resources, so only the first has them; run one worker there, or give Slots a function "
+        "that returns each worker's own"
+    )
+
+
+def _line_key(worker: Worker) -> list[str]:
+    return ["slotwise-workers", get_address_host(worker.address)]
+
+
+async def _in_line(worker: Worker) -> list[str]:
+    """A machine's live workers. All see one order: that in which the scheduler heard of them."""
+    entries = await worker.scheduler.get_metadata(keys=_line_key(worker), default={})
+    live = await worker.scheduler.ncores()
+    # A worker that has an earlier one's address does not have its place.
+    latest_first = dict.fromkeys(reversed(entries.values()))
+    return [address for address in reversed(latest_first) if address in live]
