@@ -70,8 +70,8 @@ pub(crate) struct Args {
     /// log are split without this
     #[arg(long, requires = "tasks")]
     pub(super) span_nodes: bool,
-    /// Replay each task of one GPU as the share that the log measured it to use. With both measures,
-    /// the larger counts
+    /// Replay each task of one GPU as the share that the log measured it to use. With both
+    /// measures, the larger counts
     #[arg(long, value_name = "use|memory=SIZE", requires = "tasks")]
     pub(super) share_by: Vec<Measure>,
     /// How a task's node is chosen

@@ -221,7 +221,7 @@ impl<'a> TaskList<'a> {
         let labels = nodes.label_values.iter();
         let labels = labels.flat_map(|(key, values)| values.iter().map(move |value| (key, value)));
         let options = reading.options;
-        // A batch system gives a wide job several nodes, and no size is an answer that leaves it out.
+        // A batch system gives a wide job several nodes, and a sizing must not leave it out.
         let is_implied =
             kind.is_log() && !options.has_order || options.is_sizing && kind != TaskKind::Pods;
         let has_several = nodes.count() > 1 || options.adds_nodes;

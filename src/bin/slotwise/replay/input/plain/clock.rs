@@ -83,7 +83,7 @@ impl<'a> Clock<'a> {
         }
     }
 
-    /// Whether it says when jobs were submitted and how long they ran, as a batch system's log does.
+    /// Whether it says when jobs were submitted and how long they ran, as a log does.
     pub(super) fn is_log(&self) -> bool {
         self.has_waits && self.duration.or(self.departure).is_some()
     }

@@ -293,7 +293,8 @@ fn sorted(word: &str) -> Vec<char> {
 }
 
 /// Whether a word is another with one letter added, dropped, changed or swapped. `tpu` is no slip
-/// for `gpu`, as few slips are in the first letter, nor `disk2` for `disk1`, nor `mode` for `model`.
+/// for `gpu`, as few slips are in the first letter, nor `disk2` for `disk1`, nor `mode` for
+/// `model`.
 pub(super) fn is_slip(word: &str, known: &str) -> bool {
     let without_digits = |word: &str| word.replace(char::is_numeric, "");
     word.chars().next() == known.chars().next()
