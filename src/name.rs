@@ -115,6 +115,12 @@ impl Name {
         move |name| name.key.matches(&key) && (name.long.is_none() || name.is_long(text))
     }
 
+    /// False if the names differ, unless both are long and much alike. It makes no call.
+    #[inline(always)]
+    pub(crate) fn may_equal(&self, other: &Self) -> bool {
+        self.key.matches(&other.key)
+    }
+
     #[cold]
     fn is_long(&self, text: &str) -> bool {
         self.as_str() == text

@@ -7,21 +7,23 @@
 //! 3. **Commit.** The stock takes the parts, and the ledger records them.
 //!
 //! So a refusal has nothing to undo, and trials, counts and resizes choose by the same code.
+//!
+//! Each step is written once, for any claim, and inlined. The few functions that are not inlined each
+//! start from some known facts, such as that there are no terms or that a pool is one block. The
+//! compiler then drops what those rule out, which is how a request pays only for what it uses.
 
-use smallvec::SmallVec;
-
-use super::claim::{Claim, Claims, Reading, Role, number_of};
+use super::claim::{Claim, Claims, Cost, Need, Reading, Role, number_of};
 use super::host::Allocator;
 use super::id::{Edition, GrantId, UnknownGrant};
 use super::index::Frontier;
 use super::part::{self, Basis, Part, Parts, ResourceId};
 use super::refusal::Refusal;
-use super::resource::Ranked;
-use super::span::{Scope, Span};
+use super::resource::{Ranked, Resource};
+use super::span::{self, Scope, Span, bit};
 use super::stock::Stock;
 use super::{cores, group_limit, groups, link_search};
 use crate::amount::{Amount, Form};
-use crate::request::Request;
+use crate::request::{Ask, Request};
 
 /// A request with its names looked up, from [`Allocator::prepare`].
 ///
@@ -31,7 +33,7 @@ use crate::request::Request;
 pub struct Prepared {
     /// The host that the positions hold for.
     edition: Edition,
-    positions: SmallVec<[ResourceId; 16]>,
+    positions: Box<[ResourceId]>,
     /// The request's one amount, if it can take the short cut.
     lone: Option<(usize, Amount)>,
     request: Request,
@@ -45,19 +47,12 @@ pub(crate) struct Steer {
     pub(crate) address: usize,
 }
 
-/// What a choice is told besides the request.
+/// What sways a choice besides the request.
 #[derive(Debug, Clone, Copy, Default)]
 pub(super) struct Hints<'a> {
-    /// Of the first asks' resources, if they are known.
-    pub(super) positions: &'a [ResourceId],
     pub(super) steer: Option<Steer>,
     /// What a grant that is growing has already. Its links to the new addresses count.
     pub(super) kept: &'a [Part],
-}
-
-impl Hints<'_> {
-    pub(super) const NONE: &'static Hints<'static> =
-        &Hints { positions: &[], steer: None, kept: &[] };
 }
 
 impl Allocator {
@@ -71,7 +66,7 @@ impl Allocator {
     pub fn acquire(&mut self, request: &Request) -> Result<GrantId, Refusal> {
         match self.admit(request) {
             Some(id) => Ok(id),
-            None => self.stock.refuse(request),
+            None => self.stock.refuse(request, self.picker.first_short),
         }
     }
 
@@ -102,9 +97,9 @@ impl Allocator {
     pub fn acquire_prepared(&mut self, prepared: &Prepared) -> Option<GrantId> {
         let Prepared { edition, positions, lone, request } = prepared;
         match *lone {
-            _ if *edition != self.edition => self.admit_with(request, Hints::NONE),
+            _ if *edition != self.edition => self.admit_any(request, &[]),
             Some((position, amount)) => self.admit_lone(position, amount),
-            None => self.admit_with(request, &Hints { positions, ..Hints::default() }),
+            None => self.admit_any(request, positions),
         }
     }
 
@@ -113,24 +108,31 @@ impl Allocator {
     pub(crate) fn admit(&mut self, request: &Request) -> Option<GrantId> {
         match self.lone(request) {
             Some((position, amount)) => self.admit_lone(position, amount),
-            None => self.admit_with(request, Hints::NONE),
+            None => self.admit_any(request, &[]),
         }
     }
 
     pub(crate) fn admit_steered(&mut self, request: &Request, steer: Steer) -> Option<GrantId> {
-        self.admit_with(request, &Hints { steer: Some(steer), ..Hints::default() })
+        self.picker.choose_with(&self.stock, request, Hints { steer: Some(steer), kept: &[] })?;
+        Some(self.commit(request))
     }
 
+    /// `positions` are those of the first asks' resources, if they are known.
     #[inline(never)]
-    fn admit_with(&mut self, request: &Request, hints: &Hints<'_>) -> Option<GrantId> {
-        self.picker.choose(&self.stock, request, hints)?;
+    fn admit_any(&mut self, request: &Request, positions: &[ResourceId]) -> Option<GrantId> {
+        self.picker.choose(&self.stock, request, positions)?;
+        Some(self.commit(request))
+    }
+
+    #[inline(always)]
+    fn commit(&mut self, request: &Request) -> GrantId {
         let mut draft = self.ledger.draft();
-        for part in &self.picker.parts {
+        for &part in &self.picker.parts {
+            draft.push(part);
             self.stock.take(part);
-            draft.push(*part);
         }
         let id = draft.commit();
-        Some(self.ledger.tag_new(id, request.shared_tag()))
+        self.ledger.tag_new(id, request.shared_tag())
     }
 
     /// The position and amount of a request that can take the one short cut: it has no terms, and
@@ -138,36 +140,57 @@ impl Allocator {
     #[inline(always)]
     fn lone(&self, request: &Request) -> Option<(usize, Amount)> {
         let [ask] = request.asks() else { return None };
-        let position = self.stock.position(&ask.name)?;
-        let pool = &self.stock.resources[position];
+        let (position, pool) = self.stock.look_up(&ask.name)?;
         let is_one_part = match ask.amount.form() {
-            Form::Plain { whole, share } => whole == 0 || share == 0 && pool.len() <= 64,
+            Form::Plain { whole, share } => whole == 0 || share == 0 && pool.traits.is_narrow,
             _ => false,
         };
         let has_terms = request.is_restricted() || request.shared_tag().is_some();
         (is_one_part && pool.traits.is_simple && !has_terms).then_some((position, ask.amount))
     }
 
-    /// The same steps for one part, which needs no list. That halves its time.
-    #[inline(never)]
+    /// The same steps for one part, which needs no list. That nearly halves its time.
+    #[inline(always)]
     fn admit_lone(&mut self, position: usize, amount: Amount) -> Option<GrantId> {
-        let (pool, resource) = (&mut self.stock.resources[position], ResourceId::at(position));
-        let (wholes, steps) = number_of(amount)?;
-        if wholes == 0 {
-            let address = pool.best_for(steps, pool.layout().everything(), 0)?.address;
-            pool.take_share(address, steps, Basis::SHARE);
-            let (address, basis) = (address as u16, Basis::SHARE);
-            return Some(self.ledger.open_one(move || Part::Share {
-                resource,
-                address,
-                basis,
-                steps,
-            }));
+        self.picker.first_short = Some(0);
+        match number_of(amount)? {
+            (0, steps) if self.stock.resources[position].traits.is_narrow => {
+                self.admit_share(position, steps)
+            }
+            (0, steps) => self.admit_share_by_index(position, steps),
+            (wholes, _) => self.admit_wholes(position, wholes),
         }
-        (wholes <= pool.whole()).then_some(())?;
-        let (span, count) = pool.idle_of(Span { block: 0, mask: !0 }).lowest(wholes as u32);
-        pool.take_wholes(span, count as u8);
-        Some(self.ledger.open_one(move || Part::wholes(resource, span, count)))
+    }
+
+    #[inline(never)]
+    fn admit_share(&mut self, position: usize, steps: u64) -> Option<GrantId> {
+        let address = self.stock.resources[position].best_in_narrow(steps)?;
+        Some(self.commit_share(position, address, steps))
+    }
+
+    #[inline(never)]
+    fn admit_share_by_index(&mut self, position: usize, steps: u64) -> Option<GrantId> {
+        let pool = &self.stock.resources[position];
+        let best = pool.best_in_blocks(steps, pool.layout().everything())?;
+        Some(self.commit_share(position, best.address, steps))
+    }
+
+    #[inline(always)]
+    fn commit_share(&mut self, position: usize, address: usize, steps: u64) -> GrantId {
+        let (resource, basis) = (ResourceId::at(position), Basis::SHARE);
+        self.stock.resources[position].take_share(address, steps, basis);
+        self.ledger.open_one(move || Part::share(resource, address, steps, basis))
+    }
+
+    #[inline(never)]
+    fn admit_wholes(&mut self, position: usize, wholes: u64) -> Option<GrantId> {
+        let pool = &mut self.stock.resources[position];
+        let span = pool.idle_of(Span::FIRST_BLOCK).exactly_lowest(u32::try_from(wholes).ok()?)?;
+        pool.take_wholes(span, wholes as u32);
+        Some(
+            self.ledger
+                .open_one(move || Part::wholes(ResourceId::at(position), span, wholes as u32)),
+        )
     }
 
     /// Ends a grant and frees what it held.
@@ -221,155 +244,221 @@ impl Stock {
 #[derive(Debug, Default)]
 pub(super) struct Picker {
     pub(super) parts: Parts,
+    /// After a failure, the first ask that does not fit by itself, if that is known.
+    first_short: Option<u8>,
     /// Made when a request first needs them, since a cluster has many hosts.
     buffers: Option<Box<Buffers>>,
 }
 
 #[derive(Debug, Default)]
 struct Buffers {
+    /// A scope, less the wholes that were picked from it.
+    unpicked: Vec<Span>,
     options: Vec<Ranked>,
     frontier: Frontier,
     threads: cores::Threads,
     spanning: Option<Box<groups::Spanning>>,
 }
 
+/// The asks of grouped pools, which wait until all are known. Only the first few are listed.
+#[derive(Clone, Copy, Default)]
+struct Deferred {
+    count: usize,
+    /// Each one's place in the request, and its pool.
+    first: [(u8, ResourceId); 4],
+}
+
 impl Picker {
     /// Fills `parts` with those that would serve the request, if it fits.
     #[inline(always)]
-    pub(super) fn choose(
-        &mut self,
-        stock: &Stock,
-        request: &Request,
-        hints: &Hints<'_>,
-    ) -> Option<()> {
-        self.parts.clear();
-        stock.read(
-            request,
-            #[inline(always)]
-            |reading| self.choose_as_read(reading, request.max_groups(), hints),
-        )
+    fn choose(&mut self, stock: &Stock, request: &Request, positions: &[ResourceId]) -> Option<()> {
+        if stock.has_terms(request) {
+            return self.choose_with(stock, request, Hints::default());
+        }
+        self.choose_as_read(Reading::plain(stock, request.asks()), request, positions, None)
     }
 
-    /// The same for trials and resizes, which share one copy of its code.
+    /// The same for any request, with hints.
     #[inline(never)]
-    pub(super) fn choose_by_call(
+    pub(super) fn choose_with(
         &mut self,
         stock: &Stock,
         request: &Request,
-        hints: &Hints<'_>,
+        hints: Hints<'_>,
     ) -> Option<()> {
-        self.choose(stock, request, hints)
+        let choose = |reading: Reading<'_>| {
+            self.first_short = None;
+            reading.fault.is_none().then_some(())?;
+            self.choose_as_read(reading, request, &[], Some((&reading, &hints)))
+        };
+        stock.read(request, choose)
     }
 
+    /// `given` is the same reading with the hints, unless there are neither terms nor hints.
     #[inline(always)]
     fn choose_as_read(
         &mut self,
         reading: Reading<'_>,
-        limit: Option<u32>,
-        hints: &Hints<'_>,
+        request: &Request,
+        positions: &[ResourceId],
+        given: Option<(&Reading<'_>, &Hints<'_>)>,
     ) -> Option<()> {
-        let (Reading { stock, asks, fault: None, .. }, mut grouped) = (reading, Claims::new())
-        else {
-            return None;
-        };
-        for (at, ask) in asks.iter().enumerate() {
-            let position = match hints.positions.get(at) {
-                Some(known) => known.position(),
-                None => stock.position(&ask.name)?,
-            };
-            let resource = &stock.resources[position];
-            if !resource.is_pool() {
-                let (wholes, steps) =
-                    number_of(ask.amount).filter(|_| resource.fits(ask.amount))?;
-                Part::push_quantity(&mut self.parts, ResourceId::at(position), wholes, steps);
-            } else if let Some(claim) = reading.claim(at, position).ok()? {
-                if claim.pool.is_grouped() {
-                    grouped.push(claim);
-                } else if !hints.steer.is_some_and(|steer| self.pick_steered(claim, steer)) {
-                    self.pick(claim, claim.layout().everything(), hints.kept)?;
+        let (stock, mut deferred) = (reading.stock, Deferred::default());
+        self.parts.clear();
+        for (at, ask) in reading.asks.iter().enumerate() {
+            let found = match positions.get(at) {
+                Some(known) => {
+                    stock.resources.get(known.position()).map(|it| (known.position(), it))
                 }
+                None => stock.look_up(&ask.name),
+            };
+            let outcome = match found {
+                None => None,
+                Some((position, quantity)) if !quantity.is_pool() => {
+                    self.pick_quantity(position, quantity, ask.amount)
+                }
+                Some((position, pool)) if pool.is_grouped() => {
+                    deferred.first[deferred.count % 4] = (at as u8, ResourceId::at(position));
+                    deferred.count += 1;
+                    Some(())
+                }
+                Some((position, _))
+                    if let Some((reading, hints)) = given
+                        && reading.sways(position, hints) =>
+                {
+                    self.pick_with(reading, at, position, hints)
+                }
+                Some((position, pool)) => match Claim::as_asked(position, pool, ask.amount) {
+                    Some(claim) if pool.traits.is_narrow => {
+                        self.pick_in_block(claim, Span::FIRST_BLOCK)
+                    }
+                    _ => self.pick_alone(position, pool, ask.amount),
+                },
+            };
+            if outcome.is_none() {
+                self.first_short =
+                    u8::try_from(at).ok().filter(|_| deferred.count == 0 && given.is_none());
+                return None;
             }
         }
-        if grouped.is_empty() {
-            Some(())
-        } else {
-            self.pick_grouped(&mut grouped, limit, hints.kept)
+        match given {
+            _ if deferred.count == 0 => Some(()),
+            Some((reading, hints)) => self.pick_grouped(reading, request.max_groups(), hints.kept),
+            None => self.pick_grouped_alone(stock, request, deferred),
         }
     }
 
-    /// From one group if one will do, and otherwise from the fewest.
-    #[inline(never)]
-    fn pick_grouped(
+    #[inline(always)]
+    fn pick_quantity(
         &mut self,
-        claims: &mut [Claim<'_>],
-        limit: Option<u32>,
-        kept: &[Part],
+        position: usize,
+        quantity: &Resource,
+        amount: Amount,
     ) -> Option<()> {
-        let Some(group) = groups::best_single(claims, kept) else {
-            let mut spanning = self.buffers().spanning.take().unwrap_or_default();
-            let outcome = spanning.pick(self, claims, limit, kept);
-            self.buffers().spanning = Some(spanning);
-            return outcome;
-        };
-        claims.iter().try_for_each(
-            #[inline(always)]
-            |&claim| self.pick(claim, claim.layout().group(group), kept),
-        )
+        let (wholes, steps) = number_of(amount).filter(|_| quantity.has(amount))?;
+        Part::push_quantity(&mut self.parts, ResourceId::at(position), wholes, steps);
+        Some(())
+    }
+
+    /// Serves an amount of an ungrouped pool that has no terms.
+    #[inline(never)]
+    fn pick_alone(&mut self, position: usize, pool: &Resource, amount: Amount) -> Option<()> {
+        let claim = Claim::new(position, pool, Need::of(pool, amount).ok()?);
+        self.pick(claim, claim.layout().everything(), &[])
+    }
+
+    /// Serves any ask of an ungrouped pool.
+    #[inline(never)]
+    fn pick_with(
+        &mut self,
+        reading: &Reading<'_>,
+        at: usize,
+        position: usize,
+        hints: &Hints<'_>,
+    ) -> Option<()> {
+        match reading.claim(at, position).ok()? {
+            Some(claim) if !hints.steer.is_some_and(|steer| self.pick_steered(claim, steer)) => {
+                self.pick_by_call(claim, claim.layout().everything(), hints.kept)
+            }
+            _ => Some(()),
+        }
     }
 
     /// Serves a claim from a scope.
     #[inline(always)]
-    pub(super) fn pick(&mut self, claim: Claim<'_>, scope: &Scope, kept: &[Part]) -> Option<()> {
-        match claim.pool.has_topology() {
-            false => self.pick_by_strategy(claim, scope),
-            true => self.pick_by_topology(claim, scope, kept),
+    fn pick(&mut self, claim: Claim<'_>, scope: &Scope, kept: &[Part]) -> Option<()> {
+        match *scope {
+            _ if claim.pool.has_topology() => self.pick_by_topology(claim, scope, kept),
+            [span] => self.pick_in_block(claim, span),
+            _ => self.pick_across_blocks(claim, scope),
         }
     }
 
+    #[inline(never)]
+    pub(super) fn pick_by_call(
+        &mut self,
+        claim: Claim<'_>,
+        scope: &Scope,
+        kept: &[Part],
+    ) -> Option<()> {
+        self.pick(claim, scope, kept)
+    }
+
+    /// The lowest addresses that can be whole, and then the strategy's best for each share.
     #[inline(always)]
-    fn pick_by_strategy(&mut self, claim: Claim<'_>, scope: &Scope) -> Option<()> {
-        let start = self.parts.len();
-        let first_spare = self.pick_wholes(claim, scope, Span::default())?;
-        match claim.need.shares {
-            0 => return Some(()),
-            1 => claim.record_share(claim.best_share(scope, first_spare)?.address, &mut self.parts),
-            _ => self.pick_shares(claim, scope)?,
+    fn pick_in_block(&mut self, claim: Claim<'_>, mut span: Span) -> Option<()> {
+        let Need { wholes, shares, .. } = claim.need;
+        if wholes > 0 {
+            let picked = claim.able(Role::Whole, span).exactly_lowest(wholes)?;
+            claim.record_wholes(picked, wholes, &mut self.parts);
+            span.mask ^= picked.mask;
         }
-        if scope.len() > 1 {
-            part::sort_by_block(&mut self.parts[start..]);
+        for _ in 0..shares {
+            let address = claim.best_share(&[span])?.address;
+            claim.record_share(address, &mut self.parts);
+            span.mask ^= bit(address);
         }
         Some(())
     }
 
-    /// Picks the lowest that can be whole, but for `spared`. Returns the address after the last.
-    #[inline(always)]
-    fn pick_wholes(&mut self, claim: Claim<'_>, scope: &Scope, spared: Span) -> Option<usize> {
-        let mut wanted = claim.need.wholes;
-        if wanted == 0 {
-            return Some(0);
-        }
-        let scope = if claim.terms.is_none() { claim.pool.skip_to_idle(scope) } else { scope };
-        for &span in scope {
-            let span = if span.block == spared.block { span.only(!spared.mask) } else { span };
-            let (picked, count) = claim.able(Role::Whole, span).lowest(wanted);
+    /// The same choice, without a pass over all the blocks for each share.
+    #[inline(never)]
+    fn pick_across_blocks(&mut self, claim: Claim<'_>, scope: &Scope) -> Option<()> {
+        let (first, Need { mut wholes, shares, .. }) = (self.parts.len(), claim.need);
+        for &span in if claim.terms.is_none() { claim.pool.skip_to_idle(scope) } else { scope } {
+            if wholes == 0 {
+                break;
+            }
+            let (picked, count) = claim.able(Role::Whole, span).lowest(wholes);
             if count > 0 {
                 claim.record_wholes(picked, count, &mut self.parts);
-                wanted -= count;
-                if wanted == 0 {
-                    return Some(span.block * 64 + picked.mask.ilog2() as usize + 1);
-                }
             }
+            wholes -= count;
         }
-        None
+        (wholes == 0).then_some(())?;
+        if shares > 0 {
+            self.pick_shares_across_blocks(claim, scope, first)?;
+            part::sort_by_block(&mut self.parts[first..]);
+        }
+        Some(())
     }
 
-    /// Picks the strategy's best addresses for several shares. No amount has wholes as well.
+    /// The claim's wholes are the parts from `first` on.
     #[inline(never)]
-    fn pick_shares(&mut self, claim: Claim<'_>, scope: &Scope) -> Option<()> {
+    fn pick_shares_across_blocks(
+        &mut self,
+        claim: Claim<'_>,
+        scope: &Scope,
+        first: usize,
+    ) -> Option<()> {
+        let Self { parts, buffers, .. } = self;
+        let Buffers { unpicked, options, frontier, .. } = &mut **buffers.get_or_insert_default();
         let (pool, wanted) = (claim.pool, claim.need.shares as usize);
-        let Buffers { options, frontier, .. } = &mut **self.buffers.get_or_insert_default();
+        let scope = span::without(scope, parts[first..].iter().map(|part| part.span()), unpicked);
         options.clear();
-        if let Some(((index, free), (steps, _))) = pool.index().zip(claim.even()) {
+        if wanted == 1 {
+            options.extend(claim.best_share(scope));
+        } else if let Some(((index, free), (steps, _))) = pool.index().zip(claim.even()) {
             let mut add =
                 |address| options.push(Ranked { rank: pool.rank(free[address], steps), address });
             index.visit_best((steps, wanted), free, frontier, &mut add);
@@ -377,15 +466,12 @@ impl Picker {
                 pool.skip_to_idle(scope).iter().flat_map(|&span| pool.idle_of(span).addresses());
             idle.take(wanted).for_each(add);
         } else {
-            claim.visit_options(scope, 0, claim.need.shares, |option| options.push(option));
+            claim.visit_options(scope, claim.need.shares, |option| options.push(option));
         }
         if options.len() > wanted {
             options.select_nth_unstable(wanted);
         }
-        options
-            .get(..wanted)?
-            .iter()
-            .for_each(|it| claim.record_share(it.address, &mut self.parts));
+        options.get(..wanted)?.iter().for_each(|it| claim.record_share(it.address, parts));
         Some(())
     }
 
@@ -395,33 +481,162 @@ impl Picker {
         if claim.layout().links.is_some() {
             return link_search::pick(claim, scope, kept, &mut self.parts);
         }
-        let start = self.parts.len();
-        self.pick_by_strategy(claim, scope)?;
+        let first = self.parts.len();
+        self.pick_across_blocks(claim, scope)?;
         let threads = &mut self.buffers.get_or_insert_default().threads;
-        threads.exchange(claim, scope, &mut self.parts, start);
+        threads.exchange(claim, scope, &mut self.parts, first);
         Some(())
     }
 
     /// False, with nothing picked, if the steer is not for this claim or does not work.
-    #[inline(never)]
     fn pick_steered(&mut self, claim: Claim<'_>, Steer { resource, address }: Steer) -> bool {
-        let applies = claim.positions().contains(&resource)
-            && claim.need.shares == 1
-            && address < claim.pool.len()
-            && !(claim.need.wholes > 0 && claim.pool.has_topology());
-        if !applies || claim.able(Role::Share, Span::of(address)).mask == 0 {
+        let Need { wholes, shares, .. } = claim.need;
+        let applies =
+            claim.positions().contains(&resource) && shares == 1 && address < claim.pool.len();
+        let spoils_topology = wholes > 0 && claim.pool.has_topology();
+        if !applies || spoils_topology || claim.able(Role::Share, Span::of(address)).mask == 0 {
             return false;
         }
-        let start = self.parts.len();
+        let first = self.parts.len();
         claim.record_share(address, &mut self.parts);
-        if self.pick_wholes(claim, claim.layout().everything(), Span::of(address)).is_none() {
-            self.parts.truncate(start);
+        if wholes > 0 {
+            let mut unpicked = std::mem::take(&mut self.buffers.get_or_insert_default().unpicked);
+            let rest =
+                span::without(claim.layout().everything(), [Span::of(address)], &mut unpicked);
+            if self.pick_across_blocks(claim.with_counts(wholes, 0), rest).is_none() {
+                self.parts.truncate(first);
+            }
+            self.buffers.get_or_insert_default().unpicked = unpicked;
+            part::sort_by_block(&mut self.parts[first..]);
         }
-        part::sort_by_block(&mut self.parts[start..]);
-        self.parts.len() > start
+        self.parts.len() > first
     }
 
-    fn buffers(&mut self) -> &mut Buffers {
-        self.buffers.get_or_insert_default()
+    /// Serves the asks of grouped pools: from one group if one will do, and otherwise from the fewest.
+    #[inline(never)]
+    fn pick_grouped(
+        &mut self,
+        reading: &Reading<'_>,
+        limit: Option<u32>,
+        kept: &[Part],
+    ) -> Option<()> {
+        let mut claims = Claims::new();
+        for (at, ask) in reading.asks.iter().enumerate() {
+            if let Some((position, _)) =
+                reading.stock.look_up(&ask.name).filter(|it| it.1.is_grouped())
+                && let Some(claim) = reading.claim(at, position).ok()?
+            {
+                claims.push(claim);
+            }
+        }
+        if let Some(group) = groups::best_single(&claims, kept) {
+            return claims
+                .iter()
+                .try_for_each(|&it| self.pick_by_call(it, it.layout().group(group), kept));
+        }
+        self.pick_spanning(&mut claims, limit, kept)
+    }
+
+    /// The same where there are no terms. Up to three narrow pools get code that knows so.
+    #[inline(always)]
+    fn pick_grouped_alone(
+        &mut self,
+        stock: &Stock,
+        request: &Request,
+        deferred: Deferred,
+    ) -> Option<()> {
+        let (asks, [a, b, c, _]) = (request.asks(), deferred.first);
+        self.first_short = None;
+        let outcome = match deferred.count {
+            1 => self.pick_narrow_grouped(stock, asks, [a]),
+            2 => self.pick_narrow_grouped(stock, asks, [a, b]),
+            3 => self.pick_narrow_grouped(stock, asks, [a, b, c]),
+            _ => None,
+        };
+        outcome
+            .or_else(|| self.pick_grouped(&Reading::plain(stock, asks), request.max_groups(), &[]))
+    }
+
+    /// `None`, with nothing picked, unless the claims are narrow and one group serves them.
+    #[inline(never)]
+    fn pick_narrow_grouped<const N: usize>(
+        &mut self,
+        stock: &Stock,
+        asks: &[Ask],
+        deferred: [(u8, ResourceId); N],
+    ) -> Option<()> {
+        let mut claims = [None; N];
+        for (claim, (at, id)) in claims.iter_mut().zip(deferred) {
+            let pool =
+                Some(&stock.resources[id.position()]).filter(|pool| pool.traits.is_narrow)?;
+            let Claim { need, .. } =
+                Claim::as_asked(id.position(), pool, asks[usize::from(at)].amount)?;
+            *claim = Some(Narrow::new(id, pool, need));
+        }
+        let claims = claims.map(|claim| claim.expect("each was set"));
+        let group = groups::best_of(
+            claims[0].pool.layout().groups(),
+            #[inline(always)]
+            |group, demerit| {
+                for it in &claims {
+                    demerit.add(&it.claim(), &[it.pool.layout().group_in_first_block(group)])?;
+                }
+                Some(())
+            },
+        )?;
+        for it in &claims {
+            self.pick_in_block(it.claim(), it.pool.layout().group_in_first_block(group))?;
+        }
+        Some(())
+    }
+
+    #[inline(never)]
+    fn pick_spanning(
+        &mut self,
+        claims: &mut [Claim<'_>],
+        limit: Option<u32>,
+        kept: &[Part],
+    ) -> Option<()> {
+        let mut spanning = self.buffers.get_or_insert_default().spanning.take().unwrap_or_default();
+        let outcome = spanning.pick(self, claims, limit, kept);
+        self.buffers.get_or_insert_default().spanning = Some(spanning);
+        outcome
+    }
+}
+
+/// A claim that is charged as asked, with only what varies among those. It stays so in a list, where
+/// the compiler would forget that of a [`Claim`].
+#[derive(Clone, Copy)]
+struct Narrow<'a> {
+    pool: &'a Resource,
+    id: ResourceId,
+    counts: (u32, u32),
+    steps: u64,
+}
+
+impl<'a> Narrow<'a> {
+    #[inline(always)]
+    fn new(id: ResourceId, pool: &'a Resource, Need { wholes, shares, cost }: Need) -> Self {
+        Self {
+            pool,
+            id,
+            counts: (wholes, shares),
+            steps: if let Cost::Steps(steps, _) = cost { steps } else { 0 },
+        }
+    }
+
+    #[inline(always)]
+    fn claim(&self) -> Claim<'a> {
+        let ((wholes, shares), cost) = (self.counts, Cost::Steps(self.steps, Basis::SHARE));
+        Claim::new(self.id.position(), self.pool, Need { wholes, shares, cost })
+    }
+}
+
+impl Reading<'_> {
+    /// Whether terms or hints bear on the pool at a position.
+    #[inline(always)]
+    fn sways(&self, position: usize, hints: &Hints<'_>) -> bool {
+        let is_steered = hints.steer.is_some_and(|steer| steer.resource == position);
+        is_steered || !hints.kept.is_empty() || self.terms_of(position).is_some()
     }
 }

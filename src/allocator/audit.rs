@@ -16,7 +16,7 @@ impl Allocator {
         self.grants_in_any_order().for_each(|grant| self.audit_grant(grant));
         let mut by_resource = vec![Vec::new(); self.stock.resources.len()];
         for part in self.ledger.all_parts() {
-            part.position().into_iter().for_each(|position| by_resource[position].push(part));
+            by_resource[part.position()].push(part);
         }
         for (position, resource) in self.stock.resources.iter().enumerate() {
             resource.audit(&by_resource[position]);
@@ -51,7 +51,7 @@ impl Allocator {
             for lane in family.clone() {
                 let held = grant.places(lane..lane + 1);
                 let shares =
-                    parts().filter(|part| part.position() == Some(lane)).flat_map(|it| it.shares());
+                    parts().filter(|part| part.position() == lane).flat_map(|it| it.shares());
                 assert_eq!(shares.count(), held.len(), "a grant has one part of an address");
                 for (address, part) in &of_pool {
                     let found = held.binary_search_by_key(address, |&(address, _)| address);

@@ -7,7 +7,7 @@ use super::host::Allocator;
 use super::id::Edition;
 use super::layout::{Layout, bad_devices};
 use super::limits::MAX_RESOURCES;
-use super::part::{self, Part, Parts, ResourceId};
+use super::part::{self, Part, Parts};
 use super::pool::Pool;
 use super::resource::Resource;
 use super::stock::Stock;
@@ -123,9 +123,8 @@ impl Allocator {
                 self.ledger.parts(id).partition(|it| it.is_of(&family));
             for (part, (at, steps)) in old.iter().flat_map(|it| it.shares().map(move |on| (it, on)))
             {
-                let resource = ResourceId::at(part.position().expect("it is of the family"));
-                parts.push(Part::at(resource, shifted(at), steps, part.basis()));
-                self.stock.take(&parts[parts.len() - 1]);
+                parts.push(Part::at(part.resource(), shifted(at), steps, part.basis()));
+                self.stock.take(parts[parts.len() - 1]);
             }
             part::normalize(&mut parts);
             self.ledger.rewrite(id, &parts);

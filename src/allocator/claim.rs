@@ -7,6 +7,7 @@
 //! Most claims are *even*: a share costs the same at every enabled address, and nothing else counts.
 //! Bitmaps and the index then answer for it. Any other is judged address by address.
 
+use std::hint::select_unpredictable;
 use std::ops::Range;
 
 use smallvec::{SmallVec, smallvec};
@@ -57,20 +58,15 @@ impl Need {
     /// The error says why the pool can serve no amount of that form.
     #[inline(always)]
     pub(super) fn of(pool: &Resource, amount: Amount) -> Result<Self, Cause> {
-        let count = |count: u64| count.min(TOO_MANY) as u32;
-        let (wholes, shares, cost) = match amount.form() {
-            Form::Plain { whole, share } if share == 0 || !pool.traits.rounds => {
-                (count(whole), u32::from(share != 0), Cost::Steps(share, Basis::SHARE))
-            }
-            _ => match (amount.whole_count(), amount.part_count(), cost_of(pool.layout(), amount)?)
-            {
-                (wholes, shares, Cost::Steps(STEPS, Basis::SHARE)) => {
-                    (count(wholes) + count(shares), 0, Self::NOTHING.cost)
-                }
-                (wholes, shares, cost) => (count(wholes), count(shares), cost),
-            },
-        };
-        Ok(Self { wholes, shares, cost })
+        if let Some(claim) = Claim::as_asked(0, pool, amount) {
+            return Ok(claim.need);
+        }
+        let [wholes, shares] =
+            [amount.whole_count(), amount.part_count()].map(|it| it.min(TOO_MANY) as u32);
+        Ok(match cost_of(pool.layout(), amount)? {
+            Cost::Steps(STEPS, Basis::SHARE) => Self { wholes: wholes + shares, ..Self::NOTHING },
+            cost => Self { wholes, shares, cost },
+        })
     }
 
     /// The number of distinct addresses.
@@ -92,6 +88,7 @@ impl Need {
     }
 
     /// The least that it could cost in all; more than a pool has, if it cannot be served.
+    #[inline(always)]
     pub(super) fn least_cost(self, lane: &Resource) -> Total {
         let share = match (self.cost, lane.layout().largest_size().unwrap_or(0)) {
             (Cost::Units(units), largest) if units > largest => return TOO_MANY.into(),
@@ -208,18 +205,18 @@ pub(super) type Claims<'a> = SmallVec<[Claim<'a>; 4]>;
 type AllTerms<'a> = SmallVec<[Terms<'a>; 2]>;
 
 impl Stock {
+    /// Whether the reading of a request may have any.
+    #[inline(always)]
+    pub(super) fn has_terms(&self, request: &Request) -> bool {
+        self.has_capacities || request.is_restricted()
+    }
+
     /// Calls `then` with the reading of a request, which borrows from this call's stack.
     #[inline(always)]
     pub(super) fn read<T>(&self, request: &Request, then: impl FnOnce(Reading<'_>) -> T) -> T {
-        let (asks, rules) = (request.asks(), request.rules());
-        let mut all;
-        let (fault, terms) = if self.has_capacities || request.is_restricted() {
-            all = AllTerms::new();
-            (self.find_terms(asks, rules, &mut all), &*all)
-        } else {
-            (None, &[][..])
-        };
-        then(Reading { stock: self, asks, terms, fault })
+        let (asks, mut terms) = (request.asks(), AllTerms::new());
+        let fault = self.find_terms(asks, request.rules(), &mut terms);
+        then(Reading { stock: self, asks, terms: &terms, fault })
     }
 
     /// Adds the terms of each family that needs them, and returns the first fault.
@@ -325,6 +322,12 @@ impl Stock {
 }
 
 impl<'a> Reading<'a> {
+    /// The reading of a request that [has no terms](Stock::has_terms).
+    #[inline(always)]
+    pub(super) fn plain(stock: &'a Stock, asks: &'a [Ask]) -> Self {
+        Self { stock, asks, terms: &[], fault: None }
+    }
+
     #[inline(always)]
     pub(super) fn terms_of(self, position: usize) -> Option<&'a Terms<'a>> {
         self.terms.iter().find(|terms| terms.covers(position))
@@ -370,6 +373,20 @@ impl<'a> Claim<'a> {
     #[inline(always)]
     pub(super) fn new(position: usize, pool: &'a Resource, need: Need) -> Self {
         Self { pool, terms: None, need, id: ResourceId::at(position), is_hypothetical: false }
+    }
+
+    /// A claim for a plain amount that is charged as asked. Where this is inlined, the compiler knows
+    /// that the claim is even, and leaves out the code for any other.
+    #[inline(always)]
+    pub(super) fn as_asked(position: usize, pool: &'a Resource, amount: Amount) -> Option<Self> {
+        let (wholes, shares, steps) = match amount.form() {
+            Form::Plain { whole, share } => (whole, u64::from(share != 0), share),
+            Form::Each { count, share } => (0, count, share),
+            _ => return None,
+        };
+        let [wholes, shares] = [wholes, shares].map(|count| count.min(TOO_MANY) as u32);
+        let need = Need { wholes, shares, cost: Cost::Steps(steps, Basis::SHARE) };
+        (shares == 0 || !pool.traits.rounds).then_some(Self::new(position, pool, need))
     }
 
     /// The same charges on other numbers of addresses.
@@ -434,24 +451,46 @@ impl<'a> Claim<'a> {
         }
     }
 
-    /// Each lane, with what it would be charged at an address.
+    /// What the pool's own lane would be charged at an address.
     #[inline(always)]
-    pub(super) fn charges(&self, role: Role, address: usize) -> impl Iterator<Item = Charge<'a>> {
+    fn own_charge(&self, role: Role, address: usize) -> Charge<'a> {
         let alone = Need { wholes: u32::from(role == Role::Whole), ..self.need };
-        let (own, others) = self.terms.map_or((alone, &[][..]), |it| (it.needs[0], &it.needs[1..]));
-        let of_pool = own.charge(role, self.pool, address);
-        let first = Charge { lane: self.pool, cost: own.cost, steps: of_pool };
-        let rest = self.family()[1..].iter().zip(others).map(move |(lane, need)| {
-            let own =
-                if need.cost == Cost::AsPool { of_pool } else { need.charge(role, lane, address) };
-            // A whole address takes all of every capacity, which keeps other grants off it.
-            Charge {
-                lane,
-                cost: need.cost,
-                steps: if of_pool == STEPS { own.max(STEPS) } else { own },
-            }
-        });
-        std::iter::once(first).chain(rest)
+        let own = self.terms.map_or(alone, |terms| terms.needs[0]);
+        Charge { lane: self.pool, cost: own.cost, steps: own.charge(role, self.pool, address) }
+    }
+
+    /// What each further capacity would be charged beside that.
+    #[inline(always)]
+    fn further_charges(
+        &self,
+        role: Role,
+        address: usize,
+        of_pool: u64,
+    ) -> impl Iterator<Item = Charge<'a>> {
+        let (lanes, needs) =
+            self.terms.map_or((&[][..], &[][..]), |it| (&it.family[1..], &it.needs[1..]));
+        lanes.iter().zip(needs).map(
+            #[inline(always)]
+            move |(lane, need)| {
+                let own = if need.cost == Cost::AsPool {
+                    of_pool
+                } else {
+                    need.charge(role, lane, address)
+                };
+                // A whole address takes all of every capacity, which keeps other grants off it.
+                Charge {
+                    lane,
+                    cost: need.cost,
+                    steps: if of_pool == STEPS { own.max(STEPS) } else { own },
+                }
+            },
+        )
+    }
+
+    /// Each lane, with what it would be charged at an address.
+    pub(super) fn charges(&self, role: Role, address: usize) -> impl Iterator<Item = Charge<'a>> {
+        let own = self.own_charge(role, address);
+        std::iter::once(own).chain(self.further_charges(role, address, own.steps))
     }
 
     /// How the strategy likes an address in a role, if it has room for it; lower is better.
@@ -460,10 +499,15 @@ impl<'a> Claim<'a> {
         if let Some(profile) = self.profile(role).filter(|_| !self.is_hypothetical) {
             self.layout().partitions().best_start(profile, self.pool.slices_held(address))?;
         }
-        self.charges(role, address).try_fold(0, |sum, Charge { lane, steps, .. }| {
-            let free = if self.is_hypothetical { STEPS } else { lane.unheld(address) };
-            Some(lane.rank(free, steps)).filter(|&rank| rank < NO_FIT).map(|rank| sum + rank)
-        })
+        let rank = |Charge { lane, steps, .. }| {
+            lane.rank(if self.is_hypothetical { STEPS } else { lane.unheld(address) }, steps)
+        };
+        let own = self.own_charge(role, address);
+        let (mut sum, mut any) = (rank(own), rank(own));
+        for charge in self.further_charges(role, address, own.steps) {
+            (sum, any) = (sum.wrapping_add(rank(charge)), any | rank(charge));
+        }
+        (any < NO_FIT).then_some(sum)
     }
 
     /// Those of a span's addresses that are enabled, and that no rule bars.
@@ -545,26 +589,22 @@ impl<'a> Claim<'a> {
     }
 
     /// Visits the addresses of a scope that have room for a share, among them the `wanted` best.
-    /// Those below `first_spare` that could be whole are spoken for.
     #[inline(always)]
     pub(super) fn visit_options(
         &self,
         scope: &Scope,
-        first_spare: usize,
         mut wanted: u32,
         mut visit: impl FnMut(Ranked),
     ) {
         let are_alike = self.are_idle_alike();
         for &span in scope {
-            let below = span.only(!span.onward(first_spare).mask);
-            let taken = if below.mask == 0 { 0 } else { self.able(Role::Whole, below).mask };
-            let mut idle = self.idle_of(span).only(!taken);
+            let mut idle = self.idle_of(span);
             if are_alike {
                 let count;
                 (idle, count) = idle.lowest(wanted);
                 wanted -= count;
             }
-            for address in span.only(self.used_of(span).mask & !taken | idle.mask).addresses() {
+            for address in span.only(self.used_of(span).mask | idle.mask).addresses() {
                 if let Some(rank) = self.rank(Role::Share, address) {
                     visit(Ranked { rank, address });
                 }
@@ -574,19 +614,21 @@ impl<'a> Claim<'a> {
 
     /// The strategy's choice in a scope for one share.
     #[inline(always)]
-    pub(super) fn best_share(&self, scope: &Scope, first_spare: usize) -> Option<Ranked> {
-        match self.even() {
-            Some((steps, _)) => self.pool.best_for(steps, scope, first_spare),
-            None => self.best_share_one_by_one(scope, first_spare),
+    pub(super) fn best_share(&self, scope: &Scope) -> Option<Ranked> {
+        match (self.even(), scope) {
+            (Some((steps, _)), &[span]) => self.pool.best_in_block(steps, span),
+            (Some((steps, _)), _) => self.pool.best_in_blocks(steps, scope),
+            (None, _) => {
+                let mut best = Ranked { rank: u64::MAX, address: 0 };
+                self.visit_options(
+                    scope,
+                    1,
+                    #[inline(always)]
+                    |it| best = select_unpredictable(it.rank < best.rank, it, best),
+                );
+                (best.rank != u64::MAX).then_some(best)
+            }
         }
-    }
-
-    #[inline(never)]
-    fn best_share_one_by_one(self, scope: &Scope, first_spare: usize) -> Option<Ranked> {
-        let mut best = Ranked { rank: u64::MAX, address: 0 };
-        let keep_better = |it: Ranked| best = if it.rank < best.rank { it } else { best };
-        self.visit_options(scope, first_spare, 1, keep_better);
-        (best.rank != u64::MAX).then_some(best)
     }
 
     /// Writes down what `count` able addresses would hold as wholes.
@@ -612,18 +654,14 @@ impl<'a> Claim<'a> {
     pub(super) fn record_share(&self, address: usize, parts: &mut Parts) {
         match self.even() {
             Some((steps, basis)) => {
-                parts.push(Part::Share {
-                    resource: self.id,
-                    address: address as u16,
-                    basis,
-                    steps,
-                });
+                parts.push(Part::share(self.id, address, steps, basis));
             }
             None => self.record_at(Role::Share, address, None, parts),
         }
     }
 
     /// The same in either role. A partition has the best start unless one is given.
+    #[inline(always)]
     pub(super) fn record_at(
         self,
         role: Role,
@@ -631,25 +669,29 @@ impl<'a> Claim<'a> {
         start: Option<u8>,
         parts: &mut Parts,
     ) {
-        for (Charge { lane, cost, steps }, position) in
-            self.charges(role, address).zip(self.positions())
+        let own = self.own_charge(role, address);
+        let partition = self.profile(role).map(|profile| {
+            let best =
+                || self.layout().partitions().best_start(profile, self.pool.slices_held(address));
+            Basis::of_partition(Instance {
+                profile,
+                start: start.or_else(best).expect("the address is able"),
+            })
+        });
+        if own.steps != 0 {
+            parts.push(Part::at(
+                self.id,
+                address,
+                own.steps,
+                partition.unwrap_or(own.basis(false)),
+            ));
+        }
+        for (charge, position) in
+            self.further_charges(role, address, own.steps).zip(self.id.position() + 1..)
         {
-            let basis = match cost {
-                Cost::Steps(own, basis) if own == steps => basis,
-                Cost::Units(units) if lane.layout().charge_for(units, address) == steps => {
-                    Basis::of_units(units)
-                }
-                Cost::Profile(profile) if role == Role::Share => {
-                    let best = || {
-                        lane.layout().partitions().best_start(profile, lane.slices_held(address))
-                    };
-                    let start = start.or_else(best).expect("the address is able");
-                    Basis::of_partition(Instance { profile, start })
-                }
-                _ => Basis::SHARE,
-            };
-            if steps != 0 {
-                parts.push(Part::at(ResourceId::at(position), address, steps, basis));
+            if charge.steps != 0 {
+                let basis = charge.basis(own.steps == STEPS);
+                parts.push(Part::at(ResourceId::at(position), address, charge.steps, basis));
             }
         }
     }
@@ -663,6 +705,18 @@ pub(super) struct Charge<'a> {
     pub(super) steps: u64,
 }
 
+impl Charge<'_> {
+    /// Units stay units, unless the lane is only charged as part of a whole address.
+    #[inline(always)]
+    fn basis(self, goes_with_whole: bool) -> Basis {
+        match self.cost {
+            Cost::Steps(_, basis) if !goes_with_whole => basis,
+            Cost::Units(units) if !goes_with_whole => Basis::of_units(units),
+            _ => Basis::SHARE,
+        }
+    }
+}
+
 impl Resource {
     /// Whether this resource, taken alone, could serve the amount now.
     #[inline(always)]
@@ -672,6 +726,13 @@ impl Resource {
             false => size_of(amount)
                 .is_some_and(|size| size <= self.capacity.saturating_sub(self.held())),
         }
+    }
+
+    /// The same for a quantity.
+    #[inline(always)]
+    pub(super) fn has(&self, amount: Amount) -> bool {
+        let room = |size: Total| self.capacity.steps().checked_sub(size.steps());
+        size_of(amount).and_then(room).is_some_and(|room| self.held().steps() <= room)
     }
 
     /// The steps that the amount's share costs at an address; a whole if it has no share, and more

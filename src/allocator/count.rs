@@ -6,7 +6,7 @@ use std::num::NonZeroU32;
 
 use super::acquire::{Hints, Picker};
 use super::claim::{Charge, Claim, Reading, Role, size_of};
-use super::part::Part;
+use super::part::{Part, Piece};
 use super::pool::Strategy;
 use super::resource::Resource;
 use super::span::Scope;
@@ -149,7 +149,7 @@ impl Filler<'_> {
     fn take_round(&mut self, copies: u64) -> Round {
         let mut round = Round::default();
         while round.copies < copies
-            && self.picker.choose_by_call(self.stock, self.request, Hints::NONE).is_some()
+            && self.picker.choose_with(self.stock, self.request, Hints::default()).is_some()
         {
             self.stock.take_all(&self.picker.parts);
             // Several shares come in any order, and rounds are compared.
@@ -236,20 +236,14 @@ impl Filler<'_> {
     /// Takes a round again, as many times as [`Self::room_for`] and the quantities allow.
     fn repeat(&mut self, round: &Round, times: u64) {
         for &part in round.parts.iter().filter(|_| times > 0) {
-            match part {
-                Part::Share { resource, address, basis, steps } => {
-                    self.stock.take(&Part::Share {
-                        resource,
-                        address,
-                        basis,
-                        steps: steps * times,
-                    });
+            match part.piece() {
+                Piece::Share { address, steps, basis } => {
+                    self.stock.take(Part::share(part.resource(), address, steps * times, basis));
                 }
-                Part::Count { resource, .. } | Part::Fraction { resource, .. } => {
-                    let size = part.size().saturating_mul(times);
-                    self.stock.resources[resource.position()].take_amount(size);
+                Piece::Amount(size) => {
+                    self.stock.resources[part.position()].take_amount(size.saturating_mul(times))
                 }
-                Part::Wholes { .. } | Part::Nothing => self.stock.take(&part),
+                Piece::Wholes { .. } => self.stock.take(part),
             }
         }
     }
@@ -258,12 +252,12 @@ impl Filler<'_> {
     fn room_for(&self, round: &Round) -> u64 {
         let mut sums = BTreeMap::new();
         for &part in &round.parts {
-            match part {
-                Part::Share { resource, address, basis, steps } if basis.partition().is_none() => {
-                    *sums.entry((resource.position(), usize::from(address))).or_insert(0) += steps;
+            match part.piece() {
+                Piece::Share { address, steps, basis } if basis.partition().is_none() => {
+                    *sums.entry((part.position(), address)).or_insert(0) += steps;
                 }
-                Part::Wholes { .. } | Part::Share { .. } => return 0,
-                Part::Count { .. } | Part::Fraction { .. } | Part::Nothing => {}
+                Piece::Wholes { .. } | Piece::Share { .. } => return 0,
+                Piece::Amount(_) => {}
             }
         }
         let room = |((lane, at), steps): ((usize, _), u64)| {

@@ -3,7 +3,7 @@
 //! Each amount is judged alone, then with the other amounts and the rules on its devices, and then
 //! with those that share its groups. The gravest trouble is reported, and of equals the first.
 
-use super::claim::{Claim, Claims, Cost, Need, Reading, Role, Terms, size_of};
+use super::claim::{Claim, Claims, Cost, Need, Reading, Role, Terms, number_of, size_of};
 use super::group_limit::fits_within;
 use super::refusal::{Cause, Reason, Refusal};
 use super::resource::Resource;
@@ -32,32 +32,45 @@ impl Trouble {
 impl Stock {
     /// Why the request does not fit, if it does not.
     pub(crate) fn refusal(&self, request: &Request) -> Option<Refusal> {
-        if self.fits(request) { None } else { self.refuse::<()>(request).err() }
+        if self.fits(request) { None } else { self.refuse::<()>(request, None).err() }
     }
 
     /// The refusal of a request that does not fit, built in the `Result` because a copy would
-    /// double its cost.
+    /// double its cost. `first_short` is the first ask that does not fit by itself, if that is known.
     #[inline(never)]
-    pub(super) fn refuse<T>(&self, request: &Request) -> Result<T, Refusal> {
-        let mut worst = None;
-        for (at, ask) in request.asks().iter().enumerate() {
-            let (reason, cause) = match self.position(&ask.name) {
+    pub(super) fn refuse<T>(
+        &self,
+        request: &Request,
+        first_short: Option<u8>,
+    ) -> Result<T, Refusal> {
+        let (asks, first_short) = (request.asks(), first_short.map(usize::from));
+        let (mut worst, mut culprit) = (None, None);
+        let first = first_short.unwrap_or(0);
+        for (at, Ask { name, amount }) in (first..).zip(&asks[first..]) {
+            let found = self.look_up(name);
+            let (reason, cause) = match found {
                 None => (Reason::Never, Cause::Missing),
-                Some(position) if self.resources[position].fits(ask.amount) => continue,
-                Some(position) => trouble_alone(position, &self.resources[position], ask.amount),
+                Some((_, resource)) if Some(at) != first_short && resource.fits(*amount) => {
+                    continue;
+                }
+                Some((position, resource)) => trouble_alone(position, resource, *amount),
             };
             worst = Trouble::or_graver(worst, Trouble { reason, cause, ask: at });
+            culprit = if worst.is_some_and(|worst| worst.ask == at) { found } else { culprit };
         }
-        if self.has_capacities || request.is_restricted() || request.max_groups().is_some() {
-            return Err(self.read(request, |reading| refuse_together(reading, request, worst)));
+        if self.has_terms(request) || request.max_groups().is_some() {
+            return refuse_together(self, request, worst);
         }
         let Trouble { reason, cause, ask } = worst.expect("what does not fit has a cause");
-        let Ask { name, amount } = &request.asks()[ask];
-        let (free, units, largest) = self.position(name).map_or(Default::default(), |at| {
-            let (free, units) = self.figures(at, *amount);
-            (free, units, self.largest_alone(at, *amount, None))
-        });
-        Err(Refusal::new(reason, name.clone(), *amount, free, largest)
+        let (name, asked) = (asks[ask].name.clone(), asks[ask].amount);
+        let Some((position, resource)) = culprit else {
+            return Err(
+                Refusal::new(reason, name, asked, Total::ZERO, Amount::ZERO).with_cause(cause)
+            );
+        };
+        let (free, largest) = (resource.free(), largest_alone(position, resource, asked, None));
+        let units = asked.part_units().map_or(0, |_| self.free_within(position, |span| span).1);
+        Err(Refusal::new(reason, name, asked, free, largest)
             .with_free(free, units)
             .with_cause(cause))
     }
@@ -70,27 +83,21 @@ impl Stock {
         asked: Amount,
         limit: Option<u32>,
     ) -> Refusal {
-        let (name, largest) =
-            (self.resources[position].name.clone(), self.largest_alone(position, asked, limit));
+        let (name, largest) = (
+            self.resources[position].name.clone(),
+            largest_alone(position, &self.resources[position], asked, limit),
+        );
         self.restate(Refusal::new(reason, name, asked, Total::ZERO, largest))
     }
 
     /// Fills in how much of the refusal's resource is free now.
     pub(crate) fn restate(&self, refusal: Refusal) -> Refusal {
-        let position = refusal.resource_name().and_then(|name| self.position(name));
-        let Some((free, units)) = position.map(|at| self.figures(at, refusal.asked())) else {
+        let Some(position) = refusal.resource_name().and_then(|name| self.position(name)) else {
             return refusal;
         };
-        refusal.with_free(free, units)
-    }
-
-    /// What is free of a resource: as a share and, if units were asked, in units.
-    #[inline(always)]
-    fn figures(&self, position: usize, asked: Amount) -> (Total, u64) {
-        match asked.part_units() {
-            Some(_) => self.free_within(position, |span| span),
-            None => (self.free(position), 0),
-        }
+        let units =
+            refusal.asked().part_units().map_or(0, |_| self.free_within(position, |span| span).1);
+        refusal.with_free(self.free(position), units)
     }
 
     /// Every resource that keeps the request from fitting.
@@ -113,23 +120,26 @@ impl Stock {
         });
         short.into_iter().map(|ask| &ask.name)
     }
+}
 
-    /// The largest amount of the form that was asked, by one resource alone.
-    #[inline(always)]
-    fn largest_alone(&self, position: usize, asked: Amount, limit: Option<u32>) -> Amount {
-        let resource = &self.resources[position];
-        match size_of(asked) {
-            Some(_) if !resource.is_pool() => Amount::at_most(resource.free()),
-            None if !resource.is_pool() => Amount::ZERO,
-            Some(_) if !resource.traits.rounds && limit.is_none() => {
-                let share = if asked.part_count() == 0 { 0 } else { resource.largest_partial() };
-                Amount::plain(resource.whole(), share)
-            }
-            _ => Need::of(resource, asked).map_or(Amount::ZERO, |need| {
-                Shortfall { claim: Claim::new(position, resource, need), lane: 0, asked }
-                    .largest(limit, &[])
-            }),
+/// The largest amount of the form that was asked, by one resource alone.
+#[inline(always)]
+fn largest_alone(
+    position: usize,
+    resource: &Resource,
+    asked: Amount,
+    limit: Option<u32>,
+) -> Amount {
+    match number_of(asked) {
+        Some(_) if !resource.is_pool() => Amount::at_most(resource.free()),
+        None if !resource.is_pool() => Amount::ZERO,
+        Some((_, share)) if !resource.traits.rounds && limit.is_none() => {
+            Amount::plain(resource.whole(), if share == 0 { 0 } else { resource.largest_partial() })
         }
+        _ => Need::of(resource, asked).map_or(Amount::ZERO, |need| {
+            Shortfall { claim: Claim::new(position, resource, need), lane: 0, asked }
+                .largest(limit, &[])
+        }),
     }
 }
 
@@ -143,10 +153,25 @@ fn trouble_alone(position: usize, resource: &Resource, amount: Amount) -> (Reaso
             Some(_) => (Reason::Busy, Cause::Size),
         };
     }
-    let need = match Need::of(resource, amount) {
-        Ok(need) => need,
-        Err(cause) => return (Reason::Never, cause),
-    };
+    match Claim::as_asked(position, resource, amount) {
+        Some(claim) => trouble_in_pool(position, resource, amount, claim.need),
+        None => trouble_in_any_pool(position, resource, amount),
+    }
+}
+
+#[inline(never)]
+fn trouble_in_any_pool(position: usize, pool: &Resource, amount: Amount) -> (Reason, Cause) {
+    let trouble = |need| trouble_in_pool(position, pool, amount, need);
+    Need::of(pool, amount).map_or_else(|cause| (Reason::Never, cause), trouble)
+}
+
+#[inline(always)]
+fn trouble_in_pool(
+    position: usize,
+    resource: &Resource,
+    amount: Amount,
+    need: Need,
+) -> (Reason, Cause) {
     let is_possible = match need.cost {
         Cost::Units(_) => Claim::new(0, resource, need).if_idle().fits(),
         _ => need.count() as usize <= resource.len(),
@@ -186,7 +211,15 @@ fn is_spent(lane: &Resource, need: Need, free: Total, allowed: impl Fn(Span) -> 
 
 /// The refusal of a request whose amounts may be in each other's way. `worst` is of each alone.
 #[inline(never)]
-fn refuse_together(reading: Reading<'_>, request: &Request, worst: Option<Trouble>) -> Refusal {
+fn refuse_together<T>(
+    stock: &Stock,
+    request: &Request,
+    worst: Option<Trouble>,
+) -> Result<T, Refusal> {
+    Err(stock.read(request, |reading| refusal_as_read(reading, request, worst)))
+}
+
+fn refusal_as_read(reading: Reading<'_>, request: &Request, worst: Option<Trouble>) -> Refusal {
     let (stock, limit) = (reading.stock, request.max_groups());
     let fault = reading.fault.map(|(ask, cause)| Trouble { reason: Reason::Never, cause, ask });
     let on_devices =
@@ -206,7 +239,7 @@ fn refuse_together(reading: Reading<'_>, request: &Request, worst: Option<Troubl
     if cause == Cause::NoSuchPool {
         return refusal(Amount::ZERO);
     } else if reading.terms_of(position).is_none() && cause != Cause::Groups {
-        return refusal(stock.largest_alone(position, asked, limit));
+        return refusal(largest_alone(position, &stock.resources[position], asked, limit));
     }
     let Some((_, claim)) =
         reading.claims().find(|(_, claim)| claim.positions().contains(&position))

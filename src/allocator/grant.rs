@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 
 use super::holding::{Entry, Holding, Partition};
 use super::id::GrantId;
-use super::ledger::Ledger;
+use super::ledger::{Chain, Ledger};
 use super::part::Part;
 use super::partitions::Instance;
 use super::span::Span;
@@ -41,21 +41,14 @@ impl<'a> Grant<'a> {
         let position = self.stock.find(resource);
         let layout = position.and_then(|at| self.stock.resources[at].layout_if_pool());
         let lanes = position.map_or(0..0, |at| self.stock.lanes_named(at));
-        let mut spans = self.parts_of(lanes).map(Part::span);
-        // A block's parts are in any order, so they are joined before its first address is read.
-        let (mut block, mut next) = (Span::default(), spans.next());
+        let mut parts = self.ledger.parts(self.id);
+        let mut block = next_block(&mut parts, &lanes);
         std::iter::from_fn(
             #[inline(always)]
             move || {
                 if block.mask == 0 {
-                    block = next.take()?;
-                    for span in spans.by_ref() {
-                        if span.block != block.block {
-                            next = Some(span);
-                            break;
-                        }
-                        block.mask |= span.mask;
-                    }
+                    parts.clone().next()?;
+                    block = next_block(&mut parts, &lanes);
                 }
                 Some(layout?.name(block.pop()?))
             },
@@ -113,7 +106,7 @@ impl<'a> Grant<'a> {
 
     /// A whole address of a partitioned pool is the profile that has every slice.
     pub(super) fn partition_of(self, part: Part) -> Option<Partition> {
-        let table = self.stock.resources[part.position()?].layout_if_pool()?.profiles.as_ref()?;
+        let table = self.stock.resources[part.position()].layout_if_pool()?.profiles.as_ref()?;
         let whole =
             || Some(Instance { profile: table.smallest(|row| row.steps == STEPS)?, start: 0 });
         let Instance { profile, start } = part.basis().partition().or_else(whole)?;
@@ -134,6 +127,20 @@ impl<'a> Grant<'a> {
         let (all, first) = (&self.stock.resources, lanes.start);
         self.places(lanes).into_iter().map(move |(at, part)| (all[first].layout().name(at), part))
     }
+}
+
+/// Reads a grant's addresses in the next block where it has any of these lanes.
+#[inline(always)]
+fn next_block(parts: &mut Chain<'_>, lanes: &Range<usize>) -> Span {
+    let mut found = Span::default();
+    while let Some(part) =
+        parts.next_if(|it| found.mask == 0 || !it.is_of(lanes) || it.span().block == found.block)
+    {
+        if part.is_of(lanes) {
+            found = Span { mask: found.mask | part.span().mask, ..part.span() };
+        }
+    }
+    found
 }
 
 pub(super) type Places = SmallVec<[(usize, Part); 8]>;
@@ -177,7 +184,7 @@ impl Grant<'_> {
 
     fn amount_of(self, position: usize, places: &Places) -> Amount {
         let count = places.len() as u64;
-        let shares = places.iter().filter(|(_, part)| matches!(part, Part::Share { .. }));
+        let shares = places.iter().filter(|(_, part)| part.is_share());
         let Some(&(address, part)) = shares.clone().max_by_key(|(_, part)| part.steps()) else {
             return count.into();
         };

@@ -8,7 +8,7 @@
 use std::cmp::Reverse;
 
 use super::acquire::Picker;
-use super::claim::{Claim, Role};
+use super::claim::{Claim, Need, Role};
 use super::part::{self, Part};
 use super::pool::Strategy;
 use super::span::{self, Scope, Span};
@@ -50,7 +50,7 @@ impl Demerit {
         }
         if layout.keeps_groups_whole {
             self.kept_whole += free;
-        } else if layout.strategy == Strategy::Pack {
+        } else if claim.pool.traits.strategy == Strategy::Pack {
             self.free += free;
         }
         idle
@@ -59,51 +59,59 @@ impl Demerit {
     /// Adds what the strategy holds against a group's best address for a share, if it has one.
     #[inline(always)]
     fn add_share(&mut self, claim: &Claim<'_>, scope: &Scope) -> Option<()> {
-        let best = claim.best_share(scope, 0)?;
+        let best = claim.best_share(scope)?;
         let is_idle = claim.idle_of(Span::of(best.address)).mask != 0;
-        let packs = claim.layout().strategy == Strategy::Pack;
+        let packs = claim.pool.traits.strategy == Strategy::Pack;
         self.strategy += best.rank + if is_idle && packs { BREAKS_A_WHOLE } else { 0 };
         Some(())
     }
 
-    /// Adds all that one claim holds against a group. `None` if the group cannot serve it.
+    /// Adds all but links of what one claim holds against a group. `None` if it cannot serve it.
     #[inline(always)]
-    fn add(&mut self, claim: &Claim<'_>, scope: &Scope, kept: &[Part]) -> Option<()> {
+    pub(super) fn add(&mut self, claim: &Claim<'_>, scope: &Scope) -> Option<()> {
         let (idle, need) = (self.add_free(claim, scope), claim.need);
         let fits = match claim.even() {
-            _ if (need.wholes, need.shares) == (0, 1) => true,
-            Some(_) if idle >= need.count() || need.shares == 0 => idle >= need.count(),
-            _ => claim.fits_in(scope),
+            Some(_) if need.shares == 0 => return (idle >= need.wholes).then_some(()),
+            Some(_) if idle >= need.count() => true,
+            _ => need.count() == need.shares.min(1) || claim.fits_in(scope),
         };
         fits.then_some(())?;
-        if need.shares > 0 {
-            self.add_share(claim, scope)?;
-        }
-        if claim.pool.has_topology() && claim.layout().links.is_some() {
-            let set = link_search::best_set(*claim, scope, kept)?;
-            self.links.0 += u64::from(set.score);
-            self.links_lost += u64::from(set.lost);
-        }
-        Some(())
+        if need.shares > 0 { self.add_share(claim, scope) } else { Some(()) }
     }
 }
 
-/// The best group that can serve every claim by itself. Ties go to the lowest number.
-#[inline(always)]
+/// The best group that can serve every claim by itself.
 pub(super) fn best_single(claims: &[Claim<'_>], kept: &[Part]) -> Option<usize> {
-    let mut best = None;
-    'groups: for &group in claims.first()?.layout().groups() {
-        let mut demerit = Demerit::default();
-        for claim in claims {
-            if demerit.add(claim, claim.layout().group(group), kept).is_none() {
-                continue 'groups;
+    let fits_some_group = |it: &Claim<'_>| it.count() as usize <= it.layout().largest_group;
+    claims.iter().all(fits_some_group).then_some(())?;
+    best_of(claims.first()?.layout().groups(), |group, demerit| {
+        claims.iter().try_for_each(|claim| {
+            let scope = claim.layout().group(group);
+            demerit.add(claim, scope)?;
+            if claim.layout().links.is_some() {
+                let set = link_search::best_set(*claim, scope, kept)?;
+                demerit.links.0 += u64::from(set.score);
+                demerit.links_lost += u64::from(set.lost);
             }
-        }
-        if best.is_none_or(|(least, _)| demerit < least) {
-            best = Some((demerit, group));
+            Some(())
+        })
+    })
+}
+
+/// The group against which `judge` adds least, of those that it accepts. Ties go to the first.
+#[inline(always)]
+pub(super) fn best_of(
+    groups: &[usize],
+    judge: impl Fn(usize, &mut Demerit) -> Option<()>,
+) -> Option<usize> {
+    let (mut best, mut least) = (None, Demerit { kept_whole: u64::MAX, ..Demerit::default() });
+    for &group in groups {
+        let mut demerit = Demerit::default();
+        if judge(group, &mut demerit).is_some() && demerit < least {
+            (best, least) = (Some(group), demerit);
         }
     }
-    best.map(|(_, group)| group)
+    best
 }
 
 /// What the other pools of a request make of a group. The least is the best.
@@ -134,6 +142,7 @@ struct Source {
 }
 
 impl Source {
+    #[inline(always)]
     fn new(claim: &Claim<'_>, group: usize, weight: u32) -> Self {
         let room = claim.count_in(claim.main_role(), claim.layout().group(group));
         Self { group, room, gives: room, weight, allotted: 0, place: 0 }
@@ -195,21 +204,36 @@ impl Spanning {
 
     /// Gives each group its standing before any pool has chosen.
     fn survey(&mut self, claims: &[Claim<'_>]) {
-        for &group in claims.iter().flat_map(|claim| claim.layout().groups()) {
-            self.standings.resize(self.standings.len().max(group + 1), Standing::default());
-            self.standings[group] = Standing::default();
+        for groups in claims.iter().map(|claim| claim.layout().groups()) {
+            let len = groups.last().map_or(0, |last| last + 1).max(self.standings.len());
+            self.standings.resize(len, Standing::default());
+            groups.iter().for_each(|&group| self.standings[group] = Standing::default());
         }
         for (turn, claim) in claims.iter().enumerate() {
-            for &group in claim.layout().groups() {
-                let (standing, scope) = (&mut self.standings[group], claim.layout().group(group));
-                standing.demerit.add_free(claim, scope);
-                if claim.need.shares > 0 && standing.demerit.add_share(claim, scope).is_none() {
-                    standing.demerit.strategy += BREAKS_A_WHOLE;
+            // The same code twice: the first knows that the claim is for even wholes.
+            match claim.need {
+                Need { wholes, shares: 0, .. } if claim.terms.is_none() => {
+                    let need = Need { wholes, ..Need::NOTHING };
+                    self.survey_for(&Claim::new(claim.id.position(), claim.pool, need), turn > 0);
                 }
-                if turn > 0 {
-                    standing.room_for_later.0 +=
-                        coverage(claim, claim.count_in(claim.main_role(), scope));
-                }
+                _ => self.survey_for(claim, turn > 0),
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn survey_for(&mut self, claim: &Claim<'_>, is_later: bool) {
+        for &group in claim.layout().groups() {
+            let (standing, scope) = (&mut self.standings[group], claim.layout().group(group));
+            let idle = standing.demerit.add_free(claim, scope);
+            if claim.need.shares > 0 && standing.demerit.add_share(claim, scope).is_none() {
+                standing.demerit.strategy += BREAKS_A_WHOLE;
+            }
+            if is_later {
+                let is_idle_only = claim.need.wholes > 0 && claim.terms.is_none();
+                let room =
+                    if is_idle_only { idle } else { claim.count_in(claim.main_role(), scope) };
+                standing.room_for_later.0 += coverage(claim, room);
             }
         }
     }
@@ -224,18 +248,27 @@ impl Spanning {
     /// Leaves as sources the leader's groups if it follows them, and the fewest others that it needs.
     fn use_fewest(&mut self, claim: &Claim<'_>, was_later: bool, follows: bool) {
         let Self { standings, sources, .. } = self;
+        let groups = claim.layout().groups().iter().copied();
+        let is_led = |standing: &Standing| standing.leader.0 > 0;
         sources.clear();
-        for &group in claim.layout().groups() {
-            let (source, standing) = (Source::new(claim, group, 0), &mut standings[group]);
-            standing.room_for_later.0 -= if was_later { coverage(claim, source.room) } else { 0 };
-            sources.push(Source { weight: if follows { standing.leader.0 } else { 0 }, ..source });
-        }
-        let mut followed = sources.iter().filter(|source| source.weight > 0).count();
-        if followed > 1 && claim.layout().links.is_none() {
+        if follows && claim.layout().links.is_none() {
+            for group in groups.clone().filter(|&group| is_led(&standings[group])) {
+                sources.push(Source::new(claim, group, standings[group].leader.0));
+            }
             sources.sort_unstable_by_key(|source| (Reverse(source.weight), source.group));
-        } else {
-            sources.iter_mut().for_each(|source| source.weight = 0);
-            followed = 0;
+            sources.truncate(if sources.len() > 1 { usize::MAX } else { 0 });
+        }
+        let followed = sources.len();
+        if sources.iter().map(|source| source.room).sum::<u32>() >= claim.count() {
+            return;
+        }
+        for group in groups {
+            if followed == 0 || !is_led(&standings[group]) {
+                let source = Source::new(claim, group, 0);
+                standings[group].room_for_later.0 -=
+                    if was_later { coverage(claim, source.room) } else { 0 };
+                sources.push(source);
+            }
         }
         count_odd_share(claim, sources);
         let given: u32 = sources[..followed].iter().map(|source| source.gives).sum();
@@ -293,7 +326,7 @@ impl Spanning {
             scope.clear();
             scope.extend(sources.iter().flat_map(|source| layout.group(source.group)));
             span::merge(scope);
-            return pick_out_of_line(picker, claim, scope, kept);
+            return picker.pick_by_call(claim, scope, kept);
         }
         let mut wanted =
             allot_in_proportion(sources, if need.wholes > 0 { need.wholes } else { need.shares });
@@ -309,20 +342,10 @@ impl Spanning {
             if claim.count() == 0 {
                 Some(())
             } else {
-                pick_out_of_line(picker, claim, layout.group(group), kept)
+                picker.pick_by_call(claim, layout.group(group), kept)
             }
         })
     }
-}
-
-#[inline(never)]
-fn pick_out_of_line(
-    picker: &mut Picker,
-    claim: Claim<'_>,
-    scope: &Scope,
-    kept: &[Part],
-) -> Option<()> {
-    picker.pick(claim, scope, kept)
 }
 
 /// How much of a claim so many addresses would serve, in 1,024ths.

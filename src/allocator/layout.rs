@@ -1,6 +1,6 @@
 //! What grants never change about a pool: a [`Pool`] that has been checked and indexed.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::hash::{Hash, Hasher};
 
 use super::error::HostError;
@@ -22,6 +22,10 @@ pub(super) struct Layout {
     /// The smallest and largest size; `(u32::MAX, 0)` if there are none.
     size_range: (u32, u32),
     groups: Option<Box<Sets>>,
+    /// By number, each group's addresses, if the pool is one block.
+    group_masks: Vec<u64>,
+    /// The most addresses that one group has.
+    pub(super) largest_group: usize,
     pub(super) cores: Option<Box<Sets>>,
     /// In order of their keys.
     pub(super) labels: Vec<Label>,
@@ -174,6 +178,8 @@ impl Layout {
             sizes: pool.sizes.as_ref().map(|_| Vec::new()),
             size_range: (u32::MAX, 0),
             groups: pool.groups.as_ref().map(|_| Box::default()),
+            group_masks: Vec::new(),
+            largest_group: 0,
             cores: pool.cores.as_ref().map(|_| Box::default()),
             labels: pool.labels.keys().map(label).collect(),
             slots: pool.slots.or(profiles.as_ref().map(|profiles| profiles.slices)).map(Cut::new),
@@ -278,6 +284,15 @@ impl Layout {
         for (label, values) in self.labels.iter_mut().zip(more.labels.values()) {
             values.iter().cycle().take(more.addresses.len()).for_each(|value| label.push(value));
         }
+        let named: BTreeSet<_> = more.groups.iter().flatten().collect();
+        for &group in named {
+            let size = self.group(group as usize).iter().map(|span| span.count() as usize).sum();
+            self.largest_group = self.largest_group.max(size);
+        }
+        if let Some(groups) = self.groups.as_ref().filter(|_| self.everything.len() == 1) {
+            self.group_masks =
+                groups.scopes.iter().map(|it| it.first().map_or(0, |it| it.mask)).collect();
+        }
         self.links = links.map(Box::new);
         self.weight_of_address = (1 << 20) / self.len().max(1) as u64;
     }
@@ -375,6 +390,12 @@ impl Layout {
     pub(super) fn group(&self, number: usize) -> &Scope {
         let scope = self.groups.as_ref().and_then(|groups| groups.scopes.get(number));
         scope.map_or(&[], |scope| scope)
+    }
+
+    /// The same in a pool of one block.
+    #[inline(always)]
+    pub(super) fn group_in_first_block(&self, number: usize) -> Span {
+        Span { block: 0, mask: self.group_masks.get(number).copied().unwrap_or(0) }
     }
 
     /// What a share of at most a whole is charged: the next slot up.

@@ -17,7 +17,7 @@ struct Cell {
     serial: Option<NonZeroU64>,
     part: Part,
     next: u32,
-    /// In a first cell, the length of its chain.
+    /// In a first cell, the number of the grant's parts. A grant of nothing still has that cell.
     len: u32,
 }
 
@@ -28,6 +28,34 @@ pub(super) struct Ledger {
     unused: u32,
     pub(super) tags: Tags,
     serials: Serials,
+}
+
+/// The parts of a grant that have yet to be read.
+#[derive(Clone)]
+pub(super) struct Chain<'a> {
+    cells: &'a [Cell],
+    next: u32,
+    left: u32,
+}
+
+impl Chain<'_> {
+    /// The next part, if it is `wanted`.
+    #[inline(always)]
+    pub(super) fn next_if(&mut self, wanted: impl FnOnce(Part) -> bool) -> Option<Part> {
+        let cell =
+            self.cells.get(self.next as usize).filter(|cell| self.left > 0 && wanted(cell.part))?;
+        (self.next, self.left) = (cell.next, self.left - 1);
+        Some(cell.part)
+    }
+}
+
+impl Iterator for Chain<'_> {
+    type Item = Part;
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<Part> {
+        self.next_if(|_| true)
+    }
 }
 
 /// A grant being written. Dropping it changes nothing.
@@ -58,7 +86,8 @@ impl Draft<'_> {
     #[inline(always)]
     fn commit_as(mut self, serial: NonZeroU64) -> GrantId {
         if self.len == 0 {
-            self.push(Part::Nothing);
+            self.push(Part::default());
+            self.len = 0;
         }
         let cell = std::mem::replace(&mut self.ledger.unused, self.next);
         let first = &mut self.ledger.cells[cell as usize];
@@ -102,7 +131,7 @@ impl Ledger {
     #[cold]
     fn grow(&mut self) -> &mut Cell {
         let next = u32::try_from(self.cells.len() + 1).expect("memory ends before 2³² cells");
-        self.cells.push_mut(Cell { serial: None, part: Part::Nothing, next, len: 0 })
+        self.cells.push_mut(Cell { serial: None, part: Part::default(), next, len: 0 })
     }
 
     /// Tags the grant that was just made, if its request has a tag.
@@ -115,15 +144,6 @@ impl Ledger {
     }
 
     #[inline]
-    fn chain(&self, mut at: u32, len: u32) -> impl Iterator<Item = Part> + Clone {
-        (0..len).map(move |_| {
-            let cell = &self.cells[at as usize];
-            at = cell.next;
-            cell.part
-        })
-    }
-
-    #[inline]
     pub(super) fn check(&self, id: GrantId) -> Result<(), UnknownGrant> {
         match self.cells.get(id.cell as usize) {
             Some(first) if first.serial == Some(id.serial) => Ok(()),
@@ -133,13 +153,13 @@ impl Ledger {
 
     /// Ends a live grant of one part and no tag, and returns the part. Any other id changes nothing.
     #[inline(always)]
-    pub(super) fn close_one(&mut self, id: GrantId) -> Option<&Part> {
+    pub(super) fn close_one(&mut self, id: GrantId) -> Option<Part> {
         let first = self.cells.get_mut(id.cell as usize)?;
         if first.serial != Some(id.serial) || first.len != 1 || self.tags.may_have(id) {
             return None;
         }
         (first.serial, first.next) = (None, std::mem::replace(&mut self.unused, id.cell));
-        Some(&first.part)
+        Some(first.part)
     }
 
     /// Ends a grant, handing each of its parts to `give_back`.
@@ -147,7 +167,7 @@ impl Ledger {
     pub(super) fn close(
         &mut self,
         id: GrantId,
-        give_back: impl FnMut(&Part),
+        give_back: impl FnMut(Part),
     ) -> Result<(), UnknownGrant> {
         self.check(id)?;
         self.unchain(id, give_back);
@@ -159,18 +179,17 @@ impl Ledger {
 
     /// Moves a live grant's cells to the front of the unused chain.
     #[inline(always)]
-    fn unchain(&mut self, id: GrantId, mut give_back: impl FnMut(&Part)) {
+    fn unchain(&mut self, id: GrantId, mut give_back: impl FnMut(Part)) {
         let mut cell = &mut self.cells[id.cell as usize];
         cell.serial = None;
         let mut left = cell.len;
-        loop {
-            give_back(&cell.part);
+        while left > 0 {
+            give_back(cell.part);
             left -= 1;
-            if left == 0 {
-                break;
+            if left > 0 {
+                let next = cell.next;
+                cell = &mut self.cells[next as usize];
             }
-            let next = cell.next;
-            cell = &mut self.cells[next as usize];
         }
         cell.next = std::mem::replace(&mut self.unused, id.cell);
     }
@@ -184,9 +203,9 @@ impl Ledger {
     }
 
     /// The parts of a live grant.
-    #[inline]
-    pub(super) fn parts(&self, id: GrantId) -> impl Iterator<Item = Part> + Clone {
-        self.chain(id.cell, self.cells[id.cell as usize].len)
+    #[inline(always)]
+    pub(super) fn parts(&self, id: GrantId) -> Chain<'_> {
+        Chain { cells: &self.cells, next: id.cell, left: self.cells[id.cell as usize].len }
     }
 
     /// The parts of every live grant.
@@ -208,7 +227,7 @@ impl Ledger {
             self.cells[at as usize].next
         };
         for id in self.ids() {
-            (0..self.cells[id.cell as usize].len).fold(id.cell, |at, _| visit(at));
+            (0..self.cells[id.cell as usize].len.max(1)).fold(id.cell, |at, _| visit(at));
         }
         let mut at = self.unused;
         while at as usize != self.cells.len() {

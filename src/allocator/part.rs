@@ -2,8 +2,6 @@
 //!
 //! The parts of one family are always in order of their blocks, so a reader never has to sort.
 
-use smallvec::SmallVec;
-
 use super::partitions::Instance;
 use super::span::Span;
 use crate::amount::{STEPS, Total};
@@ -24,26 +22,34 @@ impl ResourceId {
     }
 }
 
-/// One piece of a grant, on one resource. It is two words, so that a ledger's cell is four.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(super) enum Part {
-    /// The whole addresses in `mask`. Keeping their `count` spares a release from counting bits.
-    Wholes { resource: ResourceId, block: u16, count: u8, mask: u64 },
-    /// Some of one address.
-    Share { resource: ResourceId, address: u16, basis: Basis, steps: u64 },
-    /// Whole numbers of a quantity.
-    Count { resource: ResourceId, wholes: u64 },
-    /// Less than one of a quantity.
-    Fraction { resource: ResourceId, steps: u64 },
-    /// The only part of a grant of nothing.
-    Nothing,
+/// One piece of a grant, on one resource: a [`Piece`] in two words.
+///
+/// An enum would be written field by field and then copied whole, which stalls the processor.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) struct Part {
+    /// From the lowest byte: the kind, the resource, two for a block or address, and four for more.
+    head: u64,
+    value: u64,
 }
 
-const _: () = assert!(size_of::<Part>() == 16);
+#[derive(Debug, Clone, Copy)]
+pub(super) enum Piece {
+    /// Keeping their `count` spares a release from counting bits.
+    Wholes { span: Span, count: u32 },
+    /// Some of one address.
+    Share { address: usize, steps: u64, basis: Basis },
+    /// Of a quantity. It is whole numbers, or less than one.
+    Amount(Total),
+}
 
-pub(super) type Parts = SmallVec<[Part; 4]>;
+const WHOLES: u64 = 0;
+const SHARE: u64 = 1;
+const COUNT: u64 = 2;
+const FRACTION: u64 = 3;
 
-/// What a share stands for: just itself, some units, or a partition. It fits in a part's padding.
+pub(super) type Parts = Vec<Part>;
+
+/// What a share stands for: just itself, some units, or a partition.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) struct Basis(u32);
 
@@ -76,16 +82,27 @@ impl Basis {
 
 impl Part {
     #[inline(always)]
-    pub(super) fn wholes(resource: ResourceId, span: Span, count: u32) -> Self {
-        Self::Wholes { resource, block: span.block as u16, count: count as u8, mask: span.mask }
+    fn new(kind: u64, resource: ResourceId, place: usize, more: u32, value: u64) -> Self {
+        let head = kind | u64::from(resource.0) << 8 | (place as u64) << 16 | u64::from(more) << 32;
+        Self { head, value }
     }
 
-    /// The part that holds `steps` of one address.
+    #[inline(always)]
+    pub(super) fn wholes(resource: ResourceId, span: Span, count: u32) -> Self {
+        Self::new(WHOLES, resource, span.block, count, span.mask)
+    }
+
+    #[inline(always)]
+    pub(super) fn share(resource: ResourceId, address: usize, steps: u64, basis: Basis) -> Self {
+        Self::new(SHARE, resource, address, basis.0, steps)
+    }
+
+    /// The part that holds `steps` of one address, which may be all of it.
     #[inline(always)]
     pub(super) fn at(resource: ResourceId, address: usize, steps: u64, basis: Basis) -> Self {
         match (steps, basis) {
             (STEPS, Basis::SHARE) => Self::wholes(resource, Span::of(address), 1),
-            _ => Self::Share { resource, address: address as u16, basis, steps },
+            _ => Self::share(resource, address, steps, basis),
         }
     }
 
@@ -93,61 +110,83 @@ impl Part {
     #[inline(always)]
     pub(super) fn push_quantity(parts: &mut Parts, resource: ResourceId, wholes: u64, steps: u64) {
         if wholes != 0 {
-            parts.push(Self::Count { resource, wholes });
+            parts.push(Self::new(COUNT, resource, 0, 0, wholes));
         }
         if steps != 0 {
-            parts.push(Self::Fraction { resource, steps });
+            parts.push(Self::new(FRACTION, resource, 0, 0, steps));
         }
+    }
+
+    #[inline(always)]
+    pub(super) fn piece(self) -> Piece {
+        let Self { head, value } = self;
+        let (place, more) = (usize::from((head >> 16) as u16), (head >> 32) as u32);
+        match (head & COUNT != 0, head & SHARE != 0) {
+            (false, false) => {
+                Piece::Wholes { span: Span { block: place, mask: value }, count: more }
+            }
+            (false, true) => Piece::Share { address: place, steps: value, basis: Basis(more) },
+            (true, false) => Piece::Amount(value.into()),
+            (true, true) => Piece::Amount(Total::of_share(value)),
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn resource(self) -> ResourceId {
+        ResourceId((self.head >> 8) as u8)
     }
 
     /// The position of its resource.
     #[inline(always)]
-    pub(super) fn position(self) -> Option<usize> {
-        match self {
-            Self::Share { resource, .. }
-            | Self::Wholes { resource, .. }
-            | Self::Count { resource, .. }
-            | Self::Fraction { resource, .. } => Some(resource.position()),
-            Self::Nothing => None,
-        }
+    pub(super) fn position(self) -> usize {
+        self.resource().position()
     }
 
     #[inline(always)]
     pub(super) fn is_of(self, positions: &std::ops::Range<usize>) -> bool {
-        self.position().is_some_and(|position| positions.contains(&position))
+        self.position().wrapping_sub(positions.start) < positions.end - positions.start
     }
 
     pub(super) fn size(self) -> Total {
-        match self {
-            Self::Wholes { count, .. } => u64::from(count).into(),
-            Self::Count { wholes, .. } => wholes.into(),
-            Self::Share { steps, .. } | Self::Fraction { steps, .. } => Total::of_share(steps),
-            Self::Nothing => Total::ZERO,
+        match self.piece() {
+            Piece::Wholes { count, .. } => u64::from(count).into(),
+            Piece::Share { steps, .. } => Total::of_share(steps),
+            Piece::Amount(size) => size,
         }
     }
 
     /// Its addresses.
     #[inline(always)]
     pub(super) fn span(self) -> Span {
-        match self {
-            Self::Wholes { block, mask, .. } => Span { block: block.into(), mask },
-            Self::Share { address, .. } => Span::of(address.into()),
-            Self::Count { .. } | Self::Fraction { .. } | Self::Nothing => Span::default(),
+        match self.piece() {
+            Piece::Wholes { span, .. } => span,
+            Piece::Share { address, .. } => Span::of(address),
+            Piece::Amount(_) => Span::default(),
         }
+    }
+
+    pub(super) fn is_share(self) -> bool {
+        matches!(self.piece(), Piece::Share { .. })
     }
 
     /// What it holds of each of its addresses.
     pub(super) fn steps(self) -> u64 {
-        if let Self::Share { steps, .. } = self { steps } else { STEPS }
+        if let Piece::Share { steps, .. } = self.piece() { steps } else { STEPS }
     }
 
     pub(super) fn basis(self) -> Basis {
-        if let Self::Share { basis, .. } = self { basis } else { Basis::SHARE }
+        if let Piece::Share { basis, .. } = self.piece() { basis } else { Basis::SHARE }
     }
 
     /// Each of its addresses, with the steps held there.
     pub(super) fn shares(self) -> impl Iterator<Item = (usize, u64)> {
         self.span().addresses().map(move |address| (address, self.steps()))
+    }
+}
+
+impl std::fmt::Debug for Part {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        (self.resource(), self.piece()).fmt(f)
     }
 }
 
@@ -159,14 +198,13 @@ pub(super) fn sort_by_block(parts: &mut [Part]) {
 
 /// The same, in the one form that all lists of parts share if they hold the same.
 pub(super) fn normalize(parts: &mut Parts) {
-    parts.retain(|part| *part != Part::Nothing);
-    parts.sort_unstable_by_key(|part| (part.span().block, *part));
-    parts.dedup_by(|part, kept| match (*part, *kept) {
-        (Part::Wholes { resource, mask, .. }, Part::Wholes { resource: same, .. })
-            if resource == same && part.span().block == kept.span().block =>
+    parts.sort_unstable_by_key(|part| (part.span().block, part.position(), part.is_share(), *part));
+    parts.dedup_by(|part, kept| match (part.piece(), kept.piece()) {
+        (Piece::Wholes { span, .. }, Piece::Wholes { span: Span { block, mask }, .. })
+            if (part.position(), span.block) == (kept.position(), block) =>
         {
-            let joined = Span { mask: kept.span().mask | mask, ..kept.span() };
-            *kept = Part::wholes(resource, joined, joined.count());
+            let joined = Span { block, mask: mask | span.mask };
+            *kept = Part::wholes(kept.resource(), joined, joined.count());
             true
         }
         _ => false,

@@ -62,7 +62,7 @@ impl Stock {
         request: &'a Request,
     ) -> Result<Parts, &'a Ask> {
         let (mut elsewhere, mut homes) = (self.clone(), Vec::new());
-        for (position, part) in kept.iter().filter_map(|part| Some((part.position()?, part))) {
+        for (position, part) in kept.iter().map(|part| (part.position(), part)) {
             for address in part.span().addresses() {
                 elsewhere.set_enabled(position, address, false);
                 homes.extend(self.resources[position].layout().group_of(address));
@@ -71,7 +71,7 @@ impl Stock {
         homes.sort_unstable();
         let from = |source: &Stock| {
             let mut picker = Picker::default();
-            picker.choose_by_call(source, rest, &Hints { kept, ..Hints::default() })?;
+            picker.choose_with(source, rest, Hints { steer: None, kept })?;
             let mut parts = picker.parts;
             parts.extend_from_slice(kept);
             part::normalize(&mut parts);
@@ -138,8 +138,7 @@ fn keep_all(reading: Reading<'_>, old: &[Part], kept: &mut Parts) -> Result<Vec<
 
 /// Keeps a quantity that does not grow, and returns what is still to be found.
 fn keep_quantity(position: usize, amount: Amount, old: &[Part], kept: &mut Parts) -> Amount {
-    let held: Total =
-        old.iter().filter(|it| it.position() == Some(position)).map(|it| it.size()).sum();
+    let held: Total = old.iter().filter(|it| it.position() == position).map(|it| it.size()).sum();
     let Some((wholes, steps)) = number_of(amount).filter(|_| size_of(amount) <= Some(held)) else {
         return amount;
     };
@@ -192,11 +191,8 @@ impl Place<'_> {
     /// For each lane, the room there and what was held. A disabled address has only the latter.
     fn rooms(&self) -> impl Iterator<Item = (u64, u64)> {
         self.claim.family().iter().zip(self.claim.positions()).map(|(lane, position)| {
-            let held = self
-                .held
-                .iter()
-                .find(|it| it.position() == Some(position))
-                .map_or(0, |it| it.steps());
+            let held =
+                self.held.iter().find(|it| it.position() == position).map_or(0, |it| it.steps());
             (lane.available(self.address).max(held), held)
         })
     }

@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use super::index::Index;
 use super::layout::Layout;
-use super::part::{Basis, Part};
+use super::part::{Basis, Part, Piece};
 use super::partitions::Slices;
 use super::pool::Strategy;
 use super::span::{Scope, Span, bit, bits};
@@ -62,6 +62,7 @@ pub(super) struct Traits {
     /// The strategy: what a share would leave, with these bits flipped and those kept, is its rank.
     flip: u64,
     keep: u64,
+    pub(super) strategy: Strategy,
     pub(super) is_grouped: bool,
     /// Slots or profiles make a share cost more than it says.
     pub(super) rounds: bool,
@@ -69,7 +70,9 @@ pub(super) struct Traits {
     pub(super) has_topology: bool,
     /// There is an index or there are slices to keep up.
     has_upkeep: bool,
-    /// It is a pool with none of the above but an index, and has no further capacities.
+    /// It is a pool of one block, with no topology and no further capacities.
+    pub(super) is_narrow: bool,
+    /// It is a pool with no groups, rounding, topology or further capacities.
     pub(super) is_simple: bool,
 }
 
@@ -142,9 +145,19 @@ impl Resource {
         let (is_grouped, rounds) = (!layout.groups().is_empty(), layout.slots.is_some());
         let has_topology = layout.links.is_some() || layout.cores.is_some();
         let has_upkeep = self.index.is_some() || layout.profiles.is_some();
+        let is_narrow = self.blocks.len() == 1 && !has_topology && self.family.len() == 1;
         let is_simple = !(is_grouped || rounds || has_topology) && self.family.len() == 1;
-        self.traits =
-            Traits { flip, keep, is_grouped, rounds, has_topology, has_upkeep, is_simple };
+        self.traits = Traits {
+            flip,
+            keep,
+            strategy: layout.strategy,
+            is_grouped,
+            rounds,
+            has_topology,
+            has_upkeep,
+            is_narrow,
+            is_simple,
+        };
     }
 
     fn fresh_index(&self) -> Option<Box<Index>> {
@@ -289,8 +302,13 @@ impl Resource {
     #[inline(always)]
     pub(super) fn largest_partial(&self) -> u64 {
         match (&self.index, &*self.blocks) {
-            (None, [block]) => bits(block.partial & !block.disabled)
-                .fold(0, |largest, address| largest.max(self.unshared[address])),
+            (None, [block]) => {
+                let mut largest = 0;
+                for address in bits(block.partial & !block.disabled) {
+                    largest = largest.max(self.unshared[address]);
+                }
+                largest
+            }
             (None, _) => 0,
             (Some(index), _) => index.largest(&self.unshared),
         }
@@ -366,40 +384,59 @@ impl Resource {
         index.first_with_idle().and_then(|block| scope.get(block..)).unwrap_or_default()
     }
 
-    /// The best address of a scope for a share. Idle ones below `first_idle` are spoken for.
+    /// The best address of a span for a share. This has no branch on what an address has free,
+    /// which the processor could not foresee.
     #[inline(always)]
-    pub(super) fn best_for(&self, steps: u64, scope: &Scope, first_idle: usize) -> Option<Ranked> {
-        let &[span] = scope else { return self.best_in_blocks(steps, scope, first_idle) };
-        self.best_in_block(steps, span, first_idle)
-    }
-
-    /// This has no branch on what an address has free, which the processor could not foresee.
-    #[inline(always)]
-    fn best_in_block(&self, steps: u64, span: Span, first_idle: usize) -> Option<Ranked> {
-        let idle = self.idle_of(span).onward(first_idle).mask;
-        let key = |free, bit: usize| self.rank(free, steps) << 6 | bit as u64;
-        let of_idle = key(STEPS, idle.trailing_zeros() as usize);
-        let mut least = select_unpredictable(idle == 0, u64::MAX, of_idle);
-        for bit in bits(self.partial_of(span).mask) {
-            least = least.min(key(self.unshared[span.block * 64 + bit], bit));
-        }
+    pub(super) fn best_in_block(&self, steps: u64, span: Span) -> Option<Ranked> {
+        let (idle, partial) = (self.idle_of(span).mask, self.partial_of(span).mask);
+        let free = &self.unshared[span.block * 64..];
+        let key = |bit: usize| self.rank(free[bit], steps) << 6 | bit as u64;
+        let least = bits(partial | idle & idle.wrapping_neg())
+            .fold(u64::MAX, |least, bit| least.min(key(bit)));
         let address = span.block * 64 + least as usize % 64;
         (least < NO_FIT << 6).then_some(Ranked { rank: least >> 6, address })
     }
 
-    #[inline(never)]
-    fn best_in_blocks(&self, steps: u64, scope: &Scope, first_idle: usize) -> Option<Ranked> {
-        let Some((index, free)) = self.index() else {
-            return scope.iter().filter_map(|&it| self.best_in_block(steps, it, first_idle)).min();
+    /// The same in a whole pool of one block. On the usual host of eight GPUs, a fixed pass over them
+    /// is a quarter quicker than a loop whose length the processor cannot foresee.
+    #[inline(always)]
+    pub(super) fn best_in_narrow(&self, steps: u64) -> Option<usize> {
+        let (Ok(free), 0, Strategy::Pack) =
+            (<&[u64; 8]>::try_from(&*self.unshared), self.disabled, self.traits.strategy)
+        else {
+            return Some(self.best_in_block(steps, Span::FIRST_BLOCK)?.address);
         };
+        let key = |at: usize| (free[at] << 3).wrapping_add((at as u64).wrapping_sub(steps << 3));
+        let pair = |at| key(at).min(key(at + 1));
+        let least = pair(0).min(pair(2)).min(pair(4).min(pair(6)));
+        // An address that is held whole looks idle here, so only a partly used one is believed.
+        if least < (STEPS - steps) << 3 {
+            Some(least as usize % 8)
+        } else {
+            self.idle_of(Span::FIRST_BLOCK).pop()
+        }
+    }
+
+    /// The same in a scope. In an ungrouped pool, that must have a span for every block, and all the
+    /// addresses that are partly used.
+    #[inline(always)]
+    pub(super) fn best_in_blocks(&self, steps: u64, scope: &Scope) -> Option<Ranked> {
+        let Some((index, free)) = self.index() else { return self.best_by_scan(steps, scope) };
         let ranked = |address| Ranked { rank: self.rank(free[address], steps), address };
         let partial = index.best(steps, free).map(ranked);
         if partial.is_some_and(|it| it.rank < self.rank(STEPS, steps)) {
             return partial;
         }
-        let mut spans = self.skip_to_idle(scope).iter();
-        let idle = spans.find_map(|&span| self.idle_of(span).onward(first_idle).pop()).map(ranked);
-        idle.into_iter().chain(partial).min()
+        let idle = self.skip_to_idle(scope).iter().find_map(|&span| self.idle_of(span).pop());
+        match (idle.map(ranked), partial) {
+            (Some(idle), Some(partial)) => Some(idle.min(partial)),
+            (idle, partial) => idle.or(partial),
+        }
+    }
+
+    #[inline(never)]
+    fn best_by_scan(&self, steps: u64, scope: &Scope) -> Option<Ranked> {
+        scope.iter().filter_map(|&span| self.best_in_block(steps, span)).min()
     }
 }
 
@@ -417,17 +454,17 @@ impl Resource {
     }
 
     #[inline(always)]
-    pub(super) fn take_wholes(&mut self, span: Span, count: u8) {
+    pub(super) fn take_wholes(&mut self, span: Span, count: u32) {
         assert!(span.mask & !self.blocks[span.block].idle == 0, "an address is granted twice");
         self.flip_idle(span);
-        self.idle -= u32::from(count);
+        self.idle -= count;
         self.add_held(u64::from(count) * STEPS);
     }
 
     #[inline(always)]
-    pub(super) fn return_wholes(&mut self, span: Span, count: u8) {
+    pub(super) fn return_wholes(&mut self, span: Span, count: u32) {
         self.flip_idle(span);
-        self.idle += u32::from(count);
+        self.idle += count;
         self.subtract_held(u64::from(count) * STEPS);
     }
 
@@ -446,7 +483,7 @@ impl Resource {
         let left = before.strict_sub(steps);
         self.unshared[address] = left;
         let block = &mut self.blocks[address / 64];
-        assert!((block.idle | block.partial) & bit != 0, "an address is oversubscribed");
+        debug_assert!((block.idle | block.partial) & bit != 0, "an address is oversubscribed");
         block.idle &= !bit;
         block.partial = (block.partial | bit) ^ select_unpredictable(left == 0, bit, 0);
         self.idle -= u32::from(before == STEPS);
@@ -491,9 +528,12 @@ impl Resource {
         }
         let block = self.blocks[address / 64];
         let Some(index) = &mut self.index else { return };
-        index.set_idle(address / 64, block.idle);
+        let now = self.unshared[address];
+        if before.max(now) == STEPS {
+            index.set_idle(address / 64, block.idle);
+        }
         if block.disabled & bit(address) == 0 {
-            index.update(address, before, self.unshared[address]);
+            index.update(address, before, now);
         }
     }
 
@@ -512,7 +552,7 @@ impl Resource {
         let (mut unshared, mut slices) = (unheld.clone(), vec![0; self.slices.len()]);
         for (part, (at, steps)) in parts.iter().flat_map(|it| it.shares().map(move |on| (it, on))) {
             unheld[at] = unheld[at].checked_sub(steps).expect("oversubscribed");
-            let &Part::Share { basis, .. } = part else { continue };
+            let Piece::Share { basis, .. } = part.piece() else { continue };
             unshared[at] -= steps;
             let layout = self.layout();
             assert_eq!(basis.partition().is_some(), layout.profiles.is_some());

@@ -23,6 +23,9 @@ pub(super) fn bits(mask: u64) -> impl Iterator<Item = usize> + Clone {
 }
 
 impl Span {
+    /// All that a pool of one block has.
+    pub(super) const FIRST_BLOCK: Self = Self { block: 0, mask: !0 };
+
     #[inline(always)]
     pub(super) fn of(address: usize) -> Self {
         Self { block: address / 64, mask: bit(address) }
@@ -32,13 +35,6 @@ impl Span {
     #[inline(always)]
     pub(super) fn only(self, mask: u64) -> Self {
         Self { mask: self.mask & mask, ..self }
-    }
-
-    /// Those of its addresses that are at or above `first`.
-    #[inline(always)]
-    pub(super) fn onward(self, first: usize) -> Self {
-        let below = first.saturating_sub(self.block * 64);
-        self.only(u64::MAX.unbounded_shl(below as u32))
     }
 
     #[inline(always)]
@@ -55,6 +51,16 @@ impl Span {
             count += 1;
         }
         (Self { mask: self.mask ^ rest, ..self }, count)
+    }
+
+    /// Its `wanted` lowest addresses, if it has so many. `wanted` is not zero.
+    #[inline(always)]
+    pub(super) fn exactly_lowest(self, wanted: u32) -> Option<Self> {
+        let (mut from_last, mut left) = (self.mask, wanted);
+        while left > 1 && from_last != 0 {
+            (from_last, left) = (from_last & (from_last - 1), left - 1);
+        }
+        (from_last != 0).then(|| self.only(from_last ^ (from_last - 1)))
     }
 
     /// Takes out its lowest address.
@@ -92,4 +98,22 @@ pub(super) fn merge(spans: &mut Vec<Span>) {
         kept.mask |= if same_block { span.mask } else { 0 };
         same_block
     });
+}
+
+/// A scope less some of its addresses. It is copied to `buffer` only if there are any.
+pub(super) fn without<'a>(
+    scope: &'a Scope,
+    gone: impl IntoIterator<Item = Span>,
+    buffer: &'a mut Vec<Span>,
+) -> &'a Scope {
+    buffer.clear();
+    for gone in gone {
+        if buffer.is_empty() {
+            buffer.extend_from_slice(scope);
+        }
+        if let Ok(at) = scope.binary_search_by_key(&gone.block, |span| span.block) {
+            buffer[at].mask &= !gone.mask;
+        }
+    }
+    if buffer.is_empty() { scope } else { buffer }
 }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::part::Part;
+use super::part::{Part, Piece};
 use super::resource::Resource;
 use super::span::Span;
 use crate::amount::{STEPS, Total};
@@ -26,8 +26,13 @@ impl Stock {
     }
 
     #[inline(always)]
+    pub(super) fn look_up(&self, name: &Name) -> Option<(usize, &Resource)> {
+        self.resources.iter().enumerate().find(|(_, resource)| *name == resource.name)
+    }
+
+    #[inline(always)]
     pub(crate) fn position(&self, name: &Name) -> Option<usize> {
-        self.resources.iter().position(|resource| *name == resource.name)
+        Some(self.look_up(name)?.0)
     }
 
     /// The same for a name that a caller gave.
@@ -37,9 +42,9 @@ impl Stock {
         self.resources.iter().position(|resource| is_it(&resource.name))
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn get(&self, name: &Name) -> Option<&Resource> {
-        self.resources.get(self.position(name)?)
+        Some(self.look_up(name)?.1)
     }
 
     /// The positions of a pool and of an address in it.
@@ -156,48 +161,30 @@ impl Stock {
 
     /// Takes exactly this part, which must be unheld.
     #[inline(always)]
-    pub(super) fn take(&mut self, part: &Part) {
-        let all = &mut self.resources;
-        match *part {
-            Part::Share { resource, address, basis, steps } => {
-                all[resource.position()].take_share(address.into(), steps, basis);
-            }
-            Part::Wholes { resource, count, .. } => {
-                all[resource.position()].take_wholes(part.span(), count);
-            }
-            Part::Count { resource, wholes } => all[resource.position()].take_amount(wholes.into()),
-            Part::Fraction { resource, steps } => {
-                all[resource.position()].take_amount(Total::of_share(steps));
-            }
-            Part::Nothing => {}
+    pub(super) fn take(&mut self, part: Part) {
+        let resource = &mut self.resources[part.position()];
+        match part.piece() {
+            Piece::Wholes { span, count } => resource.take_wholes(span, count),
+            Piece::Share { address, steps, basis } => resource.take_share(address, steps, basis),
+            Piece::Amount(size) => resource.take_amount(size),
         }
     }
 
     #[inline(always)]
-    pub(super) fn give_back(&mut self, part: &Part) {
-        let all = &mut self.resources;
-        match *part {
-            Part::Share { resource, address, basis, steps } => {
-                all[resource.position()].return_share(address.into(), steps, basis);
-            }
-            Part::Wholes { resource, count, .. } => {
-                all[resource.position()].return_wholes(part.span(), count);
-            }
-            Part::Count { resource, wholes } => {
-                all[resource.position()].return_amount(wholes.into());
-            }
-            Part::Fraction { resource, steps } => {
-                all[resource.position()].return_amount(Total::of_share(steps));
-            }
-            Part::Nothing => {}
+    pub(super) fn give_back(&mut self, part: Part) {
+        let resource = &mut self.resources[part.position()];
+        match part.piece() {
+            Piece::Wholes { span, count } => resource.return_wholes(span, count),
+            Piece::Share { address, steps, basis } => resource.return_share(address, steps, basis),
+            Piece::Amount(size) => resource.return_amount(size),
         }
     }
 
     pub(super) fn take_all(&mut self, parts: &[Part]) {
-        parts.iter().for_each(|part| self.take(part));
+        parts.iter().for_each(|&part| self.take(part));
     }
 
     pub(super) fn give_back_all(&mut self, parts: impl IntoIterator<Item = Part>) {
-        parts.into_iter().for_each(|part| self.give_back(&part));
+        parts.into_iter().for_each(|part| self.give_back(part));
     }
 }

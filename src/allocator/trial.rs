@@ -3,6 +3,8 @@
 //! Gangs, victims, moves and reservations all ask what would fit if some room were taken or given
 //! back. They plan in terms of [`Room`], and what they commit is exactly what they planned.
 
+use smallvec::SmallVec;
+
 use super::acquire::{Hints, Picker, Steer};
 use super::grant;
 use super::holding::Holding;
@@ -17,17 +19,17 @@ use crate::request::Request;
 ///
 /// It means something only until the host's devices change.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
-pub(crate) struct Room(Parts);
+pub(crate) struct Room(SmallVec<[Part; 3]>);
 
 impl Room {
     /// The room of parts that are in any order.
     pub(super) fn of(mut parts: Parts) -> Self {
         part::normalize(&mut parts);
-        Self(parts)
+        Self(SmallVec::from_slice(&parts))
     }
 
     pub(super) fn normalized(&self) -> Self {
-        Self::of(self.0.clone())
+        Self::of(self.0.to_vec())
     }
 
     /// How much it has of the resource at a position.
@@ -57,7 +59,7 @@ impl Room {
     }
 
     fn parts_of(&self, position: usize) -> impl Iterator<Item = Part> {
-        self.0.iter().copied().filter(move |part| part.position() == Some(position))
+        self.0.iter().copied().filter(move |part| part.position() == position)
     }
 }
 
@@ -69,13 +71,13 @@ impl Stock {
 
     pub(crate) fn choose_steered(&self, request: &Request, steer: Option<Steer>) -> Option<Room> {
         let mut picker = Picker::default();
-        picker.choose_by_call(self, request, &Hints { steer, ..Hints::default() })?;
-        Some(Room(picker.parts))
+        picker.choose_with(self, request, Hints { steer, kept: &[] })?;
+        Some(Room(SmallVec::from_slice(&picker.parts)))
     }
 
     /// The room that a holding names, if it is free.
     pub(crate) fn free_room_for(&self, holding: &Holding) -> Option<Room> {
-        Some(Room(self.parts_for(holding).ok()?)).filter(|room| self.has(room))
+        Some(Room::of(self.parts_for(holding).ok()?)).filter(|room| self.has(room))
     }
 
     /// Takes room that nobody holds, on a copy that needs no undoing.
@@ -101,7 +103,7 @@ impl Stock {
     /// Whether that very room is free, on enabled addresses.
     pub(crate) fn has(&self, room: &Room) -> bool {
         room.0.iter().all(|&part| {
-            let Some(position) = part.position() else { return true };
+            let position = part.position();
             let Some(resource) = self.resources.get(position) else { return false };
             if !resource.is_pool() {
                 return room.size_of(position) <= resource.free();
@@ -126,7 +128,7 @@ impl Allocator {
 
     /// What a live grant holds.
     pub(crate) fn room_of(&self, id: GrantId) -> Room {
-        Room(self.ledger.parts(id).filter(|&part| part != Part::Nothing).collect())
+        Room(self.ledger.parts(id).collect())
     }
 
     /// The addresses that a live grant has in the pool at a position, each with its steps there.
@@ -136,7 +138,7 @@ impl Allocator {
         id: GrantId,
         position: usize,
     ) -> impl Iterator<Item = (usize, u64)> {
-        let is_there = move |part: &Part| part.position() == Some(position);
+        let is_there = move |part: &Part| part.position() == position;
         self.ledger.parts(id).filter(is_there).flat_map(Part::shares)
     }
 
@@ -196,8 +198,8 @@ impl Trial {
     pub(crate) fn undo(&mut self, Mark(length): Mark) {
         for logged in self.log.drain(length..).rev() {
             match logged {
-                Logged::Took(part) => self.stock.give_back(&part),
-                Logged::GaveBack(part) => self.stock.take(&part),
+                Logged::Took(part) => self.stock.give_back(part),
+                Logged::GaveBack(part) => self.stock.take(part),
             }
         }
     }

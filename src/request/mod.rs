@@ -1,14 +1,15 @@
 //! What a task asks for.
 
+mod asks;
 mod text;
 
 use std::num::NonZeroU32;
 use std::sync::Arc;
 
-use smallvec::SmallVec;
-
 use crate::amount::Amount;
 use crate::name::Name;
+pub(crate) use asks::Ask;
+use asks::Asks;
 pub use text::RequestError;
 
 /// An amount for each resource that a task needs. Build it once and use it on any host.
@@ -27,19 +28,11 @@ pub use text::RequestError;
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
 #[must_use]
 pub struct Request {
-    /// No amount is zero and no name repeats. A GPU, cores and memory need no heap.
-    asks: SmallVec<[Ask; 3]>,
+    asks: Asks,
     tag: Option<Arc<str>>,
     /// Sorted, and never empty. A subject has at most one that allows and one that avoids.
     rules: Option<Arc<Vec<Rule>>>,
     max_groups: Option<NonZeroU32>,
-}
-
-/// One resource's part of a request.
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
-pub(crate) struct Ask {
-    pub(crate) name: Name,
-    pub(crate) amount: Amount,
 }
 
 /// Where a request may go: only to some values of a subject, or to any but those.
@@ -78,24 +71,9 @@ impl Request {
 
     /// Asks for `amount` of `resource`, in place of any earlier amount. Zero asks for nothing.
     #[inline(always)]
-    pub fn with(mut self, resource: impl AsRef<str>, amount: impl Into<Amount>) -> Self {
+    pub fn with(self, resource: impl AsRef<str>, amount: impl Into<Amount>) -> Self {
         let ask = Ask { name: Name::new(resource.as_ref()), amount: amount.into() };
-        // Inlined into a chain of calls, this builds the request in place with no search.
-        if ask.amount.is_zero() || self.asks.iter().any(|earlier| earlier.name == ask.name) {
-            self.replace(ask);
-        } else {
-            self.asks.push(ask);
-        }
-        self
-    }
-
-    #[cold]
-    fn replace(&mut self, ask: Ask) {
-        match self.asks.iter().position(|earlier| earlier.name == ask.name) {
-            Some(at) if ask.amount.is_zero() => drop(self.asks.remove(at)),
-            Some(at) => self.asks[at] = ask,
-            None => {}
-        }
+        Self { asks: self.asks.with(ask), ..self }
     }
 
     /// Insists that all addresses from grouped pools lie in one group, the same in each pool.
@@ -198,12 +176,12 @@ impl Request {
     /// The amount asked of `resource`; zero if it is not named.
     pub fn amount(&self, resource: &str) -> Amount {
         let is_it = Name::spelt(resource);
-        self.asks.iter().find(|ask| is_it(&ask.name)).map_or(Amount::ZERO, |ask| ask.amount)
+        self.asks().iter().find(|ask| is_it(&ask.name)).map_or(Amount::ZERO, |ask| ask.amount)
     }
 
     /// Every resource that is asked for, in the order given.
     pub fn amounts(&self) -> impl ExactSizeIterator<Item = (&str, Amount)> {
-        self.asks.iter().map(|ask| (ask.name.as_str(), ask.amount))
+        self.asks().iter().map(|ask| (ask.name.as_str(), ask.amount))
     }
 
     /// The tag, if there is one.
@@ -238,7 +216,7 @@ impl Request {
 
     #[inline]
     pub(crate) fn asks(&self) -> &[Ask] {
-        &self.asks
+        self.asks.as_slice()
     }
 
     #[inline]
@@ -253,7 +231,7 @@ impl Request {
 
     /// The same terms with other amounts, none zero and no name twice.
     pub(crate) fn with_asks(&self, asks: Vec<Ask>) -> Self {
-        Self { asks: asks.into_iter().collect(), tag: None, rules: self.rules.clone(), ..*self }
+        Self { asks: asks.into(), tag: None, rules: self.rules.clone(), ..*self }
     }
 
     /// What decides where the request fits: everything but the tag.
