@@ -202,7 +202,7 @@ pub(super) struct Reading<'a> {
 /// The claims on grouped pools, which are chosen together. Cores, GPUs and NICs need no heap.
 pub(super) type Claims<'a> = SmallVec<[Claim<'a>; 4]>;
 
-type AllTerms<'a> = SmallVec<[Terms<'a>; 2]>;
+pub(super) type AllTerms<'a> = SmallVec<[Terms<'a>; 2]>;
 
 impl Stock {
     /// Whether the reading of a request may have any.

@@ -3,7 +3,7 @@
 //! Each amount is judged alone, then with the other amounts and the rules on its devices, and then
 //! with those that share its groups. The gravest trouble is reported, and of equals the first.
 
-use super::claim::{Claim, Claims, Cost, Need, Reading, Role, Terms, number_of, size_of};
+use super::claim::{AllTerms, Claim, Claims, Cost, Need, Reading, Role, Terms, number_of, size_of};
 use super::group_limit::fits_within;
 use super::refusal::{Cause, Reason, Refusal};
 use super::resource::Resource;
@@ -255,11 +255,33 @@ fn refusal_as_read(reading: Reading<'_>, request: &Request, worst: Option<Troubl
     let refusal = refusal(
         Shortfall { claim, lane: position - claim.id.position(), asked }.largest(limit, &others),
     );
-    if cause != Cause::Rules {
-        return refusal;
+    match (cause, limit) {
+        (Cause::Rules, _) => blame_rules(reading, refusal, cause),
+        (Cause::Groups, Some(limit)) if has_groups_without_rules(reading, limit, reason) => {
+            blame_rules(reading, refusal, Cause::RulesInGroups)
+        }
+        _ => refusal,
     }
-    let (free, units) = stock.free_within(position, |span| claim.allowed(span));
-    refusal.with_free(free, units)
+}
+
+/// Gives a refusal one of the causes that are rules, and counts as free only what they allow.
+pub(super) fn blame_rules(reading: Reading<'_>, refusal: Refusal, cause: Cause) -> Refusal {
+    let position = refusal.resource_name().and_then(|name| reading.stock.position(name));
+    let figures = position.and_then(|position| {
+        let claim = reading.terms_of(position)?.claim();
+        Some(reading.stock.free_within(position, |span| claim.allowed(span)))
+    });
+    match figures {
+        Some((free, units)) => refusal.with_cause(cause).with_free(free, units),
+        None => refusal.with_cause(cause),
+    }
+}
+
+/// Whether a limit on groups that is missed for this reason would not be, if no address were barred.
+fn has_groups_without_rules(reading: Reading<'_>, limit: u32, reason: Reason) -> bool {
+    let terms: AllTerms<'_> = reading.terms.iter().map(Terms::without_rules).collect();
+    let trouble = trouble_with_groups(Reading { terms: &terms, ..reading }, limit);
+    trouble.is_none_or(|trouble| trouble.reason != reason)
 }
 
 /// Why the amounts that must share devices cannot, or not on the devices that the rules allow.

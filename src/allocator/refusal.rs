@@ -59,6 +59,8 @@ pub(super) enum Cause {
     /// A rule insists on addresses of what is no pool on this host.
     NoSuchPool,
     Groups,
+    /// The limit on groups could be kept, but for the rules.
+    RulesInGroups,
     /// The free slices are not where the profile may start.
     Starts,
     Drained,
@@ -179,7 +181,7 @@ impl Refusal {
 
     /// Whether the addresses or address labels that the request names or avoids are the cause.
     pub fn blames_address_terms(&self) -> bool {
-        matches!(self.cause, Cause::Rules | Cause::NoSuchPool)
+        matches!(self.cause, Cause::Rules | Cause::RulesInGroups | Cause::NoSuchPool)
     }
 
     /// Whether a search stopped at its [budget](crate::Gang::budget). There may then be an answer that
@@ -243,6 +245,14 @@ impl Refusal {
                 "is not free on the addresses that the request allows",
                 "wait for a release or allow more addresses",
             ),
+            (Reason::Never, Cause::RulesInGroups) => (
+                "can never fit in so few groups on the addresses that the request allows",
+                "allow more addresses or more groups",
+            ),
+            (_, Cause::RulesInGroups) => (
+                "is not free in so few groups on the addresses that the request allows",
+                "wait for a release, or allow more addresses or more groups",
+            ),
             (Reason::Never, Cause::Capacities) => {
                 ("can never fit on one device with its other capacities", "ask for less")
             }
@@ -269,6 +279,7 @@ impl Refusal {
                 | Cause::Capacities
                 | Cause::Rules
                 | Cause::Groups
+                | Cause::RulesInGroups
                 | Cause::Starts
         );
         let [a, b, c, d, e] = self.free_units;

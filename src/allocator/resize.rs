@@ -9,11 +9,12 @@ use std::collections::BTreeMap;
 use super::acquire::{Hints, Picker};
 use super::claim::{Charge, Claim, Need, Reading, Role, number_of, size_of};
 use super::error::ResizeError;
+use super::explain::blame_rules;
 use super::group_limit;
 use super::host::Allocator;
 use super::id::GrantId;
 use super::part::{self, Part, Parts, ResourceId};
-use super::refusal::{Reason, Refusal};
+use super::refusal::{Cause, Reason, Refusal};
 use super::span::bit;
 use super::stock::Stock;
 use crate::amount::{Amount, Total};
@@ -104,14 +105,20 @@ impl Stock {
     }
 
     fn refuse_in_place(&self, old: &[Part], request: &Request, short: &Ask) -> Refusal {
-        let (reason, ask) = match (self.refusal(request), self.pristine().refit(old, request)) {
+        let pristine = self.pristine();
+        let (reason, ask, stock) = match (self.refusal(request), pristine.refit(old, request)) {
             (Some(refusal), idle) if refusal.reason() == Reason::Never || idle.is_ok() => {
                 return refusal;
             }
-            (_, Err(ask)) => (Reason::Never, ask),
-            (_, Ok(_)) => (Reason::Fragmented, short),
+            (_, Err(ask)) => (Reason::Never, ask, &pristine),
+            (_, Ok(_)) => (Reason::Fragmented, short, self),
         };
-        self.restate(Refusal::new(reason, ask.name.clone(), ask.amount, Total::ZERO, Amount::ZERO))
+        let refusal = Refusal::new(reason, ask.name.clone(), ask.amount, Total::ZERO, Amount::ZERO);
+        let refusal = self.restate(refusal);
+        if request.is_restricted() && stock.refit(old, &request.keeping_rules(|_| false)).is_ok() {
+            return self.read(request, |reading| blame_rules(reading, refusal, Cause::Rules));
+        }
+        refusal
     }
 }
 

@@ -53,6 +53,18 @@ fn a_refusal_says_when_the_rules_are_the_cause() {
 }
 
 #[test]
+fn rules_are_blamed_when_they_leave_no_group_large_enough() {
+    let host = host_of(mixed().groups([0, 1, 0, 1]));
+    let a100 = |amount| gpu(amount).on_label("model", ["A100"]).in_one_group();
+    let refusal = host.check(&a100("2")).unwrap_err();
+    assert!(refusal.blames_address_terms() && refusal.reason() == Reason::Never, "{refusal}");
+    assert!(refusal.to_string().contains("in so few groups on the addresses"), "{refusal}");
+    assert_eq!(refusal.free(), total("2"));
+    let too_wide = gpu("3").avoiding_addresses("gpu", ["0"]).in_one_group();
+    assert!(!host.check(&too_wide).unwrap_err().blames_address_terms());
+}
+
+#[test]
 fn naming_addresses_of_a_misspelt_pool_or_a_quantity_is_refused() {
     let mut host = Allocator::builder().pool("gpu", mixed()).quantity("cpu", 8).build().unwrap();
     for request in ["gpu=1,on_addresses(gpus,2)", "gpu=1,cpu=1,on_addresses(cpu,0)"] {
@@ -92,7 +104,8 @@ fn a_grant_grows_only_onto_addresses_that_are_allowed() {
     let id = host.acquire(&a100("0.5")).unwrap();
     host.resize(id, &a100("2")).unwrap();
     assert!(host.resize(id, &a100("3")).is_err());
-    assert!(host.resize(id, &gpu("2").avoiding_addresses("gpu", ["2"])).is_err());
+    let error = host.resize(id, &gpu("2").avoiding_addresses("gpu", ["2"])).unwrap_err();
+    assert!(error.to_string().contains("the addresses that the request allows"), "{error}");
     assert_eq!(held(&host, id, "gpu"), "2,3");
 }
 
