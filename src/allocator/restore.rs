@@ -85,7 +85,10 @@ impl Stock {
             let part = self.part_at(resource, address, &claimed)?;
             for capacity in self.lanes_named(resource).skip(1) {
                 let claimed = claims.entry((capacity, Some(address))).or_default();
-                if claimed.amount.is_zero() && claimed.units == 0 || part.steps() == STEPS {
+                // Units that fill the capacity stay units, so that too small a card is noticed.
+                let size = self.resources[capacity].layout().size(address).unwrap_or(u32::MAX);
+                let is_raised = part.steps() == STEPS && claimed.units < size.into();
+                if claimed.amount.is_zero() && claimed.units == 0 || is_raised {
                     (claimed.amount, claimed.units) = (part.size().max(claimed.amount), 0);
                 }
             }
