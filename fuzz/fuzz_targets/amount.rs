@@ -1,12 +1,16 @@
-//! No text panics, what is read prints back as itself, and a plain number is near its float.
+//! No text panics, an amount or request that is read prints back as itself, and a plain number is
+//! near its float.
 
 #![no_main]
 
-use slotwise::{Amount, Total};
+use slotwise::{Amount, Request, Total};
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
     if let Ok(amount) = text.parse::<Amount>() {
         assert_eq!(amount.to_string().parse(), Ok(amount));
+    }
+    if let Ok(request) = text.parse::<Request>() {
+        assert_eq!(request.to_string().parse(), Ok(request));
     }
     if let Ok(total) = text.parse::<Total>() {
         assert_eq!(total.to_string().parse(), Ok(total));

@@ -1,6 +1,9 @@
 //! Seeded random runs against plain models.
 
-use quickcheck::{Gen, QuickCheck, Testable};
+use std::fmt::{Arguments, Write};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use quickcheck::{Arbitrary, Gen, QuickCheck, TestResult, Testable};
 use slotwise::{Allocator, Amount, Holding, Pool, Request, Strategy, Total};
 
 use crate::{gpu, held, host_of, model};
@@ -9,14 +12,51 @@ fn check(tests: u64, size: usize, property: impl Testable) {
     QuickCheck::new().rng(Gen::from_size_and_seed(size, 7)).tests(tests).quickcheck(property);
 }
 
-#[test]
-fn every_operation_agrees_with_the_model() {
-    for seed in 0..250 {
-        let mut rng = fastrand::Rng::with_seed(seed);
-        let bytes: Vec<_> = (0..rng.usize(300..900)).map(|_| rng.u8(..)).collect();
-        let outcome = std::panic::catch_unwind(|| model::run(&bytes));
-        assert!(outcome.is_ok_and(|operations| operations > 0), "seed {seed}");
+/// The choices that make one pool or one operation.
+#[derive(Debug, Clone)]
+struct Choices(Vec<u8>);
+
+impl Arbitrary for Choices {
+    /// They are uniform, which quickcheck's own bytes are not.
+    fn arbitrary(source: &mut Gen) -> Self {
+        let seed = (0..4).fold(0, |seed, _| seed << 16 | u64::from(u16::arbitrary(source)));
+        let mut bytes = vec![0; 160];
+        fastrand::Rng::with_seed(seed).fill(&mut bytes);
+        Self(bytes)
     }
+
+    /// Choices become the plainest, from the last or one at a time. None moves, which would change
+    /// the meaning of all that follow.
+    fn shrink(&self) -> Box<dyn Iterator<Item = Self>> {
+        let bytes = self.0.clone();
+        let shorter = [0, bytes.len() / 2].into_iter().filter(|&len| len < bytes.len());
+        let shorter: Vec<_> = shorter.map(|len| Self(bytes[..len].to_vec())).collect();
+        let places: Vec<_> = (0..bytes.len()).filter(|&at| bytes[at] != 0).collect();
+        let zeroed =
+            places.into_iter().map(move |at| Self([&bytes[..at], &[0], &bytes[at + 1..]].concat()));
+        Box::new(shorter.into_iter().chain(zeroed))
+    }
+}
+
+/// Set `SLOTWISE_SEEDS` for a longer run.
+#[test]
+fn every_operation_keeps_the_models_promises() {
+    fn keeps_promises(operations: Vec<Choices>, pools: (Choices, Choices, Choices)) -> TestResult {
+        let (pools, mut story) = ([&*pools.0.0, &pools.1.0, &pools.2.0], String::new());
+        let run = |tell: &mut dyn FnMut(Arguments<'_>)| {
+            let operations = operations.iter().map(|it| &*it.0);
+            catch_unwind(AssertUnwindSafe(|| model::run(pools, operations, tell)))
+        };
+        if run(&mut |_| {}).is_ok() {
+            return TestResult::passed();
+        }
+        let panic = run(&mut |line| writeln!(story, "{line}").unwrap()).unwrap_err();
+        let promise =
+            panic.downcast_ref::<String>().map(|it| &**it).or(panic.downcast_ref().copied());
+        TestResult::error(format!("\n{story}{}", promise.unwrap_or_default()))
+    }
+    let tests = std::env::var("SLOTWISE_SEEDS").map_or(400, |it| it.parse().unwrap());
+    check(tests, 100, keeps_promises as fn(_, _) -> _);
 }
 
 #[test]

@@ -2,8 +2,8 @@
 
 use slotwise::{GrantId, Reason};
 
-use super::pool::{GROUPS, ONE, Piece, PlainPool, PoolWants, Room, Want, span};
-use super::profiles;
+use super::pool::{GROUPS, Piece, PlainPool, PoolWants, Room, Want, span};
+use super::terms::Terms;
 
 pub(super) const POOLS: usize = 3;
 
@@ -13,16 +13,37 @@ pub(super) struct Held {
     pub(super) memory: u64,
 }
 
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, Default)]
 pub(super) struct Wants {
     pub(super) pools: [PoolWants; POOLS],
     pub(super) memory: u64,
     pub(super) max_groups: Option<u32>,
+    pub(super) terms: Terms,
 }
 
-#[derive(Debug, Clone, PartialEq)]
+impl Wants {
+    pub(super) fn without_terms(self) -> Self {
+        Self { terms: Terms::default(), ..self }
+    }
+
+    /// Only what it asks of one pool.
+    pub(super) fn of_pool(self, pool: usize) -> Self {
+        let mut pools = [[None; 3]; POOLS];
+        pools[pool] = self.pools[pool];
+        Self { pools, memory: 0, ..self }
+    }
+
+    /// A request for nothing is granted whatever its terms.
+    pub(super) fn insists_in_vain(self) -> bool {
+        let asks = self.memory > 0 || self.pools.as_flattened().iter().any(Option::is_some);
+        self.terms.names_no_pool && asks
+    }
+}
+
+#[derive(Debug, Clone)]
 pub(super) struct Live {
     pub(super) id: GrantId,
+    pub(super) wants: Wants,
     pub(super) held: Held,
     pub(super) tag: Option<&'static str>,
 }
@@ -38,14 +59,9 @@ pub(super) struct Model {
 impl Model {
     /// What no grant holds. Panics if an address is oversubscribed or partitions overlap.
     pub(super) fn unheld(&self, pool: usize) -> Vec<Room> {
-        let mut rooms = vec![Room { free: [ONE; 3], slices: 0 }; self.pools[pool].devices.len()];
+        let mut rooms = vec![Room::IDLE; self.pools[pool].devices.len()];
         for piece in self.grants.iter().flat_map(|grant| &grant.held.pools[pool]) {
-            let room = &mut rooms[piece.at];
-            room.free = [0, 1, 2]
-                .map(|it| room.free[it].checked_sub(piece.steps[it]).expect("oversubscribed"));
-            let slices = piece.partition.map_or(0, profiles::bits);
-            assert_eq!(room.slices & slices, 0, "partitions overlap");
-            room.slices |= slices;
+            rooms[piece.at] = rooms[piece.at].after(piece).expect("oversubscribed");
         }
         rooms
     }
@@ -56,6 +72,20 @@ impl Model {
         rooms
             .map(|(room, device)| if device.enabled { room } else { Room { free: [0; 3], ..room } })
             .collect()
+    }
+
+    /// The same, with nothing free where the wants' terms bar them.
+    pub(super) fn rooms_allowed(&self, pool: usize, wants: Wants) -> Vec<Room> {
+        self.barring(pool, wants, self.rooms(pool))
+    }
+
+    fn barring(&self, pool: usize, wants: Wants, mut rooms: Vec<Room>) -> Vec<Room> {
+        for (room, device) in rooms.iter_mut().zip(&self.pools[pool].devices) {
+            if !wants.terms.allow(pool, device) {
+                room.free = [0; 3];
+            }
+        }
+        rooms
     }
 
     pub(super) fn memory_held(&self) -> u64 {
@@ -88,13 +118,22 @@ impl Model {
         (0..1 << GROUPS).filter(|set: &u32| set.count_ones() <= limit).filter(is_lawful).collect()
     }
 
+    /// Whether a grant that uses these sets of groups keeps to its limit.
+    pub(super) fn keeps_limit(&self, wants: Wants, used: [u32; POOLS]) -> bool {
+        let lawful_sets = |limit| self.lawful_sets(wants, limit, &used.map(|set| vec![set]));
+        wants.max_groups.is_none_or(|limit| !lawful_sets(limit).is_empty())
+    }
+
     pub(super) fn reachable(&self, wants: Wants) -> [Vec<u32>; POOLS] {
-        [0, 1, 2].map(|pool| self.pools[pool].reachable(&self.rooms(pool), wants.pools[pool]))
+        [0, 1, 2].map(|pool| {
+            self.pools[pool].reachable(&self.rooms_allowed(pool, wants), wants.pools[pool])
+        })
     }
 
     pub(super) fn fits(&self, wants: Wants) -> bool {
         let reachable = self.reachable(wants);
         wants.memory <= self.memory_free()
+            && !wants.insists_in_vain()
             && reachable.iter().all(|sets| !sets.is_empty())
             && wants
                 .max_groups
@@ -111,8 +150,7 @@ impl Model {
     pub(super) fn reason(&self, wants: Wants) -> Reason {
         if !self.idle().fits(wants) {
             Reason::Never
-        } else if wants.memory > self.memory_free()
-            || (0..POOLS).any(|it| self.is_short(it, wants.pools[it]))
+        } else if wants.memory > self.memory_free() || (0..POOLS).any(|it| self.is_short(it, wants))
         {
             Reason::Busy
         } else {
@@ -120,9 +158,10 @@ impl Model {
         }
     }
 
-    /// Whether some resource of a pool has too little free in total.
-    fn is_short(&self, pool: usize, wants: PoolWants) -> bool {
-        let (plain, rooms) = (&self.pools[pool], self.rooms(pool));
+    /// Whether some resource of a pool has too little free in total, on the allowed addresses.
+    fn is_short(&self, pool: usize, wants: Wants) -> bool {
+        let (plain, rooms) = (&self.pools[pool], self.rooms_allowed(pool, wants));
+        let wants = wants.pools[pool];
         let least = |dimension, want: Want| {
             let cheapest = |is_last| {
                 (0..rooms.len()).map(|at| plain.charge(dimension, want, is_last, at).0).min()
@@ -133,7 +172,7 @@ impl Model {
             let free: u64 = rooms.iter().map(|room| room.free[dimension]).sum();
             match (wants[dimension], wants[0]) {
                 (Some(Want::Units(count, units)), _) if !plain.is_partitioned => {
-                    self.free_units(pool, dimension) < count as u64 * units
+                    self.free_units(pool, dimension, &rooms) < count as u64 * units
                 }
                 (Some(want), _) => free < least(dimension, want),
                 (None, Some(of_pool)) => free < least(0, of_pool),
@@ -142,30 +181,30 @@ impl Model {
         })
     }
 
-    pub(super) fn free_units(&self, pool: usize, dimension: usize) -> u64 {
+    fn free_units(&self, pool: usize, dimension: usize, rooms: &[Room]) -> u64 {
         let units_at = |(at, room): (usize, &Room)| {
             let charge =
                 |units| self.pools[pool].charge(dimension, Want::Units(1, units), true, at).0;
             (1..).take_while(|&units| charge(units) <= room.free[dimension]).count() as u64
         };
-        self.rooms(pool).iter().enumerate().map(units_at).sum()
+        rooms.iter().enumerate().map(units_at).sum()
     }
 
     /// What a resize may use: a disabled address has only what the grant held there.
-    pub(super) fn rooms_for_resize(&self, pool: usize, old: &[Piece]) -> Vec<Room> {
+    pub(super) fn rooms_for_resize(&self, pool: usize, old: &[Piece], wants: Wants) -> Vec<Room> {
         let mut rooms = self.rooms(pool);
         for piece in old.iter().filter(|piece| !self.pools[pool].devices[piece.at].enabled) {
             rooms[piece.at].free = piece.steps;
         }
-        rooms
+        self.barring(pool, wants, rooms)
     }
 
     /// Whether a grant that is not in the model could become `wants` and keep its addresses.
     pub(super) fn could_resize(&self, old: &Held, wants: Wants) -> bool {
         let serves = |pool: usize| {
+            let rooms = self.rooms_for_resize(pool, &old.pools[pool], wants);
             let (old, wants) = (&old.pools[pool], wants.pools[pool]);
             let Some(count) = span(wants) else { return false };
-            let rooms = self.rooms_for_resize(pool, old);
             let able = |is_last, is_old| {
                 let places =
                     (0..rooms.len()).filter(|&at| old.iter().any(|it| it.at == at) == is_old);
@@ -178,6 +217,8 @@ impl Model {
                 && able(true, true) + able(true, false) >= count;
             able(true, true) >= kept && able(false, true) + 1 >= kept && grows_enough
         };
-        (0..POOLS).all(serves) && wants.memory <= self.memory_free().max(old.memory)
+        (0..POOLS).all(serves)
+            && !wants.insists_in_vain()
+            && wants.memory <= self.memory_free().max(old.memory)
     }
 }

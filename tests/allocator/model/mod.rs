@@ -1,12 +1,16 @@
-//! A plainly written allocator, and a driver that holds the real one to it. The fuzzer uses it too.
+//! The allocator's promises, and a driver that holds it to them. The fuzzer uses it too.
 
 mod choices;
 mod dice;
 mod driver;
+mod gangs;
+mod groups;
 mod host;
+mod links;
 mod pool;
 mod profiles;
 mod refusals;
+mod terms;
 mod translate;
 
 pub(crate) use driver::run;

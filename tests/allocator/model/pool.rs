@@ -1,4 +1,4 @@
-//! The rules of one pool, written for reading: what an address is charged, and which are chosen.
+//! The rules of one pool, written for reading: what an address is charged, and how it is ranked.
 
 use slotwise::Strategy;
 
@@ -26,10 +26,15 @@ pub(super) struct Device {
     pub(super) enabled: bool,
     pub(super) sizes: [Option<u32>; DIMENSIONS],
     pub(super) group: Option<u32>,
+    pub(super) core: Option<u32>,
+    /// Its place among the label's values.
+    pub(super) model: Option<usize>,
 }
 
 #[derive(Debug, Clone)]
 pub(super) struct PlainPool {
+    /// Its own, and those of its further capacities.
+    pub(super) names: [String; DIMENSIONS],
     pub(super) devices: Vec<Device>,
     pub(super) dimensions: usize,
     pub(super) slots: Option<u32>,
@@ -47,14 +52,35 @@ pub(super) struct Piece {
     pub(super) partition: Option<Instance>,
 }
 
+impl Piece {
+    /// What it holds under the name of a pool or capacity. A pool's goes by the fullest.
+    pub(super) fn held_as(self, dimension: usize) -> u64 {
+        if dimension > 0 { self.steps[dimension] } else { self.steps.into_iter().max().unwrap() }
+    }
+}
+
 /// What an address has for a new piece.
-#[derive(Debug, Clone, Copy, Default)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Room {
     pub(super) free: [u64; DIMENSIONS],
     pub(super) slices: u32,
 }
 
 impl Room {
+    pub(super) const IDLE: Self = Self { free: [ONE; DIMENSIONS], slices: 0 };
+
+    pub(super) fn is_idle(self) -> bool {
+        self == Self::IDLE
+    }
+
+    /// What a piece would leave, if there is room for it.
+    pub(super) fn after(self, piece: &Piece) -> Option<Self> {
+        let [a, b, c] = [0, 1, 2].map(|it| self.free[it].checked_sub(piece.steps[it]));
+        let slices = piece.partition.map_or(0, profiles::bits);
+        (self.slices & slices == 0)
+            .then_some(Self { free: [a?, b?, c?], slices: self.slices | slices })
+    }
+
     /// What is free under the name of a pool or capacity. A pool's goes by the fullest.
     pub(super) fn free_as(self, dimension: usize, dimensions: usize) -> u64 {
         if dimension > 0 {
@@ -88,6 +114,15 @@ fn scale(steps: u64, times: u64, over: u64) -> u64 {
 impl PlainPool {
     pub(super) fn is_grouped(&self) -> bool {
         self.devices[0].group.is_some()
+    }
+
+    /// The groups that it has addresses in, as a bit set.
+    pub(super) fn groups(&self) -> u32 {
+        self.devices.iter().flat_map(|device| device.group).fold(0, |set, group| set | 1 << group)
+    }
+
+    pub(super) fn has_cores(&self) -> bool {
+        self.devices[0].core.is_some()
     }
 
     pub(super) fn link(&self, a: usize, b: usize) -> u16 {
@@ -150,6 +185,32 @@ impl PlainPool {
         (0..self.dimensions).all(|it| piece.steps[it] <= room.free[it]).then_some(piece)
     }
 
+    /// Whether a piece has the size of the wants' last address, or of an earlier one.
+    pub(super) fn is_charged(&self, wants: PoolWants, is_last: bool, piece: &Piece) -> bool {
+        let size = |piece: &Piece| (piece.steps, piece.partition.map(|(profile, _)| profile));
+        self.piece(wants, is_last, piece.at, Room::IDLE).is_some_and(|it| size(&it) == size(piece))
+    }
+
+    /// Whether a piece is a whole of an amount such as `2` or `2.5`, which no strategy ranks.
+    pub(super) fn is_whole(&self, wants: PoolWants, piece: &Piece) -> bool {
+        let is_mixed = wants.iter().any(|want| matches!(want, Some(Want::Plain(1.., 1..))));
+        let is_all = piece.steps[0] == ONE
+            && (piece.partition.is_none() || matches!(wants[0], Some(Want::Plain(_, 0))));
+        is_mixed && self.is_charged(wants, false, piece)
+            || is_all && !matches!(wants[0], Some(Want::Units(..)))
+    }
+
+    /// Where the wants' last address could be, in a set of groups.
+    pub(super) fn offers(
+        &self,
+        rooms: &[Room],
+        wants: PoolWants,
+        groups: u32,
+    ) -> impl Iterator<Item = Piece> {
+        let inside = (0..rooms.len()).filter(move |&at| self.is_in(at, groups));
+        inside.filter_map(move |at| self.piece(wants, true, at, rooms[at]))
+    }
+
     pub(super) fn rank(&self, piece: &Piece, room: Room) -> u64 {
         let rank = |dimension: usize| match self.strategy {
             Strategy::Pack => room.free[dimension] - piece.steps[dimension],
@@ -169,31 +230,6 @@ impl PlainPool {
             .iter()
             .flat_map(|piece| self.devices[piece.at].group)
             .fold(0, |set, group| set | 1 << group)
-    }
-
-    /// Serves the wants from the groups in a bit set, address by address, heedless of links.
-    pub(super) fn choose(
-        &self,
-        rooms: &[Room],
-        wants: PoolWants,
-        groups: u32,
-    ) -> Option<Vec<Piece>> {
-        let count = span(wants)?;
-        let is_mixed = wants.iter().any(|want| matches!(want, Some(Want::Plain(1.., 1..))));
-        let mut chosen = Vec::<Piece>::new();
-        for (is_last, wanted) in [(false, count.saturating_sub(1)), (true, count.min(1))] {
-            let open = (0..rooms.len())
-                .filter(|&at| self.is_in(at, groups) && chosen.iter().all(|it| it.at != at));
-            let mut offers: Vec<_> =
-                open.filter_map(|at| self.piece(wants, is_last, at, rooms[at])).collect();
-            // The wholes of an amount such as 2.5 are the lowest addresses.
-            if is_last || !is_mixed {
-                offers.sort_by_key(|piece| self.rank(piece, rooms[piece.at]));
-            }
-            chosen.extend(offers.get(..wanted)?);
-        }
-        chosen.sort();
-        Some(chosen)
     }
 
     /// Every set of groups that some way of serving the wants uses exactly.

@@ -1,20 +1,50 @@
 //! Whether a refusal's reason and figures are true.
 
-use slotwise::{Allocator, Amount, Refusal};
+use slotwise::{Allocator, Amount, Reason, Refusal};
 
-use super::host::{Model, Wants};
-use super::translate::{NAMES, plain_amount, request, steps};
+use super::host::{Model, POOLS, Wants};
+use super::pool::DIMENSIONS;
+use super::translate::{plain_amount, request, steps};
 
 pub(super) fn check_refusal(model: &Model, host: &Allocator, wants: Wants, refusal: &Refusal) {
     assert!(!model.fits(wants), "{refusal}");
     assert_eq!(refusal.reason(), model.reason(wants), "{refusal}");
-    let resource = refusal.resource().unwrap();
-    assert_eq!(refusal.asked(), request(wants).amount(resource));
-    assert_eq!(refusal.free(), host.free(resource));
-    match NAMES.as_flattened().iter().position(|&name| name == resource) {
-        Some(at) => check_largest(model, host, wants, refusal, (at / 3, at % 3)),
-        None => assert_eq!(refusal.largest_fit(), plain_amount(model.memory_free())),
+    let (resource, blames_terms) = (refusal.resource().unwrap(), refusal.blames_address_terms());
+    assert_eq!(refusal.asked(), request(model, wants).amount(resource));
+    assert!(
+        blames_terms || !model.fits(wants.without_terms()),
+        "the terms are the cause: {refusal}"
+    );
+    if wants.insists_in_vain() {
+        return;
     }
+    let mut places = (0..POOLS).flat_map(|pool| (0..DIMENSIONS).map(move |it| (pool, it)));
+    let Some((pool, dimension)) =
+        places.find(|&(pool, it)| model.pools[pool].names[it] == resource)
+    else {
+        assert_eq!((refusal.free(), blames_terms), (host.free(resource), false));
+        return assert_eq!(refusal.largest_fit(), plain_amount(model.memory_free()));
+    };
+    if blames_terms {
+        check_blame(model, wants, pool, refusal);
+    }
+    let rooms = model.rooms_allowed(pool, if blames_terms { wants } else { wants.without_terms() });
+    let free = rooms.iter().map(|room| room.free_as(dimension, model.pools[pool].dimensions));
+    assert_eq!(steps(refusal.free()), free.sum::<u64>(), "{refusal}");
+    check_largest(model, host, wants, refusal, (pool, dimension));
+}
+
+/// The pool that is named, or those that share its limit on groups, would fare better with no terms.
+fn check_blame(model: &Model, wants: Wants, pool: usize, refusal: &Refusal) {
+    let gravity = |wants| {
+        let reason = (!model.fits(wants)).then(|| model.reason(wants));
+        reason.map(|it| (it == Reason::Never, it == Reason::Busy))
+    };
+    let alone = Wants { max_groups: None, ..wants.of_pool(pool) };
+    let mut grouped = Wants { pools: [[None; 3]; POOLS], memory: 0, ..wants };
+    model.grouped(wants).for_each(|pool| grouped.pools[pool] = wants.pools[pool]);
+    let fares_better = |wants: Wants| gravity(wants.without_terms()) < gravity(wants);
+    assert!(fares_better(alone) || fares_better(grouped), "the terms are no cause: {refusal}");
 }
 
 /// The largest fit does fit beside the pool's other amounts, and the next larger does not.
@@ -27,8 +57,7 @@ fn check_largest(
 ) {
     let (asked, largest) = (refusal.asked(), refusal.largest_fit());
     assert_ne!(largest, asked, "{refusal}");
-    let mut alone = Wants { pools: [[None; 3]; 3], memory: 0, ..wants };
-    alone.pools[pool] = wants.pools[pool];
+    let alone = wants.of_pool(pool);
     let has_company = alone.pools[pool].iter().flatten().count() > 1;
     let span = |amount: Amount| amount.whole_count() + amount.part_count();
     if has_company
@@ -36,7 +65,8 @@ fn check_largest(
     {
         return;
     }
-    let fits = |amount| host.check(&request(alone).with(NAMES[pool][dimension], amount)).is_ok();
+    let name = &model.pools[pool].names[dimension];
+    let fits = |amount| host.check(&request(model, alone).with(name, amount)).is_ok();
     assert!(largest.is_zero() || fits(largest), "{refusal}");
 
     let next = match (asked.part_count(), asked.part_units(), asked.part_profile()) {
