@@ -197,9 +197,7 @@ fn units_stay_units_on_a_card_of_another_size() {
 #[test]
 fn a_whole_card_keeps_the_units_that_fill_its_memory() {
     let card = |size| host_of(Pool::numbered(1).capacity("gpu_memory", [size]));
-    let mut before = card(24_000);
-    let id = before.acquire(&"gpu=1,gpu_memory=24000 units".parse().unwrap()).unwrap();
-    let holding = before.grant(id).unwrap().to_holding();
+    let holding = Holding::new().with_share("gpu", "0", 1).with_units("gpu_memory", "0", 24_000);
     assert!(matches!(card(20_000).restore(&holding), Err(RestoreError::TooSmall { .. })));
     let mut larger = card(30_000);
     larger.restore(&holding).unwrap();
