@@ -1,10 +1,12 @@
-//! What devices cost beside plain requests, and how many partitions our choice of start accepts.
+//! What devices, cores and address terms cost beside plain requests. A run with no filter then prints
+//! how many partitions our choice of start accepts.
 
-#[path = "support/ratio.rs"]
-mod ratio;
+#[path = "support/cycles.rs"]
+mod cycles;
 
+use criterion::Criterion;
+use cycles::{cycle, host, in_groups, request, time};
 use fastrand::Rng;
-use ratio::{compare, cycle};
 use slotwise::devices::{Links, Partitions};
 use slotwise::{Allocator, Amount, GrantId, Pool, Request};
 
@@ -30,52 +32,48 @@ const PROFILES: [(&str, u32, &[u32]); 6] = [
     ("7g.80gb", 8, &[0]),
 ];
 
-fn asking(resource: &str, amount: &str) -> Request {
-    Request::new().with(resource, amount.parse::<Amount>().unwrap())
-}
-
-/// Two plain pools, `cpu` and `nic`, beside the GPUs.
-fn host_with(gpus: Pool) -> Allocator {
-    let host = Allocator::builder().pool("gpu", gpus).pool("cpu", Pool::numbered(8));
-    host.pool("nic", Pool::numbered(8)).build().unwrap()
-}
-
-fn costs() {
-    let serving = Pool::numbered(8).capacity("gpu_memory", [81_559]).capacity("gpu_compute", [100]);
-    let model = asking("gpu_memory", "20000 units").with("gpu_compute", Amount::units(25));
-    let quarter = Amount::ratio(1, 4).unwrap();
-    let (one_share, two_shares) =
-        (asking("cpu", "0.25"), asking("cpu", "0.25").with("nic", quarter));
+fn gpus(criterion: &mut Criterion) {
+    let plain = Pool::numbered(8);
+    let serving = plain.clone().capacity("gpu_memory", [81_559]).capacity("gpu_compute", [100]);
     let linked =
-        Pool::numbered(8).links(Links::scores(DGX1.map(|row| row.map(|it| (it * 100).max(10)))));
-    let sliced = Pool::numbered(8).partitions(Partitions::h100());
-    for (name, gpus, request, held, plain) in [
-        (
-            "memory and compute / a quarter of the same GPUs",
-            &serving,
-            &model,
-            16,
-            &asking("gpu", "0.25"),
-        ),
-        ("memory and compute / shares of two plain pools", &serving, &model, 16, &two_shares),
-        ("memory and compute / a share of a plain pool", &serving, &model, 16, &one_share),
-        (
-            "a partition / a share of a plain pool",
-            &sliced,
-            &asking("gpu", "2g.20gb"),
-            13,
-            &one_share,
-        ),
-        (
-            "the best 4 of 8 idle GPUs / a share of a plain pool",
-            &linked,
-            &asking("gpu", "4"),
-            0,
-            &one_share,
-        ),
+        plain.clone().links(Links::scores(DGX1.map(|row| row.map(|it| (it * 100).max(10)))));
+    let sliced = plain.clone().partitions(Partitions::h100());
+    let labelled = plain.clone().label("model", ["V100", "A100"].repeat(4));
+    for (name, pool, text, held) in [
+        ("a share of a plain pool", &plain, "gpu=0.25", 15),
+        ("a share with memory and compute", &serving, "gpu=0.25", 15),
+        ("memory and compute", &serving, "gpu_memory=20000 units,gpu_compute=25 units", 15),
+        ("a partition", &sliced, "gpu=2g.20gb", 13),
+        ("the best 4 of 8 linked", &linked, "gpu=4", 0),
+        ("a share of a labelled pool", &labelled, "gpu=0.25", 15),
+        ("on a label", &labelled, "gpu=0.25,on_label(model,A100)", 7),
+        ("avoiding a label", &labelled, "gpu=0.25,avoiding_label(model,A100)", 7),
+        ("on two addresses", &plain, "gpu=0.25,on_addresses(gpu,2,3)", 3),
+        ("avoiding an address", &plain, "gpu=0.25,avoiding_addresses(gpu,3)", 15),
     ] {
-        let host = host_with(gpus.clone());
-        compare(name, cycle(host.clone(), request.clone(), held), cycle(host, plain.clone(), 16));
+        let step = cycle(host([("gpu", pool.clone())]), request(text), held);
+        time(criterion, &format!("gpus/{name}"), step);
+    }
+}
+
+/// Threads are numbered as Linux numbers them: the second of each core is in the upper half.
+fn cpus(criterion: &mut Criterion) {
+    for threads in [64, 256] {
+        let cores = (0..threads).map(|thread| thread % (threads / 2));
+        let sockets = Pool::numbered(threads).groups(cores.clone().map(|core| core * 4 / threads));
+        for (kind, pool) in
+            [("without cores", sockets.clone()), ("with cores", sockets.cores(cores))]
+        {
+            let host = host([("cpu", pool), ("gpu", in_groups(8, 2))]);
+            for (name, text, held) in [
+                ("four", "cpu=4", 7),
+                ("three", "cpu=3", 7),
+                ("beside six GPUs", "gpu=6,cpu=24", 0),
+            ] {
+                let step = cycle(host.clone(), request(text), held);
+                time(criterion, &format!("{threads} threads {kind}/{name}"), step);
+            }
+        }
     }
 }
 
@@ -90,7 +88,8 @@ impl Placer for Allocator {
     type Handle = GrantId;
 
     fn place(&mut self, profile: usize) -> Option<GrantId> {
-        self.acquire(&asking("gpu", PROFILES[profile].0)).ok()
+        self.acquire(&Request::new().with("gpu", Amount::profile(PROFILES[profile].0).unwrap()))
+            .ok()
     }
 
     fn remove(&mut self, id: GrantId) {
@@ -141,16 +140,25 @@ fn accepted<P: Placer>(mut placer: P, cards: u32, load: f64) -> [f64; 2] {
         .map(|(part, all)| 100.0 * f64::from(part) / f64::from(all))
 }
 
-fn main() {
-    costs();
+fn print_accepted() {
     println!("\nAccepted with departures, of requests and of slices");
     for (cards, load) in [(1, 0.7), (1, 1.0), (8, 0.7), (8, 1.0)] {
-        let host = host_with(Pool::numbered(cards).partitions(Partitions::h100()));
+        let host = host([("gpu", Pool::numbered(cards).partitions(Partitions::h100()))]);
         let [requests, slices] = accepted(host, cards, load);
         let [lowest_requests, lowest_slices] =
             accepted(LowestStart(vec![0; cards as usize]), cards, load);
         println!(
             "{cards} H100 at load {load}: {requests:.1}% and {slices:.1}%; by lowest start {lowest_requests:.1}% and {lowest_slices:.1}%"
         );
+    }
+}
+
+fn main() {
+    let mut criterion = cycles::criterion();
+    gpus(&mut criterion);
+    cpus(&mut criterion);
+    criterion.final_summary();
+    if std::env::args().skip(1).eq(["--bench"]) {
+        print_accepted();
     }
 }
