@@ -7,10 +7,10 @@ type Label = (Box<str>, Box<str>);
 
 /// Sorted by key, and shared with snapshots.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
-pub(super) struct Labels(Arc<[Label]>);
+pub(crate) struct Labels(Arc<[Label]>);
 
 impl Labels {
-    pub(super) fn get(&self, key: &str) -> Option<&str> {
+    pub(crate) fn get(&self, key: &str) -> Option<&str> {
         let at = self.0.binary_search_by(|label| (*label.0).cmp(key)).ok()?;
         Some(&self.0[at].1)
     }

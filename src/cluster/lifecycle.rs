@@ -130,7 +130,7 @@ impl Cluster {
         Ok(())
     }
 
-    pub(super) fn key_of(&self, name: &str) -> Result<NodeKey, NodeError> {
+    pub(crate) fn key_of(&self, name: &str) -> Result<NodeKey, NodeError> {
         name::check("node", name)?;
         self.nodes
             .members()

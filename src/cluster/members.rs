@@ -15,7 +15,7 @@ use crate::support::arena::{Arena, Key, key};
 
 key! {
     /// Finds a current node. A node that joins later may get the key of one that has left.
-    pub(super) struct NodeKey;
+    pub(crate) struct NodeKey;
 }
 
 /// Names one stay of a node in a cluster: a node that leaves and returns has a new id.
@@ -34,46 +34,46 @@ impl NodeId {
     }
 
     #[inline]
-    pub(super) fn key(self) -> NodeKey {
+    pub(crate) fn key(self) -> NodeKey {
         self.key
     }
 }
 
 /// A node in a cluster.
 #[derive(Debug, Clone)]
-pub(super) struct Member {
-    pub(super) host: Allocator,
+pub(crate) struct Member {
+    pub(crate) host: Allocator,
     pub(super) profile: Arc<Profile>,
-    pub(super) name: Arc<str>,
-    pub(super) labels: Labels,
+    pub(crate) name: Arc<str>,
+    pub(crate) labels: Labels,
     /// Ordered as the names are.
     pub(super) name_order: u64,
     /// Smaller for a node that joined earlier.
     pub(super) joined: u64,
     pub(super) drained: bool,
-    pub(super) requests: Requests,
+    pub(crate) requests: Requests,
 }
 
 impl Member {
     #[inline]
-    pub(super) fn id(&self, key: NodeKey) -> NodeId {
+    pub(crate) fn id(&self, key: NodeKey) -> NodeId {
         NodeId { stay: self.joined as u32, key }
     }
 
     #[inline]
-    pub(super) fn stock(&self) -> &Stock {
+    pub(crate) fn stock(&self) -> &Stock {
         self.host.stock()
     }
 
     /// Whether it takes new placements.
     #[inline]
-    pub(super) fn is_open(&self) -> bool {
+    pub(crate) fn is_open(&self) -> bool {
         !self.drained
     }
 
     /// Whether the request's node name and labels allow this node.
     #[inline]
-    pub(super) fn admits(&self, request: &Request) -> bool {
+    pub(crate) fn admits(&self, request: &Request) -> bool {
         !request.is_restricted()
             || self.stock().admits(request, &self.name, |key| self.labels.get(key))
     }
@@ -100,7 +100,7 @@ impl Member {
 }
 
 #[derive(Debug, Clone, Default)]
-pub(super) struct Members {
+pub(crate) struct Members {
     arena: Arena<NodeKey, Member>,
     by_name: BTreeMap<Arc<str>, NodeKey>,
     joins: u64,
@@ -118,7 +118,7 @@ impl Members {
 
     /// The node, if it has not left.
     #[inline]
-    pub(super) fn current(&self, id: NodeId) -> Option<&Member> {
+    pub(crate) fn current(&self, id: NodeId) -> Option<&Member> {
         self.get(id.key).filter(|member| member.id(id.key) == id)
     }
 
@@ -127,7 +127,7 @@ impl Members {
     }
 
     /// In key order.
-    pub(super) fn iter(&self) -> impl Iterator<Item = (NodeKey, &Member)> {
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (NodeKey, &Member)> {
         self.arena.iter()
     }
 

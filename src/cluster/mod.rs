@@ -5,7 +5,7 @@
 
 // Start at `state`, which defines `Cluster` as three parts: the nodes with their indexes (`index`),
 // what the policy has learnt (`policy`), and the cached snapshot (`snapshot`). Every placement goes
-// through `choice`. Gangs, victims and moves are in `plan`.
+// through `choice`. Gangs, victims and moves are in `crate::plan`.
 
 mod audit;
 mod bit_table;
@@ -13,15 +13,14 @@ mod choice;
 mod error;
 mod explanation;
 mod headroom;
-mod index;
+pub(crate) mod index;
 mod labels;
 mod lifecycle;
-mod members;
+pub(crate) mod members;
 mod name_order;
 mod node;
 mod placing;
-pub(crate) mod plan;
-mod policy;
+pub(crate) mod policy;
 mod profile;
 mod refusal;
 mod requests;
@@ -31,11 +30,11 @@ mod state;
 #[cfg(test)]
 mod tests;
 
+pub(crate) use crate::plan::{Spot, Usable};
 pub use error::{NodeError, PolicyError};
 pub use explanation::Explanation;
 pub(crate) use members::NodeId;
 pub use node::{Node, NodeView, Placement, PlacementId};
-pub(crate) use plan::{Spot, Usable};
 #[cfg(feature = "serde")]
 pub(crate) use policy::Kind as PolicyKind;
 pub use policy::Policy;

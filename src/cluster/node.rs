@@ -41,8 +41,8 @@ impl From<Allocator> for Node {
 /// left and returned. It displays and serialises as its grant's id does.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct PlacementId {
-    pub(super) node: NodeId,
-    pub(super) grant: GrantId,
+    pub(crate) node: NodeId,
+    pub(crate) grant: GrantId,
 }
 
 impl PlacementId {
@@ -72,8 +72,8 @@ impl serde::Serialize for PlacementId {
 /// A look at a live placement.
 #[derive(Debug, Clone, Copy)]
 pub struct Placement<'a> {
-    pub(super) node: NodeView<'a>,
-    pub(super) grant: Grant<'a>,
+    pub(crate) node: NodeView<'a>,
+    pub(crate) grant: Grant<'a>,
 }
 
 impl<'a> Placement<'a> {
@@ -97,7 +97,7 @@ impl<'a> Placement<'a> {
 #[derive(Clone, Copy)]
 pub struct NodeView<'a> {
     pub(super) key: NodeKey,
-    pub(super) member: &'a Member,
+    pub(crate) member: &'a Member,
     pub(super) policy: &'a Policy,
 }
 

@@ -9,7 +9,7 @@ use crate::request::Request;
 impl Cluster {
     /// The same as [`Self::refusal`], and marks the dead ends that it met.
     #[inline(never)]
-    pub(super) fn refuse(&mut self, request: &Request) -> Refusal {
+    pub(crate) fn refuse(&mut self, request: &Request) -> Refusal {
         let mut dead_ends = DeadEnds::new();
         let refusal = self.refusal(request, &mut dead_ends);
         self.nodes.mark(request, dead_ends);

@@ -10,7 +10,7 @@ use crate::request::Request;
 
 /// The requests kept for one node's placements.
 #[derive(Debug, Clone, Default)]
-pub(super) struct Requests(BTreeMap<GrantId, Box<Request>>);
+pub(crate) struct Requests(BTreeMap<GrantId, Box<Request>>);
 
 impl Requests {
     /// `grants_show_amounts` is so of the node.
@@ -38,7 +38,7 @@ impl Requests {
         }
     }
 
-    pub(super) fn of(&self, grant: Grant<'_>) -> Request {
+    pub(crate) fn of(&self, grant: Grant<'_>) -> Request {
         let request =
             self.0.get(&grant.id()).map_or_else(|| grant.to_request(), |it| (**it).clone());
         grant.tag().into_iter().fold(request, Request::tagged)

@@ -38,8 +38,8 @@ use crate::request::Request;
 /// A clone knows the live placements by their ids. Later ones are foreign to the other copy.
 #[derive(Clone)]
 pub struct Cluster {
-    pub(super) nodes: Nodes,
-    pub(super) chooser: Chooser,
+    pub(crate) nodes: Nodes,
+    pub(crate) chooser: Chooser,
     /// Only once a snapshot has been refreshed.
     pub(super) snapshots: Option<Box<SnapshotCache>>,
 }
@@ -135,7 +135,7 @@ impl Cluster {
         Some(NodeView { key: id.key(), member, policy: self.policy() })
     }
 
-    pub(super) fn view_at(&self, key: NodeKey) -> NodeView<'_> {
+    pub(crate) fn view_at(&self, key: NodeKey) -> NodeView<'_> {
         NodeView { key, member: &self.nodes.members()[key], policy: self.policy() }
     }
 

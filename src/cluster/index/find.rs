@@ -28,7 +28,7 @@ impl Nodes {
     /// The first node that answers yes: in rank order for a question about now, else in joining
     /// order. Pass `dead_ends` on to [`Self::mark`] to spare later searches the same ones.
     #[inline]
-    pub(in crate::cluster) fn first(
+    pub(crate) fn first(
         &self,
         question: Question,
         request: &Request,
@@ -98,7 +98,7 @@ impl Nodes {
 
     /// Lets the trees remember the dead ends of searches for one request.
     #[inline]
-    pub(in crate::cluster) fn mark(&mut self, request: &Request, dead_ends: DeadEnds) {
+    pub(crate) fn mark(&mut self, request: &Request, dead_ends: DeadEnds) {
         for (question, cells) in dead_ends {
             let is_allowed = |key: NodeKey| self.members[key].admits(request);
             match question.is_about_now() {
@@ -124,7 +124,7 @@ impl Nodes {
     }
 
     /// The nodes that the indexes cannot rule out: in rank order for a question about now.
-    pub(in crate::cluster) fn not_ruled_out(
+    pub(crate) fn not_ruled_out(
         &self,
         question: Question,
         request: &Request,

@@ -16,7 +16,7 @@ use crate::request::Request;
 
 /// What a search asks of each node.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(in crate::cluster) enum Question {
+pub(crate) enum Question {
     /// Can it serve the request now?
     Fits,
     /// Is it open, with enough in total, wherever that lies?
@@ -53,7 +53,7 @@ impl Question {
 }
 
 /// The cells that searches for one request entered in vain. They hold until a node next changes.
-pub(in crate::cluster) type DeadEnds = Vec<(Question, Vec<CellRef>)>;
+pub(crate) type DeadEnds = Vec<(Question, Vec<CellRef>)>;
 
 #[derive(Debug, Clone)]
 struct Remembered {

@@ -11,7 +11,7 @@ mod by_amount;
 mod by_label;
 mod descent;
 mod find;
-pub(super) mod marks;
+pub(crate) mod marks;
 mod page;
 mod rank;
 mod tree;
@@ -36,7 +36,7 @@ use crate::amount::Total;
 use crate::request::Request;
 
 #[derive(Debug, Clone)]
-pub(super) struct Nodes {
+pub(crate) struct Nodes {
     members: Members,
     policy: Policy,
     by_rank: Tree<Rank>,
@@ -67,7 +67,7 @@ impl Nodes {
     }
 
     #[inline]
-    pub(super) fn members(&self) -> &Members {
+    pub(crate) fn members(&self) -> &Members {
         &self.members
     }
 
@@ -77,7 +77,7 @@ impl Nodes {
     }
 
     /// A resource's capacity, over all nodes.
-    pub(super) fn capacity(&self, resource: &str) -> Total {
+    pub(crate) fn capacity(&self, resource: &str) -> Total {
         self.capacities.get(resource).map_or(Total::ZERO, |sum| sum.total())
     }
 
@@ -88,11 +88,11 @@ impl Nodes {
     }
 
     /// How many values of a label the nodes have.
-    pub(super) fn values_of(&self, label: &str) -> usize {
+    pub(crate) fn values_of(&self, label: &str) -> usize {
         self.by_label.values_of(label)
     }
 
-    pub(super) fn in_joining_order(&self) -> impl Iterator<Item = NodeKey> {
+    pub(crate) fn in_joining_order(&self) -> impl Iterator<Item = NodeKey> {
         self.by_age.covering(Headroom::CLOSED)
     }
 

@@ -18,7 +18,7 @@ key! {
 
 /// A cell of a page, packed into one word.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub(in crate::cluster) struct CellRef(u32);
+pub(crate) struct CellRef(u32);
 
 impl CellRef {
     #[inline]

@@ -15,7 +15,7 @@ use crate::cluster::members::{Members, NodeKey};
 use crate::request::Request;
 
 #[derive(Debug, Clone)]
-pub(in crate::cluster) enum Chooser {
+pub(crate) enum Chooser {
     ByRank,
     LeastWaste(Box<LeastWaste>),
 }
@@ -88,7 +88,7 @@ impl Chooser {
     }
 
     /// How well the policy would like a node if it had this stock, and the address that it would use.
-    pub(in crate::cluster) fn standing(
+    pub(crate) fn standing(
         &self,
         request: &Request,
         node: NodeKey,
@@ -109,7 +109,7 @@ impl Chooser {
     }
 
     /// How many of the first nodes in rank order to compare by their [standing](Self::standing).
-    pub(in crate::cluster) fn sample(&self, nodes: &Nodes) -> usize {
+    pub(crate) fn sample(&self, nodes: &Nodes) -> usize {
         match self {
             _ if nodes.policy().prefers_one_group => usize::MAX,
             Self::ByRank => 1,

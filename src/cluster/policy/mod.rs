@@ -3,7 +3,7 @@
 pub(super) mod chooser;
 mod least_waste;
 pub(super) mod score;
-pub(super) mod standing;
+pub(crate) mod standing;
 
 use std::collections::BTreeMap;
 

@@ -9,7 +9,7 @@ use crate::cluster::members::Member;
 
 /// Less is better.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(in crate::cluster) struct Standing {
+pub(crate) struct Standing {
     /// Only under a policy that prefers one group.
     pub(super) spans_groups: bool,
     pub(super) order: Order,

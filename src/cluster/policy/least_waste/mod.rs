@@ -53,7 +53,7 @@ use crate::request::Request;
 pub(super) struct Loss(i64, Bucket, u64);
 
 #[derive(Debug, Clone, Default)]
-pub(in crate::cluster) struct LeastWaste {
+pub(crate) struct LeastWaste {
     tracker: Tracker,
     census: Census,
     /// Whether the supply has changed since the census read it.

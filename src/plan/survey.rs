@@ -10,7 +10,7 @@ use super::eviction::Damage;
 use super::node_victims::Stoppable;
 use crate::allocator::{Grant, Stock, piece_of};
 use crate::amount::STEPS;
-use crate::cluster::node::{NodeView, Placement};
+use crate::cluster::{NodeView, Placement};
 use crate::request::{Ask, Request};
 
 /// `count` addresses of the pool at `position` must each have `piece` steps free.

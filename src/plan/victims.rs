@@ -16,10 +16,10 @@ use super::node_victims::{
 use super::planner::{Effort, Planner};
 use super::survey::Survey;
 use crate::allocator::{Refusal, Stock};
+use crate::cluster::Cluster;
 use crate::cluster::index::marks::Question;
 use crate::cluster::members::{NodeId, NodeKey};
-use crate::cluster::node::{Placement, PlacementId};
-use crate::cluster::state::Cluster;
+use crate::cluster::{Placement, PlacementId};
 use crate::gang::Gang;
 use crate::request::Request;
 

@@ -9,9 +9,9 @@ use std::sync::Arc;
 use super::advice::{Committed, Destination, Plan, StalePlan};
 use super::ground::Spot;
 use crate::allocator::{Allocator, Grant, GrantId, Holding, Room, Stock};
+use crate::cluster::Cluster;
+use crate::cluster::PlacementId;
 use crate::cluster::members::NodeId;
-use crate::cluster::node::PlacementId;
-use crate::cluster::state::Cluster;
 use crate::request::Request;
 
 impl Cluster {

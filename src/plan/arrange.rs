@@ -7,8 +7,8 @@ use std::collections::BTreeMap;
 use super::ground::{Ground, Site, Spot, Usable};
 use super::planner::{Effort, Planner};
 use crate::allocator::{Load, Stock};
+use crate::cluster::Cluster;
 use crate::cluster::members::NodeId;
-use crate::cluster::state::Cluster;
 use crate::gang::{Gang, Within};
 
 impl Cluster {

@@ -10,7 +10,7 @@ use std::cmp::Reverse;
 use super::advice::Harm;
 use super::cost_floor::CostFloor;
 use crate::allocator::{Allocator, GrantId, Room, Stock, Trial, Wanted};
-use crate::cluster::node::PlacementId;
+use crate::cluster::PlacementId;
 use crate::support::budget::Budget;
 
 /// Reprieving is done whatever the budget, if it takes no more steps than this for each candidate.

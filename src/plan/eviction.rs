@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::advice::Harm;
 use super::ground::Spot;
-use crate::cluster::node::PlacementId;
+use crate::cluster::PlacementId;
 
 /// The highest priority and the cost of a set of victims. Less is better.
 pub(super) type Damage = (i32, u128);

@@ -14,11 +14,11 @@ use super::planner::{Effort, Planner};
 use super::subsets;
 use crate::allocator::{Refusal, Room, Stock};
 use crate::amount::Total;
-use crate::cluster::error::NodeError;
+use crate::cluster::Cluster;
+use crate::cluster::NodeError;
 use crate::cluster::index::marks::{DeadEnds, Question};
 use crate::cluster::members::{Member, NodeId, NodeKey};
-use crate::cluster::node::{Placement, PlacementId};
-use crate::cluster::state::Cluster;
+use crate::cluster::{Placement, PlacementId};
 use crate::gang::Gang;
 use crate::request::Request;
 
