@@ -2,10 +2,11 @@
 
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
-use std::{io, thread};
+use std::{env, io, thread};
 
 use super::account::Claim;
 use super::caps::PROCESS_OVERHEAD;
+use super::gpus::lists::{MPS_PIPES, MPS_PIPES_PREFIX};
 use super::gpus::smi::{self, Card, GpuProcess, SmiError};
 use super::gpus::{Gpu, Gpus, PATIENCE};
 use super::inventory::{Enforcement, Inventory};
@@ -226,6 +227,14 @@ fn processes() -> Vec<(GpuProcess, Lineage)> {
     smi::processes(PATIENCE).unwrap_or_default().into_iter().map(traced).collect()
 }
 
+/// Another user's server stands for that user's programs.
+fn is_our_mps_server(process: ProcessId) -> bool {
+    process.facts().is_some_and(|facts| facts.name.starts_with("nvidia-cuda-mps"))
+        && process.variable(MPS_PIPES).is_some_and(|pipes| {
+            pipes.contains(MPS_PIPES_PREFIX) || env::var(MPS_PIPES) == Ok(pipes)
+        })
+}
+
 /// Whose the memory in use on one card is.
 #[derive(Default)]
 struct Tally {
@@ -251,9 +260,7 @@ impl Tally {
         }
         for process in strangers.iter().filter(|it| it.card_uuid.as_ref() == Some(&gpu.id)) {
             let used = process.used.unwrap_or_default();
-            let is_server =
-                process.id.facts().is_some_and(|it| it.name.starts_with("nvidia-cuda-mps"));
-            if is_server || process.id == ProcessId::own() {
+            if is_our_mps_server(process.id) || process.id == ProcessId::own() {
                 tally.explained += used;
             } else if process.id.exists() {
                 tally.of_strangers += used;

@@ -113,6 +113,8 @@ fn a_file_that_is_really_a_script_starts_nothing() {
         "cd x && source .venv/bin/activate",
         "conda activate x",
         "module load cuda",
+        r#"eval "$(conda shell.bash hook)""#,
+        "exec > log",
         "set -euo pipefail",
         "train() { python train.py $1; }",
     ] {
@@ -127,14 +129,17 @@ fn a_file_that_is_really_a_script_starts_nothing() {
     ] {
         refuses(lines, "never closed");
     }
+    refuses("train >\n  log", "this > is out of place");
+    refuses("train (1)", "this ( is out of place");
     refuses("train \\ \n  --seed 1", "a blank follows the final \\");
     for line in [
         "CUDA_VISIBLE_DEVICES=0 a",
         "cd x; export HIP_VISIBLE_DEVICES=$n; a",
         "env CUDA_VISIBLE_DEVICES=1 a",
+        "unset CUDA_VISIBLE_DEVICES; a",
         "bash -c 'cd x; CUDA_VISIBLE_DEVICES=1 a'",
     ] {
-        refuses(line, "it sets CUDA_VISIBLE_DEVICES");
+        refuses(line, "it changes CUDA_VISIBLE_DEVICES");
     }
     assert!(!machine.path("ran").exists());
     for line in [
@@ -142,6 +147,8 @@ fn a_file_that_is_really_a_script_starts_nothing() {
         "cd x || a",
         "a || cd x",
         "mkdir out",
+        "[[ $a =~ ^(b|c)$ ]] && a",
+        r#"echo "on CUDA_VISIBLE_DEVICES=0""#,
         "RATE=0.1 a",
         "source train.sh",
         "if a; then b; fi",
@@ -171,4 +178,17 @@ fn a_line_may_state_its_number_and_a_later_version_is_refused() {
     rows.sort();
     assert_eq!(rows, ["a 17 cpu=0.5", "b 4 cpu=1", "c 3 cpu=0.5"]);
     machine.run("", "# slotwise jobs, version 3\ntrue").failed_saying("version 3");
+}
+
+#[test]
+fn the_manuals_first_example_runs() {
+    let page = include_str!("../../docs/run.md");
+    let (_, example) = page.split_once("$ cat jobs.txt\n").unwrap();
+    let (jobs, rest) = example.split_once("$ slotwise run ").unwrap();
+    let machine = Machine::with_cards("0 40400 0\n1 40400 0");
+    machine.write("jobs.txt", jobs);
+    machine.install("python", "#!/bin/sh\necho $SLOTWISE_GPU_MIB $SLOTWISE_CPUS");
+    let arguments = format!("{} --cpus 8 --memory 64GiB", rest.lines().next().unwrap());
+    machine.run(&arguments, "").succeeded().without_warning();
+    assert_eq!([1, 3, 4].map(|job| machine.log(job)), ["10100 2", "40400,40400 8", "6000 2"]);
 }

@@ -25,7 +25,7 @@ fn a_command_has_its_own_streams_arguments_and_exit_status() {
     assert!(!machine.path("slotwise-logs").exists());
     assert_eq!(machine.run("-- no-such-program", "").code, Some(127));
     machine.run("--each gpu=2 -- true", "").failed_saying("the number of GPUs is 1");
-    machine.run("-- env CUDA_VISIBLE_DEVICES=1 true", "").failed_saying("it sets CUDA_VISIBLE");
+    machine.run("-- env CUDA_VISIBLE_DEVICES=1 true", "").failed_saying("it changes CUDA_VISIBLE");
     machine.run("--retries 1 -- true", "").failed_saying("cannot be used with");
 }
 

@@ -16,6 +16,8 @@ pub const DEVICE_ORDER: &str = "CUDA_DEVICE_ORDER";
 pub const BUS_ORDER: &str = "PCI_BUS_ID";
 /// Makes a process the client of an MPS daemon, which has its own numbers for GPUs.
 pub const MPS_PIPES: &str = "CUDA_MPS_PIPE_DIRECTORY";
+/// Begins the name of that folder for a run's own daemon.
+pub const MPS_PIPES_PREFIX: &str = "slotwise-mps-";
 
 pub(super) const MAX_INDEX: u16 = 1023;
 /// Each is set inside a job of some batch system: Slurm, PBS, LSF and Flux.

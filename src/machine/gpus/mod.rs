@@ -49,8 +49,8 @@ pub enum GpuError {
     Unallocated(&'static str),
     /// A GPU was named that the inherited list leaves out.
     #[error(
-        "GPU {name} is outside {variable}={value:?}, and may be someone else's; leave --gpus out, \
-         or change the variable"
+        "GPU {name} is outside {variable}={value:?}, and may be someone else's; give --gpus only \
+         GPUs of that list, or change the variable"
     )]
     Outside {
         /// The GPU.

@@ -15,7 +15,7 @@ use anyhow::{Context, Result, bail, ensure};
 use rustix::io::{FdFlags, fcntl_setfd};
 use slotwise::machine::environment::{Granted, Variables};
 use slotwise::machine::gpus::Gpus;
-use slotwise::machine::gpus::lists::{MPS_PIPES, VISIBLE_DEVICES};
+use slotwise::machine::gpus::lists::{MPS_PIPES, MPS_PIPES_PREFIX, VISIBLE_DEVICES};
 use slotwise::machine::processes::ProcessId;
 use slotwise::machine::tool;
 
@@ -58,7 +58,7 @@ impl Daemon {
         fs::create_dir_all(&logs)?;
         let output = logs.join("output.log");
         // Not in the run's folder, whose path may be too long for a socket.
-        let pipes = tempfile::Builder::new().prefix("slotwise-mps-").tempdir_in("/tmp")?;
+        let pipes = tempfile::Builder::new().prefix(MPS_PIPES_PREFIX).tempdir_in("/tmp")?;
         // By UUID, since the daemon renumbers the GPUs that it is given.
         let uuids: Vec<_> = gpus.list.iter().map(|gpu| gpu.id.as_str()).collect();
         let (input, lifeline) = io::pipe()?;

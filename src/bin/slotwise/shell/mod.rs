@@ -29,6 +29,9 @@ pub(crate) enum Flaw {
     EndsIn(&'static str),
     #[error("a blank follows the final \\, so the command ends there; remove what follows the \\")]
     BrokenContinuation,
+    /// A redirection with no target, or a parenthesis after a word.
+    #[error("this {0} is out of place; put it in quotes if it is meant as text")]
+    Stray(String),
     #[error("nested over {MAX_DEPTH} deep")]
     TooDeep,
 }

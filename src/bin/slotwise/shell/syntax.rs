@@ -275,6 +275,11 @@ impl<'a> Parser<'a> {
             command.is_cut_short = self.rest().trim_start_matches(is_blank).starts_with('\\');
             self.skip_blanks();
             if self.rest().is_empty() || self.rest().starts_with(['\n', ';', '&', '|', '(', ')']) {
+                // Arithmetic follows `for`, and in a test they group conditions and patterns.
+                let may_open = || written == ["for"] || self.text[..self.at].contains("[[");
+                if self.rest().starts_with('(') && self.notes.line.flaw.is_none() && !may_open() {
+                    self.note(Flaw::Stray("(".to_owned()));
+                }
                 self.notes.line.commands.extend((!written.is_empty()).then_some(written));
                 return Ok(command);
             }
@@ -294,6 +299,11 @@ impl<'a> Parser<'a> {
         }
         self.take_while(is_blank);
         let target = self.word()?;
+        if target.is_empty()
+            && (self.rest().is_empty() || self.rest().starts_with(['\n', ';', '#']))
+        {
+            self.note(Flaw::Stray(operator.to_owned()));
+        }
         match operator {
             "<<" => self.here_document(&target).map(Some),
             "<<<" => Ok(Some(target)),

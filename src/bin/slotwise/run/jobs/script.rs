@@ -1,7 +1,7 @@
 //! Lines that were written for a script, and would not do in a job file what they did there.
 
 use anyhow::{Result, ensure};
-use slotwise::machine::gpus::lists::DEVICE_VARIABLES;
+use slotwise::machine::gpus::lists::{DEVICE_VARIABLES, VISIBLE_DEVICES};
 
 use super::Job;
 use crate::run::words::abridged;
@@ -30,9 +30,10 @@ const SETUP_COMMANDS: [&str; 18] = [
     "workon",
 ];
 /// The endings of files that are sourced for their variables. Any other may be the job's work.
-const SETUP_FILES: [&str; 6] = ["activate", "rc", "env", "env.sh", "conda.sh", "profile"];
+const SETUP_FILES: [&str; 9] =
+    ["activate", "rc", "env", "env.sh", "conda.sh", "profile", "setup.sh", "setup.bash", "vars.sh"];
 
-pub(in crate::run) const PICKS_ITS_OWN_GPUS: &str = "it sets CUDA_VISIBLE_DEVICES (or AMD's list), \
+pub(in crate::run) const PICKS_ITS_OWN_GPUS: &str = "it changes CUDA_VISIBLE_DEVICES (or AMD's list), \
     and so could run on a GPU that it was not given; remove that, and name the GPUs with --gpus";
 
 pub(in crate::run) fn check_is_no_script(jobs: &[&Job]) -> Result<()> {
@@ -53,7 +54,9 @@ fn why_no_job(command: &str) -> Option<String> {
         Some(flaw @ (Flaw::Unclosed(_) | Flaw::Unopened(_))) => {
             format!("{flaw}; put the whole of it on one line, or in a script that a line runs")
         }
-        Some(flaw @ (Flaw::EndsIn(_) | Flaw::BrokenContinuation)) => flaw.to_string(),
+        Some(flaw @ (Flaw::EndsIn(_) | Flaw::BrokenContinuation | Flaw::Stray(_))) => {
+            flaw.to_string()
+        }
         _ if line.ends_in_background => "it ends in &, which hides its result; remove the &".into(),
         _ if sets_a_list(&line) => PICKS_ITS_OWN_GPUS.into(),
         None if only_sets_up(&line, command) || defines_only_a_function(command) => {
@@ -71,6 +74,11 @@ fn only_sets_up(line: &Line<'_>, text: &str) -> bool {
         [first, ..] if SETUP_COMMANDS.contains(&first) => true,
         ["conda" | "mamba" | "micromamba" | "pyenv" | "source", "activate" | "deactivate", ..] => {
             true
+        }
+        ["spack", "load" | "env", ..] | ["exec"] => true,
+        ["eval", printed] => {
+            ["hook", "init", "env"].iter().any(|word| printed.contains(word))
+                && printed.trim_start_matches('"').starts_with("$(")
         }
         ["source" | ".", file, ..] => {
             SETUP_FILES.iter().any(|ending| file.trim_end_matches(['"', '\'']).ends_with(ending))
@@ -105,8 +113,12 @@ fn sets_a_list(line: &Line<'_>) -> bool {
         })
     };
     // The words of `bash -c 'cd x; CUDA_VISIBLE_DEVICES=0 train'` too.
-    let words = line.commands.iter().flatten().flat_map(|word| word.split([' ', ';', '&', '(']));
-    words.map(|word| word.trim_start_matches(['"', '\''])).any(picks)
+    let commands = line.commands.iter().filter(|words| !matches!(words[0], "echo" | "printf"));
+    let words = commands.flatten().flat_map(|word| word.split([' ', ';', '&', '(']));
+    let words: Vec<_> = words.map(|word| word.trim_start_matches(['"', '\''])).collect();
+    // With no list, a program sees every GPU.
+    let unsets = |pair: &[&str]| matches!(pair[0], "unset" | "-u") && pair[1] == VISIBLE_DEVICES;
+    words.windows(2).any(unsets) || words.into_iter().any(picks)
 }
 
 fn assignment(word: &str) -> Option<(&str, &str)> {
