@@ -4,12 +4,12 @@ use smallvec::SmallVec;
 
 use super::host::Allocator;
 use super::id::GrantId;
-use super::kinds::Kinds;
+use super::kinds::{Kinds, Wanted};
 use super::refusal::{Reason, Refusal};
 use super::resource::Resource;
 use super::stock::Stock;
 use super::together::sums;
-use super::trial::Trial;
+use super::trial::{Room, Trial};
 use crate::amount::{Amount, Total};
 use crate::gang::Gang;
 use crate::request::{Ask, Request};
@@ -29,7 +29,14 @@ impl Allocator {
         requests: impl IntoIterator<Item = &'a Request>,
     ) -> Result<Vec<GrantId>, Refusal> {
         let requests: Vec<_> = requests.into_iter().collect();
-        self.acquire_in_turn(&requests).or_else(|stuck| self.acquire_by_search(&requests, stuck))
+        let kinds = Kinds::of(requests.iter().copied(), |request| self.stock.difficulty(request));
+        // The trial has the stock itself, which spares a copy, and leaves it as it was.
+        let mut trial = Trial::of(std::mem::take(&mut self.stock));
+        let rooms = trial.fit_or_refuse(&kinds.wanted(&kinds.all()), &requests);
+        self.stock = trial.into_stock();
+        let rooms = requests.iter().zip(kinds.in_given_order(rooms?));
+        let ids = rooms.map(|(request, room)| self.admit_room(request, &room));
+        Ok(ids.map(|id| id.expect("the room was found free")).collect())
     }
 
     /// Grants the first of the alternatives that fits, and says which that was.
@@ -67,47 +74,32 @@ impl Allocator {
     ) -> Result<(), Refusal> {
         Self::of(self.stock.clone()).acquire_all(requests).map(drop)
     }
+}
 
-    /// The error is how a member was refused while the members before it were held.
-    fn acquire_in_turn(&mut self, requests: &[&Request]) -> Result<Vec<GrantId>, Refusal> {
-        let mut order: Vec<_> =
-            requests.iter().map(|request| self.stock.difficulty(request)).zip(0..).collect();
-        order.sort_by_key(|&(difficulty, _)| std::cmp::Reverse(difficulty));
-
-        let mut granted = Vec::with_capacity(requests.len());
-        for (_, member) in order {
-            match self.acquire(requests[member]) {
-                Ok(id) => granted.push((member, id)),
-                Err(refusal) => {
-                    granted.iter().for_each(|&(_, id)| self.release(id).expect("just granted"));
-                    return Err(refusal);
-                }
-            }
-        }
-        granted.sort_unstable();
-        Ok(granted.into_iter().map(|(_, id)| id).collect())
-    }
-
-    fn acquire_by_search(
+impl Trial {
+    /// Room for each member, kind by kind, or why there is none. `wanted` counts the `requests`.
+    fn fit_or_refuse(
         &mut self,
+        wanted: &Wanted<'_>,
         requests: &[&Request],
-        stuck: Refusal,
-    ) -> Result<Vec<GrantId>, Refusal> {
-        let refusal = self.stock.refuse_gang(requests, stuck);
+    ) -> Result<Vec<Room>, Refusal> {
+        let (start, budget) = (self.mark(), Budget::new(Gang::DEFAULT_BUDGET));
+        let greedy = self.take_in_order(wanted, &Budget::unlimited());
+        let greedy = greedy.map_err(|stuck| self.stock().refusal(stuck).expect("it found no room"));
+        self.undo(start);
+        let refusal = match greedy {
+            Ok(rooms) => return Ok(rooms),
+            Err(stuck) => self.stock().refuse_gang(requests, stuck),
+        };
         if refusal.reason() == Reason::Never || requests.len() == 1 {
             return Err(refusal);
         }
-        let size = |request: &Request| self.stock.difficulty(request);
-        let kinds = Kinds::of(requests.iter().copied(), size);
-        let (wanted, budget) = (kinds.wanted(&kinds.all()), Budget::new(Gang::DEFAULT_BUDGET));
         if refusal.reason() == Reason::Fragmented
-            && let Some(rooms) = self.trial().fit(&wanted, &budget)
+            && let Some(rooms) = self.fit(wanted, &budget)
         {
-            let rooms = requests.iter().zip(kinds.in_given_order(rooms));
-            let ids = rooms.map(|(request, room)| self.admit_room(request, &room));
-            return Ok(ids.map(|id| id.expect("the room was found free")).collect());
+            return Ok(rooms);
         }
-        Err(match Trial::of(self.stock.pristine()).can_fit(&wanted, &budget) {
+        Err(match Self::of(self.stock().pristine()).can_fit(wanted, &budget) {
             _ if budget.ran_out() => refusal.after_running_out(),
             true => refusal,
             false => refusal.with_reason(Reason::Never).of_gang(),

@@ -7,6 +7,9 @@ use smallvec::SmallVec;
 
 use crate::request::Request;
 
+/// Comparing a request with this many kinds takes less than hashing it.
+const FEW: usize = 8;
+
 /// How many members of each kind.
 pub(crate) type Load = SmallVec<[usize; 12]>;
 
@@ -21,7 +24,7 @@ pub(crate) struct Kinds(Vec<Kind>);
 struct Kind {
     request: Request,
     /// Positions in the order given.
-    members: Vec<usize>,
+    members: SmallVec<[usize; 4]>,
 }
 
 impl Kinds {
@@ -29,15 +32,23 @@ impl Kinds {
         members: impl IntoIterator<Item = &'a Request>,
         difficulty: impl Fn(&Request) -> K,
     ) -> Self {
-        let (mut kinds, mut positions) = (Vec::new(), HashMap::new());
+        let (mut kinds, mut beyond_few) = (Vec::<Kind>::new(), HashMap::new());
         let mut previous = None;
         for (member, request) in members.into_iter().enumerate() {
             let kind = match previous {
                 Some((same, kind)) if same == request => kind,
-                _ => *positions.entry(request.untagged()).or_insert_with(|| {
-                    kinds.push(Kind { request: request.untagged(), members: Vec::new() });
-                    kinds.len() - 1
-                }),
+                _ => {
+                    let (request, new) = (request.untagged(), kinds.len());
+                    let kind = match kinds.iter().take(FEW).position(|it| it.request == request) {
+                        Some(kind) => kind,
+                        None if new < FEW => new,
+                        None => *beyond_few.entry(request.clone()).or_insert(new),
+                    };
+                    if kind == new {
+                        kinds.push(Kind { request, members: SmallVec::new() });
+                    }
+                    kind
+                }
             };
             kinds[kind].members.push(member);
             previous = Some((request, kind));
@@ -82,6 +93,9 @@ impl Kinds {
     /// Reorders one answer for each member, from kind by kind to the order given.
     pub(crate) fn in_given_order<T>(&self, answers: impl IntoIterator<Item = T>) -> Vec<T> {
         let members = self.0.iter().flat_map(|kind| &kind.members);
+        if members.clone().is_sorted() {
+            return answers.into_iter().collect();
+        }
         let mut answers: Vec<_> = members.zip(answers).collect();
         answers.sort_by_key(|&(&member, _)| member);
         answers.into_iter().map(|(_, answer)| answer).collect()

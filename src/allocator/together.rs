@@ -29,7 +29,7 @@ impl Trial {
         let start = self.mark();
         let greedy = self.take_in_order(wanted, budget);
         self.undo(start);
-        greedy.or_else(|| self.search_apart(wanted, budget))
+        greedy.ok().or_else(|| self.search_apart(wanted, budget))
     }
 
     /// The same as [`Self::fit`] where the rooms are of no interest.
@@ -41,11 +41,16 @@ impl Trial {
         self.fit(wanted, budget).is_some()
     }
 
-    fn take_in_order(&mut self, wanted: &Wanted<'_>, budget: &Budget) -> Option<Vec<Room>> {
+    /// Gives each member in turn what an acquire would. The error is the first that finds no room.
+    pub(super) fn take_in_order<'a>(
+        &mut self,
+        wanted: &Wanted<'a>,
+        budget: &Budget,
+    ) -> Result<Vec<Room>, &'a Request> {
         let steps = self.stock().steps_per_try();
         let take = |request| {
             budget.deduct(steps);
-            self.stock().choose(request).inspect(|room| self.take(room))
+            self.stock().choose(request).inspect(|room| self.take(room)).ok_or(request)
         };
         each_copy(wanted).map(take).collect()
     }

@@ -178,6 +178,10 @@ impl Trial {
         &self.stock
     }
 
+    pub(super) fn into_stock(self) -> Stock {
+        self.stock
+    }
+
     /// Takes room that nobody holds.
     pub(crate) fn take(&mut self, room: &Room) {
         self.stock.take_all(&room.0);

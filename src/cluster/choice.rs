@@ -3,30 +3,14 @@
 //! Choosing changes only caches and returns a [`Choice`], which holds until the cluster next changes.
 //! It may be dropped, and later placements are then as if it had never been made. Committing takes
 //! the room and tells the policy.
-//!
-//! Where a decision needs the room taken first, as for the next member of a gang, the placement is
-//! [`Tentative`]. The policy sees the node fill, but learns nothing until it is confirmed, and
-//! retracting it restores the policy exactly.
 
 use super::index::marks::{DeadEnds, Question};
 use super::members::{NodeId, NodeKey};
 use super::node::PlacementId;
-use super::policy::chooser::{Choice, Undo};
+use super::policy::chooser::Choice;
 use super::state::Cluster;
 use crate::allocator::{GrantId, Room};
 use crate::request::Request;
-
-/// A placement that must be [confirmed](Cluster::confirm) or [retracted](Cluster::retract).
-///
-/// Until then the cluster may only choose and place tentatively. Several are either all confirmed,
-/// or retracted from the last.
-#[derive(Debug)]
-#[must_use]
-pub(crate) struct Tentative {
-    id: PlacementId,
-    choice: Choice,
-    undo: Undo,
-}
 
 impl Cluster {
     /// Where the policy would put the request, among the open nodes that the caller `may_use`.
@@ -104,25 +88,6 @@ impl Cluster {
     /// Chooses and commits, and does not work out why it failed.
     pub(crate) fn admit(&mut self, request: &Request) -> Option<PlacementId> {
         self.choose_and_cache(request, |_| true).map(|choice| self.commit(choice, request))
-    }
-
-    pub(crate) fn place_tentatively(&mut self, choice: Choice, request: &Request) -> Tentative {
-        let id = self.take_room(&choice, request);
-        let undo = self.chooser.node_changed_tentatively(choice.node, self.nodes.members());
-        Tentative { id, choice, undo }
-    }
-
-    pub(crate) fn confirm(&mut self, Tentative { id, choice, .. }: Tentative) -> PlacementId {
-        self.chooser.committed(&choice, self.nodes.members());
-        self.expire_snapshot(choice.node);
-        id
-    }
-
-    /// Gives the room back, and returns the choice, which holds again.
-    pub(crate) fn retract(&mut self, Tentative { id, choice, undo }: Tentative) -> Choice {
-        self.nodes.release(choice.node, id.grant).expect("a tentative placement is live");
-        self.chooser.undo(choice.node, undo);
-        choice
     }
 
     /// Counts the arrival of a task.

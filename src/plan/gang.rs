@@ -1,6 +1,5 @@
 //! Placing several requests together or not at all, or the first of several that fits.
 
-use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use super::ground::{Ground, Usable};
@@ -29,10 +28,7 @@ impl Cluster {
         &mut self,
         requests: impl IntoIterator<Item = &'a Request>,
     ) -> Result<Vec<PlacementId>, Refusal> {
-        let requests: Vec<_> = requests.into_iter().collect();
-        self.place_in_turn(&requests).or_else(|stuck| {
-            self.place_as_planned(&Gang::new(requests.into_iter().cloned()), Some(stuck))
-        })
+        self.place_gang(&Gang::new(requests.into_iter().cloned()))
     }
 
     /// The same as [`place_all`](Self::place_all), under the gang's rules and within its budget.
@@ -55,12 +51,15 @@ impl Cluster {
     /// # Errors
     /// As for `place_all`. Where only the rules are in the way, the refusal names no resource.
     pub fn place_gang(&mut self, gang: &Gang) -> Result<Vec<PlacementId>, Refusal> {
-        if gang.has_rules() {
-            gang.members().iter().for_each(|request| self.observe(request));
-            return self.place_as_planned(gang, None);
-        }
-        let requests: Vec<_> = gang.members().iter().collect();
-        self.place_in_turn(&requests).or_else(|stuck| self.place_as_planned(gang, Some(stuck)))
+        gang.members().iter().for_each(|request| self.observe(request));
+        let effort = Effort::new(self, gang);
+        let planner = Planner::new(self, gang, &effort);
+        let spots = planner.arrange(&Ground::now(&self.nodes, &|_| Usable::Free));
+        let spots = spots.ok_or_else(|| planner.refusal(None))?;
+        let members = gang.members().iter().zip(spots);
+        Ok(members
+            .map(|(request, spot)| self.commit_room(spot.node, request, &spot.room))
+            .collect())
     }
 
     /// Whether [`place_gang`](Self::place_gang) would succeed now.
@@ -97,45 +96,6 @@ impl Cluster {
         let first = self.nodes.first(Question::Fits, request, &mut dead_ends);
         self.nodes.mark(request, dead_ends);
         first.is_some()
-    }
-
-    /// Gives each member the very place that `place` would, or else refuses the one that found none.
-    fn place_in_turn(&mut self, requests: &[&Request]) -> Result<Vec<PlacementId>, Refusal> {
-        requests.iter().for_each(|request| self.observe(request));
-        let mut order: Vec<_> = (0..requests.len()).collect();
-        order.sort_by_cached_key(|&member| Reverse(self.difficulty(requests[member])));
-
-        let mut placed = Vec::with_capacity(requests.len());
-        for member in order {
-            let request = requests[member];
-            let Some(choice) = self.choose_and_cache(request, |_| true) else {
-                let stuck = self.refuse(request);
-                for (_, tentative) in placed.into_iter().rev() {
-                    self.retract(tentative);
-                }
-                return Err(stuck);
-            };
-            placed.push((member, self.place_tentatively(choice, request)));
-        }
-        let confirm = |(member, tentative)| (member, self.confirm(tentative));
-        let mut ids: Vec<_> = placed.into_iter().map(confirm).collect();
-        ids.sort_unstable();
-        Ok(ids.into_iter().map(|(_, id)| id).collect())
-    }
-
-    fn place_as_planned(
-        &mut self,
-        gang: &Gang,
-        stuck: Option<Refusal>,
-    ) -> Result<Vec<PlacementId>, Refusal> {
-        let effort = Effort::new(self, gang);
-        let planner = Planner::new(self, gang, &effort);
-        let spots = planner.arrange(&Ground::now(&self.nodes, &|_| Usable::Free));
-        let spots = spots.ok_or_else(|| planner.refusal(stuck))?;
-        let members = gang.members().iter().zip(spots);
-        Ok(members
-            .map(|(request, spot)| self.commit_room(spot.node, request, &spot.room))
-            .collect())
     }
 }
 

@@ -6,7 +6,6 @@
 
 use super::Kind;
 use super::least_waste::search::Findings;
-use super::least_waste::states::FormerState;
 use super::least_waste::{LeastWaste, SAMPLE_FOR_A_PLAN};
 use super::standing::{Order, Standing};
 use crate::allocator::{Steer, Stock};
@@ -29,10 +28,6 @@ pub(crate) struct Choice {
     /// What the policy learns if this is committed.
     findings: Option<Box<Findings>>,
 }
-
-/// What it takes to restore a chooser after a tentative change to a node.
-#[derive(Debug)]
-pub(in crate::cluster) struct Undo(Option<Box<FormerState>>);
 
 impl Chooser {
     /// The chooser for the nodes' policy, with nothing learnt.
@@ -161,25 +156,6 @@ impl Chooser {
     pub(in crate::cluster) fn node_changed(&mut self, node: NodeKey, members: &Members) {
         if let Self::LeastWaste(policy) = self {
             policy.node_changed(node, members);
-        }
-    }
-
-    /// The same, for a change that may be taken back.
-    pub(in crate::cluster) fn node_changed_tentatively(
-        &mut self,
-        node: NodeKey,
-        members: &Members,
-    ) -> Undo {
-        let Self::LeastWaste(policy) = self else { return Undo(None) };
-        let former = policy.state_of(node).map(Box::new);
-        policy.node_changed(node, members);
-        Undo(former)
-    }
-
-    /// Takes back the latest tentative change that still stands.
-    pub(in crate::cluster) fn undo(&mut self, node: NodeKey, Undo(former): Undo) {
-        if let (Self::LeastWaste(policy), Some(former)) = (self, former) {
-            policy.restore(node, *former);
         }
     }
 

@@ -33,7 +33,7 @@ use mix::Mix;
 use prices::Prices;
 use search::{Findings, Search, SearchHistory};
 use space::FreeSpace;
-use states::{Bucket, FormerState};
+use states::Bucket;
 use tracker::Tracker;
 pub(super) use tuning::SAMPLE_FOR_A_PLAN;
 use tuning::{
@@ -170,10 +170,6 @@ impl LeastWaste {
         pool.free_shares().enumerate().find(serves).map(|(address, _)| Steer { resource, address })
     }
 
-    pub(super) fn state_of(&self, node: NodeKey) -> Option<FormerState> {
-        self.tracker.state_of(node)
-    }
-
     pub(super) fn audit(&self, members: &Members) {
         self.tracker.audit(members);
         self.tracker.states.audit().for_each(|state| self.valuation.audit(state));
@@ -237,10 +233,6 @@ impl LeastWaste {
 
     pub(super) fn node_changed(&mut self, node: NodeKey, members: &Members) {
         self.tracker.update(node, &members[node]);
-    }
-
-    pub(super) fn restore(&mut self, node: NodeKey, former: FormerState) {
-        self.tracker.restore(node, former);
     }
 
     pub(super) fn node_reshaped(&mut self, node: NodeKey, members: &Members) {

@@ -112,13 +112,6 @@ impl State {
     }
 }
 
-/// A state as it was before one of its nodes changed.
-#[derive(Debug)]
-pub(in crate::cluster::policy) struct FormerState {
-    description: Description,
-    positions: Positions,
-}
-
 /// Repeats enough of a state to pass it over without fetching it.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(super) struct Entry {
@@ -242,27 +235,6 @@ impl States {
             self.note_position(bucket, at as usize);
         }
         self.arena.recycle(key);
-    }
-
-    pub(super) fn copy_of(&self, key: StateKey) -> FormerState {
-        let State { description, positions, .. } = &self.arena[key];
-        FormerState { description: description.clone(), positions: positions.clone() }
-    }
-
-    /// The inverse of the removal of a node from `former`, once all later changes are undone.
-    pub(super) fn restore(&mut self, node: JoinedNode, former: FormerState) -> StateKey {
-        let key = self.insert(node, former.description);
-        if self.arena[key].later.is_empty() {
-            // The state had ended, and each bucket's last entry had taken its place.
-            for (bucket, at) in former.positions {
-                let entries = &mut self.lists[bucket.index()].entries;
-                let last = entries.len() - 1;
-                entries.swap(at as usize, last);
-                self.note_position(bucket, at as usize);
-                self.note_position(bucket, last);
-            }
-        }
-        key
     }
 
     /// Tells the state whose entry has moved to this position, if there is one.

@@ -10,7 +10,7 @@ use std::hash::Hasher;
 use super::conditions::{ConditionSet, Conditions};
 use super::roles::{Granularity, Roles};
 use super::space::FreeSpace;
-use super::states::{Description, FormerState, JoinedNode, StateKey, States};
+use super::states::{Description, JoinedNode, StateKey, States};
 use super::supply::{Contribution, Supply};
 use super::tuning::SWEEP_BATCH;
 use crate::cluster::members::{Member, Members, NodeKey};
@@ -87,17 +87,6 @@ impl Tracker {
             self.states.remove(record.node, state);
         }
         record.state = description.map(|it| self.states.insert(record.node, it));
-    }
-
-    pub(super) fn state_of(&self, key: NodeKey) -> Option<FormerState> {
-        self.record(key).state.map(|state| self.states.copy_of(state))
-    }
-
-    /// The inverse of the latest [`Self::update`] that still stands.
-    pub(super) fn restore(&mut self, key: NodeKey, former: FormerState) {
-        let record = self.records[key.index()].as_mut().expect("a node has a record");
-        self.states.remove(record.node, record.state.expect("the node is still open"));
-        record.state = Some(self.states.restore(record.node, former));
     }
 
     pub(super) fn set_roles(&mut self, roles: Roles, members: &Members) {
