@@ -2,7 +2,7 @@
 
 use super::problem::{Item, Problem, free_steps};
 use crate::allocator::Stock;
-use crate::amount::{Amount, STEPS};
+use crate::amount::STEPS;
 use crate::name::Name;
 
 /// The most items, and sizes of one resource, that a bound is worked out for.
@@ -29,18 +29,11 @@ pub(super) fn lower_bound(problem: &Problem<'_>, counts: impl Fn(&Item<'_>) -> b
             bound = bound.max(nodes_for(problem, tasks, |stock| places(stock, name, size)));
         }
     }
-    for item in items.iter().filter(|item| has_one_way_to_fill(item)).take(THRESHOLDS) {
-        let copies = |stock: &Stock| stock.capacity_for(item.request).into();
+    for item in items.iter().take(THRESHOLDS) {
+        let copies = |stock: &Stock| stock.upper_bound(item.request).into();
         bound = bound.max(nodes_for(problem, item.count.into(), copies));
     }
     bound
-}
-
-/// Whether the number of copies that fit a node is the same whichever addresses each one gets.
-fn has_one_way_to_fill(item: &Item<'_>) -> bool {
-    let is_simple = |amount: Amount| amount.part_count() + amount.whole_count().min(1) == 1;
-    item.request.asks().iter().all(|ask| is_simple(ask.amount))
-        && item.request.max_groups().is_none_or(|limit| limit == 1)
 }
 
 /// The nodes that it takes to supply `demand` once the busy ones have supplied what they can.

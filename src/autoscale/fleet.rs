@@ -11,6 +11,8 @@ pub(super) struct Fleet<'a> {
     /// It is copied only if there is such a gang.
     cluster: Cow<'a, Cluster>,
     shape: Node,
+    /// The nodes that run a task, or have been given a member.
+    busy: BTreeSet<NodeId>,
     /// New nodes that have no member yet. They come last in joining order.
     spare: BTreeSet<NodeId>,
     added: u64,
@@ -18,11 +20,15 @@ pub(super) struct Fleet<'a> {
 }
 
 impl<'a> Fleet<'a> {
-    pub(super) fn new(cluster: &'a Cluster, Node { host, labels }: Node) -> Self {
-        let shape = Node { host: host.idle_copy(), labels };
+    pub(super) fn new(
+        cluster: &'a Cluster,
+        is_busy: impl Fn(NodeView<'_>) -> bool,
+        shape: Node,
+    ) -> Self {
         Self {
             cluster: Cow::Borrowed(cluster),
             shape,
+            busy: cluster.nodes().filter(|&node| is_busy(node)).map(NodeView::id).collect(),
             spare: BTreeSet::new(),
             added: 0,
             names_tried: 0,
@@ -35,13 +41,15 @@ impl<'a> Fleet<'a> {
     }
 
     pub(super) fn new_nodes_hold(&self, gang: &Gang) -> bool {
-        Fleet::new(&Cluster::new(Policy::first_fit()), self.shape.clone()).could_place(gang)
+        Fleet::new(&Cluster::new(Policy::first_fit()), |_| false, self.shape.clone())
+            .could_place(gang)
     }
 
     pub(super) fn place(&mut self, gang: &Gang) -> bool {
         let Some(spots) = self.arrange(gang) else { return false };
         for (spot, request) in spots.iter().zip(gang.members()) {
             self.cluster.to_mut().commit_room(spot.node, request, &spot.room);
+            self.busy.insert(spot.node);
             self.added += u64::from(self.spare.remove(&spot.node));
         }
         true
@@ -55,8 +63,7 @@ impl<'a> Fleet<'a> {
             self.cluster
                 .arrange(gang, &|node| if may_use(node) { Usable::Free } else { Usable::Nothing })
         };
-        let is_busy = |node| self.cluster.view(node).is_some_and(|it| it.placements().len() > 0);
-        among(&is_busy)
+        among(&|node| self.busy.contains(&node))
             .or_else(|| among(&|node| !self.spare.contains(&node)))
             .or_else(|| among(&|_| true))
     }
@@ -71,8 +78,14 @@ impl<'a> Fleet<'a> {
         Some(())
     }
 
-    /// The present nodes and the new ones that are in use, and how many of the latter there are.
-    pub(super) fn nodes(&self) -> (Vec<NodeView<'_>>, u64) {
-        (self.cluster.nodes().filter(|node| !self.spare.contains(&node.id())).collect(), self.added)
+    /// The present nodes and the new ones that are in use, each in joining order.
+    pub(super) fn busy_and_idle(&self) -> (Vec<NodeView<'_>>, Vec<NodeView<'_>>) {
+        let nodes = self.cluster.nodes().filter(|node| !self.spare.contains(&node.id()));
+        nodes.partition(|node| self.busy.contains(&node.id()))
+    }
+
+    /// How many new nodes are in use.
+    pub(super) fn added(&self) -> u64 {
+        self.added
     }
 }

@@ -6,7 +6,7 @@ use super::bound::lower_bound;
 use super::fleet::Fleet;
 use super::problem::{Plan, Problem, Template};
 use super::{exact, greedy};
-use crate::allocator::Likeness;
+use crate::allocator::{Grant, Likeness};
 use crate::cluster::{Node, NodeView};
 use crate::request::Request;
 use crate::scheduler::{Demand, Scheduler, TaskId};
@@ -40,7 +40,7 @@ impl NodesNeeded {
         self.to_add
     }
 
-    /// The nodes that run nothing and that the packing does not use, in the order they joined. All
+    /// The nodes that run no task and that the packing does not use, in the order they joined. All
     /// of them can be removed together.
     pub fn removable(&self) -> &[String] {
         &self.removable
@@ -100,7 +100,8 @@ pub fn nodes_needed<'a>(
     shape: impl Into<Node>,
     tasks: impl IntoIterator<Item = (&'a Request, u64)>,
 ) -> NodesNeeded {
-    let template = Template::new(shape.into());
+    let Node { host, labels } = shape.into();
+    let template = Template::new(Node { host: host.idle_copy(), labels });
     let mut merged = Tally::default();
     tasks.into_iter().for_each(|(request, count)| merged.add(request, count));
     let (fit, unfit): (Vec<_>, _) =
@@ -108,7 +109,7 @@ pub fn nodes_needed<'a>(
     let tasks: Vec<_> = fit.iter().map(|(request, count)| (request, *count)).collect();
     let unfit =
         unfit.into_iter().map(|(request, count)| Unfit { request, count, tasks: Vec::new() });
-    NodesNeeded { unfit: unfit.collect(), ..solve(&template, &tasks, &[]).0 }
+    NodesNeeded { unfit: unfit.collect(), ..solve(&template, &tasks, &[], &[]).0 }
 }
 
 /// How many nodes it takes to run everything that the scheduler may run now, if new ones are like
@@ -117,15 +118,18 @@ pub fn nodes_needed<'a>(
 /// Running tasks stay where they are. Waiting ones count if their dependencies are met and the
 /// limits leave room for them, and they use the spare room of open nodes before new ones.
 ///
+/// A node that holds only the system's share is idle. That share is the grants that were acquired
+/// on its host before it joined, and each new node keeps those of `shape` in the same way.
+///
 /// A task with alternatives counts as the first that could be placed. A gang counts whole or not at
 /// all, under its rules, with each new node taken to have the labels of `shape`.
 ///
 /// The packing is as for [`nodes_needed`]. The cost follows the number of nodes, jobs, distinct
 /// requests and gangs with rules; a limit or quota that holds tasks back adds the room left under it.
 pub fn nodes_needed_by(scheduler: &Scheduler, shape: impl Into<Node>) -> NodesNeeded {
-    let shape = shape.into();
+    let shape = as_it_would_join(shape.into(), scheduler);
     let (template, cluster) = (Template::new(shape.clone()), scheduler.cluster());
-    let mut fleet = Fleet::new(cluster, shape);
+    let mut fleet = Fleet::new(cluster, |node| scheduler.is_busy(node), shape);
     let startable = scheduler.startable(&template.stock, |demand| match demand {
         _ if template.holds_loosely(demand) => true,
         Demand::One(request) => cluster.serving(request).next().is_some(),
@@ -149,12 +153,14 @@ pub fn nodes_needed_by(scheduler: &Scheduler, shape: impl Into<Node>) -> NodesNe
         }
         demand.members().iter().for_each(|request| all.add(request, count));
     }
-    let (nodes, added) = fleet.nodes();
-    let (mut needed, mut misfits) = solve(&template, &loose.counts(), &nodes);
-    needed.to_add = needed.to_add.saturating_add(added);
+    let (busy, idle) = fleet.busy_and_idle();
+    let (mut needed, mut misfits) = solve(&template, &loose.counts(), &busy, &idle);
+    needed.to_add = needed.to_add.saturating_add(fleet.added());
     if placed.values().any(|&count| count > 0) {
         // Without their rules, the gangs could only take fewer nodes.
-        let (relaxed, _) = solve(&template, &all.counts(), &cluster.nodes().collect::<Vec<_>>());
+        let (busy, idle): (Vec<_>, Vec<_>) =
+            cluster.nodes().partition(|&node| scheduler.is_busy(node));
+        let (relaxed, _) = solve(&template, &all.counts(), &busy, &idle);
         needed.lower_bound = relaxed.lower_bound.max(fewest).min(needed.nodes);
     }
     for &(alternatives, chosen, count) in &startable {
@@ -184,6 +190,16 @@ pub fn nodes_needed_by(scheduler: &Scheduler, shape: impl Into<Node>) -> NodesNe
     needed
 }
 
+/// The shape with only the system's share. It may be a copy of a present node, tasks and all.
+fn as_it_would_join(mut shape: Node, scheduler: &Scheduler) -> Node {
+    let ends = |grant: &Grant<'_>| grant.was_restored() || scheduler.is_work(grant.id());
+    let work: Vec<_> = shape.host.grants().filter(ends).map(Grant::id).collect();
+    for grant in work {
+        shape.host.release(grant).expect("it was just listed");
+    }
+    shape
+}
+
 /// Counts of requests, whatever their tags, in the order that they first came.
 #[derive(Default)]
 struct Tally {
@@ -211,14 +227,14 @@ impl Tally {
 fn solve<'a>(
     template: &'a Template,
     tasks: &[(&'a Request, u64)],
-    nodes: &[NodeView<'a>],
+    busy: &[NodeView<'a>],
+    idle: &[NodeView<'a>],
 ) -> (NodesNeeded, HashMap<&'a Request, u64>) {
-    let (busy, idle): (Vec<_>, Vec<_>) = nodes.iter().partition(|node| node.placements().len() > 0);
     let open = |nodes: &[NodeView<'a>]| {
         nodes.iter().copied().filter(|node| !node.is_drained()).collect::<Vec<_>>()
     };
     let restricted: Vec<_> = tasks.iter().filter(|(request, _)| request.is_restricted()).collect();
-    let (like, odd): (Vec<_>, Vec<_>) = open(&idle).into_iter().partition(|node| {
+    let (like, odd): (Vec<_>, Vec<_>) = open(idle).into_iter().partition(|node| {
         let likeness = |stock| Likeness::among(stock, restricted.iter().map(|it| it.0));
         *node.stock() == template.stock
             && likeness(node.stock()) == likeness(&template.stock)
@@ -226,7 +242,7 @@ fn solve<'a>(
                 .iter()
                 .all(|(request, _)| node.admits(request) == template.admits(request))
     });
-    let mut problem = Problem::new(template, tasks, open(&busy), odd);
+    let mut problem = Problem::new(template, tasks, open(busy), odd);
     let (plan, bound) = best_plan(&mut problem);
 
     let reused = like.len().min(plan.from_template.try_into().unwrap_or(usize::MAX));

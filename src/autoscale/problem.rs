@@ -16,7 +16,7 @@ pub(super) struct Template {
 
 impl Template {
     pub(super) fn new(Node { host, labels }: Node) -> Self {
-        Self { stock: host.idle_stock(), labels }
+        Self { stock: host.stock().clone(), labels }
     }
 
     /// A new node's name is not known, so it takes no request that names one.

@@ -3,8 +3,8 @@
 use fastrand::Rng;
 use slotwise::autoscale::{NodesNeeded, nodes_needed, nodes_needed_by};
 use slotwise::cluster::{Node, Policy};
-use slotwise::scheduler::{Job, Limit, slots};
-use slotwise::{Allocator, Amount, Pool, Request};
+use slotwise::scheduler::{Job, Limit, Task, slots};
+use slotwise::{Allocator, Amount, Gang, Pool, Request};
 
 use crate::support::*;
 
@@ -197,4 +197,88 @@ fn it_packs_what_a_dispatch_with_room_to_spare_would_start() {
         // Widths that divide one another pack without waste.
         assert_eq!(needed, slots.div_ceil(4), "{started} tasks started");
     }
+}
+
+/// The fewest hosts that `acquire_all` can share the tasks out among.
+fn fewest_by_acquiring(host: &Allocator, tasks: &[Request]) -> u64 {
+    let fits = |set: usize| {
+        let members = tasks.iter().enumerate().filter(|it| set >> it.0 & 1 == 1);
+        host.clone().acquire_all(members.map(|it| it.1)).is_ok()
+    };
+    let loads: Vec<_> = (1..1 << tasks.len()).filter(|&set| fits(set)).collect();
+    let mut fewest = vec![0];
+    for set in 1..1 << tasks.len() {
+        let with_one_less = loads.iter().filter(|&load| load & !set == 0);
+        fewest.push(with_one_less.map(|load| 1 + fewest[set ^ load]).min().unwrap());
+    }
+    fewest.pop().unwrap()
+}
+
+#[test]
+fn any_amounts_and_address_terms_take_the_fewest_nodes() {
+    let cards = [
+        Pool::numbered(4),
+        Pool::sized([("0", 80), ("1", 40), ("2", 40), ("3", 80)]),
+        Pool::numbered(4).capacity("gpu_memory", [80]),
+        Pool::numbered(4).groups([0, 0, 1, 1]),
+    ];
+    let amounts = ["1", "1.5", "2x0.5", "2x0.5", "0.3", "0.7", "30 units", "3x0.25"];
+    let mut rng = Rng::with_seed(26);
+    for case in 0..200 {
+        let pool = cards[case % 4].clone().label("model", ["A", "B", "A", "B"]);
+        let host = Allocator::builder().pool("gpu", pool).build().unwrap();
+        let mut task = || {
+            let task = request(&format!("gpu={}", amounts[rng.usize(..8)]));
+            match rng.u8(..8) {
+                0 => task.on_label("model", ["A"]),
+                1 => task.avoiding_addresses("gpu", ["0"]),
+                2 => task.on_addresses("gpu", ["0", "1"]),
+                3 => task.with("gpu_memory", Amount::units(50)),
+                _ => task,
+            }
+        };
+        let tasks = std::iter::repeat_with(&mut task).filter(|task| host.check(task).is_ok());
+        let tasks: Vec<_> = tasks.take(3 + case % 5).collect();
+        let fewest = fewest_by_acquiring(&host, &tasks);
+        let needed = nodes_needed(host.clone(), tasks.iter().map(|task| (task, 1)));
+        assert_eq!((needed.nodes(), needed.lower_bound()), (fewest, fewest), "{tasks:?}");
+        let many = nodes_needed(host, tasks.iter().map(|task| (task, 50)));
+        assert!(many.lower_bound() <= many.nodes().min(50 * fewest), "{tasks:?}");
+    }
+}
+
+#[test]
+fn a_node_that_holds_only_the_systems_share_is_idle() {
+    let mut shape = node(5);
+    shape.acquire(&slots(1)).unwrap();
+    let (mut scheduler, job) = pool(&[]);
+    (0..4).for_each(|at| scheduler.add_node(format!("n{at}"), shape.clone()).unwrap());
+    let needed = nodes_needed_by(&scheduler, shape.clone());
+    assert_eq!((needed.nodes(), needed.removable().len()), (0, 4));
+
+    scheduler.submit(job, &slots(4).on_node("n1")).unwrap();
+    assert_eq!(scheduler.dispatch().len(), 1);
+    let pair = Gang::new([slots(2), slots(2)]).on_different_nodes();
+    scheduler.submit_task(job, &Task::gang(pair)).unwrap();
+    submit(&mut scheduler, job, &[2, 2]);
+    let needed = nodes_needed_by(&scheduler, shape.clone());
+    assert_eq!((needed.nodes(), needed.to_add(), needed.removable()), (3, 0, &["n3".into()][..]));
+
+    // No new node would run a task of 5, whether the shape is a host or a copy of a busy node.
+    submit(&mut scheduler, job, &[4, 4, 5]);
+    for shape in [shape, scheduler.cluster().node("n1").unwrap().host().clone()] {
+        let needed = nodes_needed_by(&scheduler, shape);
+        assert_eq!((needed.nodes(), needed.to_add(), needed.unfit().len()), (5, 1, 1));
+    }
+}
+
+#[test]
+fn work_from_before_a_restart_keeps_its_node() {
+    let mut host = node(4);
+    host.restore(&slotwise::Holding::new().with_quantity("slots", 1)).unwrap();
+    let (mut scheduler, job) = pool(&[]);
+    scheduler.add_node("a", host.clone()).unwrap();
+    submit(&mut scheduler, job, &[4]);
+    let needed = nodes_needed_by(&scheduler, host);
+    assert_eq!((needed.nodes(), needed.to_add()), (2, 1));
 }

@@ -3,13 +3,31 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::lineup::{Lineup, Terms};
-use crate::allocator::Stock;
+use crate::allocator::{GrantId, Stock};
+use crate::cluster::NodeView;
 use crate::scheduler::ids::TaskId;
+use crate::scheduler::nodes::Tenure;
 use crate::scheduler::state::{Scheduler, Scope};
 use crate::scheduler::store::LaneKey;
 use crate::scheduler::tasks::Demand;
 
 impl Scheduler {
+    /// Whether a node holds anything but the system's share.
+    pub(crate) fn is_busy(&self, node: NodeView<'_>) -> bool {
+        node.host().grants_in_any_order().count() > self.system_share(node).count()
+    }
+
+    /// Whether some node has this grant, other than as the system's share.
+    pub(crate) fn is_work(&self, grant: GrantId) -> bool {
+        let node = self.cluster.nodes().find(|node| node.host().grant(grant).is_ok());
+        node.is_some_and(|node| self.system_share(node).all(|kept| kept != grant))
+    }
+
+    fn system_share(&self, node: NodeView<'_>) -> impl Iterator<Item = GrantId> {
+        let unowned = self.nodes[node.id()].unowned.iter();
+        unowned.filter(|it| it.1 == Tenure::Permanent).map(|it| it.0.grant_id())
+    }
+
     /// The queued tasks whose alternatives are `wanted`, by those. Each list is oldest first.
     pub(crate) fn queued(
         &self,
