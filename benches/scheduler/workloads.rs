@@ -65,7 +65,7 @@ impl Workload {
             let request = Request::new().with("gpu", Amount::ratio(quarters, 4).unwrap());
             request.with("cpu", 2 * quarters).with("memory", quarters << 32)
         };
-        let spread = Policy::fair().with_weights([(SLOTS, 1.0)]).unwrap();
+        let spread = Policy::fair();
         [
             slotted("100 slot nodes, first fit, 1 job", Policy::first_fit(), 1, Limits::None),
             slotted(

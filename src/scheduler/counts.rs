@@ -6,8 +6,7 @@ use crate::amount::Total;
 use crate::request::Request;
 
 /// The resource that stands for Azure Batch's task slots. A node with four has
-/// `.quantity(SLOTS, 4)`. To spread or pack by slots, give it a
-/// [weight](crate::cluster::Policy::with_weights).
+/// `.quantity(SLOTS, 4)`.
 pub const SLOTS: &str = "slots";
 
 /// The request of a task that needs this many [`SLOTS`] on one node, and nothing else.

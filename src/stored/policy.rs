@@ -10,7 +10,7 @@ use crate::cluster::{Policy, PolicyKind};
 #[serde(deny_unknown_fields)]
 pub(crate) struct StoredPolicy {
     kind: StoredKind,
-    /// As text, since not every format has integers of 128 bits.
+    /// As text, since not every format has integers of 128 bits. With none, all weigh alike.
     weights: Map<String>,
     prefers_one_group: bool,
 }

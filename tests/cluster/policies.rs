@@ -14,13 +14,37 @@ fn first_fit_follows_joining_order_even_when_a_slot_is_reused() {
 }
 
 #[test]
-fn default_weights_cover_cpu_memory_and_gpu_only() {
-    let mut cluster = cluster(Policy::fair(), &[("a", "cpu=4,memory=10,gpu=2,disk=7")]);
-    occupy(&mut cluster, "a", "cpu=1,memory=1,gpu=1/3,disk=7");
+fn usage_is_the_mean_over_the_resources() {
+    let mut cluster = cluster(Policy::fair(), &[("a", "cpu=4,memory=10,gpu=2")]);
+    occupy(&mut cluster, "a", "cpu=1,memory=1,gpu=1/3");
     assert_eq!(score(&cluster, "a"), "31/180");
     cluster.set_policy(Policy::bin_packing());
     assert_eq!(score(&cluster, "a"), "149/180");
     assert!((cluster.node("a").unwrap().score().to_f64() - 149.0 / 180.0).abs() < 1e-15);
+}
+
+#[test]
+fn a_resource_of_any_name_weighs_unless_weights_are_given() {
+    for name in ["slots", "nvidia.com/gpu"] {
+        let (size, task) = (format!("cpu=4,{name}=4"), ask(&format!("{name}=1")));
+        let second_node = |policy| {
+            let mut cluster = cluster(policy, &[("a", &size), ("b", &size)]);
+            node_for(&mut cluster, &task);
+            node_for(&mut cluster, &task)
+        };
+        assert_eq!(second_node(Policy::fair()), "b");
+        assert_eq!(second_node(Policy::fair().with_weights([("cpu", 1.0)]).unwrap()), "a");
+    }
+}
+
+#[test]
+fn a_card_and_its_further_capacities_count_once() {
+    let cards = Pool::numbered(2).capacity("gpu_memory", [80]).capacity("gpu_compute", [100]);
+    let host = Allocator::builder().pool("gpu", cards).quantity("cpu", 4).build().unwrap();
+    let mut cluster = Cluster::new(Policy::fair());
+    cluster.add_node("a", host).unwrap();
+    occupy(&mut cluster, "a", "gpu_memory=40 units,gpu_compute=10 units");
+    assert_eq!(score(&cluster, "a"), "1/8");
 }
 
 #[test]

@@ -3,13 +3,9 @@
 
 use slotwise::autoscale::{nodes_needed, nodes_needed_by};
 use slotwise::cluster::Policy;
-use slotwise::scheduler::{Job, JobId, SLOTS, Scheduler, Wait, slots};
+use slotwise::scheduler::{Job, JobId, Scheduler, Wait, slots};
 
 use crate::support::*;
-
-fn by_slots(policy: Policy) -> Policy {
-    policy.with_weights([(SLOTS, 1.0)]).unwrap()
-}
 
 fn thirty_jobs() -> (Scheduler, Vec<JobId>) {
     let (mut scheduler, _) = pool(&[]);
@@ -83,7 +79,7 @@ fn no_two_tasks_of_three_share_a_node_of_four() {
 
 #[test]
 fn running_tasks_cannot_move() {
-    let (mut scheduler, job) = pool_under(by_slots(Policy::fair()), &[4, 4]);
+    let (mut scheduler, job) = pool_under(Policy::fair(), &[4, 4]);
     submit(&mut scheduler, job, &[1, 1, 4]);
     assert_eq!(scheduler.dispatch().len(), 2);
     assert_eq!(scheduler.counts().pending().slots(), 6.into());
@@ -116,7 +112,7 @@ fn the_true_count_beats_first_fit_decreasing() {
 #[test]
 fn packing_starts_the_wide_task_that_spreading_leaves_waiting() {
     for (policy, starts) in [(Policy::bin_packing(), 3), (Policy::fair(), 2)] {
-        let (mut scheduler, job) = pool_under(by_slots(policy), &[4, 4]);
+        let (mut scheduler, job) = pool_under(policy, &[4, 4]);
         let tasks = submit(&mut scheduler, job, &[1, 1, 4]);
         assert_eq!(dispatch(&mut scheduler), tasks[..starts]);
     }

@@ -134,3 +134,12 @@ fn a_scheduler_keeps_rules_units_cores_and_the_labels_of_addresses() {
         assert!(second.addresses("gpu").eq(["1"]) && second.addresses("cpu").eq(["0", "2"]));
     }
 }
+
+#[test]
+fn a_saved_policy_keeps_its_meaning() {
+    let three = ["cpu", "memory", "gpu"].map(|resource| (resource, 1.0));
+    for policy in [Policy::fair(), Policy::fair().with_weights(three).unwrap()] {
+        let text = serde_json::to_string(&Scheduler::new(Cluster::new(policy.clone()))).unwrap();
+        assert_eq!(*from_str::<Scheduler>(&text).unwrap().cluster().policy(), policy);
+    }
+}

@@ -19,8 +19,9 @@ use score::{Score, Term};
 ///
 /// [`fair`](Self::fair) and [`bin_packing`](Self::bin_packing) order nodes as Apache YuniKorn
 /// does. A node's *usage* is the weighted mean of held over capacity, taken over the weighted
-/// resources that it has. A pool counts as the fullest of itself and its further capacities. Equal
-/// usages tie exactly, and ties go to the least name, as bytes.
+/// resources that it has. Unless weights are given, every resource weighs 1. A device and its
+/// further capacities count once, by the fullest of them. Equal usages tie exactly, and ties go to
+/// the least name, as bytes.
 ///
 /// ```
 /// use slotwise::cluster::Policy;
@@ -33,7 +34,7 @@ use score::{Score, Term};
 #[must_use]
 pub struct Policy {
     pub(crate) kind: Kind,
-    /// Divided by their greatest common divisor. Empty for the kinds that have no score.
+    /// Divided by their greatest common divisor. Empty if none were given.
     pub(crate) weights: BTreeMap<String, u128>,
     pub(crate) prefers_one_group: bool,
 }
@@ -52,16 +53,14 @@ impl Policy {
         Self { kind: Kind::FirstFit, weights: BTreeMap::new(), prefers_one_group: false }
     }
 
-    /// The node with the least usage, which spreads load. `cpu`, `memory` and `gpu` weigh 1 each.
+    /// The node with the least usage, which spreads load.
     pub fn fair() -> Self {
-        let weights = ["cpu", "memory", "gpu"].map(|resource| (resource.to_owned(), 1));
-        Self { kind: Kind::Fair, weights: weights.into(), prefers_one_group: false }
+        Self { kind: Kind::Fair, ..Self::first_fit() }
     }
 
-    /// The node with the most usage, which leaves others idle. `cpu`, `memory` and `gpu` weigh 1
-    /// each.
+    /// The node with the most usage, which leaves others idle.
     pub fn bin_packing() -> Self {
-        Self { kind: Kind::BinPacking, ..Self::fair() }
+        Self { kind: Kind::BinPacking, ..Self::first_fit() }
     }
 
     /// The node and addresses that leave the most room for requests like those seen so far.
@@ -71,7 +70,7 @@ impl Policy {
         Self { kind: Kind::LeastWaste, ..Self::first_fit() }
     }
 
-    /// Replaces all the weights of `fair` or `bin_packing`. An empty list restores the defaults.
+    /// Weighs only these resources under `fair` or `bin_packing`. An empty list weighs all alike.
     ///
     /// A weight is read as it prints and is exact to nine decimal places, so `0.1` is a tenth. A
     /// resource with no weight still limits what fits. If all are zero, nodes go by name.
@@ -100,7 +99,7 @@ impl Policy {
         }
         let common = exact.values().fold(0, |common, &weight| gcd(common, weight)).max(1);
         exact.values_mut().for_each(|weight| *weight /= common);
-        Ok(Self { weights: if exact.is_empty() { Self::fair().weights } else { exact }, ..self })
+        Ok(Self { weights: exact, ..self })
     }
 
     /// Chooses among the nodes where one group, such as a NUMA node, can serve the whole request, and
@@ -127,7 +126,11 @@ impl Policy {
     /// The part that the resource at a position has in a node's usage, if it has one.
     pub(super) fn term(&self, stock: &Stock, position: usize) -> Option<Term> {
         let resource = &stock.resources()[position];
-        let weight = *self.weights.get(resource.name().as_str())?;
+        let weight = match self.weights.is_empty() {
+            // What is held of a further capacity counts under its pool already.
+            true => u128::from(self.is_scored() && stock.family(position).start == position),
+            false => *self.weights.get(resource.name().as_str())?,
+        };
         let (held, capacity) = (stock.held(position).steps(), resource.capacity().steps());
         (weight != 0 && capacity != 0).then_some(Term { weight, held, capacity })
     }

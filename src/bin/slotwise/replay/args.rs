@@ -270,19 +270,13 @@ pub(super) enum PolicyName {
 }
 
 impl PolicyName {
-    /// For nodes that have these resources.
-    pub(super) fn policy(self, resources: &[String]) -> Result<Policy> {
-        let weighted = match self {
-            PolicyName::FirstFit => return Ok(Policy::first_fit()),
-            PolicyName::LeastWaste => return Ok(Policy::least_waste()),
+    pub(super) fn policy(self) -> Policy {
+        match self {
+            PolicyName::FirstFit => Policy::first_fit(),
             PolicyName::Fair => Policy::fair(),
             PolicyName::BinPacking => Policy::bin_packing(),
-        };
-        if resources.iter().any(|name| ["cpu", "memory", "gpu"].contains(&name.as_str())) {
-            return Ok(weighted);
+            PolicyName::LeastWaste => Policy::least_waste(),
         }
-        // The default weights would score every one of these nodes alike.
-        Ok(weighted.with_weights(resources.iter().map(|name| (name, 1.0)))?)
     }
 }
 

@@ -124,7 +124,7 @@ impl<'a> Run<'a> {
         let mut run = Run {
             workload,
             demands,
-            cluster: nodes.cluster(policy.policy(&nodes.resources)?)?,
+            cluster: nodes.cluster(policy.policy())?,
             usage: nodes.resources.iter().map(idle).collect(),
             tasks_leave: tasks_leave(workload),
             first_arrival: None,

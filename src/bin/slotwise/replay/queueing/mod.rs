@@ -45,7 +45,7 @@ pub(super) fn replay(
     progress: &ProgressBar,
 ) -> Result<Summary> {
     let nodes = &workload.nodes;
-    let cluster = nodes.cluster(policy.policy(&nodes.resources)?)?;
+    let cluster = nodes.cluster(policy.policy())?;
     let setup = Setup { cluster, shapes: &workload.tasks.shapes, backfill: settings.backfill };
     let mut run = Run::new(workload, settings, setup, placements.is_some())?;
     run.play(progress, |_| false)?;

@@ -104,7 +104,7 @@ impl Sizer<'_> {
             let (counts, mut budget) = (mix.counts(nodes), settings.budget);
             budget.charge(counts.bytes(), || counted(nodes, "node"))?;
             progress.set_message(format!("{}, {}", method.policy, counted(nodes, "node")));
-            let cluster = counts.cluster(method.policy.policy(&workload.nodes.resources)?)?;
+            let cluster = counts.cluster(method.policy.policy())?;
             let setup = Setup { cluster, shapes, backfill: Some(method.backfill) };
             let trial = queueing::trial(workload, settings, setup, (target, &can_run), progress)?;
             // With that many idle nodes of every kind throughout, no task waited for room.
