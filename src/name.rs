@@ -108,6 +108,12 @@ impl Name {
         Self { key: Key::of(text), long: (text.len() > INLINE_BYTES).then(|| share(text)) }
     }
 
+    /// The same with no call, unless it is too long for that.
+    #[inline(always)]
+    pub(crate) fn short(text: &str) -> Option<Self> {
+        if text.len() > INLINE_BYTES { None } else { Some(Self { key: Key::of(text), long: None }) }
+    }
+
     /// A test for the name that has this text. It allocates nothing, however long the text.
     #[inline(always)]
     pub(crate) fn spelt(text: &str) -> impl Fn(&Self) -> bool {

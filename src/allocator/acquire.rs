@@ -18,7 +18,7 @@ use super::id::{Edition, GrantId, UnknownGrant};
 use super::index::Frontier;
 use super::part::{self, Basis, Part, Parts, ResourceId};
 use super::refusal::Refusal;
-use super::resource::{Ranked, Resource};
+use super::resource::{Ranked, Resource, Traits};
 use super::span::{self, Scope, Span, bit};
 use super::stock::Stock;
 use super::{cores, group_limit, groups, link_search};
@@ -171,7 +171,7 @@ impl Allocator {
     #[inline(never)]
     fn admit_share_by_index(&mut self, position: usize, steps: u64) -> Option<GrantId> {
         let pool = &self.stock.resources[position];
-        let best = pool.best_in_blocks(steps, pool.layout().everything())?;
+        let best = pool.best_by_index(steps, |block| Span { block, mask: !0 })?;
         Some(self.commit_share(position, best.address, steps))
     }
 
@@ -221,10 +221,15 @@ impl Stock {
     /// Whether [`Picker::choose`] would succeed. It only counts, which is quicker.
     #[inline]
     pub(crate) fn fits(&self, request: &Request) -> bool {
-        let mut asks = request.asks().iter();
-        asks.all(|ask| self.get(&ask.name).is_some_and(|resource| resource.fits(ask.amount)))
-            && (!self.has_capacities && !request.is_restricted() && request.max_groups().is_none()
+        self.fit_alone(request.asks())
+            && (!self.has_terms(request) && request.max_groups().is_none()
                 || self.fits_together(request))
+    }
+
+    /// Whether each amount fits its resource, taken alone.
+    #[inline]
+    pub(super) fn fit_alone(&self, asks: &[Ask]) -> bool {
+        asks.iter().all(|ask| self.get(&ask.name).is_some_and(|resource| resource.fits(ask.amount)))
     }
 
     /// Whether amounts that each fit also do so on the same devices, by the rules, and within the
@@ -328,10 +333,12 @@ impl Picker {
                 {
                     self.pick_with(reading, at, position, hints)
                 }
-                Some((position, pool)) => match Claim::as_asked(position, pool, ask.amount) {
-                    Some(claim) if pool.traits.is_narrow => {
-                        self.pick_in_block(claim, Span::FIRST_BLOCK)
-                    }
+                Some((position, pool)) => match (ask.amount.form(), pool.traits) {
+                    (Form::Plain { .. }, Traits { is_narrow: true, rounds: false, .. }) => self
+                        .pick_in_block(
+                            Claim::as_asked(position, pool, ask.amount)?,
+                            Span::FIRST_BLOCK,
+                        ),
                     _ => self.pick_alone(position, pool, ask.amount),
                 },
             };
@@ -363,6 +370,11 @@ impl Picker {
     /// Serves an amount of an ungrouped pool that has no terms.
     #[inline(never)]
     fn pick_alone(&mut self, position: usize, pool: &Resource, amount: Amount) -> Option<()> {
+        if let Some(claim) =
+            Claim::as_asked(position, pool, amount).filter(|_| pool.traits.is_narrow)
+        {
+            return self.pick_in_block(claim, Span::FIRST_BLOCK);
+        }
         let claim = Claim::new(position, pool, Need::of(pool, amount).ok()?);
         self.pick(claim, claim.layout().everything(), &[])
     }
@@ -565,29 +577,35 @@ impl Picker {
         asks: &[Ask],
         deferred: [(u8, ResourceId); N],
     ) -> Option<()> {
-        let mut claims = [None; N];
+        let blank = Narrow::new(
+            ResourceId::at(0),
+            &stock.resources[deferred[0].1.position()],
+            Need::NOTHING,
+        );
+        let mut claims = [blank; N];
         for (claim, (at, id)) in claims.iter_mut().zip(deferred) {
             let pool =
                 Some(&stock.resources[id.position()]).filter(|pool| pool.traits.is_narrow)?;
             let Claim { need, .. } =
                 Claim::as_asked(id.position(), pool, asks[usize::from(at)].amount)?;
-            *claim = Some(Narrow::new(id, pool, need));
+            *claim = Narrow::new(id, pool, need);
         }
-        let claims = claims.map(|claim| claim.expect("each was set"));
         let group = groups::best_of(
             claims[0].pool.layout().groups(),
             #[inline(always)]
             |group, demerit| {
-                for it in &claims {
-                    demerit.add(&it.claim(), &[it.pool.layout().group_in_first_block(group)])?;
-                }
-                Some(())
+                each_unrolled(
+                    &claims,
+                    #[inline(always)]
+                    |it| demerit.add(&it.claim(), &[it.group(group)]),
+                )
             },
         )?;
-        for it in &claims {
-            self.pick_in_block(it.claim(), it.pool.layout().group_in_first_block(group))?;
-        }
-        Some(())
+        each_unrolled(
+            &claims,
+            #[inline(always)]
+            |it| self.pick_in_block(it.claim(), it.group(group)),
+        )
     }
 
     #[inline(never)]
@@ -609,6 +627,7 @@ impl Picker {
 #[derive(Clone, Copy)]
 struct Narrow<'a> {
     pool: &'a Resource,
+    groups: &'a [u64],
     id: ResourceId,
     counts: (u32, u32),
     steps: u64,
@@ -619,6 +638,7 @@ impl<'a> Narrow<'a> {
     fn new(id: ResourceId, pool: &'a Resource, Need { wholes, shares, cost }: Need) -> Self {
         Self {
             pool,
+            groups: &pool.layout().group_masks,
             id,
             counts: (wholes, shares),
             steps: if let Cost::Steps(steps, _) = cost { steps } else { 0 },
@@ -626,9 +646,32 @@ impl<'a> Narrow<'a> {
     }
 
     #[inline(always)]
+    fn group(&self, number: usize) -> Span {
+        Span { block: 0, mask: self.groups.get(number).copied().unwrap_or(0) }
+    }
+
+    #[inline(always)]
     fn claim(&self) -> Claim<'a> {
         let ((wholes, shares), cost) = (self.counts, Cost::Steps(self.steps, Basis::SHARE));
         Claim::new(self.id.position(), self.pool, Need { wholes, shares, cost })
+    }
+}
+
+/// `try_for_each` written out for up to three, so that what they load is loaded once for all groups.
+#[inline(always)]
+fn each_unrolled<T>(items: &[T], mut visit: impl FnMut(&T) -> Option<()>) -> Option<()> {
+    match items {
+        [a] => visit(a),
+        [a, b] => {
+            visit(a)?;
+            visit(b)
+        }
+        [a, b, c] => {
+            visit(a)?;
+            visit(b)?;
+            visit(c)
+        }
+        _ => items.iter().try_for_each(visit),
     }
 }
 

@@ -43,36 +43,39 @@ impl Stock {
         request: &Request,
         first_short: Option<u8>,
     ) -> Result<T, Refusal> {
-        let (asks, first_short) = (request.asks(), first_short.map(usize::from));
-        let (mut worst, mut culprit) = (None, None);
-        let first = first_short.unwrap_or(0);
-        for (at, Ask { name, amount }) in (first..).zip(&asks[first..]) {
-            let found = self.look_up(name);
-            let (reason, cause) = match found {
-                None => (Reason::Never, Cause::Missing),
-                Some((_, resource)) if Some(at) != first_short && resource.fits(*amount) => {
-                    continue;
-                }
-                Some((position, resource)) => trouble_alone(position, resource, *amount),
-            };
-            worst = Trouble::or_graver(worst, Trouble { reason, cause, ask: at });
-            culprit = if worst.is_some_and(|worst| worst.ask == at) { found } else { culprit };
-        }
         if self.has_terms(request) || request.max_groups().is_some() {
-            return refuse_together(self, request, worst);
+            return refuse_together(self, request);
         }
-        let Trouble { reason, cause, ask } = worst.expect("what does not fit has a cause");
-        let (name, asked) = (asks[ask].name.clone(), asks[ask].amount);
-        let Some((position, resource)) = culprit else {
-            return Err(
-                Refusal::new(reason, name, asked, Total::ZERO, Amount::ZERO).with_cause(cause)
-            );
+        let asks = request.asks();
+        let is_only_short = |at: usize| at + 1 == asks.len() || self.fit_alone(&asks[at + 1..]);
+        let short = first_short.map(usize::from).filter(|&at| is_only_short(at));
+        let short = short.or_else(|| Some(self.worst_alone(asks)?.ask));
+        let Ask { name, amount } = &asks[short.expect("what does not fit has a cause")];
+        let Some((position, resource)) = self.look_up(name) else {
+            let refusal =
+                Refusal::new(Reason::Never, name.clone(), *amount, Total::ZERO, Amount::ZERO);
+            return Err(refusal.with_cause(Cause::Missing));
         };
-        let (free, largest) = (resource.free(), largest_alone(position, resource, asked, None));
-        let units = asked.part_units().map_or(0, |_| self.free_within(position, |span| span).1);
-        Err(Refusal::new(reason, name, asked, free, largest)
+        let (reason, cause) = trouble_alone(position, resource, *amount);
+        let (free, largest) = (resource.free(), largest_alone(position, resource, *amount, None));
+        let units = amount.part_units().map_or(0, |_| self.free_within(position, |span| span).1);
+        Err(Refusal::new(reason, name.clone(), *amount, free, largest)
             .with_free(free, units)
             .with_cause(cause))
+    }
+
+    /// The gravest trouble of any amount by itself.
+    #[inline(never)]
+    fn worst_alone(&self, asks: &[Ask]) -> Option<Trouble> {
+        let troubles = asks.iter().enumerate().filter_map(|(at, ask)| {
+            let (reason, cause) = match self.look_up(&ask.name) {
+                None => (Reason::Never, Cause::Missing),
+                Some((_, resource)) if resource.fits(ask.amount) => return None,
+                Some((position, resource)) => trouble_alone(position, resource, ask.amount),
+            };
+            Some(Trouble { reason, cause, ask: at })
+        });
+        troubles.fold(None, Trouble::or_graver)
     }
 
     /// A refusal with one resource's own figures.
@@ -209,18 +212,14 @@ fn is_spent(lane: &Resource, need: Need, free: Total, allowed: impl Fn(Span) -> 
     free.map(u64::from).sum::<u64>() < u64::from(units) * u64::from(need.shares)
 }
 
-/// The refusal of a request whose amounts may be in each other's way. `worst` is of each alone.
+/// The refusal of a request whose amounts may be in each other's way.
 #[inline(never)]
-fn refuse_together<T>(
-    stock: &Stock,
-    request: &Request,
-    worst: Option<Trouble>,
-) -> Result<T, Refusal> {
-    Err(stock.read(request, |reading| refusal_as_read(reading, request, worst)))
+fn refuse_together<T>(stock: &Stock, request: &Request) -> Result<T, Refusal> {
+    Err(stock.read(request, |reading| refusal_as_read(reading, request.max_groups())))
 }
 
-fn refusal_as_read(reading: Reading<'_>, request: &Request, worst: Option<Trouble>) -> Refusal {
-    let (stock, limit) = (reading.stock, request.max_groups());
+fn refusal_as_read(reading: Reading<'_>, limit: Option<u32>) -> Refusal {
+    let (stock, worst) = (reading.stock, reading.stock.worst_alone(reading.asks));
     let fault = reading.fault.map(|(ask, cause)| Trouble { reason: Reason::Never, cause, ask });
     let on_devices =
         reading.terms.iter().filter(|_| fault.is_none()).filter_map(trouble_on_devices);

@@ -42,13 +42,19 @@ impl<'a> Grant<'a> {
         let layout = position.and_then(|at| self.stock.resources[at].layout_if_pool());
         let lanes = position.map_or(0..0, |at| self.stock.lanes_named(at));
         let mut parts = self.ledger.parts(self.id);
-        let mut block = next_block(&mut parts, &lanes);
+        let mut block = match layout {
+            Some(layout) if layout.len() > 64 => Span::default(),
+            _ => Span {
+                block: 0,
+                mask: parts.by_ref().fold(0, |all, it| all | mask_if_of(it, &lanes)),
+            },
+        };
         std::iter::from_fn(
             #[inline(always)]
             move || {
                 if block.mask == 0 {
                     parts.clone().next()?;
-                    block = next_block(&mut parts, &lanes);
+                    (block, parts) = next_block(parts.clone(), lanes.clone());
                 }
                 Some(layout?.name(block.pop()?))
             },
@@ -129,10 +135,14 @@ impl<'a> Grant<'a> {
     }
 }
 
-/// Reads a grant's addresses in the next block where it has any of these lanes.
 #[inline(always)]
-fn next_block(parts: &mut Chain<'_>, lanes: &Range<usize>) -> Span {
-    let mut found = Span::default();
+fn mask_if_of(part: Part, lanes: &Range<usize>) -> u64 {
+    if part.is_of(lanes) { part.span().mask } else { 0 }
+}
+
+/// Reads a grant's addresses in the next block where it has any of these lanes.
+fn next_block(mut parts: Chain<'_>, lanes: Range<usize>) -> (Span, Chain<'_>) {
+    let (mut found, lanes) = (Span::default(), &lanes);
     while let Some(part) =
         parts.next_if(|it| found.mask == 0 || !it.is_of(lanes) || it.span().block == found.block)
     {
@@ -140,7 +150,7 @@ fn next_block(parts: &mut Chain<'_>, lanes: &Range<usize>) -> Span {
             found = Span { mask: found.mask | part.span().mask, ..part.span() };
         }
     }
-    found
+    (found, parts)
 }
 
 pub(super) type Places = SmallVec<[(usize, Part); 8]>;

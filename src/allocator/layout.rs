@@ -23,7 +23,7 @@ pub(super) struct Layout {
     size_range: (u32, u32),
     groups: Option<Box<Sets>>,
     /// By number, each group's addresses, if the pool is one block.
-    group_masks: Vec<u64>,
+    pub(super) group_masks: Vec<u64>,
     /// The most addresses that one group has.
     pub(super) largest_group: usize,
     pub(super) cores: Option<Box<Sets>>,
@@ -390,12 +390,6 @@ impl Layout {
     pub(super) fn group(&self, number: usize) -> &Scope {
         let scope = self.groups.as_ref().and_then(|groups| groups.scopes.get(number));
         scope.map_or(&[], |scope| scope)
-    }
-
-    /// The same in a pool of one block.
-    #[inline(always)]
-    pub(super) fn group_in_first_block(&self, number: usize) -> Span {
-        Span { block: 0, mask: self.group_masks.get(number).copied().unwrap_or(0) }
     }
 
     /// What a share of at most a whole is charged: the next slot up.

@@ -6,13 +6,13 @@
 
 use std::hash::{Hash, Hasher};
 use std::hint::select_unpredictable;
-use std::ops::Range;
+use std::ops::{self, Range};
 use std::sync::Arc;
 
 use super::index::Index;
 use super::layout::Layout;
 use super::part::{Basis, Part, Piece};
-use super::partitions::Slices;
+use super::partitions::{Instance, Slices};
 use super::pool::Strategy;
 use super::span::{Scope, Span, bit, bits};
 use crate::amount::{STEPS, Total};
@@ -30,6 +30,41 @@ struct Block {
     disabled: u64,
 }
 
+/// Most pools are one block, which then needs no pointer and no check of bounds.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
+struct Blocks {
+    first: Block,
+    rest: Box<[Block]>,
+}
+
+impl Blocks {
+    fn iter(&self) -> impl Iterator<Item = &Block> {
+        std::iter::once(&self.first).chain(&self.rest)
+    }
+
+    fn grow_to(&mut self, addresses: usize) {
+        let mut rest = std::mem::take(&mut self.rest).into_vec();
+        rest.resize(addresses.saturating_sub(1) / 64, Block::default());
+        self.rest = rest.into();
+    }
+}
+
+impl ops::Index<usize> for Blocks {
+    type Output = Block;
+
+    #[inline(always)]
+    fn index(&self, at: usize) -> &Block {
+        if at == 0 { &self.first } else { &self.rest[at - 1] }
+    }
+}
+
+impl ops::IndexMut<usize> for Blocks {
+    #[inline(always)]
+    fn index_mut(&mut self, at: usize) -> &mut Block {
+        if at == 0 { &mut self.first } else { &mut self.rest[at - 1] }
+    }
+}
+
 /// The figures go by this resource alone. Groups, further capacities and the starts of partitions
 /// can make less of it usable than they say, but never more.
 #[derive(Debug, Clone)]
@@ -39,7 +74,7 @@ pub(crate) struct Resource {
     pub(super) capacity: Total,
     /// It exceeds `capacity` after a quantity is cut below its use.
     held: Total,
-    blocks: Vec<Block>,
+    blocks: Blocks,
     /// By address, the steps that no share holds.
     unshared: Vec<u64>,
     /// By address, in a partitioned pool.
@@ -95,7 +130,7 @@ impl Resource {
             name,
             capacity: Total::ZERO,
             held: Total::ZERO,
-            blocks: Vec::with_capacity(len.div_ceil(64)),
+            blocks: Blocks::default(),
             unshared: Vec::with_capacity(len),
             slices: Vec::new(),
             idle: 0,
@@ -124,7 +159,7 @@ impl Resource {
         let Some(layout) = self.layout.clone() else { return };
         let (old, new) = (self.len(), layout.len());
         self.capacity = (new as u64).into();
-        self.blocks.resize(new.div_ceil(64), Block::default());
+        self.blocks.grow_to(new);
         (old..new).for_each(|address| self.blocks[address / 64].idle |= bit(address));
         self.unshared.resize(new, STEPS);
         self.slices.resize(if layout.profiles.is_some() { new } else { 0 }, 0);
@@ -145,7 +180,7 @@ impl Resource {
         let (is_grouped, rounds) = (!layout.groups().is_empty(), layout.slots.is_some());
         let has_topology = layout.links.is_some() || layout.cores.is_some();
         let has_upkeep = self.index.is_some() || layout.profiles.is_some();
-        let is_narrow = self.blocks.len() == 1 && !has_topology && self.family.len() == 1;
+        let is_narrow = new <= 64 && !has_topology && self.family.len() == 1;
         let is_simple = !(is_grouped || rounds || has_topology) && self.family.len() == 1;
         self.traits = Traits {
             flip,
@@ -289,7 +324,11 @@ impl Resource {
     /// The sum of what is available at a span's partly used addresses.
     #[inline(always)]
     pub(super) fn partial_sum(&self, span: Span) -> u64 {
-        self.partial_of(span).addresses().map(|address| self.unshared[address]).sum()
+        let mut sum = 0;
+        for address in self.partial_of(span).addresses() {
+            sum += self.unshared[address];
+        }
+        sum
     }
 
     /// The slices that partitions hold; none in another kind of pool.
@@ -301,17 +340,14 @@ impl Resource {
     /// The most that a partly used, enabled address has free.
     #[inline(always)]
     pub(super) fn largest_partial(&self) -> u64 {
-        match (&self.index, &*self.blocks) {
-            (None, [block]) => {
-                let mut largest = 0;
-                for address in bits(block.partial & !block.disabled) {
-                    largest = largest.max(self.unshared[address]);
-                }
-                largest
-            }
-            (None, _) => 0,
-            (Some(index), _) => index.largest(&self.unshared),
+        if let Some(index) = &self.index {
+            return index.largest(&self.unshared);
         }
+        let mut largest = 0;
+        for address in bits(self.partial_of(Span::FIRST_BLOCK).mask) {
+            largest = largest.max(self.unshared[address]);
+        }
+        largest
     }
 
     /// The largest share, in steps, that one address could serve.
@@ -391,8 +427,10 @@ impl Resource {
         let (idle, partial) = (self.idle_of(span).mask, self.partial_of(span).mask);
         let free = &self.unshared[span.block * 64..];
         let key = |bit: usize| self.rank(free[bit], steps) << 6 | bit as u64;
-        let least = bits(partial | idle & idle.wrapping_neg())
-            .fold(u64::MAX, |least, bit| least.min(key(bit)));
+        let mut least = u64::MAX;
+        for bit in bits(partial | idle & idle.wrapping_neg()) {
+            least = least.min(key(bit));
+        }
         let address = span.block * 64 + least as usize % 64;
         (least < NO_FIT << 6).then_some(Ranked { rank: least >> 6, address })
     }
@@ -421,17 +459,33 @@ impl Resource {
     /// addresses that are partly used.
     #[inline(always)]
     pub(super) fn best_in_blocks(&self, steps: u64, scope: &Scope) -> Option<Ranked> {
-        let Some((index, free)) = self.index() else { return self.best_by_scan(steps, scope) };
-        let ranked = |address| Ranked { rank: self.rank(free[address], steps), address };
-        let partial = index.best(steps, free).map(ranked);
-        if partial.is_some_and(|it| it.rank < self.rank(STEPS, steps)) {
+        match self.index() {
+            Some(_) => self.best_by_index(steps, |block| scope[block]),
+            None => self.best_by_scan(steps, scope),
+        }
+    }
+
+    /// The same in a pool that has an index. `idle_from` gives a block's span of the scope.
+    #[inline(always)]
+    pub(super) fn best_by_index(
+        &self,
+        steps: u64,
+        idle_from: impl Fn(usize) -> Span,
+    ) -> Option<Ranked> {
+        let (index, idle_rank) = (self.index.as_deref()?, self.rank(STEPS, steps));
+        let ranked = |address| Ranked { rank: self.rank(self.unshared[address], steps), address };
+        let partial = index.best(steps, &self.unshared).map(ranked);
+        if partial.is_some_and(|partial| partial.rank < idle_rank) {
             return partial;
         }
-        let idle = self.skip_to_idle(scope).iter().find_map(|&span| self.idle_of(span).pop());
-        match (idle.map(ranked), partial) {
-            (Some(idle), Some(partial)) => Some(idle.min(partial)),
-            (idle, partial) => idle.or(partial),
+        let Some(first) = index.first_with_idle() else { return partial };
+        for block in first..=self.blocks.rest.len() {
+            if let Some(address) = self.idle_of(idle_from(block)).pop() {
+                let idle = Ranked { rank: idle_rank, address };
+                return Some(partial.map_or(idle, |partial| partial.min(idle)));
+            }
         }
+        partial
     }
 
     #[inline(never)]
@@ -524,17 +578,22 @@ impl Resource {
     #[inline(never)]
     fn keep_up(&mut self, address: usize, before: u64, basis: Basis) {
         if let Some(partition) = basis.partition() {
-            self.slices[address] ^= self.layout().partitions().slices_of(partition);
+            self.flip_slices(address, partition);
         }
         let block = self.blocks[address / 64];
         let Some(index) = &mut self.index else { return };
         let now = self.unshared[address];
-        if before.max(now) == STEPS {
+        if block.idle & !bit(address) == 0 {
             index.set_idle(address / 64, block.idle);
         }
         if block.disabled & bit(address) == 0 {
             index.update(address, before, now);
         }
+    }
+
+    #[inline(never)]
+    fn flip_slices(&mut self, address: usize, partition: Instance) {
+        self.slices[address] ^= self.layout().partitions().slices_of(partition);
     }
 
     pub(super) fn set_enabled(&mut self, address: usize, enabled: bool) {
@@ -564,7 +623,8 @@ impl Resource {
                 slices[at] |= layout.partitions().slices_of(partition);
             }
         }
-        let mut blocks = vec![Block::default(); self.len().div_ceil(64)];
+        let mut blocks = Blocks::default();
+        blocks.grow_to(self.len());
         for (at, &steps) in unheld.iter().enumerate() {
             let (block, bit_if) = (&mut blocks[at / 64], |is_set| u64::from(is_set) << (at % 64));
             block.idle |= bit_if(steps == STEPS);

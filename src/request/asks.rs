@@ -37,23 +37,28 @@ impl Asks {
 
     /// Adds an ask, or changes the amount of an earlier one. An amount of zero takes that out.
     #[inline(always)]
-    pub(super) fn with(self, ask: Ask) -> Self {
+    pub(super) fn with(self, resource: &str, amount: Amount) -> Self {
         let Self { len, few: [first, second, third], many } = self;
-        let may_repeat = second.name.may_equal(&ask.name) || third.name.may_equal(&ask.name);
-        if len >= FEW || may_repeat {
-            // Taking it apart again keeps the caller's copy out of the call, and so out of memory.
-            let Self { len, few: [first, second, third], many } =
-                Self { len, few: [first, second, third], many }.with_any(Ask { ..ask });
-            Self { len, few: [first, second, third], many }
-        } else if ask.amount.is_zero() {
-            Self { len, few: [first, second, third], many }
-        } else {
-            Self { len: len + 1, few: [second, third, ask], many }
+        let is_new = |name: &Name| !second.name.may_equal(name) && !third.name.may_equal(name);
+        if len < FEW
+            && let Some(name) = Name::short(resource).filter(is_new)
+        {
+            if amount.is_zero() {
+                return Self { len, few: [first, second, third], many };
+            }
+            // It is blank, and dropping it would still take a test and a place in memory.
+            std::mem::forget(first);
+            return Self { len: len + 1, few: [second, third, Ask { name, amount }], many };
         }
+        // Taking it apart again keeps the caller's copy out of the call, and so out of memory.
+        let Self { len, few: [first, second, third], many } =
+            Self { len, few: [first, second, third], many }.with_any(resource, amount);
+        Self { len, few: [first, second, third], many }
     }
 
     #[cold]
-    fn with_any(self, ask: Ask) -> Self {
+    fn with_any(self, resource: &str, amount: Amount) -> Self {
+        let ask = Ask { name: Name::new(resource), amount };
         let mut all = self.many;
         if self.len <= FEW {
             all.reserve_exact(2 * FEW);

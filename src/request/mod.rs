@@ -72,8 +72,9 @@ impl Request {
     /// Asks for `amount` of `resource`, in place of any earlier amount. Zero asks for nothing.
     #[inline(always)]
     pub fn with(self, resource: impl AsRef<str>, amount: impl Into<Amount>) -> Self {
-        let ask = Ask { name: Name::new(resource.as_ref()), amount: amount.into() };
-        Self { asks: self.asks.with(ask), ..self }
+        let (resource, amount) = (resource.as_ref(), amount.into());
+        let Self { asks, tag, rules, max_groups } = self;
+        Self { asks: asks.with(resource, amount), tag, rules, max_groups }
     }
 
     /// Insists that all addresses from grouped pools lie in one group, the same in each pool.
