@@ -2,7 +2,7 @@
 //!
 //! 1. **Resolve.** Each amount's name is looked up, and an amount of a pool becomes a [`Claim`].
 //! 2. **Choose.** Each claim picks its whole addresses, lowest first, and then its shares, by the
-//!    strategy. Claims on grouped pools wait until all are known, and then pick from the groups that
+//!    strategy. Claims on grouped pools wait until all are known, and then pick from the `groups` that
 //!    suit them together. Choosing only reads, and yields a list of [`Part`]s.
 //! 3. **Commit.** The stock takes the parts, and the ledger records them.
 //!
@@ -12,16 +12,19 @@
 //! start from some known facts, such as that there are no terms or that a pool is one block. The
 //! compiler then drops what those rule out, which is how a request pays only for what it uses.
 
-use super::claim::{Claim, Claims, Cost, Need, Reading, Role, number_of};
+use super::claim::{Claim, Need, Role, number_of};
+use super::groups::Deferred;
 use super::host::Allocator;
 use super::id::{Edition, GrantId, UnknownGrant};
 use super::index::Frontier;
 use super::part::{self, Basis, Part, Parts, ResourceId};
+use super::reading::Reading;
 use super::refusal::Refusal;
-use super::resource::{Ranked, Resource, Traits};
+use super::resource::{Ranked, Resource};
 use super::span::{self, Scope, Span, bit};
+use super::spanning::Spanning;
 use super::stock::Stock;
-use super::{cores, group_limit, groups, link_search};
+use super::{cores, group_limit, link_search};
 use crate::amount::{Amount, Form};
 use crate::request::{Ask, Request};
 
@@ -53,6 +56,15 @@ pub(super) struct Hints<'a> {
     pub(super) steer: Option<Steer>,
     /// What a grant that is growing has already. Its links to the new addresses count.
     pub(super) kept: &'a [Part],
+}
+
+impl Hints<'_> {
+    /// Whether they or the reading's terms bear on the pool at a position.
+    #[inline(always)]
+    fn sway(&self, reading: Reading<'_>, position: usize) -> bool {
+        let is_steered = self.steer.is_some_and(|steer| steer.resource == position);
+        is_steered || !self.kept.is_empty() || reading.terms_of(position).is_some()
+    }
 }
 
 impl Allocator {
@@ -250,9 +262,10 @@ impl Stock {
 pub(super) struct Picker {
     pub(super) parts: Parts,
     /// After a failure, the first ask that does not fit by itself, if that is known.
-    first_short: Option<u8>,
+    pub(super) first_short: Option<u8>,
     /// Made when a request first needs them, since a cluster has many hosts.
     buffers: Option<Box<Buffers>>,
+    pub(super) spanning: Option<Box<Spanning>>,
 }
 
 #[derive(Debug, Default)]
@@ -262,15 +275,6 @@ struct Buffers {
     options: Vec<Ranked>,
     frontier: Frontier,
     threads: cores::Threads,
-    spanning: Option<Box<groups::Spanning>>,
-}
-
-/// The asks of grouped pools, which wait until all are known. Only the first few are listed.
-#[derive(Clone, Copy, Default)]
-struct Deferred {
-    count: usize,
-    /// Each one's place in the request, and its pool.
-    first: [(u8, ResourceId); 4],
 }
 
 impl Picker {
@@ -294,64 +298,52 @@ impl Picker {
         let choose = |reading: Reading<'_>| {
             self.first_short = None;
             reading.fault.is_none().then_some(())?;
-            self.choose_as_read(reading, request, &[], Some((&reading, &hints)))
+            self.choose_as_read(reading, request, &[], Some(&hints))
         };
         stock.read(request, choose)
     }
 
-    /// `given` is the same reading with the hints, unless there are neither terms nor hints.
+    /// There are no `hints` only if the reading has no terms either.
     #[inline(always)]
     fn choose_as_read(
         &mut self,
         reading: Reading<'_>,
         request: &Request,
         positions: &[ResourceId],
-        given: Option<(&Reading<'_>, &Hints<'_>)>,
+        hints: Option<&Hints<'_>>,
     ) -> Option<()> {
         let (stock, mut deferred) = (reading.stock, Deferred::default());
         self.parts.clear();
         for (at, ask) in reading.asks.iter().enumerate() {
-            let found = match positions.get(at) {
-                Some(known) => {
-                    stock.resources.get(known.position()).map(|it| (known.position(), it))
+            let known = |id: &ResourceId| (id.position(), &stock.resources[id.position()]);
+            let found = positions.get(at).map(known).or_else(
+                #[inline(always)]
+                || stock.look_up(&ask.name),
+            );
+            let outcome = match (found, hints) {
+                (None, _) => None,
+                (Some((position, it)), _) if !it.is_pool() => {
+                    self.pick_quantity(position, it, ask.amount)
                 }
-                None => stock.look_up(&ask.name),
-            };
-            let outcome = match found {
-                None => None,
-                Some((position, quantity)) if !quantity.is_pool() => {
-                    self.pick_quantity(position, quantity, ask.amount)
-                }
-                Some((position, pool)) if pool.is_grouped() => {
-                    deferred.first[deferred.count % 4] = (at as u8, ResourceId::at(position));
-                    deferred.count += 1;
+                (Some((position, pool)), _) if pool.is_grouped() => {
+                    deferred.push(at, position);
                     Some(())
                 }
-                Some((position, _))
-                    if let Some((reading, hints)) = given
-                        && reading.sways(position, hints) =>
-                {
-                    self.pick_with(reading, at, position, hints)
+                (Some((position, _)), Some(hints)) if hints.sway(reading, position) => {
+                    self.pick_with(&reading, at, position, hints)
                 }
-                Some((position, pool)) => match (ask.amount.form(), pool.traits) {
-                    (Form::Plain { .. }, Traits { is_narrow: true, rounds: false, .. }) => self
-                        .pick_in_block(
-                            Claim::as_asked(position, pool, ask.amount)?,
-                            Span::FIRST_BLOCK,
-                        ),
-                    _ => self.pick_alone(position, pool, ask.amount),
-                },
+                (Some((position, pool)), _) => self.pick_plainly(position, pool, ask.amount),
             };
             if outcome.is_none() {
                 self.first_short =
-                    u8::try_from(at).ok().filter(|_| deferred.count == 0 && given.is_none());
+                    u8::try_from(at).ok().filter(|_| deferred.is_empty() && hints.is_none());
                 return None;
             }
         }
-        match given {
-            _ if deferred.count == 0 => Some(()),
-            Some((reading, hints)) => self.pick_grouped(reading, request.max_groups(), hints.kept),
-            None => self.pick_grouped_alone(stock, request, deferred),
+        match hints {
+            _ if deferred.is_empty() => Some(()),
+            Some(hints) => self.pick_grouped(&reading, request.max_groups(), hints.kept),
+            None => self.pick_grouped_plainly(stock, request, deferred),
         }
     }
 
@@ -367,9 +359,17 @@ impl Picker {
         Some(())
     }
 
-    /// Serves an amount of an ungrouped pool that has no terms.
+    /// Serves an amount of an ungrouped pool that has no terms. The commonest case makes no call.
+    #[inline(always)]
+    fn pick_plainly(&mut self, position: usize, pool: &Resource, amount: Amount) -> Option<()> {
+        if number_of(amount).is_some() && pool.traits.is_narrow && !pool.traits.rounds {
+            return self.pick_in_block(Claim::as_asked(position, pool, amount)?, Span::FIRST_BLOCK);
+        }
+        self.pick_any_amount(position, pool, amount)
+    }
+
     #[inline(never)]
-    fn pick_alone(&mut self, position: usize, pool: &Resource, amount: Amount) -> Option<()> {
+    fn pick_any_amount(&mut self, position: usize, pool: &Resource, amount: Amount) -> Option<()> {
         if let Some(claim) =
             Claim::as_asked(position, pool, amount).filter(|_| pool.traits.is_narrow)
         {
@@ -418,7 +418,7 @@ impl Picker {
 
     /// The lowest addresses that can be whole, and then the strategy's best for each share.
     #[inline(always)]
-    fn pick_in_block(&mut self, claim: Claim<'_>, mut span: Span) -> Option<()> {
+    pub(super) fn pick_in_block(&mut self, claim: Claim<'_>, mut span: Span) -> Option<()> {
         let Need { wholes, shares, .. } = claim.need;
         if wholes > 0 {
             let picked = claim.able(Role::Whole, span).exactly_lowest(wholes)?;
@@ -522,164 +522,5 @@ impl Picker {
             part::sort_by_block(&mut self.parts[first..]);
         }
         self.parts.len() > first
-    }
-
-    /// Serves the asks of grouped pools: from one group if one will do, and otherwise from the fewest.
-    #[inline(never)]
-    fn pick_grouped(
-        &mut self,
-        reading: &Reading<'_>,
-        limit: Option<u32>,
-        kept: &[Part],
-    ) -> Option<()> {
-        let mut claims = Claims::new();
-        for (at, ask) in reading.asks.iter().enumerate() {
-            if let Some((position, _)) =
-                reading.stock.look_up(&ask.name).filter(|it| it.1.is_grouped())
-                && let Some(claim) = reading.claim(at, position).ok()?
-            {
-                claims.push(claim);
-            }
-        }
-        if let Some(group) = groups::best_single(&claims, kept) {
-            return claims
-                .iter()
-                .try_for_each(|&it| self.pick_by_call(it, it.layout().group(group), kept));
-        }
-        self.pick_spanning(&mut claims, limit, kept)
-    }
-
-    /// The same where there are no terms. Up to three narrow pools get code that knows so.
-    #[inline(always)]
-    fn pick_grouped_alone(
-        &mut self,
-        stock: &Stock,
-        request: &Request,
-        deferred: Deferred,
-    ) -> Option<()> {
-        let (asks, [a, b, c, _]) = (request.asks(), deferred.first);
-        self.first_short = None;
-        let outcome = match deferred.count {
-            1 => self.pick_narrow_grouped(stock, asks, [a]),
-            2 => self.pick_narrow_grouped(stock, asks, [a, b]),
-            3 => self.pick_narrow_grouped(stock, asks, [a, b, c]),
-            _ => None,
-        };
-        outcome
-            .or_else(|| self.pick_grouped(&Reading::plain(stock, asks), request.max_groups(), &[]))
-    }
-
-    /// `None`, with nothing picked, unless the claims are narrow and one group serves them.
-    #[inline(never)]
-    fn pick_narrow_grouped<const N: usize>(
-        &mut self,
-        stock: &Stock,
-        asks: &[Ask],
-        deferred: [(u8, ResourceId); N],
-    ) -> Option<()> {
-        let blank = Narrow::new(
-            ResourceId::at(0),
-            &stock.resources[deferred[0].1.position()],
-            Need::NOTHING,
-        );
-        let mut claims = [blank; N];
-        for (claim, (at, id)) in claims.iter_mut().zip(deferred) {
-            let pool =
-                Some(&stock.resources[id.position()]).filter(|pool| pool.traits.is_narrow)?;
-            let Claim { need, .. } =
-                Claim::as_asked(id.position(), pool, asks[usize::from(at)].amount)?;
-            *claim = Narrow::new(id, pool, need);
-        }
-        let group = groups::best_of(
-            claims[0].pool.layout().groups(),
-            #[inline(always)]
-            |group, demerit| {
-                each_unrolled(
-                    &claims,
-                    #[inline(always)]
-                    |it| demerit.add(&it.claim(), &[it.group(group)]),
-                )
-            },
-        )?;
-        each_unrolled(
-            &claims,
-            #[inline(always)]
-            |it| self.pick_in_block(it.claim(), it.group(group)),
-        )
-    }
-
-    #[inline(never)]
-    fn pick_spanning(
-        &mut self,
-        claims: &mut [Claim<'_>],
-        limit: Option<u32>,
-        kept: &[Part],
-    ) -> Option<()> {
-        let mut spanning = self.buffers.get_or_insert_default().spanning.take().unwrap_or_default();
-        let outcome = spanning.pick(self, claims, limit, kept);
-        self.buffers.get_or_insert_default().spanning = Some(spanning);
-        outcome
-    }
-}
-
-/// A claim that is charged as asked, with only what varies among those. It stays so in a list, where
-/// the compiler would forget that of a [`Claim`].
-#[derive(Clone, Copy)]
-struct Narrow<'a> {
-    pool: &'a Resource,
-    groups: &'a [u64],
-    id: ResourceId,
-    counts: (u32, u32),
-    steps: u64,
-}
-
-impl<'a> Narrow<'a> {
-    #[inline(always)]
-    fn new(id: ResourceId, pool: &'a Resource, Need { wholes, shares, cost }: Need) -> Self {
-        Self {
-            pool,
-            groups: &pool.layout().group_masks,
-            id,
-            counts: (wholes, shares),
-            steps: if let Cost::Steps(steps, _) = cost { steps } else { 0 },
-        }
-    }
-
-    #[inline(always)]
-    fn group(&self, number: usize) -> Span {
-        Span { block: 0, mask: self.groups.get(number).copied().unwrap_or(0) }
-    }
-
-    #[inline(always)]
-    fn claim(&self) -> Claim<'a> {
-        let ((wholes, shares), cost) = (self.counts, Cost::Steps(self.steps, Basis::SHARE));
-        Claim::new(self.id.position(), self.pool, Need { wholes, shares, cost })
-    }
-}
-
-/// `try_for_each` written out for up to three, so that what they load is loaded once for all groups.
-#[inline(always)]
-fn each_unrolled<T>(items: &[T], mut visit: impl FnMut(&T) -> Option<()>) -> Option<()> {
-    match items {
-        [a] => visit(a),
-        [a, b] => {
-            visit(a)?;
-            visit(b)
-        }
-        [a, b, c] => {
-            visit(a)?;
-            visit(b)?;
-            visit(c)
-        }
-        _ => items.iter().try_for_each(visit),
-    }
-}
-
-impl Reading<'_> {
-    /// Whether terms or hints bear on the pool at a position.
-    #[inline(always)]
-    fn sways(&self, position: usize, hints: &Hints<'_>) -> bool {
-        let is_steered = hints.steer.is_some_and(|steer| steer.resource == position);
-        is_steered || !hints.kept.is_empty() || self.terms_of(position).is_some()
     }
 }

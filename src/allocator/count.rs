@@ -5,9 +5,10 @@ use std::collections::BTreeMap;
 use std::num::NonZeroU32;
 
 use super::acquire::{Hints, Picker};
-use super::claim::{Charge, Claim, Reading, Role, size_of};
+use super::claim::{Charge, Claim, Role, size_of};
 use super::part::{Part, Piece};
 use super::pool::Strategy;
+use super::reading::Reading;
 use super::resource::Resource;
 use super::span::Scope;
 use super::stock::Stock;

@@ -3,8 +3,9 @@
 //! Each amount is judged alone, then with the other amounts and the rules on its devices, and then
 //! with those that share its groups. The gravest trouble is reported, and of equals the first.
 
-use super::claim::{AllTerms, Claim, Claims, Cost, Need, Reading, Role, Terms, number_of, size_of};
+use super::claim::{Claim, Claims, Cost, Need, Role, number_of, size_of};
 use super::group_limit::fits_within;
+use super::reading::{AllTerms, Reading, Terms};
 use super::refusal::{Cause, Reason, Refusal};
 use super::resource::Resource;
 use super::span::{Scope, Span};

@@ -1,22 +1,129 @@
-//! Which groups serve a request's grouped pools.
-//!
-//! If one group can serve them all, the best such group does. Otherwise the pools choose in turn.
-//! The pool with the most addresses, usually the CPUs, goes last, and the next largest, usually the
-//! GPUs, *leads*. Each takes the fewest groups that it can, beside the earlier ones and where the
-//! later ones have room. But if the leader spans groups, the last pool follows it in proportion.
+//! The one group that best serves all of a request's grouped pools, if there is one.
 
 use std::cmp::Reverse;
 
 use super::acquire::Picker;
-use super::claim::{Claim, Need, Role};
-use super::part::{self, Part};
+use super::claim::{Claim, Claims, Cost, Need};
+use super::link_search;
+use super::part::{Basis, Part, ResourceId};
 use super::pool::Strategy;
-use super::span::{self, Scope, Span};
-use super::{group_limit, link_search};
+use super::reading::Reading;
+use super::resource::Resource;
+use super::span::{Scope, Span};
+use super::stock::Stock;
 use crate::amount::STEPS;
+use crate::request::{Ask, Request};
 
 /// Added to a rank between groups, so that pack breaks no whole address while another would serve.
 const BREAKS_A_WHOLE: u64 = 1 << 55;
+
+/// The asks of grouped pools, which wait until all are known. Only the first few are listed.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Deferred {
+    count: usize,
+    /// Each one's place in the request, and its pool.
+    first: [(u8, ResourceId); 4],
+}
+
+impl Deferred {
+    #[inline(always)]
+    pub(super) fn push(&mut self, ask: usize, position: usize) {
+        self.first[self.count % 4] = (ask as u8, ResourceId::at(position));
+        self.count += 1;
+    }
+
+    #[inline(always)]
+    pub(super) fn is_empty(&self) -> bool {
+        self.count == 0
+    }
+}
+
+impl Picker {
+    /// Serves the asks of grouped pools: from one group if one will do, and otherwise from the fewest.
+    #[inline(never)]
+    pub(super) fn pick_grouped(
+        &mut self,
+        reading: &Reading<'_>,
+        limit: Option<u32>,
+        kept: &[Part],
+    ) -> Option<()> {
+        let mut claims = Claims::new();
+        for (at, ask) in reading.asks.iter().enumerate() {
+            if let Some((position, _)) =
+                reading.stock.look_up(&ask.name).filter(|it| it.1.is_grouped())
+                && let Some(claim) = reading.claim(at, position).ok()?
+            {
+                claims.push(claim);
+            }
+        }
+        let must_span = claims.iter().any(|it| it.count() as usize > it.layout().largest_group);
+        let groups = if must_span { &[] } else { claims.first()?.layout().groups() };
+        let judge = |group, demerit: &mut Demerit| {
+            claims
+                .iter()
+                .try_for_each(|it| demerit.add_with_links(it, it.layout().group(group), kept))
+        };
+        if let Some(group) = best_of(groups, judge) {
+            return claims
+                .iter()
+                .try_for_each(|&it| self.pick_by_call(it, it.layout().group(group), kept));
+        }
+        let mut spanning = self.spanning.take().unwrap_or_default();
+        let outcome = spanning.pick(self, &mut claims, limit, kept);
+        self.spanning = Some(spanning);
+        outcome
+    }
+
+    /// The same where there are no terms. Up to three narrow pools get code that knows so.
+    #[inline(always)]
+    pub(super) fn pick_grouped_plainly(
+        &mut self,
+        stock: &Stock,
+        request: &Request,
+        deferred: Deferred,
+    ) -> Option<()> {
+        let (asks, [a, b, c, _]) = (request.asks(), deferred.first);
+        self.first_short = None;
+        let outcome = match deferred.count {
+            1 => self.pick_narrow(stock, asks, [a]),
+            2 => self.pick_narrow(stock, asks, [a, b]),
+            3 => self.pick_narrow(stock, asks, [a, b, c]),
+            _ => None,
+        };
+        outcome
+            .or_else(|| self.pick_grouped(&Reading::plain(stock, asks), request.max_groups(), &[]))
+    }
+
+    /// `None`, with nothing picked, unless the claims are narrow and one group serves them.
+    #[inline(never)]
+    fn pick_narrow<const N: usize>(
+        &mut self,
+        stock: &Stock,
+        asks: &[Ask],
+        deferred: [(u8, ResourceId); N],
+    ) -> Option<()> {
+        let mut claims = [Narrow::of(stock, asks, deferred[0])?; N];
+        for later in 1..N {
+            claims[later] = Narrow::of(stock, asks, deferred[later])?;
+        }
+        let group = best_of(
+            claims[0].pool.layout().groups(),
+            #[inline(always)]
+            |group, demerit| {
+                each_unrolled(
+                    &claims,
+                    #[inline(always)]
+                    |it| demerit.add(&it.claim(), &[it.group(group)]),
+                )
+            },
+        )?;
+        each_unrolled(
+            &claims,
+            #[inline(always)]
+            |it| self.pick_in_block(it.claim(), it.group(group)),
+        )
+    }
+}
 
 /// What speaks against a group, summed over a request's pools. The least is the best.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -58,17 +165,30 @@ impl Demerit {
 
     /// Adds what the strategy holds against a group's best address for a share, if it has one.
     #[inline(always)]
-    fn add_share(&mut self, claim: &Claim<'_>, scope: &Scope) -> Option<()> {
-        let best = claim.best_share(scope)?;
+    pub(super) fn add_share(&mut self, claim: &Claim<'_>, scope: &Scope) -> Option<()> {
+        let Some(best) = claim.best_share(scope) else {
+            self.strategy += BREAKS_A_WHOLE;
+            return None;
+        };
         let is_idle = claim.idle_of(Span::of(best.address)).mask != 0;
         let packs = claim.pool.traits.strategy == Strategy::Pack;
         self.strategy += best.rank + if is_idle && packs { BREAKS_A_WHOLE } else { 0 };
         Some(())
     }
 
+    fn add_with_links(&mut self, claim: &Claim<'_>, scope: &Scope, kept: &[Part]) -> Option<()> {
+        self.add(claim, scope)?;
+        if claim.layout().links.is_some() {
+            let set = link_search::best_set(*claim, scope, kept)?;
+            self.links.0 += u64::from(set.score);
+            self.links_lost += u64::from(set.lost);
+        }
+        Some(())
+    }
+
     /// Adds all but links of what one claim holds against a group. `None` if it cannot serve it.
     #[inline(always)]
-    pub(super) fn add(&mut self, claim: &Claim<'_>, scope: &Scope) -> Option<()> {
+    fn add(&mut self, claim: &Claim<'_>, scope: &Scope) -> Option<()> {
         let (idle, need) = (self.add_free(claim, scope), claim.need);
         let fits = match claim.even() {
             Some(_) if need.shares == 0 => return (idle >= need.wholes).then_some(()),
@@ -80,30 +200,9 @@ impl Demerit {
     }
 }
 
-/// The best group that can serve every claim by itself.
-pub(super) fn best_single(claims: &[Claim<'_>], kept: &[Part]) -> Option<usize> {
-    let fits_some_group = |it: &Claim<'_>| it.count() as usize <= it.layout().largest_group;
-    claims.iter().all(fits_some_group).then_some(())?;
-    best_of(claims.first()?.layout().groups(), |group, demerit| {
-        claims.iter().try_for_each(|claim| {
-            let scope = claim.layout().group(group);
-            demerit.add(claim, scope)?;
-            if claim.layout().links.is_some() {
-                let set = link_search::best_set(*claim, scope, kept)?;
-                demerit.links.0 += u64::from(set.score);
-                demerit.links_lost += u64::from(set.lost);
-            }
-            Some(())
-        })
-    })
-}
-
 /// The group against which `judge` adds least, of those that it accepts. Ties go to the first.
 #[inline(always)]
-pub(super) fn best_of(
-    groups: &[usize],
-    judge: impl Fn(usize, &mut Demerit) -> Option<()>,
-) -> Option<usize> {
+fn best_of(groups: &[usize], judge: impl Fn(usize, &mut Demerit) -> Option<()>) -> Option<usize> {
     let (mut best, mut least) = (None, Demerit { kept_whole: u64::MAX, ..Demerit::default() });
     for &group in groups {
         let mut demerit = Demerit::default();
@@ -114,293 +213,44 @@ pub(super) fn best_of(
     best
 }
 
-/// What the other pools of a request make of a group. The least is the best.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-struct Standing {
-    /// How many addresses the leader has taken there.
-    leader: Reverse<u32>,
-    /// An earlier pool has taken from it.
-    is_in_use: Reverse<bool>,
-    /// How much of their claims the later pools could have there.
-    room_for_later: Reverse<u32>,
-    demerit: Demerit,
+/// A claim on a narrow pool that is charged as asked, with only what varies among those. In a list,
+/// the compiler would forget all that of a [`Claim`].
+#[derive(Clone, Copy)]
+struct Narrow<'a> {
+    pool: &'a Resource,
+    groups: &'a [u64],
+    id: ResourceId,
+    counts: (u32, u32),
+    steps: u64,
 }
 
-/// What one group could give a claim, and is to give.
-#[derive(Debug, Clone, Copy)]
-struct Source {
-    group: usize,
-    /// Its addresses for the claim's main role.
-    room: u32,
-    /// What it counts for in finding the fewest groups.
-    gives: u32,
-    /// Its part in a division by proportion.
-    weight: u32,
-    allotted: u32,
-    /// Its place among the groups, from the one that gives most.
-    place: usize,
-}
-
-impl Source {
+impl<'a> Narrow<'a> {
     #[inline(always)]
-    fn new(claim: &Claim<'_>, group: usize, weight: u32) -> Self {
-        let room = claim.count_in(claim.main_role(), claim.layout().group(group));
-        Self { group, room, gives: room, weight, allotted: 0, place: 0 }
-    }
-
-    /// Allots up to `wanted` more addresses, and says how many.
-    fn allot(&mut self, wanted: u32) -> u32 {
-        let more = wanted.min(self.room - self.allotted);
-        self.allotted += more;
-        more
-    }
-}
-
-/// Serves a request that no single group can. It is kept so that choosing does not allocate.
-#[derive(Debug, Default)]
-pub(super) struct Spanning {
-    /// By group number. Only the entries of groups in use are touched.
-    standings: Vec<Standing>,
-    /// For the claim whose turn it is.
-    sources: Vec<Source>,
-    /// What each of the fewest groups gives, from the most.
-    counted_on: Vec<u32>,
-    scope: Vec<Span>,
-}
-
-impl Spanning {
-    pub(super) fn pick(
-        &mut self,
-        picker: &mut Picker,
-        claims: &mut [Claim<'_>],
-        limit: Option<u32>,
-        kept: &[Part],
-    ) -> Option<()> {
-        let lawful = match limit {
-            Some(limit) => Some(group_limit::fewest_groups(claims, limit)?),
-            None => claims.iter().all(Claim::fits).then_some(None)?,
-        };
-        claims.sort_unstable_by_key(|it| (Reverse((it.pool.len(), it.count())), it.id));
-        claims.rotate_left(1);
-        self.survey(claims);
-        for (turn, claim) in claims.iter().enumerate() {
-            let follows = turn > 0 && turn + 1 == claims.len();
-            match &lawful {
-                Some(groups) => self.use_all(claim, groups, follows),
-                None => self.use_fewest(claim, turn > 0, follows),
-            }
-            let start = picker.parts.len();
-            self.pick_from_sources(picker, *claim, kept)?;
-            part::sort_by_block(&mut picker.parts[start..]);
-            let picked = picker.parts[start..].iter().filter(|_| turn + 1 < claims.len());
-            for address in picked.flat_map(|part| part.span().addresses()) {
-                let standing = &mut self.standings[claim.layout().group_of(address)? as usize];
-                standing.is_in_use.0 = true;
-                standing.leader.0 += u32::from(turn == 0);
-            }
-        }
-        Some(())
-    }
-
-    /// Gives each group its standing before any pool has chosen.
-    fn survey(&mut self, claims: &[Claim<'_>]) {
-        for groups in claims.iter().map(|claim| claim.layout().groups()) {
-            let len = groups.last().map_or(0, |last| last + 1).max(self.standings.len());
-            self.standings.resize(len, Standing::default());
-            groups.iter().for_each(|&group| self.standings[group] = Standing::default());
-        }
-        for (turn, claim) in claims.iter().enumerate() {
-            // The same code twice: the first knows that the claim is for even wholes.
-            match claim.need {
-                Need { wholes, shares: 0, .. } if claim.terms.is_none() => {
-                    let need = Need { wholes, ..Need::NOTHING };
-                    self.survey_for(&Claim::new(claim.id.position(), claim.pool, need), turn > 0);
-                }
-                _ => self.survey_for(claim, turn > 0),
-            }
-        }
+    fn of(stock: &'a Stock, asks: &[Ask], (ask, id): (u8, ResourceId)) -> Option<Self> {
+        let pool = Some(&stock.resources[id.position()]).filter(|pool| pool.traits.is_narrow)?;
+        let claim = Claim::as_asked(id.position(), pool, asks[usize::from(ask)].amount)?;
+        let (counts, (steps, _)) = ((claim.need.wholes, claim.need.shares), claim.even()?);
+        Some(Self { pool, groups: &pool.layout().group_masks, id, counts, steps })
     }
 
     #[inline(always)]
-    fn survey_for(&mut self, claim: &Claim<'_>, is_later: bool) {
-        for &group in claim.layout().groups() {
-            let (standing, scope) = (&mut self.standings[group], claim.layout().group(group));
-            let idle = standing.demerit.add_free(claim, scope);
-            if claim.need.shares > 0 && standing.demerit.add_share(claim, scope).is_none() {
-                standing.demerit.strategy += BREAKS_A_WHOLE;
-            }
-            if is_later {
-                let is_idle_only = claim.need.wholes > 0 && claim.terms.is_none();
-                let room =
-                    if is_idle_only { idle } else { claim.count_in(claim.main_role(), scope) };
-                standing.room_for_later.0 += coverage(claim, room);
-            }
-        }
+    fn group(&self, number: usize) -> Span {
+        Span { block: 0, mask: self.groups.get(number).copied().unwrap_or(0) }
     }
 
-    /// Under a limit on groups, every pool draws on all of them.
-    fn use_all(&mut self, claim: &Claim<'_>, groups: &[usize], follows: bool) {
-        let weight = |group: usize| if follows { self.standings[group].leader.0.max(1) } else { 1 };
-        self.sources.clear();
-        self.sources.extend(groups.iter().map(|&group| Source::new(claim, group, weight(group))));
-    }
-
-    /// Leaves as sources the leader's groups if it follows them, and the fewest others that it needs.
-    fn use_fewest(&mut self, claim: &Claim<'_>, was_later: bool, follows: bool) {
-        let Self { standings, sources, .. } = self;
-        let groups = claim.layout().groups().iter().copied();
-        let is_led = |standing: &Standing| standing.leader.0 > 0;
-        sources.clear();
-        if follows && claim.layout().links.is_none() {
-            for group in groups.clone().filter(|&group| is_led(&standings[group])) {
-                sources.push(Source::new(claim, group, standings[group].leader.0));
-            }
-            sources.sort_unstable_by_key(|source| (Reverse(source.weight), source.group));
-            sources.truncate(if sources.len() > 1 { usize::MAX } else { 0 });
-        }
-        let followed = sources.len();
-        if sources.iter().map(|source| source.room).sum::<u32>() >= claim.count() {
-            return;
-        }
-        for group in groups {
-            if followed == 0 || !is_led(&standings[group]) {
-                let source = Source::new(claim, group, 0);
-                standings[group].room_for_later.0 -=
-                    if was_later { coverage(claim, source.room) } else { 0 };
-                sources.push(source);
-            }
-        }
-        count_odd_share(claim, sources);
-        let given: u32 = sources[..followed].iter().map(|source| source.gives).sum();
-        self.keep_fewest(followed, claim.count().saturating_sub(given));
-    }
-
-    /// Of the sources from `first` on, keeps the fewest that give `wanted`, in order of standing.
-    ///
-    /// The ones that give most are the fewest. Going down the standings, any other is accepted if it
-    /// can stand in for the least of those that are still counted on.
-    fn keep_fewest(&mut self, first: usize, wanted: u32) {
-        let Self { standings, sources, counted_on, .. } = self;
-        if wanted == 0 {
-            return sources.truncate(first);
-        }
-        let (others, mut sum) = (&mut sources[first..], 0);
-        others.sort_unstable_by_key(|source| (Reverse(source.gives), source.group));
-        counted_on.clear();
-        for (place, source) in others.iter_mut().enumerate() {
-            source.place = place;
-            counted_on.extend((sum < wanted).then_some(source.gives));
-            sum += if sum < wanted { source.gives } else { 0 };
-        }
-        others.sort_unstable_by(|a, b| {
-            (&standings[a.group], a.group).cmp(&(&standings[b.group], b.group))
-        });
-        let mut spare = sum - wanted;
-        sources.retain(|source| {
-            while counted_on.pop_if(|gives| *gives == 0).is_some() {}
-            let least = counted_on.last().copied();
-            match (counted_on.get_mut(source.place), least) {
-                _ if source.weight > 0 => {}
-                // Zero marks one that is accepted, and is no longer there to be replaced.
-                (Some(gives), _) => *gives = 0,
-                (None, Some(least)) if spare + source.gives >= least => {
-                    spare = spare + source.gives - least;
-                    counted_on.pop();
-                }
-                (None, _) => return false,
-            }
-            true
-        });
-    }
-
-    fn pick_from_sources(
-        &mut self,
-        picker: &mut Picker,
-        claim: Claim<'_>,
-        kept: &[Part],
-    ) -> Option<()> {
-        let Self { sources, scope, .. } = self;
-        let (layout, need) = (claim.layout(), claim.need);
-        // Links and the strategy choose across the groups, unless each group's number is set.
-        if (need.wholes == 0 || layout.links.is_some()) && sources.iter().all(|it| it.weight == 0) {
-            scope.clear();
-            scope.extend(sources.iter().flat_map(|source| layout.group(source.group)));
-            span::merge(scope);
-            return picker.pick_by_call(claim, scope, kept);
-        }
-        let mut wanted =
-            allot_in_proportion(sources, if need.wholes > 0 { need.wholes } else { need.shares });
-        sources.iter_mut().for_each(|source| wanted -= source.allot(wanted));
-        let odd_share =
-            (need.wholes > 0 && need.shares > 0).then(|| home_of_odd_share(&claim, sources));
-        sources.iter().try_for_each(|&Source { group, allotted, .. }| {
-            let claim = match odd_share {
-                Some(home) => claim.with_counts(allotted, u32::from(home? == group)),
-                None if need.wholes > 0 => claim.with_counts(allotted, 0),
-                None => claim.with_counts(0, allotted),
-            };
-            if claim.count() == 0 {
-                Some(())
-            } else {
-                picker.pick_by_call(claim, layout.group(group), kept)
-            }
-        })
+    #[inline(always)]
+    fn claim(&self) -> Claim<'a> {
+        let ((wholes, shares), cost) = (self.counts, Cost::Steps(self.steps, Basis::SHARE));
+        Claim::new(self.id.position(), self.pool, Need { wholes, shares, cost })
     }
 }
 
-/// How much of a claim so many addresses would serve, in 1,024ths.
-fn coverage(claim: &Claim<'_>, addresses: u32) -> u32 {
-    if addresses >= claim.count() { 1 << 10 } else { (addresses << 10) / claim.count() }
-}
-
-/// The half in `2.5` may go to a partly used address, but to only one. That helps most in the group
-/// with most wholes.
-fn count_odd_share(claim: &Claim<'_>, sources: &mut [Source]) {
-    if claim.need.wholes == 0 || claim.need.shares == 0 {
-        return;
+/// `try_for_each` for up to three, written out so that what they load is loaded once for all groups.
+#[inline(always)]
+fn each_unrolled<T>(items: &[T], mut visit: impl FnMut(&T) -> Option<()>) -> Option<()> {
+    visit(&items[0])?;
+    if let Some(second) = items.get(1) {
+        visit(second)?;
     }
-    let has_partial =
-        |it: &Source| claim.count_in(Role::Share, claim.layout().group(it.group)) > it.room;
-    let hosts = sources.iter_mut().filter(|source| has_partial(source));
-    if let Some(host) = hosts.min_by_key(|source| (source.weight == 0, Reverse(source.room))) {
-        host.gives += 1;
-    }
-}
-
-/// Divides addresses among the sources by their weights, with one for each as far as they go.
-/// Returns how many are left for want of room.
-fn allot_in_proportion(sources: &mut [Source], mut wanted: u32) -> u32 {
-    let is_open = |source: &Source| source.weight > 0 && source.allotted < source.room;
-    sources
-        .iter_mut()
-        .filter(|it| is_open(it))
-        .for_each(|source| wanted -= source.allot(wanted.min(1)));
-    while wanted > 0 && sources.iter().any(is_open) {
-        let open = sources.iter().filter(|source| is_open(source));
-        let (addresses, weights) = open.fold((u64::from(wanted), 0), |(addresses, weights), it| {
-            (addresses + u64::from(it.allotted), weights + u64::from(it.weight))
-        });
-        // Up to each one's due, rounded down; and once all have that, rounded up.
-        let before = wanted;
-        for rounding in [0, weights - 1] {
-            for source in sources.iter_mut().filter(|source| is_open(source)) {
-                let due = (addresses * u64::from(source.weight) + rounding) / weights;
-                wanted -= source.allot(wanted.min((due as u32).saturating_sub(source.allotted)));
-            }
-            if wanted < before {
-                break;
-            }
-        }
-    }
-    wanted
-}
-
-/// The half in `2.5` goes to a group that has given nothing, or else where it breaks no whole.
-fn home_of_odd_share(claim: &Claim<'_>, sources: &[Source]) -> Option<usize> {
-    let open = sources.iter().filter_map(|source| {
-        let able = claim.count_in(Role::Share, claim.layout().group(source.group));
-        (able > source.allotted)
-            .then_some(((source.allotted > 0, able == source.room), source.group))
-    });
-    open.min_by_key(|&(order, _)| order).map(|(_, group)| group)
+    if let Some(third) = items.get(2) { visit(third) } else { Some(()) }
 }

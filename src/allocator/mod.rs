@@ -12,6 +12,7 @@
 //! | lane | A pool, or one of its further capacities. Each is a resource with its own account. |
 //! | family | The lanes of one pool, which stand side by side in the host's list of resources |
 //! | claim | What a request wants of one family: so many whole addresses, and so many shares |
+//! | terms | What a claim has beyond one amount: other lanes, and addresses that rules bar |
 //! | part | A piece of a grant. Choosing yields parts, and the stock and the ledger take them. |
 //! | room | The parts of one request, in a `trial` |
 
@@ -42,12 +43,14 @@ mod links;
 mod part;
 mod partitions;
 mod pool;
+mod reading;
 mod refusal;
 mod resize;
 mod resource;
 mod restore;
 mod snapshot;
 mod span;
+mod spanning;
 mod stock;
 mod together;
 mod trial;

@@ -7,13 +7,14 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use super::acquire::{Hints, Picker};
-use super::claim::{Charge, Claim, Need, Reading, Role, number_of, size_of};
+use super::claim::{Charge, Claim, Need, Role, number_of, size_of};
 use super::error::ResizeError;
 use super::explain::blame_rules;
 use super::group_limit;
 use super::host::Allocator;
 use super::id::GrantId;
 use super::part::{self, Part, Parts, ResourceId};
+use super::reading::Reading;
 use super::refusal::{Cause, Reason, Refusal};
 use super::span::bit;
 use super::stock::Stock;

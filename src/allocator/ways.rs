@@ -9,10 +9,11 @@ use std::ops::ControlFlow::{self, Break, Continue};
 
 use smallvec::SmallVec;
 
-use super::claim::{Claim, Reading, Role, number_of};
+use super::claim::{Claim, Role, number_of};
 use super::group_limit;
 use super::part::{Part, Parts, ResourceId};
 use super::partitions::Slices;
+use super::reading::Reading;
 use super::span::{Scope, bit};
 use super::stock::Stock;
 use super::trial::Room;
@@ -24,7 +25,7 @@ const MOST_REJECTED: u32 = 1 << 12;
 
 /// When two addresses of a pool can stand in for each other: if they have the same room, and the
 /// requests of a search cannot tell them apart. Links and cores never decide whether a request fits.
-#[derive(Default, PartialEq, Eq, Hash)]
+#[derive(PartialEq, Eq, Hash)]
 pub(crate) struct Likeness {
     /// For each request that has rules about a pool: its position, and the addresses barred.
     barred: Vec<(usize, SmallVec<[u64; 4]>)>,
@@ -98,13 +99,14 @@ fn digest(value: &impl Hash) -> u128 {
 }
 
 impl Stock {
-    /// [`Self::ways`], where no two addresses that are in use are alike.
-    pub(crate) fn ways_by_address(
+    /// [`Self::ways`], beside `others`, where no two addresses that are in use are alike.
+    pub(crate) fn ways_by_address<'a>(
         &self,
         request: &Request,
+        others: impl IntoIterator<Item = &'a Request>,
         visit: impl FnMut(Room) -> ControlFlow<()>,
     ) -> ControlFlow<()> {
-        self.ways(&Likeness { only_if_idle: true, ..Likeness::default() }, request, visit)
+        self.ways(&Likeness { only_if_idle: true, ..Likeness::among(self, others) }, request, visit)
     }
 
     /// Visits the ways to serve a request, first the one that an acquire would take.

@@ -2,7 +2,7 @@
 
 use super::handle::Shared;
 use super::lease::Lease;
-use super::queue::{Answer, asks, queued};
+use super::queue::{Answer, queued};
 use super::shareable::{Refresh, Shareable};
 use super::state::State;
 use crate::{
@@ -16,7 +16,8 @@ use crate::{
 ///
 /// Waiters are served in arrival order. One that has been short of a resource holds back later
 /// requests for that resource, [`try_acquire`](Self::try_acquire) too, until it is served or gives
-/// up. Requests for other resources pass. So quarters cannot starve a whole-GPU job, at the price
+/// up. Requests for other resources pass, and so do those whose rules keep them off every
+/// address that it may use. So quarters cannot starve a whole-GPU job, at the price
 /// of shares standing idle while the GPU drains. A waiter that needs disabled addresses holds
 /// nobody back.
 ///
@@ -186,7 +187,7 @@ impl State<Allocator> {
 
     fn check_resize_in_turn(&self, id: GrantId, request: &Request) -> Result<(), ResizeError> {
         let host = &self.value;
-        let mut owed = asks([request]).filter(|(name, _)| self.queue.owes(host, name)).peekable();
+        let mut owed = self.queue.owed(host, [request]).peekable();
         if owed.peek().is_none() {
             return Ok(());
         }

@@ -1,6 +1,6 @@
 //! Who is waiting, what each is owed, and who is served next. Nothing here locks or wakes.
 //!
-//! Waiters that ask for the same set of resources form a lane. Whatever stops the first in a lane
+//! Waiters that may use the same addresses of the same resources form a lane. Whatever stops the first in a lane
 //! stops all behind it, so a release looks at one waiter per lane, however long the queue is.
 
 use std::cmp::Reverse;
@@ -12,13 +12,42 @@ use smallvec::{SmallVec, smallvec};
 
 use super::waiter::{Ticket, Waiter};
 use crate::name::Name;
+use crate::request::Ask;
 use crate::{Allocator, Amount, GrantId, Reason, Refusal, Request, Total};
 
 /// One id per request, or why there are none.
 pub(super) type Answer = Result<SmallVec<[GrantId; 1]>, Refusal>;
 
-/// The positions of a waiter's resources on the host, sorted. A pool stands for its capacities too.
-type Lane = SmallVec<[usize; 4]>;
+/// Where a request may take some of a resource.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+struct Source {
+    /// The resource's position on the host. Taking a device's memory overtakes whoever waits for the
+    /// device, so a pool stands for its further capacities too.
+    position: usize,
+    /// A bitmap of the addresses that the request's rules bar. It is empty if there are none.
+    barred: Box<[u64]>,
+}
+
+impl Source {
+    fn of(host: &Allocator, request: &Request, resource: &Name) -> Option<Self> {
+        let position = position(host, resource)?;
+        Some(Self {
+            position,
+            barred: host.stock().barred(position, request.rules()).into_boxed_slice(),
+        })
+    }
+
+    fn overlaps(&self, other: &Self, host: &Allocator) -> bool {
+        let addresses = host.stock().resources()[self.position].free_shares().count();
+        let allows = |it: &Self, at: usize| {
+            it.barred.get(at / 64).is_none_or(|word| word >> (at % 64) & 1 == 0)
+        };
+        self == other || (0..addresses).any(|at| allows(self, at) && allows(other, at))
+    }
+}
+
+/// A waiter's sources, sorted.
+type Lane = SmallVec<[Source; 4]>;
 
 #[derive(Default)]
 pub(super) struct Queue {
@@ -26,8 +55,8 @@ pub(super) struct Queue {
     entries: BTreeMap<Ticket, Entry>,
     /// Every entry that does not need disabled addresses. No lane is empty.
     lanes: BTreeMap<Lane, BTreeSet<Ticket>>,
-    /// By a resource's position, the entries that are owed it.
-    owed_to: BTreeMap<usize, BTreeSet<Ticket>>,
+    /// The entries that are owed each source.
+    owed_to: BTreeMap<Source, BTreeSet<Ticket>>,
     /// Answers that their waiters have yet to collect. Grants in here are live.
     answers: BTreeMap<Ticket, Answer>,
     /// The host with nothing held, kept until its devices change.
@@ -56,9 +85,26 @@ impl Queue {
         self.entries.values().map(|entry| &entry.waiter)
     }
 
-    /// Whether some waiter is owed this resource.
-    pub(super) fn owes(&self, host: &Allocator, resource: &Name) -> bool {
-        position(host, resource).is_some_and(|at| self.owed_to.contains_key(&at))
+    /// The amounts of these requests that could take what some waiter is owed.
+    pub(super) fn owed<'a>(
+        &self,
+        host: &Allocator,
+        requests: impl IntoIterator<Item = &'a Request>,
+    ) -> impl Iterator<Item = (&'a Name, Amount)> {
+        let is_owed = move |source: Source| self.creditors(host, &source).next().is_some();
+        let owed = asks(requests)
+            .filter(move |(it, ask)| Source::of(host, it, &ask.name).is_some_and(is_owed));
+        owed.map(|(_, ask)| (&ask.name, ask.amount))
+    }
+
+    /// For each source that is owed and overlaps this one, the first who is owed it.
+    fn creditors(&self, host: &Allocator, source: &Source) -> impl Iterator<Item = Ticket> {
+        let from = Source { position: source.position, barred: Box::default() };
+        let of_resource =
+            self.owed_to.range(from..).take_while(|(it, _)| it.position == source.position);
+        of_resource
+            .filter(|(it, _)| it.overlaps(source, host))
+            .filter_map(|(_, all)| all.first().copied())
     }
 
     /// Grants a newcomer's requests, unless that would overtake a waiter.
@@ -66,7 +112,8 @@ impl Queue {
         if self.closed {
             return Err(Refusal::bare(Reason::Closed));
         }
-        match asks(requests.iter().copied()).find(|(name, _)| self.owes(host, name)) {
+        let owed = self.owed(host, requests.iter().copied()).next();
+        match owed {
             None => acquire(host, requests.iter().copied()),
             Some((name, asked)) => Err(refusal(host, requests.iter().copied())
                 .unwrap_or_else(|| queued(host, name, asked))),
@@ -81,12 +128,8 @@ impl Queue {
         requests: Arc<[Request]>,
     ) -> Result<(), Refusal> {
         let needs_disabled = self.needs_disabled(host, &requests)?;
-        let mut lane: Lane =
-            asks(&*requests).filter_map(|(name, _)| position(host, name)).collect();
-        lane.sort_unstable();
-        lane.dedup();
         let waiter = Waiter { requests, owed: SmallVec::new(), needs_disabled };
-        self.insert(host, ticket, Entry { waiter, lane, waker: None });
+        self.insert(host, ticket, Entry { waiter, lane: Lane::new(), waker: None });
         Ok(())
     }
 
@@ -96,7 +139,7 @@ impl Queue {
         let mut firsts: BinaryHeap<_> = firsts.copied().map(Reverse).collect();
         while let Some(Reverse(ticket)) = firsts.pop() {
             let entry = &self.entries[&ticket];
-            if !self.is_held_back(ticket, &entry.lane)
+            if !self.is_held_back(host, ticket, &entry.lane)
                 && let Ok(ids) = acquire(host, &*entry.waiter.requests)
             {
                 let entry = self.remove(ticket).expect("lanes hold only live tickets");
@@ -151,14 +194,13 @@ impl Queue {
     pub(super) fn obstacle(&self, host: &Allocator, ticket: Ticket) -> Option<Refusal> {
         let requests = &*self.entries.get(&ticket)?.waiter.requests;
         refusal(host, requests).or_else(|| {
-            let (name, asked) = asks(requests).find(|(name, _)| self.owes(host, name))?;
+            let (name, asked) = self.owed(host, requests).next()?;
             Some(queued(host, name, asked))
         })
     }
 
-    fn is_held_back(&self, ticket: Ticket, lane: &Lane) -> bool {
-        let mut earliest = lane.iter().filter_map(|at| self.owed_to.get(at)?.first());
-        earliest.any(|owed| *owed < ticket)
+    fn is_held_back(&self, host: &Allocator, ticket: Ticket, lane: &Lane) -> bool {
+        lane.iter().any(|source| self.creditors(host, source).any(|owed| owed < ticket))
     }
 
     /// Whether the requests fit the idle host only with more addresses enabled. It is an error if
@@ -178,15 +220,13 @@ impl Queue {
 
     /// From now on, the waiter is owed every resource that it is short of.
     fn record_shortage(&mut self, host: &Allocator, ticket: Ticket) {
-        let waiter = &mut self.entries.get_mut(&ticket).expect("the ticket is live").waiter;
+        let Entry { waiter, lane, .. } = self.entries.get_mut(&ticket).expect("the ticket is live");
         // A gang can be short of a resource that would do for each member alone.
         let refused = refusal(host, &*waiter.requests);
         let stock = host.stock();
         let members = waiter.requests.iter().flat_map(|request| stock.short_of(request));
         for name in members.chain(refused.as_ref().and_then(Refusal::resource_name)) {
-            if let Some(at) = position(host, name)
-                && self.owed_to.entry(at).or_default().insert(ticket)
-            {
+            if owe(&mut self.owed_to, lane, position(host, name), ticket) {
                 waiter.owed.push(name.clone());
             }
         }
@@ -198,8 +238,13 @@ impl Queue {
             self.entries.insert(ticket, entry);
             return;
         }
-        for at in entry.waiter.owed.iter().filter_map(|name| position(host, name)) {
-            self.owed_to.entry(at).or_default().insert(ticket);
+        let sources =
+            asks(&*entry.waiter.requests).filter_map(|(it, ask)| Source::of(host, it, &ask.name));
+        entry.lane = sources.collect();
+        entry.lane.sort_unstable();
+        entry.lane.dedup();
+        for name in &entry.waiter.owed {
+            owe(&mut self.owed_to, &entry.lane, position(host, name), ticket);
         }
         self.lanes.entry(entry.lane.clone()).or_default().insert(ticket);
         self.entries.insert(ticket, entry);
@@ -209,8 +254,8 @@ impl Queue {
     fn remove(&mut self, ticket: Ticket) -> Option<Entry> {
         let entry = self.entries.remove(&ticket)?;
         remove_ticket(&mut self.lanes, &entry.lane, ticket);
-        for at in &entry.lane {
-            remove_ticket(&mut self.owed_to, at, ticket);
+        for source in &entry.lane {
+            remove_ticket(&mut self.owed_to, source, ticket);
         }
         Some(entry)
     }
@@ -227,8 +272,19 @@ impl Queue {
     }
 }
 
-/// The key of those who are owed a resource. Taking a device's memory overtakes whoever waits for the
-/// device, so a pool and its further capacities share one place.
+/// Makes a waiter owed its sources of the resource at a position. Tells whether that is new.
+fn owe(
+    owed_to: &mut BTreeMap<Source, BTreeSet<Ticket>>,
+    lane: &Lane,
+    position: Option<usize>,
+    ticket: Ticket,
+) -> bool {
+    let sources = lane.iter().filter(|source| Some(source.position) == position);
+    sources.fold(false, |is_new, source| {
+        owed_to.entry(source.clone()).or_default().insert(ticket) | is_new
+    })
+}
+
 fn position(host: &Allocator, resource: &Name) -> Option<usize> {
     host.stock().position(resource).map(|at| host.stock().family(at).start)
 }
@@ -239,11 +295,11 @@ pub(super) fn queued(host: &Allocator, resource: &Name, asked: Amount) -> Refusa
     host.stock().restate(refusal)
 }
 
-/// Every amount, with its resource.
-pub(super) fn asks<'a>(
+/// Every ask, with its request.
+fn asks<'a>(
     requests: impl IntoIterator<Item = &'a Request>,
-) -> impl Iterator<Item = (&'a Name, Amount)> {
-    requests.into_iter().flat_map(Request::asks).map(|ask| (&ask.name, ask.amount))
+) -> impl Iterator<Item = (&'a Request, &'a Ask)> {
+    requests.into_iter().flat_map(|request| request.asks().iter().map(move |ask| (request, ask)))
 }
 
 fn acquire<'a>(host: &mut Allocator, requests: impl IntoIterator<Item = &'a Request>) -> Answer {

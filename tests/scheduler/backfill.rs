@@ -1,7 +1,7 @@
 //! Time limits and backfill. `tests/conformance` has the recorded workloads.
 
 use slotwise::scheduler::{Backfill, Job, JobId, SLOTS, Scheduler, Task, TaskId, Wait, slots};
-use slotwise::{Change, Gang, Holding};
+use slotwise::{Allocator, Change, Gang, Holding, Pool};
 
 use crate::support::*;
 
@@ -167,4 +167,24 @@ fn with_backfill_the_order_is_priority_and_then_arrival() {
     let later = job_of(&mut scheduler, "later", Job::new(), &[1]);
     let urgent = job_of(&mut scheduler, "urgent", Job::new().priority(1), &[1]);
     assert!(scheduler.dispatch().iter().map(|it| it.job()).eq([urgent, job, job, later]));
+}
+
+#[test]
+fn a_reservation_of_one_model_leaves_the_nodes_other_cards_to_others() {
+    for backfill in [Backfill::Easy, Backfill::Conservative] {
+        let (mut scheduler, job) = with(backfill, pool(&[]));
+        let cards = Pool::numbered(3).label("model", ["A100", "A100", "T4"]);
+        scheduler.add_node("a", Allocator::builder().pool("gpu", cards).build().unwrap()).unwrap();
+        let tasks = [
+            ("gpu=1,on_label(model,A100)", 10),
+            ("gpu=2,on_label(model,A100)", 10),
+            ("gpu=1", 99),
+            ("gpu=1", 99),
+        ];
+        let [first, pair, other, _] = timed(&mut scheduler, job, tasks);
+        assert_eq!(dispatch_at(&mut scheduler, 0), [first, other]);
+        let row = scheduler.task(other).unwrap();
+        assert!(row.holdings().next().unwrap().1.addresses("gpu").eq(["2"]));
+        assert_eq!(expected(&scheduler, pair), Some(10));
+    }
 }

@@ -16,10 +16,7 @@ pub(crate) fn gpu_node(gpus: u32, cpus: u64) -> Allocator {
 
 /// Reads `gpu=0.5,cpu=2`.
 pub(crate) fn request(text: &str) -> Request {
-    let asks = text.split(',').map(|ask| ask.split_once('=').unwrap());
-    asks.fold(Request::new(), |all, (name, amount)| {
-        all.with(name, amount.parse::<Amount>().unwrap())
-    })
+    text.parse().unwrap()
 }
 
 /// Nodes `n0`, `n1` and so on with these slots, and one job with no limit.

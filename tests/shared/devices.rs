@@ -71,3 +71,26 @@ fn a_resize_cannot_take_a_capacity_that_a_waiter_is_owed() {
     let outcome = host.resize(lease.id(), &gpu("0.5"));
     assert!(matches!(outcome, Err(ResizeError::Refused(it)) if it.reason() == Reason::Queued));
 }
+
+#[test]
+fn a_waiter_for_some_cards_holds_back_only_those_who_could_take_them() {
+    use std::pin::pin;
+    use std::task::{Context, Waker};
+
+    let cards = Pool::numbered(2).label("model", ["A100", "T4"]);
+    let shared = SharedAllocator::new(Allocator::builder().pool("gpu", cards).build().unwrap());
+    let on = |model: &str, amount: &str| -> Request {
+        format!("gpu={amount},on_label(model,{model})").parse().unwrap()
+    };
+    let (half, whole) = (shared.try_acquire(&on("A100", "0.5")).unwrap(), on("A100", "1"));
+    let mut waiting = pin!(shared.acquire_async(&whole));
+    let mut poll = || waiting.as_mut().poll(&mut Context::from_waker(Waker::noop()));
+    assert!(poll().is_pending());
+
+    assert_eq!(shared.try_acquire(&on("T4", "0.5")).unwrap().addresses("gpu"), ["1"]);
+    for rival in [on("A100", "0.25"), "gpu=0.25".parse().unwrap()] {
+        assert_eq!(shared.try_acquire(&rival).unwrap_err().reason(), Reason::Queued);
+    }
+    drop(half);
+    assert!(poll().is_ready());
+}

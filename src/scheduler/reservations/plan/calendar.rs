@@ -82,6 +82,7 @@ impl Sizes {
         let mut all = Self { sizes: SmallVec::new(), is_countable: true };
         for request in requests {
             all.is_countable &= request.max_groups().is_none();
+            all.is_countable &= !request.rules().iter().any(|rule| stock.heeds(rule));
             for ask in request.asks() {
                 // An adopted task may ask for what its node lacks.
                 let Some(at) = stock.position(&ask.name) else { continue };
@@ -276,7 +277,8 @@ impl Calendar {
             return Admission::Anywhere;
         }
         let (mut admission, mut tried) = (Admission::No, 0);
-        let _ = node.stock().ways_by_address(request, |room| {
+        let booked = self.bookings.iter().map(|booking| &booking.request);
+        let _ = node.stock().ways_by_address(request, booked, |room| {
             tried += 1;
             if self.replays(node, &[&room], &[], now, until) {
                 admission = Admission::OnlyIn(room);
