@@ -4,7 +4,7 @@ use slotwise::cluster::{Cluster, Policy};
 use slotwise::scheduler::{
     Job, JobId, Outcome, Quota, SLOTS, Scheduler, Started, Task, TaskId, Wait, slots,
 };
-use slotwise::{Allocator, Amount, Gang, Pool, Request};
+use slotwise::{Allocator, Gang, Pool, Request};
 
 pub(crate) fn node(slots: u64) -> Allocator {
     Allocator::builder().quantity(SLOTS, slots).build().unwrap()
