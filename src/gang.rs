@@ -91,6 +91,17 @@ impl Gang {
         &self.members
     }
 
+    /// The gang without its members.
+    pub(crate) fn rules(&self) -> Self {
+        self.with_members([])
+    }
+
+    /// The same rules and budget for other members.
+    pub(crate) fn with_members(&self, members: impl IntoIterator<Item = Request>) -> Self {
+        let (within, spread) = (self.within.clone(), self.spread.clone());
+        Self { members: members.into_iter().collect(), within, spread, ..*self }
+    }
+
     /// Whether a member's node depends on those of the others.
     pub(crate) fn has_rules(&self) -> bool {
         self.different_nodes || self.within.is_some() || self.spread.is_some()

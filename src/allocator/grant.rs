@@ -106,6 +106,18 @@ impl<'a> Grant<'a> {
         Holding { tag: tag.map(|tag| tag.text.clone()), unique_tag, entries }
     }
 
+    /// The labels of its addresses, each with its value there.
+    pub(crate) fn labels(self) -> Vec<(&'a str, &'a str)> {
+        let mut labels = Vec::new();
+        for (position, resource) in self.stock.resources.iter().enumerate() {
+            for label in resource.layout_if_pool().into_iter().flat_map(|it| &it.labels) {
+                let places = self.places(self.stock.family(position));
+                labels.extend(places.iter().map(|it| (label.key.as_str(), label.value_at(it.0))));
+            }
+        }
+        labels
+    }
+
     pub(crate) fn was_restored(self) -> bool {
         self.ledger.tags.was_restored(self.id)
     }

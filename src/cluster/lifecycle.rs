@@ -97,6 +97,9 @@ impl Cluster {
 
     /// Claims exact addresses on a node again, as after a restart. The node may be drained.
     ///
+    /// A holding does not say which labels were asked for, so a [move](Self::plan_moves) takes it only
+    /// to the same labels.
+    ///
     /// # Errors
     /// If there is no such node, or its host lacks what is claimed or has granted it to another.
     pub fn restore(&mut self, name: &str, holding: &Holding) -> Result<PlacementId, NodeError> {
@@ -119,7 +122,7 @@ impl Cluster {
         request: &Request,
     ) -> Result<PlacementId, NodeError> {
         let id = self.restore(name, &holding.with_units_of(request))?;
-        self.nodes.remember(id.node.key(), id.grant, request);
+        self.set_request(id, request);
         Ok(id)
     }
 

@@ -151,6 +151,7 @@ impl Members {
 
         let name = Arc::<str>::from(name);
         let key = self.arena.insert(Member {
+            requests: Requests::of(&host),
             host,
             profile: Arc::default(),
             name: Arc::clone(&name),
@@ -158,7 +159,6 @@ impl Members {
             name_order,
             joined: self.joins,
             drained: false,
-            requests: Requests::default(),
         });
         self.joins += 1;
         self.by_name.insert(name, key);

@@ -23,7 +23,7 @@ mod placing;
 pub(crate) mod policy;
 mod profile;
 mod refusal;
-mod requests;
+pub(crate) mod requests;
 mod running_sum;
 mod snapshot;
 mod state;

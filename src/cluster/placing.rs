@@ -92,8 +92,9 @@ impl Cluster {
         Ok(())
     }
 
-    /// Changes what a placement holds, all or nothing. It keeps its id and its node, so the
-    /// request's node name and labels play no part.
+    /// Changes what a placement holds, all or nothing. It keeps its id and its node, so what the
+    /// request says of nodes plays no part. The placement keeps its rules, and the request's rules
+    /// about addresses are added to them. It keeps its limit on groups unless the request has one.
     ///
     /// # Errors
     /// If the placement is not live, or its host refuses the new amounts.

@@ -57,9 +57,10 @@ impl Cluster {
         let spots = planner.arrange(&Ground::now(&self.nodes, &|_| Usable::Free));
         let spots = spots.ok_or_else(|| planner.refusal(None))?;
         let members = gang.members().iter().zip(spots);
-        Ok(members
-            .map(|(request, spot)| self.commit_room(spot.node, request, &spot.room))
-            .collect())
+        let ids: Vec<_> =
+            members.map(|(it, spot)| self.commit_room(spot.node, it, &spot.room)).collect();
+        self.set_gang(&ids, gang);
+        Ok(ids)
     }
 
     /// Whether [`place_gang`](Self::place_gang) would succeed now.

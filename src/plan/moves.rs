@@ -52,7 +52,7 @@ impl Cluster {
         let open = self.nodes().filter(|node| !node.is_drained());
         let placements = open.flat_map(|node| node.placements());
         let mut movers: Vec<_> =
-            placements.filter_map(|it| Some(Mover::new(it, cost(it)?))).collect();
+            placements.filter_map(|it| Some(Mover::new(self, it, cost(it)?))).collect();
         movers.sort_by_key(|mover| mover.cost);
         match (MoveSearch { planner: &planner, movers: &movers }).run() {
             (Some(found), is_proven) => Ok(self.draft_moves(gang.members(), found, is_proven)),
@@ -68,7 +68,8 @@ impl Cluster {
     /// If there is no such node, or its placements do not all fit on the others.
     pub fn plan_emptying(&self, name: &str) -> Result<Plan<PlacementId>, NodeError> {
         let node = self.view_at(self.key_of(name)?);
-        let movers: Vec<_> = node.placements().map(|placement| Mover::new(placement, 1)).collect();
+        let movers: Vec<_> =
+            node.placements().map(|placement| Mover::new(self, placement, 1)).collect();
         let gang = Gang::new(movers.iter().map(|mover| mover.request.clone()));
         let effort = Effort::new(self, &gang);
         let elsewhere = |id| if id == node.id() { Usable::Nothing } else { Usable::Free };
@@ -108,9 +109,9 @@ struct Mover {
 }
 
 impl Mover {
-    fn new(placement: Placement<'_>, cost: u64) -> Self {
+    fn new(cluster: &Cluster, placement: Placement<'_>, cost: u64) -> Self {
         let (id, room) = (placement.id(), placement.node.host().room_of(placement.grant.id()));
-        Self { id, cost, room, request: placement.node.member.requests.of(placement.grant) }
+        Self { id, cost, room, request: cluster.request_of(placement) }
     }
 
     fn node(&self) -> NodeKey {

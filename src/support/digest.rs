@@ -1,10 +1,11 @@
 //! A quick hash with no random seed. Of `u64` words it is the same on every platform.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::hash::{BuildHasherDefault, Hasher};
 
 /// Only for keys that the crate gives out, since a caller could choose ones that collide.
 pub(crate) type KeySet<K> = HashSet<K, BuildHasherDefault<Digest>>;
+pub(crate) type KeyMap<K, V> = HashMap<K, V, BuildHasherDefault<Digest>>;
 
 #[derive(Debug, Clone, Copy, Default)]
 pub(crate) struct Digest(u64);

@@ -118,12 +118,77 @@ fn a_grant_in_one_group_moves_to_one_group() {
 }
 
 #[test]
-fn a_placement_that_is_restored_with_its_request_keeps_to_its_labels() {
+fn a_restored_placement_keeps_to_the_same_labels_unless_it_is_given_its_request() {
     let mut cluster = cluster(Policy::first_fit(), &[("a1", 1), ("b1", 1), ("a2", 1)]);
     let holding = Holding::new().with_share("gpu", "0", 1);
     let bare = cluster.restore("a1", &holding).unwrap();
-    assert_eq!(destinations(&cluster.plan_emptying("a1").unwrap()), ["b1"]);
-    cluster.release(bare).unwrap();
-    cluster.restore_as("a1", &holding, &ask("gpu=1").on_label("rack", ["a"])).unwrap();
     assert_eq!(destinations(&cluster.plan_emptying("a1").unwrap()), ["a2"]);
+    cluster.release(bare).unwrap();
+    cluster.restore_as("a1", &holding, &ask("gpu=1").on_label("rack", ["a", "b"])).unwrap();
+    assert_eq!(destinations(&cluster.plan_emptying("a1").unwrap()), ["b1"]);
+}
+
+fn cards(models: &[&str]) -> slotwise::Allocator {
+    host(Pool::numbered(models.len() as u32).label("model", models.iter().copied()))
+}
+
+#[test]
+fn restored_work_keeps_its_model_of_gpu() {
+    let holding = Holding::new().with_share("gpu", "1", 1);
+    let mut joined_with_it = cards(&["T4", "H100"]);
+    joined_with_it.restore(&holding).unwrap();
+    for old in [cards(&["T4", "H100"]), joined_with_it] {
+        let mut cluster = Cluster::new(Policy::first_fit());
+        cluster.add_node("old", old).unwrap();
+        _ = cluster.restore("old", &holding);
+        cluster.add_node("bare", host(Pool::numbered(1))).unwrap();
+        cluster.add_node("T4", Node::new(host(Pool::numbered(1))).label("model", "T4")).unwrap();
+        let spot = Node::new(cards(&["H100"])).label("spot", "yes");
+        cluster.add_node("spot", spot).unwrap();
+        assert!(matches!(cluster.plan_emptying("old"), Err(NodeError::NoRoomElsewhere { .. })));
+
+        cluster.add_node("new", cards(&["T4", "T4", "H100"])).unwrap();
+        let plan = cluster.plan_emptying("old").unwrap();
+        let to = plan.moves().next().unwrap().1;
+        assert!(to.node() == Some("new") && to.holding().addresses("gpu").eq(["2"]));
+        let _ = cluster.commit_plan(plan).unwrap();
+        assert_eq!(destinations(&cluster.plan_emptying("new").unwrap()), ["old"]);
+        cluster.audit();
+    }
+}
+
+#[test]
+fn a_grant_on_one_host_keeps_its_model_of_gpu() {
+    let on_h100 = ask("gpu=1").on_label("model", ["H100"]);
+    let mut host = cards(&["H100", "T4"]);
+    host.acquire(&on_h100).unwrap();
+    assert!(host.plan_moves(&on_h100.into(), |_| Some(1)).is_err());
+}
+
+#[test]
+fn a_resize_keeps_off_the_cards_that_the_placement_avoided() {
+    let one = ask("gpu=1");
+    for first in [
+        one.clone().avoiding_addresses("gpu", ["1"]),
+        one.clone().on_addresses("gpu", ["0", "2", "3"]),
+        one.clone().on_label("model", ["H100"]),
+        one.avoiding_label("model", ["T4"]),
+    ] {
+        let mut cluster = Cluster::new(Policy::first_fit());
+        cluster.add_node("a", cards(&["H100", "T4", "H100", "H100"])).unwrap();
+        let id = cluster.place(&first).unwrap();
+        assert!(cluster.resize(id, &ask("gpu=4")).is_err(), "{first}");
+        cluster.resize(id, &ask("gpu=2").on_addresses("gpu", ["0", "1", "3"])).unwrap();
+        assert!(cluster.placement(id).unwrap().grant().addresses("gpu").eq(["0", "3"]));
+        assert!(cluster.resize(id, &ask("gpu=3")).is_err(), "{first}");
+    }
+}
+
+#[test]
+fn a_resize_keeps_the_limit_on_groups_unless_it_has_its_own() {
+    let mut cluster = Cluster::new(Policy::first_fit());
+    cluster.add_node("a", host(Pool::numbered(4).groups([0, 0, 1, 1]))).unwrap();
+    let id = cluster.place(&ask("gpu=1").in_one_group()).unwrap();
+    assert!(cluster.resize(id, &ask("gpu=3")).is_err());
+    cluster.resize(id, &ask("gpu=3").within_groups(2)).unwrap();
 }

@@ -8,7 +8,7 @@
 
 mod audit;
 mod by_amount;
-mod by_label;
+pub(crate) mod by_label;
 mod descent;
 mod find;
 pub(crate) mod marks;
@@ -28,6 +28,7 @@ use super::labels::Labels;
 use super::members::{Member, Members, NodeKey};
 use super::policy::Policy;
 use super::profile::Profile;
+use super::requests::Requests;
 use super::running_sum::RunningSum;
 use crate::allocator::{
     Allocator, Change, GrantId, Holding, HostError, ResizeError, RestoreError, UnknownGrant,
@@ -89,7 +90,7 @@ impl Nodes {
 
     /// How many values of a label the nodes have.
     pub(crate) fn values_of(&self, label: &str) -> usize {
-        self.by_label.values_of(label)
+        self.label(label).values().len()
     }
 
     pub(crate) fn in_joining_order(&self) -> impl Iterator<Item = NodeKey> {
@@ -161,14 +162,15 @@ impl Nodes {
         request: &Request,
     ) -> Result<(), ResizeError> {
         let Member { host, requests, profile, .. } = &mut self.members[key];
+        let request = &requests.for_resize(grant, request, host);
         host.resize(grant, request)?;
         requests.resized(grant, request, profile.grants_show_amounts);
         self.rerank(key);
         Ok(())
     }
 
-    pub(super) fn remember(&mut self, key: NodeKey, grant: GrantId, request: &Request) {
-        self.members[key].requests.keep(grant, request);
+    pub(super) fn requests_mut(&mut self, key: NodeKey) -> &mut Requests {
+        &mut self.members[key].requests
     }
 
     pub(super) fn restore(
@@ -176,7 +178,10 @@ impl Nodes {
         key: NodeKey,
         holding: &Holding,
     ) -> Result<GrantId, RestoreError> {
-        self.members[key].host.restore(holding).inspect(|_| self.rerank(key))
+        let grant = self.members[key].host.restore(holding)?;
+        self.members[key].requests.restored(grant);
+        self.rerank(key);
+        Ok(grant)
     }
 
     pub(super) fn apply(&mut self, key: NodeKey, change: &Change) -> Result<(), HostError> {

@@ -114,6 +114,7 @@ impl Scheduler {
             (self.job_with_room(job)?, holdings.into_iter().collect());
         let alternative = self.alternative_held(&task.need, &holdings)?;
         let placements = self.restore_all(&holdings)?;
+        task.need.alternatives()[alternative as usize].remind(&mut self.cluster, &placements);
         let (_, keys) = self.create(job, Wanted::of(&task.need), Settings::of(task));
         let since = (self.turn.advance(), Moment::of(since));
         self.tasks[keys.task].ticket = self.tickets.back();

@@ -266,7 +266,8 @@ impl Scheduler {
         Offer { alternative, places }: Offer,
     ) -> Started {
         let record = &self.tasks[task];
-        let members = self.queue[record.lane].need.alternatives()[alternative as usize].members();
+        let demand = &self.queue[record.lane].need.alternatives()[alternative as usize];
+        let members = demand.members();
         let tagged = record.tag().map(|tag| members[0].untagged().tagged(tag));
         let members = tagged.as_ref().map_or(members, std::slice::from_ref);
         let placements: SmallVec<[_; 1]> = match places {
@@ -277,6 +278,9 @@ impl Scheduler {
                 spots.into_iter().zip(members).map(commit).collect()
             }
         };
+        if let Demand::Gang(gang) = demand {
+            self.cluster.set_gang(&placements, gang);
+        }
         self.start(record.keys(), alternative, placements[0], &placements[1..])
     }
 }

@@ -270,7 +270,8 @@ impl Loader {
         let SavedState::Running { alternative, turn, since, placements } = state else {
             return Ok(());
         };
-        let members = self.demand(task, *alternative as usize)?.members().len();
+        let demand = self.demand(task, *alternative as usize)?.clone();
+        let members = demand.members().len();
         ensure(placements.len() == members, "there is not one placement for each member")?;
         let take = |&(node, at): &(usize, usize)| self.nodes.get_mut(node)?.1.get_mut(at)?.take();
         let ids: Vec<_> = placements
@@ -278,6 +279,7 @@ impl Loader {
             .map(take)
             .collect::<Option<_>>()
             .ok_or("a placement is missing or is another's")?;
+        demand.remind(&mut self.scheduler.cluster, &ids);
         let keys = self.scheduler.tasks[task].keys();
         self.scheduler.recount(keys, *alternative, None, Some(Stage::Running));
         self.scheduler.occupy(

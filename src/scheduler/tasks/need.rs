@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use smallvec::SmallVec;
 
-use crate::cluster::{Cluster, NodeId, Spot};
+use crate::cluster::{Cluster, NodeId, PlacementId, Spot};
 use crate::gang::Gang;
 use crate::name::Name;
 use crate::request::{Ask, Request};
@@ -38,6 +38,14 @@ impl Demand {
         match self {
             Self::One(request) => Cow::Owned(request.into()),
             Self::Gang(gang) => Cow::Borrowed(gang),
+        }
+    }
+
+    /// Tells restored placements, one for each member, what they were asked with.
+    pub(in crate::scheduler) fn remind(&self, cluster: &mut Cluster, placements: &[PlacementId]) {
+        placements.iter().zip(self.members()).for_each(|(&id, it)| cluster.set_request(id, it));
+        if let Self::Gang(gang) = self {
+            cluster.set_gang(placements, gang);
         }
     }
 
