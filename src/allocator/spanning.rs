@@ -92,7 +92,10 @@ impl Spanning {
             let start = picker.parts.len();
             self.pick_from_sources(picker, *claim, kept)?;
             part::sort_by_block(&mut picker.parts[start..]);
-            let picked = picker.parts[start..].iter().filter(|_| turn + 1 < claims.len());
+            // A device has a part in each of its lanes, and counts once.
+            let lane =
+                picker.parts.get(start).filter(|_| turn + 1 < claims.len()).map(|it| it.position());
+            let picked = picker.parts[start..].iter().filter(|part| Some(part.position()) == lane);
             for address in picked.flat_map(|part| part.span().addresses()) {
                 let standing = &mut self.standings[claim.layout().group_of(address)? as usize];
                 standing.is_in_use.0 = true;

@@ -56,3 +56,13 @@ fn eight_gpus_on_two_islands_get_a_nic_beside_each() {
     assert_says(refusal, "not free in so few groups");
     assert_eq!(reason(&host, &gpu("9").within_groups(2)), Reason::Never);
 }
+
+#[test]
+fn a_card_counts_once_in_dividing_the_cpus_however_many_capacities_it_has() {
+    let gpus = in_groups_of(2, 4).capacity("memory", [8]).capacity("compute", [8]);
+    let host = Allocator::builder().pool("cpu", in_groups_of(8, 24)).pool("gpu", gpus);
+    let mut host = host.pool("nic", in_groups_of(1, 3)).build().unwrap();
+    let request = gpu("2").with("cpu", 6).with("nic", 3).within_groups(3);
+    let id = host.acquire(&request).unwrap();
+    assert_eq!(held(&host, id, "cpu"), "0,1,8,9,16,17");
+}
