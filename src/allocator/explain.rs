@@ -414,6 +414,12 @@ impl<'a> Shortfall<'a> {
             STEPS => (wholes + 1, share),
             _ => (wholes, lane.share_served(address, room).max(share)),
         });
+        // Another amount on these devices, such as 1.5, needs all but one of them whole.
+        let wholes = match claim.need.wholes > 0 && claim.need.shares > 0 {
+            true => u64::from(claim.count_in(Role::Whole, scope)) + 1 - asked.part_count(),
+            false => u64::MAX,
+        }
+        .min(wholes);
         Amount::at_most(Total::from(wholes) + Total::of_share(share * asked.part_count()))
     }
 

@@ -56,6 +56,16 @@ fn units_go_on_each_of_several_devices_and_the_counts_must_agree() {
 }
 
 #[test]
+fn the_largest_fit_leaves_another_amount_its_whole_devices() {
+    let mut host = host_of(Pool::numbered(4).capacity("memory", [8]).capacity("compute", [8]));
+    for text in ["compute=2x0.5,on_addresses(gpu,0,1)", "memory=1,on_addresses(gpu,3)"] {
+        host.acquire(&text.parse().unwrap()).unwrap();
+    }
+    let refusal = host.check(&"memory=3,compute=2.5".parse().unwrap()).unwrap_err();
+    assert_eq!((refusal.resource(), refusal.largest_fit()), (Some("memory"), amount("2")));
+}
+
+#[test]
 fn a_failed_device_takes_its_capacities_with_it() {
     let mut host = host_of(serving_gpus());
     host.apply(&Change::disable("gpu", "0")).unwrap();
