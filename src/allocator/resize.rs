@@ -106,8 +106,16 @@ impl Stock {
     }
 
     fn refuse_in_place(&self, old: &[Part], request: &Request, short: &Ask) -> Refusal {
+        // A quantity that does not grow is never the cause, even if it is overdrawn.
+        let is_kept = |ask: &Ask| {
+            let quantity = self.position(&ask.name).filter(|&at| !self.resources[at].is_pool());
+            quantity
+                .is_some_and(|at| keep_quantity(at, ask.amount, old, &mut Parts::new()).is_zero())
+        };
+        let rest =
+            request.with_asks(request.asks().iter().filter(|ask| !is_kept(ask)).cloned().collect());
         let pristine = self.pristine();
-        let (reason, ask, stock) = match (self.refusal(request), pristine.refit(old, request)) {
+        let (reason, ask, stock) = match (self.refusal(&rest), pristine.refit(old, request)) {
             (Some(refusal), idle) if refusal.reason() == Reason::Never || idle.is_ok() => {
                 return refusal;
             }

@@ -144,6 +144,18 @@ fn a_resize_short_of_a_quantity_that_others_hold_is_busy() {
 }
 
 #[test]
+fn a_refused_resize_does_not_blame_an_overdrawn_quantity_that_it_keeps() {
+    let mut host =
+        Allocator::builder().pool("gpu", Pool::numbered(2)).quantity("cpu", 8).build().unwrap();
+    let ids = host.acquire_all(&[gpu("1").with("cpu", 4), gpu("1")]).unwrap();
+    host.apply(&Change::set_quantity("cpu", 2)).unwrap();
+    let Err(ResizeError::Refused(refusal)) = host.resize(ids[0], &gpu("2").with("cpu", 4)) else {
+        panic!()
+    };
+    assert_eq!((refusal.resource(), refusal.reason()), (Some("gpu"), Reason::Busy));
+}
+
+#[test]
 fn a_grant_in_one_group_grows_and_shrinks_there() {
     let mut host = host_of(Pool::grouped([["a", "b"], ["c", "d"]]));
     let id = host.acquire(&gpu("1")).unwrap();
