@@ -3,7 +3,7 @@
 use super::groups::{check_groups, follower};
 use super::host::{Held, Model, POOLS, Wants};
 use super::links;
-use super::pool::{GROUPS, ONE, Piece, PlainPool, PoolWants, Room, Want, span};
+use super::pool::{GROUPS, ONE, Piece, PlainPool, PoolWants, Room, Want, is_mixed, span};
 use super::profiles::H100;
 
 /// A pool and an address that its one share is sent to.
@@ -94,8 +94,8 @@ impl Choice<'_> {
         let others =
             (0..self.rooms.len()).filter(|&it| it != at && self.offer(false, it).is_some());
         let has_topology = self.plain.is_linked || self.plain.has_cores();
-        let is_mixed = matches!(self.wants[0], Some(Want::Plain(1.., 1..))) && !has_topology;
-        if steered.steps[0] < ONE && (self.pieces.len() == 1 || is_mixed) {
+        let has_odd_share = matches!(self.wants[0], Some(Want::Plain(1.., 1..))) && !has_topology;
+        if steered.steps[0] < ONE && (self.pieces.len() == 1 || has_odd_share) {
             assert!(
                 others.count() + 1 < self.pieces.len() || self.pieces.contains(&steered),
                 "the steer is followed"
@@ -112,17 +112,14 @@ impl Choice<'_> {
         for &piece in &inside {
             let is_share = !plain.is_whole(self.wants, piece);
             assert_eq!(self.offer(is_share, piece.at).as_ref(), Some(piece), "the best start");
-            let order = |piece: &Piece| (is_share.then(|| self.rank(piece)), piece.at);
-            let is_for_cores = |other: &Piece| {
-                let has_idle = [piece, other].iter().any(|it| self.rooms[it.at].is_idle());
-                plain.has_cores() && has_idle && order(piece).0 == order(other).0
-            };
-            let passed = (0..self.rooms.len())
-                .filter(|&at| plain.is_in(at, groups) && !self.is_taken(at) && !plain.is_linked)
-                .filter_map(|at| self.offer(is_share, at));
-            for other in passed.filter(|other| !is_for_cores(other)) {
-                assert!(order(piece) < order(&other), "{other:?} was passed over for {piece:?}");
-            }
+            // Rounding can make the half in 2.5 as large as a whole.
+            let could_be_share = plain.is_charged(self.wants, true, piece) && is_mixed(self.wants);
+            let better = self.better_than(piece, is_share, groups);
+            assert!(
+                better.is_none()
+                    || could_be_share && self.better_than(piece, true, groups).is_none(),
+                "{better:?} was passed over for {piece:?}"
+            );
         }
         if plain.has_cores() {
             let mut open: Vec<_> = (0..self.rooms.len())
@@ -135,6 +132,19 @@ impl Choice<'_> {
                 open.retain(|at| !taken.contains(at));
             }
         }
+    }
+
+    fn better_than(&self, piece: &Piece, is_share: bool, groups: u32) -> Option<Piece> {
+        let plain = self.plain;
+        let order = |piece: &Piece| (is_share.then(|| self.rank(piece)), piece.at);
+        let is_for_cores = |other: &Piece| {
+            let has_idle = [piece, other].iter().any(|it| self.rooms[it.at].is_idle());
+            plain.has_cores() && has_idle && order(piece).0 == order(other).0
+        };
+        (0..self.rooms.len())
+            .filter(|&at| plain.is_in(at, groups) && !self.is_taken(at) && !plain.is_linked)
+            .filter_map(|at| self.offer(is_share, at))
+            .find(|other| !is_for_cores(other) && order(other) < order(piece))
     }
 
     fn check_links(&self, own: (u32, u32), best: (u32, u32)) {

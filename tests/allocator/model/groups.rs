@@ -6,7 +6,7 @@ use slotwise::Strategy;
 
 use super::host::{Held, Model, Wants};
 use super::links;
-use super::pool::{GROUPS, ONE, Piece, Want, span};
+use super::pool::{GROUPS, ONE, Piece, is_mixed, span};
 
 pub(super) fn check_groups(model: &Model, wants: Wants, held: &Held) {
     let reachable = model.reachable(wants);
@@ -54,8 +54,10 @@ fn check_proportion(model: &Model, wants: Wants, held: &Held, cpus: usize, gpus:
     let (plain, rooms, pieces) =
         (&model.pools[cpus], model.rooms_allowed(cpus, wants), &held.pools[cpus]);
     // The half in 2.5 is placed after the division. As a card's largest partition, it looks whole.
-    let is_mixed = matches!(wants.pools[cpus][0], Some(Want::Plain(1.., 1..)));
-    if is_mixed && plain.is_partitioned && pieces.iter().all(|it| it.steps[0] == ONE) {
+    if is_mixed(wants.pools[cpus])
+        && plain.is_partitioned
+        && pieces.iter().all(|it| it.steps[0] == ONE)
+    {
         return;
     }
     let has_wholes = pieces.iter().any(|it| plain.is_whole(wants.pools[cpus], it));

@@ -107,6 +107,11 @@ pub(super) fn span(wants: PoolWants) -> Option<usize> {
     counts.all(|count| count == first).then_some(first)
 }
 
+/// Whether some amount has both wholes and a share, as 2.5 does.
+pub(super) fn is_mixed(wants: PoolWants) -> bool {
+    wants.iter().any(|want| matches!(want, Some(Want::Plain(1.., 1..))))
+}
+
 fn scale(steps: u64, times: u64, over: u64) -> u64 {
     (u128::from(steps) * u128::from(times) / u128::from(over)).min(u128::from(2 * ONE)) as u64
 }
@@ -193,10 +198,9 @@ impl PlainPool {
 
     /// Whether a piece is a whole of an amount such as `2` or `2.5`, which no strategy ranks.
     pub(super) fn is_whole(&self, wants: PoolWants, piece: &Piece) -> bool {
-        let is_mixed = wants.iter().any(|want| matches!(want, Some(Want::Plain(1.., 1..))));
         let is_all = piece.steps[0] == ONE
             && (piece.partition.is_none() || matches!(wants[0], Some(Want::Plain(_, 0))));
-        is_mixed && self.is_charged(wants, false, piece)
+        is_mixed(wants) && self.is_charged(wants, false, piece)
             || is_all && !matches!(wants[0], Some(Want::Units(..)))
     }
 
