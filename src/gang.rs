@@ -4,6 +4,9 @@ use crate::request::Request;
 
 /// Requests that are granted together or not at all, with rules for the nodes that they share.
 ///
+/// Rules add up: all that are required hold, and none replaces another. They go by the labels of
+/// nodes, and [moves](crate::Cluster::plan_moves) keep to them.
+///
 /// One [`Request`] converts into a gang of one. On a single host the rules play no part, as a
 /// request's node and labels do not.
 ///
@@ -19,8 +22,10 @@ use crate::request::Request;
 pub struct Gang {
     members: Vec<Request>,
     pub(crate) different_nodes: bool,
-    pub(crate) within: Option<Within>,
-    pub(crate) spread: Option<Spread>,
+    /// The required ones first, and otherwise in the order given. Each label is there once.
+    pub(crate) within: Vec<Within>,
+    /// In the order given. Each label is there once.
+    pub(crate) spread: Vec<Spread>,
     pub(crate) budget: u64,
 }
 
@@ -36,6 +41,12 @@ pub(crate) struct Spread {
     pub(crate) at_most: Option<usize>,
 }
 
+impl Spread {
+    pub(crate) fn limit(&self) -> usize {
+        self.at_most.unwrap_or(usize::MAX)
+    }
+}
+
 impl Gang {
     pub(crate) const DEFAULT_BUDGET: u64 = 4_000_000;
 
@@ -44,8 +55,8 @@ impl Gang {
         Self {
             members: members.into_iter().collect(),
             different_nodes: false,
-            within: None,
-            spread: None,
+            within: Vec::new(),
+            spread: Vec::new(),
             budget: Self::DEFAULT_BUDGET,
         }
     }
@@ -58,25 +69,43 @@ impl Gang {
     /// All members go to nodes with one value of this label, such as one rack: the one with the
     /// least room that is enough. Nodes without the label are not used.
     pub fn within(self, label: impl Into<String>) -> Self {
-        Self { within: Some(Within { label: label.into(), required: true }), ..self }
+        self.with_within(Within { label: label.into(), required: true })
     }
 
-    /// In place of [`within`](Self::within): if no one value has room, the gang goes to the few
-    /// roomiest, and failing that to any nodes.
+    /// The same if the other rules allow it. If not, the gang goes to the few roomiest values, and
+    /// failing that to any nodes. An earlier preference comes before a later one, and before a spread.
     pub fn preferably_within(self, label: impl Into<String>) -> Self {
-        Self { within: Some(Within { label: label.into(), required: false }), ..self }
+        self.with_within(Within { label: label.into(), required: false })
     }
 
     /// Members are divided among the values of this label, so that the value with the most has as
-    /// few as room allows. Nodes without the label are not used.
+    /// few as room allows. An earlier spread comes before a later one. Nodes without the label are
+    /// not used.
     pub fn spread_over(self, label: impl Into<String>) -> Self {
-        Self { spread: Some(Spread { label: label.into(), at_most: None }), ..self }
+        self.with_spread(Spread { label: label.into(), at_most: None })
     }
 
-    /// In place of [`spread_over`](Self::spread_over): the same, and the gang is refused rather
-    /// than have more than `members` on nodes with one value.
+    /// The same as [`spread_over`](Self::spread_over), and the gang is refused rather than have more
+    /// than `members` on nodes with one value.
     pub fn at_most_per(self, label: impl Into<String>, members: usize) -> Self {
-        Self { spread: Some(Spread { label: label.into(), at_most: Some(members) }), ..self }
+        self.with_spread(Spread { label: label.into(), at_most: Some(members) })
+    }
+
+    pub(crate) fn with_within(mut self, rule: Within) -> Self {
+        match self.within.iter_mut().find(|it| it.label == rule.label) {
+            Some(known) => known.required |= rule.required,
+            None => self.within.push(rule),
+        }
+        self.within.sort_by_key(|it| !it.required);
+        self
+    }
+
+    pub(crate) fn with_spread(mut self, rule: Spread) -> Self {
+        match self.spread.iter_mut().find(|it| it.label == rule.label) {
+            Some(known) => known.at_most = known.at_most.into_iter().chain(rule.at_most).min(),
+            None => self.spread.push(rule),
+        }
+        self
     }
 
     /// Limits the search that follows the greedy answer. A step is about one test of a request on a
@@ -104,16 +133,26 @@ impl Gang {
 
     /// Whether a member's node depends on those of the others.
     pub(crate) fn has_rules(&self) -> bool {
-        self.different_nodes || self.within.is_some() || self.spread.is_some()
+        self.different_nodes || !self.within.is_empty() || !self.spread.is_empty()
     }
 
     pub(crate) fn most_per_node(&self) -> usize {
         if self.different_nodes { 1 } else { usize::MAX }
     }
 
-    /// The most members that may share a value of the label that the gang is spread over.
-    pub(crate) fn most_per_value(&self) -> usize {
-        self.spread.as_ref().and_then(|spread| spread.at_most).unwrap_or(usize::MAX)
+    /// The most members that may share a value of this label.
+    pub(crate) fn most_per(&self, label: &str) -> usize {
+        self.spread.iter().find(|it| it.label == label).map_or(usize::MAX, Spread::limit)
+    }
+
+    /// The labels of which all members must have one value.
+    pub(crate) fn required_labels(&self) -> impl Iterator<Item = &str> {
+        self.within.iter().filter(|it| it.required).map(|it| it.label.as_str())
+    }
+
+    /// The labels that a member's node must have.
+    pub(crate) fn needed_labels(&self) -> impl Iterator<Item = &str> {
+        self.required_labels().chain(self.spread.iter().map(|it| it.label.as_str()))
     }
 }
 

@@ -2,6 +2,7 @@
 
 use smallvec::SmallVec;
 
+use super::acquire::Picker;
 use super::host::Allocator;
 use super::id::GrantId;
 use super::kinds::{Kinds, Wanted};
@@ -28,15 +29,14 @@ impl Allocator {
         &mut self,
         requests: impl IntoIterator<Item = &'a Request>,
     ) -> Result<Vec<GrantId>, Refusal> {
-        let requests: Vec<_> = requests.into_iter().collect();
+        let requests: SmallVec<[_; 8]> = requests.into_iter().collect();
         let kinds = Kinds::of(requests.iter().copied(), |request| self.stock.difficulty(request));
-        // The trial has the stock itself, which spares a copy, and leaves it as it was.
+        // The trial has the stock itself, which spares a copy.
         let mut trial = Trial::of(std::mem::take(&mut self.stock));
-        let rooms = trial.fit_or_refuse(&kinds.wanted(&kinds.all()), &requests);
+        let rooms = trial.take_or_refuse(&kinds.wanted(&kinds.all()), &requests, &mut self.picker);
         self.stock = trial.into_stock();
         let rooms = requests.iter().zip(kinds.in_given_order(rooms?));
-        let ids = rooms.map(|(request, room)| self.admit_room(request, &room));
-        Ok(ids.map(|id| id.expect("the room was found free")).collect())
+        Ok(rooms.map(|(request, room)| self.record_room(request, &room)).collect())
     }
 
     /// Grants the first of the alternatives that fits, and says which that was.
@@ -77,26 +77,28 @@ impl Allocator {
 }
 
 impl Trial {
-    /// Room for each member, kind by kind, or why there is none. `wanted` counts the `requests`.
-    fn fit_or_refuse(
+    /// Takes room for each member, kind by kind, or takes none and says why. `wanted` counts the
+    /// `requests`.
+    fn take_or_refuse(
         &mut self,
         wanted: &Wanted<'_>,
         requests: &[&Request],
+        picker: &mut Picker,
     ) -> Result<Vec<Room>, Refusal> {
         let (start, budget) = (self.mark(), Budget::new(Gang::DEFAULT_BUDGET));
-        let greedy = self.take_in_order(wanted, &Budget::unlimited());
-        let greedy = greedy.map_err(|stuck| self.stock().refusal(stuck).expect("it found no room"));
-        self.undo(start);
-        let refusal = match greedy {
+        let stuck = match self.take_in_order(wanted, picker, &Budget::unlimited()) {
             Ok(rooms) => return Ok(rooms),
-            Err(stuck) => self.stock().refuse_gang(requests, stuck),
+            Err(stuck) => self.stock().refusal(stuck).expect("it found no room"),
         };
+        self.undo(start);
+        let refusal = self.stock().refuse_gang(requests, stuck);
         if refusal.reason() == Reason::Never || requests.len() == 1 {
             return Err(refusal);
         }
         if refusal.reason() == Reason::Fragmented
             && let Some(rooms) = self.fit(wanted, &budget)
         {
+            rooms.iter().for_each(|room| self.take(room));
             return Ok(rooms);
         }
         Err(match Self::of(self.stock().pristine()).can_fit(wanted, &budget) {

@@ -11,6 +11,7 @@ use std::ops::ControlFlow;
 
 use smallvec::SmallVec;
 
+use super::acquire::Picker;
 use super::kinds::{Kinds, Load, Wanted};
 use super::resource::Resource;
 use super::stock::Stock;
@@ -27,7 +28,7 @@ impl Trial {
             return None;
         }
         let start = self.mark();
-        let greedy = self.take_in_order(wanted, budget);
+        let greedy = self.take_in_order(wanted, &mut Picker::default(), budget);
         self.undo(start);
         greedy.ok().or_else(|| self.search_apart(wanted, budget))
     }
@@ -45,12 +46,16 @@ impl Trial {
     pub(super) fn take_in_order<'a>(
         &mut self,
         wanted: &Wanted<'a>,
+        picker: &mut Picker,
         budget: &Budget,
     ) -> Result<Vec<Room>, &'a Request> {
         let steps = self.stock().steps_per_try();
         let take = |request| {
             budget.deduct(steps);
-            self.stock().choose(request).inspect(|room| self.take(room)).ok_or(request)
+            self.stock()
+                .choose_by(picker, request, None)
+                .inspect(|room| self.take(room))
+                .ok_or(request)
         };
         each_copy(wanted).map(take).collect()
     }

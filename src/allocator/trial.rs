@@ -70,7 +70,16 @@ impl Stock {
     }
 
     pub(crate) fn choose_steered(&self, request: &Request, steer: Option<Steer>) -> Option<Room> {
-        let mut picker = Picker::default();
+        self.choose_by(&mut Picker::default(), request, steer)
+    }
+
+    /// A picker that is used again spares allocations.
+    pub(super) fn choose_by(
+        &self,
+        picker: &mut Picker,
+        request: &Request,
+        steer: Option<Steer>,
+    ) -> Option<Room> {
         picker.choose_with(self, request, Hints { steer, kept: &[] })?;
         Some(Room(SmallVec::from_slice(&picker.parts)))
     }
@@ -146,9 +155,14 @@ impl Allocator {
     pub(crate) fn admit_room(&mut self, request: &Request, room: &Room) -> Option<GrantId> {
         self.stock.has(room).then(|| {
             self.stock.take_all(&room.0);
-            let id = self.ledger.open(&room.0);
-            self.ledger.tag_new(id, request.shared_tag())
+            self.record_room(request, room)
         })
+    }
+
+    /// Makes a grant of room that has been taken from the stock.
+    pub(super) fn record_room(&mut self, request: &Request, room: &Room) -> GrantId {
+        let id = self.ledger.open(&room.0);
+        self.ledger.tag_new(id, request.shared_tag())
     }
 }
 

@@ -14,6 +14,7 @@ impl Cluster {
         let members = self.nodes.members();
         members.audit();
         self.nodes.audit();
+        self.room_counts.audit(&self.nodes);
         self.chooser.audit(&self.nodes);
         if let Some(snapshots) = &self.snapshots {
             snapshots.audit(members);

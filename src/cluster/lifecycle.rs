@@ -43,6 +43,7 @@ impl Cluster {
         let key = self.key_of(name)?;
         let member = self.nodes.remove(key);
         self.chooser.node_left(key);
+        self.room_counts.clear();
         if let Some(snapshots) = &mut self.snapshots {
             snapshots.node_left(&member);
         }

@@ -107,7 +107,7 @@ pub(crate) struct Members {
 }
 
 impl Members {
-    pub(super) fn len(&self) -> usize {
+    pub(crate) fn len(&self) -> usize {
         self.by_name.len()
     }
 

@@ -98,7 +98,6 @@ impl<'a> Placement<'a> {
     }
 
     /// The rules of the gang that it came with.
-    #[allow(dead_code, reason = "for moves and the saved cluster")]
     pub(crate) fn gang(self) -> Option<&'a Arc<Gang>> {
         self.asked()?.gang.as_ref()
     }
@@ -106,7 +105,6 @@ impl<'a> Placement<'a> {
 
 /// The live placements of a gang with rules.
 #[derive(Debug)]
-#[allow(dead_code, reason = "for moves and the saved cluster")]
 pub(crate) struct PlacedGang {
     pub(crate) rules: Arc<Gang>,
     pub(crate) members: Vec<PlacementId>,
@@ -137,7 +135,6 @@ impl Cluster {
     }
 
     /// Every gang with rules, in the order of its first member among the nodes. It reads every node.
-    #[allow(dead_code, reason = "for moves and the saved cluster")]
     pub(crate) fn placed_gangs(&self) -> Vec<PlacedGang> {
         let (mut gangs, mut positions) = (Vec::new(), HashMap::new());
         for node in self.nodes() {

@@ -10,6 +10,7 @@ use super::policy::Policy;
 use super::policy::chooser::Chooser;
 use super::snapshot::{ClusterSnapshot, SnapshotCache};
 use crate::allocator::UnknownGrant;
+use crate::plan::RoomCounts;
 use crate::request::Request;
 
 /// The accounts of many hosts. It has no lock, clock or I/O, and a failed call changes none of them.
@@ -40,6 +41,7 @@ use crate::request::Request;
 pub struct Cluster {
     pub(crate) nodes: Nodes,
     pub(crate) chooser: Chooser,
+    pub(crate) room_counts: RoomCounts,
     /// Only once a snapshot has been refreshed.
     pub(super) snapshots: Option<Box<SnapshotCache>>,
 }
@@ -48,7 +50,12 @@ impl Cluster {
     /// A cluster with no nodes.
     pub fn new(policy: Policy) -> Self {
         let nodes = Nodes::new(policy);
-        Self { chooser: Chooser::new(&nodes), nodes, snapshots: None }
+        Self {
+            chooser: Chooser::new(&nodes),
+            nodes,
+            room_counts: RoomCounts::default(),
+            snapshots: None,
+        }
     }
 
     /// The policy in force.
@@ -143,12 +150,14 @@ impl Cluster {
     #[inline]
     pub(super) fn node_changed(&mut self, key: NodeKey) {
         self.chooser.node_changed(key, self.nodes.members());
+        self.room_counts.node_changed(key, &self.nodes);
         self.expire_snapshot(key);
     }
 
     /// Must follow a node's joining, or a change to its capacity or labels.
     pub(super) fn node_reshaped(&mut self, key: NodeKey) {
         self.chooser.node_reshaped(key, self.nodes.members());
+        self.room_counts.clear();
         self.expire_snapshot(key);
     }
 

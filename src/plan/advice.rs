@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use crate::allocator::{GrantId, Holding};
+use crate::gang::Gang;
 use crate::request::Request;
 
 /// What stopping a grant would cost its owner.
@@ -34,13 +35,20 @@ pub struct Plan<Id> {
     places: Vec<Destination>,
     /// One for each victim, or none at all.
     pub(super) moves: Vec<Destination>,
+    /// Those of the gang that comes in.
+    pub(super) rules: Gang,
     cost: u128,
     is_proven_best: bool,
 }
 
 impl<Id: Copy> Plan<Id> {
-    pub(super) fn new(victims: Vec<Id>, held: Vec<Holding>, places: Vec<Destination>) -> Self {
-        Self { victims, held, places, moves: Vec::new(), cost: 0, is_proven_best: false }
+    pub(super) fn new(
+        victims: Vec<Id>,
+        held: Vec<Holding>,
+        places: Vec<Destination>,
+        rules: Gang,
+    ) -> Self {
+        Self { victims, held, places, moves: Vec::new(), rules, cost: 0, is_proven_best: false }
     }
 
     pub(super) fn doing(self, cost: u128, is_proven: bool) -> Self {
@@ -60,10 +68,10 @@ impl<Id: Copy> Plan<Id> {
 
     /// The same plan with other ids, and with no nodes.
     pub(crate) fn on_one_host<To>(self, id: impl Fn(Id) -> To) -> Plan<To> {
-        let Self { victims, held, mut places, mut moves, cost, is_proven_best } = self;
+        let Self { victims, held, mut places, mut moves, rules, cost, is_proven_best } = self;
         places.iter_mut().chain(&mut moves).for_each(|destination| destination.node = None);
         let victims = victims.into_iter().map(id).collect();
-        Plan { victims, held, places, moves, cost, is_proven_best }
+        Plan { victims, held, places, moves, rules, cost, is_proven_best }
     }
 
     /// The grants that must stop, those that move included.
@@ -162,6 +170,10 @@ pub enum StalePlan {
     #[error("the room planned for {request} is no longer free; plan again")]
     #[non_exhaustive]
     Room { request: String },
+    /// Other members have moved, or nodes have other labels, so a gang would not keep its rules.
+    #[error("a member on node {name:?} would no longer keep the rules of its gang; plan again")]
+    #[non_exhaustive]
+    Gang { name: String },
     /// The shared allocator has been closed.
     #[error("the allocator was closed before the plan was committed; use another allocator")]
     Closed,

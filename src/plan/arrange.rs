@@ -1,15 +1,23 @@
-//! A gang's places under its rules: first which rack, then greedily, and then by search.
+//! A gang's places under its rules.
 //!
-//! "Rack" here is any value of the label that the gang is to lie within.
+//! "Rack" here is any value of a label that the gang is to lie within. Each such label narrows the
+//! nodes to one rack, the tightest first, going by `counts`. On what is left, `greedy` answers, and
+//! `packing` searches only if that fails although the counts suffice, or is not as even as can be.
 
-use std::collections::BTreeMap;
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
 
-use super::ground::{Ground, Site, Spot, Usable};
-use super::planner::{Effort, Planner};
-use crate::allocator::{Load, Stock};
+use smallvec::SmallVec;
+
+use super::counts::{MOST_COUNTS, Subject};
+use super::ground::{Ground, Spot, Usable, all_free};
+use super::planner::{Effort, Planner, fullest, tally};
+use crate::allocator::{Kinds, Stock};
 use crate::cluster::Cluster;
-use crate::cluster::members::NodeId;
-use crate::gang::{Gang, Within};
+use crate::cluster::index::by_label::Value;
+use crate::cluster::members::{NodeId, NodeKey};
+use crate::gang::Gang;
+use crate::support::arena::Key;
 
 impl Cluster {
     /// Where each member would go now, using only what the caller allows of each node.
@@ -25,110 +33,190 @@ impl Cluster {
     /// Where each member would go if these were the only nodes, and had these stocks.
     pub(crate) fn arrange_on(&self, gang: &Gang, nodes: &[(NodeId, &Stock)]) -> Option<Vec<Spot>> {
         let is_open = |id| self.nodes.members().current(id).is_some_and(|node| node.is_open());
-        let open = nodes.iter().filter(|(id, _)| is_open(*id));
-        let ground = Ground::empty(&self.nodes).with(open.map(|&(id, stock)| (id.key(), stock)));
+        let open = nodes.iter().filter(|(id, _)| is_open(*id)).map(|&(id, it)| (id.key(), it));
+        let ground = Ground::now(&self.nodes, &all_free).with(open);
         let effort = Effort::new(self, gang);
-        Planner::new(self, gang, &effort).arrange(&ground)
+        Planner::new(self, gang, &effort)
+            .arrange(&ground.narrowed(ground.assumed().keys().copied()))
+    }
+
+    /// Keeps the counts that arranging this gang starts from, which makes that quicker and changes
+    /// no answer.
+    pub(crate) fn count_room_for(&mut self, gang: &Gang) {
+        if gang.within.is_empty() {
+            return;
+        }
+        let (kinds, most_per_node) = (Kinds::of(gang.members(), |_| ()), gang.most_per_node());
+        for (request, _) in kinds.iter().take(MOST_COUNTS / 4) {
+            for label in gang.within.iter().take(4).map(|it| it.label.as_str()) {
+                self.room_counts.keep(Subject { label, request, most_per_node }, &self.nodes);
+            }
+        }
     }
 }
 
-struct Rack<'a> {
-    sites: Vec<&'a Site<'a>>,
-    /// The most of each kind that it could take.
-    copies: Load,
+/// For each kind, the most copies that each rack could take, by the index of its value.
+struct RackRoom {
+    copies: SmallVec<[Vec<u64>; 2]>,
+    /// The most members that the gang allows in one rack.
+    limit: u64,
+}
+
+impl RackRoom {
+    fn of(&self, rack: Value) -> impl Iterator<Item = u64> {
+        self.copies.iter().map(move |copies| copies[rack.index()])
+    }
 }
 
 impl Planner<'_> {
     /// A spot for each member, in the gang's order.
     pub(super) fn arrange(&self, ground: &Ground<'_>) -> Option<Vec<Spot>> {
-        match &self.gang.within {
-            Some(within) if !self.gang.members().is_empty() => self.arrange_within(within, ground),
-            _ => self.arrange_anywhere(ground),
+        if self.gang.members().is_empty() {
+            return Some(Vec::new());
         }
-    }
-
-    fn arrange_within(&self, within: &Within, ground: &Ground<'_>) -> Option<Vec<Spot>> {
-        let sites = self.all_sites(ground)?;
-        let racks = self.racks(&sites, &within.label)?;
-        let on = |racks: &[Rack<'_>]| {
-            let sites = racks.iter().flat_map(|rack| &rack.sites);
-            let stocks = sites.map(|site| (site.key, &*site.stock));
-            self.arrange_anywhere(&Ground::empty(&self.cluster.nodes).with(stocks))
-        };
-        let in_one = racks.chunks(1).filter(|rack| self.has_enough(&rack[0].copies)).find_map(on);
-        if in_one.is_some() || within.required {
-            return in_one;
-        }
-        let mut copies = self.kinds.none();
-        let last_needed = racks.iter().rposition(|rack| {
-            copies
-                .iter_mut()
-                .zip(&rack.copies)
-                .for_each(|(sum, &it)| *sum = sum.saturating_add(it));
-            self.has_enough(&copies)
-        });
-        last_needed.and_then(|from| on(&racks[from..])).or_else(|| self.arrange_anywhere(ground))
-    }
-
-    /// From the tightest, which would hold the gang the fewest times, and then by name.
-    fn racks<'s>(&self, sites: &'s [Site<'s>], label: &str) -> Option<Vec<Rack<'s>>> {
-        let mut racks = BTreeMap::new();
-        for site in sites {
-            let Some(value) = site.member.labels.get(label) else { continue };
-            self.effort.passes.spend(self.kinds.len() * site.stock.steps_per_try())?;
-            let empty = || Rack { sites: Vec::new(), copies: self.kinds.none() };
-            let rack = racks.entry(value).or_insert_with(empty);
-            rack.sites.push(site);
-            for (sum, (request, _)) in rack.copies.iter_mut().zip(self.kinds.iter()) {
-                *sum = sum.saturating_add(site.most_copies(request).min(self.gang.most_per_node()));
+        let mut held: SmallVec<[_; 4]> = self.gang.required_labels().collect();
+        let (mut best, mut unmet) = (None, Vec::new());
+        // Of idle nodes, the only question is whether the gang would fit.
+        for preferred in self.gang.within.iter().filter(|it| !it.required && !ground.is_idle()) {
+            held.push(&preferred.label);
+            match self.in_one(&held, &[], ground) {
+                None => unmet.extend(held.pop()),
+                found => best = found,
             }
         }
-        let mut racks: Vec<_> = racks.into_values().collect();
-        racks.sort_by_cached_key(|rack| {
-            let times = |(&most, (_, wanted)): (&usize, (_, usize))| most as f64 / wanted as f64;
-            // These are not negative, so their bits order as they do.
-            rack.copies.iter().zip(self.kinds.iter()).map(|it| times(it).to_bits()).min()
-        });
-        Some(racks)
-    }
-
-    fn has_enough(&self, copies: &[usize]) -> bool {
-        copies.iter().zip(self.kinds.iter()).all(|(&most, (_, wanted))| most >= wanted)
-    }
-
-    fn arrange_anywhere(&self, ground: &Ground<'_>) -> Option<Vec<Spot>> {
-        let greedy = self.greedy(ground);
-        let needs_search = match &greedy {
-            Some(spots) => self.gang.spread.is_some() && !self.is_even(spots),
-            None => self.gang.members().len() > 1,
-        };
-        if !needs_search {
-            return greedy;
+        match best {
+            Some(spots) if unmet.is_empty() => Some(spots),
+            best => self.in_one(&held, &unmet, ground).or(best),
         }
-        let Some(mut sites) = self.all_sites(ground) else { return greedy };
-        sites.sort_by_key(|site| self.spread_value(site.member));
-        let mut best = greedy.or_else(|| self.pack(&sites, self.gang.most_per_value()))?;
-        while self.gang.spread.is_some()
-            && !self.is_even(&best)
-            && let Some(evener) = self.pack(&sites, self.most_on_one_value(&best) - 1)
-        {
-            best = evener;
+    }
+
+    /// In one rack of each of `labels`, and in few of each of `unmet`.
+    fn in_one(&self, labels: &[&str], unmet: &[&str], ground: &Ground<'_>) -> Option<Vec<Spot>> {
+        let Some((&key, rest)) = labels.split_first() else { return self.in_few(unmet, ground) };
+        let (label, members) = (self.cluster.nodes.label(key), self.gang.members().len());
+        let in_rack = |rack| {
+            self.effort.passes.spend(1 + label.nodes_with(rack).len() / 8)?;
+            self.in_one(rest, unmet, &ground.narrowed(label.nodes_with(rack).iter().copied()))
+        };
+        if self.gang.most_per(key) < members + self.staying.len() {
+            return None;
+        }
+        if let Some(&first) = self.staying.first() {
+            let is_shared =
+                |&rack: &Value| self.staying.iter().all(|&it| label.of(it) == Some(rack));
+            return in_rack(label.of(first).filter(is_shared)?);
+        }
+        if ground.is_idle() {
+            let Some(among) = ground.among() else { return label.values().find_map(in_rack) };
+            let mut racks: Vec<_> = among.iter().filter_map(|&it| label.of(it)).collect();
+            racks.sort_unstable();
+            let is_there = |rack: &Value| racks.binary_search(rack).is_ok();
+            return label.values().filter(is_there).find_map(in_rack);
+        }
+        let room = self.room_by_rack(key, ground)?;
+        let racks = label.values().enumerate().filter(|&(_, rack)| self.is_enough(room.of(rack)));
+        let mut tightest: BinaryHeap<_> =
+            racks.map(|(at, rack)| Reverse((self.times(room.of(rack)), at, rack))).collect();
+        std::iter::from_fn(|| tightest.pop()).find_map(|Reverse((.., rack))| in_rack(rack))
+    }
+
+    /// In the few roomiest racks of each label, after those of members that stay, or else in any.
+    fn in_few(&self, labels: &[&str], ground: &Ground<'_>) -> Option<Vec<Spot>> {
+        let Some((&key, rest)) = labels.split_first() else { return self.anywhere(ground) };
+        let (label, room) = (self.cluster.nodes.label(key), self.room_by_rack(key, ground)?);
+        let staying = tally(label, self.staying.iter().copied());
+        let allowed = |rack| {
+            let left = room.limit.saturating_sub(staying.get(&rack).map_or(0, |&it| it as u64));
+            room.of(rack).map(move |copies| copies.min(left))
+        };
+        let mut racks: Vec<_> = label.values().filter(|&it| allowed(it).any(|it| it > 0)).collect();
+        racks.sort_by_cached_key(|&it| (staying.contains_key(&it), self.times(allowed(it))));
+
+        let (mut sums, mut seats) = (vec![0u64; self.kinds.len()], 0u64);
+        let (mut nodes, mut next_try) = (Vec::<NodeKey>::new(), 0);
+        for &rack in racks.iter().rev() {
+            sums.iter_mut().zip(allowed(rack)).for_each(|(sum, more)| *sum += more);
+            seats += allowed(rack).sum::<u64>().min(room.limit);
+            nodes.extend(label.nodes_with(rack));
+            let may_do = seats >= self.gang.members().len() as u64 && nodes.len() >= next_try;
+            if may_do && self.is_enough(sums.iter().copied()) {
+                nodes.sort_unstable();
+                if let Some(spots) = self.in_few(rest, &ground.narrowed(nodes.iter().copied())) {
+                    return Some(spots);
+                }
+                // The counts are only bounds, so more racks may be needed. Growing keeps tries few.
+                next_try = nodes.len() + nodes.len() / 2;
+            }
+        }
+        self.in_few(rest, ground)
+    }
+
+    fn room_by_rack(&self, label: &str, ground: &Ground<'_>) -> Option<RackRoom> {
+        let Cluster { nodes, room_counts, .. } = self.cluster;
+        let most_per_node = self.gang.most_per_node();
+        // It costs the same whether or not a count is kept, so that the answer does too.
+        let read = ground.among().map_or(nodes.members().len(), <[_]>::len);
+        let steps = 1 + read + nodes.label(label).values().len() / 8;
+        self.effort.passes.spend(steps.saturating_mul(self.kinds.len()))?;
+        let subjects =
+            self.kinds.iter().map(|(request, _)| Subject { label, request, most_per_node });
+        let copies = subjects.map(|it| room_counts.by_value(it, nodes, ground)).collect();
+        Some(RackRoom { copies, limit: self.gang.most_per(label) as u64 })
+    }
+
+    fn is_enough(&self, copies: impl Iterator<Item = u64>) -> bool {
+        copies.zip(self.kinds.iter()).all(|(most, (_, wanted))| most >= wanted as u64)
+    }
+
+    /// Orders as the number of times that so many copies of each kind would hold the gang.
+    fn times(&self, copies: impl Iterator<Item = u64>) -> Option<u64> {
+        let times = copies.zip(self.kinds.iter()).map(|(most, it)| most as f64 / it.1 as f64);
+        // These are not negative, so their bits order as they do.
+        times.map(f64::to_bits).min()
+    }
+
+    fn anywhere(&self, ground: &Ground<'_>) -> Option<Vec<Spot>> {
+        let levels = if ground.is_idle() { 0 } else { self.spread.len() };
+        let greedy = self.greedy(ground).ok().map(|spots| self.kinds.in_given_order(spots));
+        let needs_search = match &greedy {
+            Some(spots) => (0..levels).any(|level| self.excess(spots, level).is_some()),
+            None => self.gang.members().len() > 1 && self.has_enough_copies(ground),
+        };
+        let Some(mut sites) = needs_search.then(|| self.all_sites(ground)).flatten() else {
+            return greedy;
+        };
+        self.sort_by_labels(&mut sites);
+        let mut limits = self.limits();
+        let mut best = greedy.or_else(|| self.pack(&sites, &limits))?;
+        // Each label is evened out in turn, and then stays so.
+        for level in 0..levels {
+            while let Some(most) = self.excess(&best, level) {
+                limits[level] = most - 1;
+                let Some(evener) = self.pack(&sites, &limits) else { break };
+                best = evener;
+            }
+            limits[level] = self.most_on_one_value(&best, level);
         }
         Some(best)
     }
 
-    /// Whether no spread could be more even, even if every value had room.
-    fn is_even(&self, spots: &[Spot]) -> bool {
-        let label = self.gang.spread.as_ref().map_or("", |spread| &spread.label);
-        let values = self.cluster.nodes.values_of(label).max(1);
-        self.most_on_one_value(spots) <= spots.len().div_ceil(values)
+    /// Whether the nodes have room for the members of each kind, taken apart from the others.
+    fn has_enough_copies(&self, ground: &Ground<'_>) -> bool {
+        self.kinds.iter().all(|(request, mut left)| {
+            self.sites(ground, request).any(|site| {
+                left -= site.most_copies(request).min(self.gang.most_per_node()).min(left);
+                left == 0
+            })
+        })
     }
 
-    fn most_on_one_value(&self, spots: &[Spot]) -> usize {
-        let members = self.cluster.nodes.members();
-        let mut values: Vec<_> =
-            spots.iter().map(|spot| self.spread_value(&members[spot.node.key()])).collect();
-        values.sort_unstable();
-        values.chunk_by(|a, b| a == b).map(<[_]>::len).max().unwrap_or(0)
+    /// The most members on one value of a label, unless no spread could be more even.
+    fn excess(&self, spots: &[Spot], level: usize) -> Option<usize> {
+        let values = self.spread[level].values().len().max(1);
+        Some(self.most_on_one_value(spots, level)).filter(|&it| it > spots.len().div_ceil(values))
+    }
+
+    fn most_on_one_value(&self, spots: &[Spot], level: usize) -> usize {
+        fullest(self.spread[level], spots.iter().map(|spot| spot.node.key()), &self.staying)
     }
 }

@@ -3,7 +3,7 @@
 //! A plan names its room as holdings, by node and address, so it means the same after any change. It
 //! is committed if it can still be carried out to the letter, which is first tried on copies.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use super::advice::{Committed, Destination, Plan, StalePlan};
@@ -11,7 +11,8 @@ use super::ground::Spot;
 use crate::allocator::{Allocator, Grant, GrantId, Holding, Room, Stock};
 use crate::cluster::Cluster;
 use crate::cluster::PlacementId;
-use crate::cluster::members::NodeId;
+use crate::cluster::members::{NodeId, NodeKey};
+use crate::gang::Gang;
 use crate::request::Request;
 
 impl Cluster {
@@ -19,8 +20,8 @@ impl Cluster {
     /// victims' work first, and leave releasing them to this call. `least_waste` counts no arrival.
     ///
     /// # Errors
-    /// If a victim has ended or changed, or planned room can no longer be granted. Other changes
-    /// since the plan was made do no harm, though a new plan might be better.
+    /// If a victim has ended or changed, planned room can no longer be granted, or a gang
+    /// would break its rules. Other changes since the plan was made do no harm, though a new plan might be better.
     pub fn commit_plan(
         &mut self,
         plan: Plan<PlacementId>,
@@ -40,23 +41,54 @@ impl Cluster {
                 rehearsals.entry(node.id()).or_insert_with(|| Rehearsal::on(node.host()));
             spots.push(Spot { node: node.id(), room: rehearsal.grant(destination)? });
         }
+        self.check_rules(&plan, &spots)?;
+        let gang_of = |(id, _)| self.placement(id).expect("it was rehearsed").gang().cloned();
+        let gangs: Vec<_> = plan.moves().map(gang_of).collect();
 
         plan.victims.iter().for_each(|&victim| self.release(victim).expect("it was rehearsed"));
         let place =
             |(to, spot): (&Destination, Spot)| self.commit_room(spot.node, &to.request, &spot.room);
-        Ok(plan.committed(plan.destinations().zip(spots).map(place).collect()))
+        let committed = plan.committed(plan.destinations().zip(spots).map(place).collect());
+        self.set_gang(committed.members(), &plan.rules);
+        for (&id, rules) in committed.moved().iter().zip(gangs) {
+            rules.inspect(|rules| self.join_gang(id, rules));
+        }
+        Ok(committed)
+    }
+
+    /// `spots` are those of the plan's destinations, and its victims are live.
+    fn check_rules(&self, plan: &Plan<PlacementId>, spots: &[Spot]) -> Result<(), StalePlan> {
+        let check = |rules: &Gang, placed: &[NodeKey], staying: &[NodeKey]| {
+            let name = || self.view_at(placed[0]).name().to_owned();
+            self.keeps_rules(rules, placed, staying)
+                .then_some(())
+                .ok_or_else(|| StalePlan::Gang { name: name() })
+        };
+        let nodes: Vec<_> = spots.iter().map(|spot| spot.node.key()).collect();
+        let (members, moved) = nodes.split_at(plan.places().len());
+        check(&plan.rules, members, &[])?;
+        if plan.moves().all(|(id, _)| self.placement(id).is_ok_and(|it| it.gang().is_none())) {
+            return Ok(());
+        }
+        let moved: HashMap<_, _> = plan.victims.iter().zip(moved).collect();
+        self.placed_gangs().iter().try_for_each(|gang| {
+            let placed: Vec<_> =
+                gang.members.iter().filter_map(|id| Some(**moved.get(id)?)).collect();
+            let staying = gang.members.iter().filter(|id| !moved.contains_key(id));
+            check(&gang.rules, &placed, &staying.map(|id| id.node.key()).collect::<Vec<_>>())
+        })
     }
 
     pub(super) fn draft(
         &self,
-        members: &[Request],
+        gang: &Gang,
         spots: &[Spot],
         victims: impl IntoIterator<Item = PlacementId>,
     ) -> Plan<PlacementId> {
         let victims: Vec<_> = victims.into_iter().collect();
         let held_by = |&id| self.placement(id).expect("a victim is live").grant().to_holding();
         let held = victims.iter().map(held_by).collect();
-        Plan::new(victims, held, self.destinations(members.iter().zip(spots)))
+        Plan::new(victims, held, self.destinations(gang.members().iter().zip(spots)), gang.rules())
     }
 
     pub(super) fn destinations<'a>(

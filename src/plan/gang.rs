@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::ground::{Ground, Usable};
+use super::ground::{Ground, Spot, all_free};
 use super::planner::{Effort, Planner};
 use crate::allocator::{Reason, Refusal};
 use crate::amount::{Amount, Total};
@@ -13,6 +13,9 @@ use crate::gang::Gang;
 use crate::name::Name;
 use crate::request::Request;
 
+/// Counting nodes for each kind pays only if there are no more kinds than this.
+const FEW_KINDS: usize = 8;
+
 impl Cluster {
     /// Places every request or none, on any nodes, and returns the ids in the order given.
     ///
@@ -22,8 +25,9 @@ impl Cluster {
     ///
     /// # Errors
     /// [`Reason::Never`] only when that is proven. If their sum exceeds the capacity of all nodes,
-    /// [`Refusal::asked`] is the sum. Otherwise, the refusal of the request that found no node while
-    /// the ones before it were held. See also [`Refusal::search_ran_out`].
+    /// [`Refusal::asked`] is the sum. Otherwise, the refusal of a request that does not fit even
+    /// alone, or of the one that found no node while those before it were held.
+    /// See also [`Refusal::search_ran_out`].
     pub fn place_all<'a>(
         &mut self,
         requests: impl IntoIterator<Item = &'a Request>,
@@ -49,14 +53,12 @@ impl Cluster {
     /// ```
     ///
     /// # Errors
-    /// As for `place_all`. Where only the rules are in the way, the refusal names no resource.
+    /// As for `place_all`. If the gang has rules and each member would fit alone, the refusal names
+    /// no resource.
     pub fn place_gang(&mut self, gang: &Gang) -> Result<Vec<PlacementId>, Refusal> {
         gang.members().iter().for_each(|request| self.observe(request));
-        let effort = Effort::new(self, gang);
-        let planner = Planner::new(self, gang, &effort);
-        let spots = planner.arrange(&Ground::now(&self.nodes, &|_| Usable::Free));
-        let spots = spots.ok_or_else(|| planner.refusal(None))?;
-        let members = gang.members().iter().zip(spots);
+        self.count_room_for(gang);
+        let members = gang.members().iter().zip(self.spots_or_refusal(gang)?);
         let ids: Vec<_> =
             members.map(|(it, spot)| self.commit_room(spot.node, it, &spot.room)).collect();
         self.set_gang(&ids, gang);
@@ -66,13 +68,15 @@ impl Cluster {
     /// Whether [`place_gang`](Self::place_gang) would succeed now.
     ///
     /// # Errors
-    /// [`Reason::Never`] if that is proven. Otherwise the refusal of a member that does not fit even
-    /// alone, or else [`Reason::Busy`] with no resource named.
+    /// The refusal that it would give.
     pub fn check_gang(&self, gang: &Gang) -> Result<(), Refusal> {
+        self.spots_or_refusal(gang).map(drop)
+    }
+
+    fn spots_or_refusal(&self, gang: &Gang) -> Result<Vec<Spot>, Refusal> {
         let effort = Effort::new(self, gang);
         let planner = Planner::new(self, gang, &effort);
-        let spots = planner.arrange(&Ground::now(&self.nodes, &|_| Usable::Free));
-        spots.map(drop).ok_or_else(|| planner.refusal(None))
+        planner.arrange(&Ground::now(&self.nodes, &all_free)).ok_or_else(|| planner.refusal())
     }
 
     /// Places the first of the alternatives that fits on any node, and says which that was.
@@ -101,24 +105,47 @@ impl Cluster {
 }
 
 impl Planner<'_> {
-    /// The refusal of a gang for which no places were found. `stuck` is that of a member, while the
-    /// ones before it were held.
-    pub(super) fn refusal(&self, stuck: Option<Refusal>) -> Refusal {
+    /// The refusal of a gang for which no places were found.
+    pub(super) fn refusal(&self) -> Refusal {
         let Self { cluster, gang, effort, .. } = self;
-        let mut alone = self.kinds.iter().filter_map(|(request, _)| cluster.check(request).err());
-        let never = self.never_alone().or_else(|| self.never_in_sum());
-        if let Some(never) = never.or_else(|| self.never_by_label()) {
+        let plainly_fits_idle = self.has_a_node_for_each();
+        let never =
+            || self.never_alone().or_else(|| self.never_in_sum()).or_else(|| self.never_by_label());
+        if let Some(never) = (!plainly_fits_idle).then(never).flatten() {
             return never;
         }
-        let refusal = stuck.or_else(|| alone.next());
+        let mut alone = self.kinds.iter().filter_map(|(request, _)| cluster.check(request).err());
+        let refusal =
+            alone.next().or_else(|| (!gang.has_rules()).then(|| self.refusal_in_turn())?);
         let refusal = refusal.unwrap_or_else(|| Refusal::bare(Reason::Busy).of_gang());
-        let is_lone = gang.members().len() == 1 && !gang.has_rules();
-        let fits_idle = is_lone || self.arrange(&Ground::idle(&cluster.nodes)).is_some();
+        let fits_idle = plainly_fits_idle || self.arrange(&Ground::idle(&cluster.nodes)).is_some();
         match fits_idle {
             _ if effort.ran_out() => refusal.after_running_out(),
             true => refusal,
             false => refusal.with_reason(Reason::Never).of_gang(),
         }
+    }
+
+    /// Whether each member could have an idle node to itself, and no label stands in the way.
+    fn has_a_node_for_each(&self) -> bool {
+        let mut members = 0;
+        self.gang.needed_labels().next().is_none()
+            && self.kinds.len() <= FEW_KINDS
+            && self.kinds.iter().all(|(request, copies)| {
+                members += copies;
+                self.cluster.could_hold(request).nth(members - 1).is_some()
+            })
+    }
+
+    /// How the first member that finds no room is refused, beside the last to be placed before it.
+    fn refusal_in_turn(&self) -> Option<Refusal> {
+        let nodes = &self.cluster.nodes;
+        let before = self.greedy(&Ground::now(nodes, &all_free)).err()?;
+        let request = self.kinds.request(self.kinds.members().nth(before.len())?.0);
+        let last = before.iter().rfind(|it| nodes.members()[it.node.key()].admits(request))?.node;
+        let mut stock = nodes.members()[last.key()].stock().clone();
+        before.iter().filter(|it| it.node == last).for_each(|it| stock.take_room(&it.room));
+        stock.refusal(request).filter(|it| it.reason() != Reason::Never)
     }
 
     fn never_alone(&self) -> Option<Refusal> {
@@ -130,10 +157,8 @@ impl Planner<'_> {
     }
 
     fn never_by_label(&self) -> Option<Refusal> {
-        let Gang { within, spread, .. } = self.gang;
-        let required = within.iter().filter(|it| it.required).map(|it| &it.label);
-        let mut labels = required.chain(spread.iter().map(|it| &it.label));
-        let missing = labels.find(|label| self.cluster.nodes.values_of(label) == 0)?;
+        let is_missing = |label: &&str| self.cluster.nodes.label(label).values().len() == 0;
+        let missing = self.gang.needed_labels().find(is_missing)?;
         Some(Refusal::for_want_of_label(missing))
     }
 

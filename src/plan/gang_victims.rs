@@ -8,12 +8,14 @@
 use std::collections::{BTreeMap, BTreeSet, BinaryHeap, HashMap};
 
 use super::cover::{Bidder, Offer, cheapest_cover};
-use super::eviction::Clearing;
 use super::ground::{Ground, Site, Spot, Usable};
+use super::limits::Limits;
 use super::node_victims::{Allowed, Candidate, NodeSearch, Stoppable, candidates, up_to, without};
 use super::planner::Planner;
+use super::victims::Clearing;
 use crate::allocator::{Load, Stock, Trial};
 use crate::cluster::members::{NodeId, NodeKey};
+use crate::gang::Spread;
 use crate::support::budget::Budget;
 
 struct GangSearch<'a> {
@@ -37,7 +39,7 @@ impl Planner<'_> {
         let is_of_use = |&(key, ref stoppable): &(NodeKey, Vec<Stoppable>)| {
             let member = &members[key];
             !stoppable.is_empty()
-                && self.may_use(member)
+                && self.may_use(key)
                 && usable(member.id(key)).of(member).is_some()
         };
         let with_rooms = |(key, stoppable)| (key, candidates(&members[key].host, stoppable));
@@ -78,18 +80,19 @@ impl GangSearch<'_> {
         let sites = self.planner.all_sites(&self.ground(&freed)).unwrap_or_default();
         let mut racks = BTreeMap::<_, Vec<_>>::new();
         for site in &sites {
-            let required = gang.within.as_ref().filter(|within| within.required);
-            racks
-                .entry(required.map(|it| site.member.labels.get(&it.label)))
-                .or_default()
-                .push(site);
+            let values: Vec<_> =
+                gang.required_labels().map(|it| site.member.labels.get(it)).collect();
+            if values.iter().all(Option::is_some) {
+                racks.entry(values).or_default().push(site);
+            }
         }
         for mut sites in racks.into_values() {
-            sites.sort_by_key(|site| self.planner.spread_value(site.member));
+            self.planner.sort_by_labels(&mut sites);
             let limit = best.as_ref().map_or(u128::MAX, cost_of);
             let bidders = self.bidders(&sites, priority, limit);
-            let cover =
-                cheapest_cover(&bidders, kinds, gang.most_per_value(), limit, &effort.search);
+            let limits =
+                Limits::new(self.planner, bidders.iter().map(|it| it.node), &self.planner.limits());
+            let cover = cheapest_cover(&bidders, kinds, &limits, limit, &effort.search);
             best = cover.or(best);
         }
         Some(match best {
@@ -153,11 +156,10 @@ impl GangSearch<'_> {
     }
 
     /// The offers below `limit` that a cheapest cover might need.
-    fn bidders<'s>(&self, sites: &[&Site<'s>], priority: i32, limit: u128) -> Vec<Bidder<'s>> {
+    fn bidders<'s>(&self, sites: &[&Site<'s>], priority: i32, limit: u128) -> Vec<Bidder> {
         let mut cheapest = HashMap::new();
         let bidder = |site: &&Site<'s>| Bidder {
             node: site.key,
-            value: self.planner.spread_value(site.member),
             offers: self.offers(site, priority, limit, &mut cheapest),
         };
         let mut bidders: Vec<_> = sites.iter().map(bidder).collect();
@@ -183,7 +185,8 @@ impl GangSearch<'_> {
         let Planner { gang, kinds, effort, .. } = self.planner;
         let (stock, tier) = (self.stock(site.key), up_to(self.candidates_on(site.key), priority));
         let most: Load = kinds.iter().map(|(it, all)| site.most_copies(it).min(all)).collect();
-        let seats = gang.most_per_node().min(gang.most_per_value());
+        let least_limit = gang.spread.iter().map(Spread::limit).min().unwrap_or(usize::MAX);
+        let seats = gang.most_per_node().min(least_limit);
         // Each load is reached once, by adding members kind by kind.
         let (mut offers, mut to_extend) = (Vec::new(), vec![(kinds.none(), 0, 1)]);
         while let Some((smaller, first, size)) = to_extend.pop() {
@@ -195,9 +198,9 @@ impl GangSearch<'_> {
                 load[kind] += 1;
                 let wanted = kinds.wanted(&load);
                 let Some(search) = NodeSearch::new(stock, &wanted, tier) else { continue };
-                // Under a quota for each value, nodes cannot stand in for one another.
-                let has_quota = gang.most_per_value() < usize::MAX;
-                let enough = if has_quota { usize::MAX } else { gang.members().len() - size + 1 };
+                // Under a limit for each value, nodes cannot stand in for one another.
+                let has_limit = least_limit < usize::MAX;
+                let enough = if has_limit { usize::MAX } else { gang.members().len() - size + 1 };
                 let costs = cheapest.entry(load.clone()).or_default();
                 let limit = costs.peek().filter(|_| costs.len() == enough).map_or(limit, |it| *it);
                 if let Some(stopped) = search.cheapest(limit, None, &effort.search) {
@@ -234,10 +237,7 @@ impl GangSearch<'_> {
             }))
         });
         let victims = deal.iter().flat_map(stopped_by).map(|it| (it.victim, it.harm)).collect();
-        // A victim on several nodes was priced on each, so a plan that shares it may have been missed.
-        let mut seen = BTreeSet::new();
-        let is_exact = self.candidates.values().flatten().all(|it| seen.insert(it.victim));
-        Clearing { victims, spots, is_exact }
+        Clearing { victims, spots, is_exact: true }
     }
 
     /// The answer when no budget is left to fit the loads again: reprieve whatever leaves the very

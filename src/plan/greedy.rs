@@ -2,72 +2,192 @@
 //!
 //! Nothing is placed, so the index knows nothing of the members before. The nodes that they took
 //! are kept here, each with a copy of its stock, and compete in a heap with the next untouched nodes
-//! from the index. A gang that is spread has a heap for each value of its label, and the value with
-//! the fewest members goes first.
+//! from the index. For a gang that is spread, the heaps form a tree with a level for each label, and
+//! at each level the value with the fewest members goes first.
 
 use std::borrow::Cow;
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BinaryHeap, HashMap};
+use std::collections::BinaryHeap;
 
 use super::ground::{Ground, Site, Spot};
-use super::planner::Planner;
+use super::planner::{Planner, Tally, tally};
 use crate::allocator::{Room, Steer, Stock};
+use crate::cluster::index::by_label::Value;
 use crate::cluster::members::NodeKey;
 use crate::cluster::policy::standing::Standing;
 use crate::request::Request;
-use crate::support::digest::KeySet;
+use crate::support::digest::{KeyMap, KeySet};
 
 /// What the members placed so far have taken.
-#[derive(Default)]
 struct Taken<'g> {
     spots: Vec<Spot>,
     nodes: KeySet<NodeKey>,
-    /// Those of `nodes` that may take more members.
+    /// Those of `nodes` that may take members of a later kind.
     sites: Vec<Site<'g>>,
-    per_value: HashMap<&'g str, usize>,
+    /// For each label that the gang is spread over.
+    tallies: Vec<Tally>,
+}
+
+/// Holds sites at the last level, and other heaps above that.
+#[derive(Default)]
+struct Heap {
+    parent: usize,
+    /// How many labels its sites have in common, and their value of the last of those.
+    depth: usize,
+    value: Value,
+    /// The members that an entry's value had when it came in, its best standing, and its position.
+    entries: BinaryHeap<Reverse<(usize, Standing, usize)>>,
 }
 
 /// The sites that compete for one kind of member.
-#[derive(Default)]
-struct Contest<'g> {
-    sites: Vec<Site<'g>>,
-    /// By value. An entry leads to one of `sites`, which has no other.
-    heaps: BTreeMap<&'g str, BinaryHeap<Reverse<(Standing, usize)>>>,
-    /// For each of `sites`, the address that the policy wants there.
-    steers: Vec<Option<Steer>>,
+struct Heaps<'a, 'g> {
+    planner: &'a Planner<'a>,
+    request: &'a Request,
+    /// Each with the address that the policy wants there.
+    sites: Vec<(Site<'g>, Option<Steer>)>,
+    /// The root is first, and each is after its parent.
+    heaps: Vec<Heap>,
+    children: KeyMap<(usize, Value), usize>,
 }
 
-impl<'g> Contest<'g> {
-    fn keep(&mut self, site: Site<'g>) {
-        self.sites.push(site);
-        self.steers.push(None);
+impl<'g> Heaps<'_, 'g> {
+    /// Takes in a site that serves the request. Returns its heap and its standing.
+    fn enter(&mut self, site: Site<'g>) -> (usize, Standing) {
+        let mut heap = 0;
+        for (level, label) in self.planner.spread.iter().enumerate() {
+            let (parent, value) = (heap, label.of(site.key).expect("a site has the gang's labels"));
+            heap = *self.children.entry((parent, value)).or_insert_with(|| {
+                self.heaps.push(Heap { parent, depth: level + 1, value, ..Heap::default() });
+                self.heaps.len() - 1
+            });
+        }
+        self.sites.push((site, None));
+        (heap, self.rank(heap, self.sites.len() - 1))
+    }
+
+    fn rank(&mut self, heap: usize, at: usize) -> Standing {
+        let (cluster, (site, steer)) = (self.planner.cluster, &mut self.sites[at]);
+        let standing;
+        (standing, *steer) =
+            cluster.chooser.standing(self.request, site.key, &site.stock, &cluster.nodes);
+        self.heaps[heap].entries.push(Reverse((0, standing, at)));
+        standing
+    }
+
+    fn members_of(&self, heap: usize, tallies: &[Tally]) -> usize {
+        let Heap { depth, value, .. } = self.heaps[heap];
+        tallies[depth - 1].get(&value).copied().unwrap_or(0)
+    }
+
+    /// Puts a heap in its parent, unless it is empty or its value is at the limit.
+    fn link(&mut self, heap: usize, tallies: &[Tally]) {
+        let Heap { parent, depth, .. } = self.heaps[heap];
+        let members = self.members_of(heap, tallies);
+        if members < self.planner.gang.spread[depth - 1].limit()
+            && let Some(&Reverse((_, best, _))) = self.heaps[heap].entries.peek()
+        {
+            self.heaps[parent].entries.push(Reverse((members, best, heap)));
+        }
+    }
+
+    /// Takes out the site whose turn it is, and the heaps above it. Returns its heap and its position.
+    fn pop(&mut self, tallies: &[Tally]) -> Option<(usize, usize)> {
+        let mut heap = 0;
+        loop {
+            match self.heaps[heap].entries.pop() {
+                None if heap == 0 => return None,
+                None => heap = self.heaps[heap].parent,
+                Some(Reverse((.., at))) if self.heaps[heap].depth == tallies.len() => {
+                    return Some((heap, at));
+                }
+                Some(Reverse((members, _, at))) if members == self.members_of(at, tallies) => {
+                    heap = at
+                }
+                // Its value has got members under another parent since.
+                Some(Reverse((.., at))) => self.link(at, tallies),
+            }
+        }
+    }
+
+    /// Takes in untouched sites until `wanted` of them are ones that no later site can beat.
+    fn read(
+        &mut self,
+        untouched: &mut impl Iterator<Item = Site<'g>>,
+        taken: &Taken<'g>,
+        mut wanted: usize,
+    ) {
+        while wanted > 0
+            && let Some(site) = untouched.find(|it| !taken.nodes.contains(&it.key))
+        {
+            wanted -= usize::from(!self.enter(site).1.spans_groups);
+        }
+    }
+
+    /// Takes in the sites that a spread of so many members might use, and builds the tree.
+    fn read_for_spread(
+        &mut self,
+        untouched: &mut impl Iterator<Item = Site<'g>>,
+        taken: &Taken<'g>,
+        members: usize,
+    ) {
+        // With one label, the best site of an unused value for each member is enough.
+        let mut unused = KeySet::default();
+        while unused.len() < members
+            && let Some(site) = untouched.find(|it| !taken.nodes.contains(&it.key))
+        {
+            let (heap, standing) = self.enter(site);
+            if taken.tallies.len() == 1
+                && !standing.spans_groups
+                && self.members_of(heap, &taken.tallies) == 0
+            {
+                unused.insert(heap);
+            }
+        }
+        (1..self.heaps.len()).rev().for_each(|heap| self.link(heap, &taken.tallies));
     }
 }
 
 /// The latest room that was chosen on an untouched node. The next is often idle and alike, and
 /// comparing two stocks takes far less than choosing again.
 #[derive(Default)]
-struct LatestRoom<'g>(Option<(&'g Stock, Option<Steer>, Room)>);
+struct LatestRoom<'g>(Option<(&'g Stock, Option<Steer>, Room, bool)>);
 
 impl<'g> LatestRoom<'g> {
-    fn choose(&mut self, site: &Site<'g>, request: &Request, steer: Option<Steer>) -> Option<Room> {
+    /// Also says whether a second copy might fit.
+    fn choose(
+        &mut self,
+        site: &Site<'g>,
+        request: &Request,
+        steer: Option<Steer>,
+    ) -> Option<(Room, bool)> {
         let Cow::Borrowed(stock) = site.stock else {
-            return site.stock.choose_steered(request, steer);
+            return Some((site.stock.choose_steered(request, steer)?, true));
         };
         if self.0.as_ref().is_none_or(|latest| (latest.0, latest.1) != (stock, steer)) {
-            self.0 = Some((stock, steer, stock.choose_steered(request, steer)?));
+            let room = stock.choose_steered(request, steer)?;
+            self.0 = Some((stock, steer, room, stock.upper_bound(request) > 1));
         }
-        self.0.as_ref().map(|(.., room)| room.clone())
+        self.0.as_ref().map(|(.., room, has_more)| (room.clone(), *has_more))
     }
 }
 
 impl Planner<'_> {
-    pub(super) fn greedy(&self, ground: &Ground<'_>) -> Option<Vec<Spot>> {
-        let mut taken = Taken::default();
-        for (request, copies) in self.kinds.iter() {
-            self.place_kind(ground, request, copies, &mut taken)?;
+    /// The spots, kind by kind. The error has those of the members before one that found none.
+    pub(super) fn greedy(&self, ground: &Ground<'_>) -> Result<Vec<Spot>, Vec<Spot>> {
+        let staying = || self.staying.iter().copied();
+        let mut taken = Taken {
+            spots: Vec::with_capacity(self.gang.members().len()),
+            nodes: KeySet::with_capacity_and_hasher(self.gang.members().len(), Default::default()),
+            sites: Vec::new(),
+            tallies: self.spread.iter().map(|label| tally(label, staying())).collect(),
+        };
+        let mut kinds = self.kinds.iter();
+        match kinds
+            .try_for_each(|(request, copies)| self.place_kind(ground, request, copies, &mut taken))
+        {
+            Some(()) => Ok(taken.spots),
+            None => Err(taken.spots),
         }
-        Some(self.kinds.in_given_order(taken.spots))
     }
 
     fn place_kind<'g>(
@@ -78,73 +198,49 @@ impl Planner<'_> {
         taken: &mut Taken<'g>,
     ) -> Option<()> {
         self.effort.passes.spend(1 + taken.sites.len())?;
-        let mut contest = Contest::default();
-        for site in taken.sites.drain(..) {
-            // One that does not serve this kind is kept for the next.
-            match site.serves(request) {
-                true => self.enter(&mut contest, site, request),
-                false => contest.keep(site),
-            }
-        }
-        let (is_spread, mut untouched) = (self.gang.spread.is_some(), self.sites(ground, request));
-        let sample = self.cluster.chooser.sample(&self.cluster.nodes);
-        let at_once = if is_spread { usize::MAX } else { sample.saturating_add(ground.listed()) };
-        for site in untouched.by_ref().filter(|it| !taken.nodes.contains(&it.key)).take(at_once) {
-            self.enter(&mut contest, site, request);
+        let (sites, children) = (Vec::with_capacity(copies), KeyMap::default());
+        let mut heaps =
+            Heaps { planner: self, request, sites, heaps: vec![Heap::default()], children };
+        taken.sites.extract_if(.., |it| it.serves(request)).for_each(|it| _ = heaps.enter(it));
+        let mut untouched = self.sites(ground, request);
+        let sample = self.cluster.chooser.sample() + ground.unordered();
+        heaps.read(&mut untouched, taken, if ground.is_idle() { 1 } else { sample });
+        if !self.spread.is_empty() {
+            heaps.read_for_spread(&mut untouched, taken, copies);
         }
 
-        let turn_of = |value, contest: &Contest<'g>, taken: &Taken<'g>| {
-            let members = taken.per_value.get(value).copied().unwrap_or(0);
-            let &Reverse((best, _)) = contest.heaps[value].peek()?;
-            (members < self.gang.most_per_value()).then_some(Reverse((members, best, value)))
-        };
-        let mut turns: BinaryHeap<_> =
-            contest.heaps.keys().filter_map(|&value| turn_of(value, &contest, taken)).collect();
-        let mut latest = LatestRoom::default();
-        for _ in 0..copies {
-            let Reverse((_, _, value)) = turns.pop()?;
-            let Reverse((_, at)) = contest.heaps.get_mut(value)?.pop()?;
-            let site = &mut contest.sites[at];
+        let (mut latest, shares_nodes) = (LatestRoom::default(), !self.gang.different_nodes);
+        let is_last_kind = taken.spots.len() + copies == self.gang.members().len();
+        for left in (0..copies).rev() {
+            let (mut heap, at) = heaps.pop(&taken.tallies)?;
+            let (site, steer) = &mut heaps.sites[at];
             self.effort.passes.deduct(site.stock.steps_per_try());
-            let room = latest.choose(site, request, contest.steers[at])?;
-            let was_untouched = taken.nodes.insert(site.key);
-            if !self.gang.different_nodes {
+            let (room, has_more) = latest.choose(site, request, *steer)?;
+            let (key, was_untouched) = (site.key, taken.nodes.insert(site.key));
+            // Copying a stock costs more than all the rest, so it is done only if of use.
+            let may_take_more = shares_nodes && (!is_last_kind || has_more && left > 0);
+            if may_take_more {
                 site.stock.to_mut().take_room(&room);
             }
             taken.spots.push(site.spot(room));
-            if is_spread {
-                *taken.per_value.entry(value).or_default() += 1;
+            if may_take_more && left > 0 && site.stock.fits(request) {
+                heaps.rank(heap, at);
             }
-            if !self.gang.different_nodes && site.stock.fits(request) {
-                self.rank(&mut contest, at, request);
+            for (tally, label) in taken.tallies.iter_mut().zip(&self.spread) {
+                *tally.entry(label.of(key)?).or_default() += 1;
             }
-            if was_untouched && let Some(next) = untouched.find(|it| !taken.nodes.contains(&it.key))
-            {
-                self.enter(&mut contest, next, request);
+            while heap > 0 {
+                heaps.link(heap, &taken.tallies);
+                heap = heaps.heaps[heap].parent;
             }
-            turns.extend(turn_of(value, &contest, taken));
+            if was_untouched && left > 0 && self.spread.is_empty() {
+                heaps.read(&mut untouched, taken, 1);
+            }
         }
-        if !self.gang.different_nodes {
-            taken
-                .sites
-                .extend(contest.sites.into_iter().filter(|it| taken.nodes.contains(&it.key)));
+        if shares_nodes && !is_last_kind {
+            let sites = heaps.sites.into_iter().map(|(site, _)| site);
+            taken.sites.extend(sites.filter(|it| taken.nodes.contains(&it.key)));
         }
         Some(())
-    }
-
-    fn enter<'g>(&self, contest: &mut Contest<'g>, site: Site<'g>, request: &Request) {
-        contest.keep(site);
-        self.rank(contest, contest.sites.len() - 1, request);
-    }
-
-    /// Puts a site that serves the request in its heap.
-    fn rank(&self, contest: &mut Contest<'_>, at: usize, request: &Request) {
-        let site = &contest.sites[at];
-        let Self { cluster, .. } = self;
-        let (standing, steer) =
-            cluster.chooser.standing(request, site.key, &site.stock, &cluster.nodes);
-        contest.steers[at] = steer;
-        let heap = contest.heaps.entry(self.spread_value(site.member)).or_default();
-        heap.push(Reverse((standing, at)));
     }
 }

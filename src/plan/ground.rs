@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
+use std::rc::Rc;
 
 use crate::allocator::{Room, Stock};
 use crate::cluster::index::Nodes;
@@ -9,6 +10,9 @@ use crate::cluster::index::marks::Question;
 use crate::cluster::members::{Member, NodeId, NodeKey};
 use crate::request::Request;
 use crate::support::budget::Budget;
+
+/// So many nodes, or one in so many, take less to read than to pick out of the index.
+const FEW: usize = 32;
 
 /// Where one member of a gang would go.
 #[derive(Debug, Clone)]
@@ -38,7 +42,11 @@ impl<'a> Usable<'a> {
     }
 }
 
-/// A node on a ground.
+pub(super) fn all_free(_: NodeId) -> Usable<'static> {
+    Usable::Free
+}
+
+/// A node, with the stock that the plan assumes.
 pub(super) struct Site<'a> {
     pub(super) key: NodeKey,
     pub(super) member: &'a Member,
@@ -50,10 +58,8 @@ impl Site<'_> {
         self.member.admits(request) && self.stock.fits(request)
     }
 
-    /// No choice of addresses fits more copies than this.
     pub(super) fn most_copies(&self, request: &Request) -> usize {
-        let most = if self.serves(request) { self.stock.upper_bound(request) } else { 0 };
-        most.try_into().unwrap_or(usize::MAX)
+        most_copies(self.member, &self.stock, request)
     }
 
     pub(super) fn spot(&self, room: Room) -> Spot {
@@ -61,61 +67,87 @@ impl Site<'_> {
     }
 }
 
-pub(super) struct Ground<'a> {
-    nodes: &'a Nodes,
-    /// These may have more room than the index knows of, so each is looked at.
-    listed: BTreeMap<NodeKey, &'a Stock>,
-    others: Others<'a>,
+/// No choice of addresses fits more copies than this on a node that has this stock.
+pub(super) fn most_copies(member: &Member, stock: &Stock, request: &Request) -> usize {
+    let serves = member.admits(request) && stock.fits(request);
+    if serves { stock.upper_bound(request).try_into().unwrap_or(usize::MAX) } else { 0 }
 }
 
-enum Others<'a> {
-    Unusable,
-    AsTheyAre(Box<dyn Fn(NodeId) -> Usable<'a> + 'a>),
-    /// Open, with nothing held and every address enabled.
-    Idle,
+#[derive(Clone)]
+pub(super) struct Ground<'a> {
+    nodes: &'a Nodes,
+    /// `None` if every node is taken to be open and idle, with every address enabled.
+    usable: Option<Rc<dyn Fn(NodeId) -> Usable<'a> + 'a>>,
+    /// These may have more room than the index knows of, so each is looked at.
+    assumed: Rc<BTreeMap<NodeKey, &'a Stock>>,
+    /// The only nodes that may be used, rising. `None` for all.
+    among: Option<Vec<NodeKey>>,
 }
 
 impl<'a> Ground<'a> {
     pub(super) fn now<'u: 'a>(nodes: &'a Nodes, usable: &'a dyn Fn(NodeId) -> Usable<'u>) -> Self {
-        let others = Others::AsTheyAre(Box::new(move |node| -> Usable<'a> { usable(node) }));
-        Self { nodes, listed: BTreeMap::new(), others }
+        let usable = Rc::new(move |node| -> Usable<'a> { usable(node) });
+        Self { usable: Some(usable), ..Self::idle(nodes) }
     }
 
     pub(super) fn idle(nodes: &'a Nodes) -> Self {
-        Self { nodes, listed: BTreeMap::new(), others: Others::Idle }
-    }
-
-    /// No node but those that [`Self::with`] adds.
-    pub(super) fn empty(nodes: &'a Nodes) -> Self {
-        Self { nodes, listed: BTreeMap::new(), others: Others::Unusable }
+        Self { nodes, usable: None, assumed: Rc::default(), among: None }
     }
 
     /// Assumes these stocks for these nodes.
-    pub(super) fn with(mut self, stocks: impl IntoIterator<Item = (NodeKey, &'a Stock)>) -> Self {
-        self.listed.extend(stocks);
-        self
+    pub(super) fn with(self, stocks: impl IntoIterator<Item = (NodeKey, &'a Stock)>) -> Self {
+        Self { assumed: Rc::new(stocks.into_iter().collect()), ..self }
     }
 
-    /// How many of the first sites are in no particular order.
-    pub(super) fn listed(&self) -> usize {
-        self.listed.len()
+    /// Those of its nodes that are among these, which must rise.
+    pub(super) fn narrowed(&self, keys: impl IntoIterator<Item = NodeKey>) -> Self {
+        let among = Some(keys.into_iter().filter(|&key| self.has(key)).collect());
+        Self { among, usable: self.usable.clone(), assumed: Rc::clone(&self.assumed), ..*self }
     }
 
-    /// The sites that serve the request: the listed ones, and then the others in the policy's order.
-    /// It ends early if the budget runs out.
+    pub(super) fn is_idle(&self) -> bool {
+        self.usable.is_none()
+    }
+
+    pub(super) fn among(&self) -> Option<&[NodeKey]> {
+        self.among.as_deref()
+    }
+
+    pub(super) fn assumed(&self) -> &BTreeMap<NodeKey, &'a Stock> {
+        &self.assumed
+    }
+
+    pub(super) fn has(&self, key: NodeKey) -> bool {
+        self.among().is_none_or(|among| among.binary_search(&key).is_ok())
+    }
+
+    /// All of its nodes, if the index would be no help in finding them.
+    fn few(&self) -> Option<&[NodeKey]> {
+        let most = FEW.max(self.nodes.members().len() / FEW).max(self.assumed.len());
+        self.among().filter(|among| among.len() <= most)
+    }
+
+    /// At most this many of the first sites are in no particular order.
+    pub(super) fn unordered(&self) -> usize {
+        self.few().map_or(self.assumed.len(), <[_]>::len)
+    }
+
+    /// The sites that serve the request: the unordered ones, and then the others in the policy's
+    /// order. It ends early if the budget runs out.
     pub(super) fn sites(
         &self,
         request: &Request,
         budget: &Budget,
     ) -> impl Iterator<Item = Site<'a>> {
-        let members = self.nodes.members();
-        let question = match self.others {
-            Others::Unusable => None,
-            Others::AsTheyAre(_) => Some(Question::Fits),
-            Others::Idle => Some(Question::Possible),
-        };
-        let others = question.into_iter().flat_map(|it| self.nodes.not_ruled_out(it, request));
-        let keys = self.listed.keys().copied().chain(others.filter(|it| !self.is_listed(*it)));
+        let (members, few) = (self.nodes.members(), self.few());
+        let question = if self.is_idle() { Question::Possible } else { Question::Fits };
+        let mut many = few.is_none().then(|| {
+            let others = self.nodes.not_ruled_out(question, request);
+            let others = others.filter(|key| !self.assumed.contains_key(key));
+            self.assumed.keys().copied().chain(others).filter(|&key| self.has(key))
+        });
+        let mut few = few.unwrap_or_default().iter().copied();
+        let keys = std::iter::from_fn(move || few.next().or_else(|| many.as_mut()?.next()));
         let site = move |key| {
             let member = &members[key];
             let stock = member.admits(request).then(|| self.stock_of(key, member))??;
@@ -125,18 +157,11 @@ impl<'a> Ground<'a> {
         keys.take_while(is_paid).filter_map(site)
     }
 
-    fn is_listed(&self, key: NodeKey) -> bool {
-        self.listed.contains_key(&key)
-    }
-
     fn stock_of(&self, key: NodeKey, member: &'a Member) -> Option<Cow<'a, Stock>> {
-        match (self.listed.get(&key), &self.others) {
+        match (self.assumed.get(&key), &self.usable) {
             (Some(&stock), _) => Some(Cow::Borrowed(stock)),
-            (None, Others::Unusable) => None,
-            (None, Others::AsTheyAre(usable)) => {
-                usable(member.id(key)).of(member).map(Cow::Borrowed)
-            }
-            (None, Others::Idle) => Some(Cow::Owned(member.stock().pristine())),
+            (None, Some(usable)) => usable(member.id(key)).of(member).map(Cow::Borrowed),
+            (None, None) => Some(Cow::Owned(member.stock().pristine())),
         }
     }
 }

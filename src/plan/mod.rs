@@ -23,22 +23,26 @@ mod advice;
 mod arrange;
 mod commit;
 mod cost_floor;
+mod counts;
 mod cover;
-mod eviction;
 mod gang;
 mod gang_victims;
 mod greedy;
 mod ground;
 mod host;
+mod limits;
 mod moves;
 mod node_victims;
 mod packing;
 mod planner;
-mod subsets;
+mod relocate;
 mod survey;
 #[cfg(test)]
 mod tests;
+mod victim_sets;
 mod victims;
 
 pub use advice::{Committed, Destination, Harm, Plan, StalePlan};
+pub(crate) use counts::RoomCounts;
 pub(crate) use ground::{Spot, Usable};
+pub(crate) use victim_sets::Preemptible;

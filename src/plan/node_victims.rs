@@ -23,6 +23,8 @@ pub(super) struct Stoppable {
     /// Names the victim: this placement, or the first of several that only stop together.
     pub(super) victim: PlacementId,
     pub(super) harm: Harm,
+    /// Among equals, the least stops first.
+    pub(super) tie_break: u64,
 }
 
 /// A victim with all that it holds on one node.
@@ -46,9 +48,9 @@ impl Candidate {
 /// Whether the caller would stop all of these. If so, it would stop any of them.
 pub(super) type Allowed<'a> = Option<&'a dyn Fn(&[PlacementId]) -> bool>;
 
-/// From the lowest priority, and then from the youngest.
+/// From the lowest priority, then by tie-break, and then from the youngest.
 pub(super) fn candidates(host: &Allocator, mut stoppable: Vec<Stoppable>) -> Vec<Candidate> {
-    stoppable.sort_unstable_by_key(|it| (it.harm.priority, Reverse(it.victim)));
+    stoppable.sort_unstable_by_key(|it| (it.harm.priority, it.tie_break, Reverse(it.victim)));
     let candidate = |parts: &[Stoppable]| {
         let mut room = host.room_of(parts[0].grant);
         parts[1..].iter().for_each(|part| room.join(host.room_of(part.grant)));

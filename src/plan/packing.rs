@@ -9,7 +9,10 @@
 
 use std::collections::{HashMap, HashSet};
 
+use smallvec::SmallVec;
+
 use super::ground::{Site, Spot};
+use super::limits::{Limits, Used};
 use super::planner::Planner;
 use crate::allocator::{Load, Trial};
 use crate::amount::Total;
@@ -22,9 +25,9 @@ struct Reach {
     copies: Load,
     /// By resource.
     free: Vec<Total>,
-    /// Members on those that share the site's value of the spread label, and on the rest.
-    members_here: usize,
-    members_beyond: usize,
+    members: usize,
+    /// For each of the site's limits: the members on the sites under it, and under the label's others.
+    by_limit: SmallVec<[(usize, usize); 2]>,
 }
 
 /// A site, with what the sites before it have left for it.
@@ -32,14 +35,13 @@ struct Reach {
 struct State {
     site: usize,
     left: Load,
-    /// How many more members the site's value of the spread label may take.
-    quota: usize,
+    used: Used,
 }
 
 struct Packing<'a> {
     planner: &'a Planner<'a>,
     sites: &'a [Site<'a>],
-    most_per_value: usize,
+    limits: Limits,
     /// For each site, the most copies of each kind.
     copies: Vec<Load>,
     /// For each kind, the least that it takes of each resource on any site.
@@ -52,9 +54,9 @@ struct Packing<'a> {
 }
 
 impl Planner<'_> {
-    /// Spots on these sites, which must be in order of their value of the spread label.
-    pub(super) fn pack(&self, sites: &[Site<'_>], most_per_value: usize) -> Option<Vec<Spot>> {
-        let loads = Packing::new(self, sites, most_per_value)?.search()?;
+    /// Spots on these sites, with at most so many members on a value of each of the gang's spreads.
+    pub(super) fn pack(&self, sites: &[Site<'_>], most: &[usize]) -> Option<Vec<Spot>> {
+        let loads = Packing::new(self, sites, most)?.search()?;
         let loaded = loads.iter().zip(sites).filter(|(load, _)| size(load) > 0);
         Some(self.assemble(loaded.map(|(load, site)| {
             let mut trial = Trial::of(site.stock.clone().into_owned());
@@ -71,7 +73,7 @@ fn size(load: &[usize]) -> usize {
 
 // Preparation.
 impl<'a> Packing<'a> {
-    fn new(planner: &'a Planner<'a>, sites: &'a [Site<'a>], most_per_value: usize) -> Option<Self> {
+    fn new(planner: &'a Planner<'a>, sites: &'a [Site<'a>], most: &[usize]) -> Option<Self> {
         let kinds = &planner.kinds;
         let asks = kinds.iter().flat_map(|(request, _)| request.asks());
         let mut seen = HashSet::new();
@@ -86,7 +88,7 @@ impl<'a> Packing<'a> {
         let mut packing = Self {
             planner,
             sites,
-            most_per_value,
+            limits: Limits::new(planner, sites.iter().map(|site| site.key), most),
             copies: sites.iter().map(copies_on).collect::<Option<_>>()?,
             sizes: Vec::new(),
             reaches: Vec::new(),
@@ -113,14 +115,21 @@ impl<'a> Packing<'a> {
 
     fn reaches_from_the_end(&self, resources: &[&Name]) -> Vec<Reach> {
         let (copies, free) = (self.planner.kinds.none(), vec![Total::ZERO; resources.len()]);
-        let mut reach = Reach { copies, free, members_here: 0, members_beyond: 0 };
+        let mut reach = Reach { copies, free, members: 0, by_limit: SmallVec::new() };
+        let mut under_limit = vec![0; self.limits.all.len()];
+        let mut by_label = vec![0; self.planner.spread.len()];
         let mut reaches = vec![reach.clone()];
         for (at, Site { stock, .. }) in self.sites.iter().enumerate().rev() {
-            if !self.shares_value_with_next(at) {
-                reach.members_beyond += reach.members_here.min(self.most_per_value);
-                reach.members_here = 0;
+            let members = size(&self.copies[at]).min(self.planner.gang.most_per_node());
+            reach.members += members;
+            reach.by_limit.clear();
+            for (&limit, in_all) in self.limits.of_site[at].iter().zip(&mut by_label) {
+                let seats = self.limits.all[limit].seats;
+                let elsewhere = *in_all - seats.min(under_limit[limit]);
+                under_limit[limit] += members;
+                *in_all = elsewhere + seats.min(under_limit[limit]);
+                reach.by_limit.push((under_limit[limit], elsewhere));
             }
-            reach.members_here += size(&self.copies[at]).min(self.planner.gang.most_per_node());
             reach.copies.iter_mut().zip(&self.copies[at]).for_each(|(sum, more)| *sum += more);
             for (sum, name) in reach.free.iter_mut().zip(resources) {
                 *sum += stock.position(name).map_or(Total::ZERO, |it| stock.resources()[it].free());
@@ -130,11 +139,6 @@ impl<'a> Packing<'a> {
         reaches.reverse();
         reaches
     }
-
-    fn shares_value_with_next(&self, site: usize) -> bool {
-        let value = |at: usize| self.sites.get(at).map(|it| self.planner.spread_value(it.member));
-        value(site) == value(site + 1)
-    }
 }
 
 // The search. `None` from anything but `search` and `next_load` means that the budget has run out.
@@ -142,8 +146,7 @@ impl Packing<'_> {
     /// The loads of the first sites. The others take nothing.
     fn search(&mut self) -> Option<Vec<Load>> {
         let (mut path, mut failed) = (Vec::<(State, Load)>::new(), HashSet::new());
-        let mut state =
-            State { site: 0, left: self.planner.kinds.all(), quota: self.most_per_value };
+        let mut state = State { site: 0, left: self.planner.kinds.all(), used: Used::new() };
         while size(&state.left) > 0 {
             if self.is_within_reach(&state) && !failed.contains(&state) {
                 self.pay_for_a_load()?;
@@ -166,15 +169,21 @@ impl Packing<'_> {
 
     fn after(&self, state: &State, load: &[usize]) -> State {
         let left = state.left.iter().zip(load).map(|(left, taken)| left - taken).collect();
-        // Without a limit the quota stays put, so that it does not tell states apart.
-        let counts = self.most_per_value < usize::MAX && self.shares_value_with_next(state.site);
-        let quota = if counts { state.quota - size(load) } else { self.most_per_value };
-        State { site: state.site + 1, left, quota }
+        State {
+            site: state.site + 1,
+            left,
+            used: self.limits.after(state.site, &state.used, size(load)),
+        }
     }
 
     fn is_within_reach(&self, state: &State) -> bool {
-        let reach = &self.reaches[state.site];
-        size(&state.left) <= reach.members_here.min(state.quota) + reach.members_beyond
+        let (reach, members) = (&self.reaches[state.site], size(&state.left));
+        let limits = self.limits.of_site.get(state.site).into_iter().flatten();
+        let allows = |(&limit, &(here, elsewhere)): (&usize, &(usize, usize))| {
+            members <= here.min(self.limits.left(limit, &state.used)) + elsewhere
+        };
+        members <= reach.members
+            && limits.zip(&reach.by_limit).all(allows)
             && self.could_take(reach, &state.left)
     }
 
@@ -190,8 +199,10 @@ impl Packing<'_> {
 
     /// Steps to the next load worth trying, in falling lexicographic order.
     fn next_load(&mut self, state: &State, load: &mut Load) -> Option<()> {
-        // Under a quota, a node may have to leave its share of it to another kind on a later node.
-        let only_full = self.most_per_value == usize::MAX || load.len() == 1;
+        // Under a limit, a node may have to leave its share of it to another kind on a later node.
+        // Under two, it may have to leave it to a node that is under only one of them.
+        let limits = self.limits.of_site[state.site].len();
+        let only_full = limits == 0 || limits == 1 && load.len() == 1;
         loop {
             self.planner.effort.search.spend(1 + load.len() / 8)?;
             let last = load.iter().rposition(|&copies| copies > 0)?;
@@ -253,7 +264,8 @@ impl Packing<'_> {
 
     /// How many more members the gang's rules allow on the site.
     fn seats(&self, state: &State, load: &[usize]) -> usize {
-        state.quota.min(self.planner.gang.most_per_node()) - size(load)
+        self.limits.seats(state.site, &state.used).min(self.planner.gang.most_per_node())
+            - size(load)
     }
 
     fn fits(&mut self, site: usize, load: &Load) -> Option<bool> {

@@ -6,8 +6,8 @@
 //! holders of lost addresses are asked about last, and not at all if too few addresses remain.
 
 use super::advice::Harm;
-use super::eviction::Damage;
 use super::node_victims::Stoppable;
+use super::victims::Damage;
 use crate::allocator::{Grant, Stock, piece_of};
 use crate::amount::STEPS;
 use crate::cluster::{NodeView, Placement};
@@ -128,7 +128,7 @@ impl<'a, F: FnMut(Placement<'_>) -> Option<Harm>> Survey<'a, F> {
     fn ask(&mut self, placement: Placement<'_>, to_beat: Damage) -> Option<Harm> {
         let harm = (self.harm)(placement).filter(|it| (it.priority, it.cost.into()) < to_beat)?;
         let (grant, victim) = (placement.grant.id(), placement.id());
-        self.stoppable.push(Stoppable { grant, victim, harm });
+        self.stoppable.push(Stoppable { grant, victim, harm, tie_break: 0 });
         Some(harm)
     }
 }

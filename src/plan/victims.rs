@@ -4,17 +4,17 @@
 //! beat. Most are dismissed by the `survey` of a few placements, nearly all the rest by their cost
 //! floor, and only those that might win are copied and searched.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
 use super::advice::{Harm, Plan};
 use super::cost_floor::may_cost_less;
-use super::eviction::{Clearing, Damage, Eviction};
-use super::ground::{Ground, Spot, Usable};
+use super::ground::{Ground, Spot, Usable, all_free};
 use super::node_victims::{
     Allowed, Candidate, NodeSearch, Stoppable, Stopped, candidates, up_to, without,
 };
 use super::planner::{Effort, Planner};
 use super::survey::Survey;
+use super::victim_sets::{Eviction, Preemptible, VictimSets};
 use crate::allocator::{Refusal, Stock};
 use crate::cluster::Cluster;
 use crate::cluster::index::marks::Question;
@@ -60,39 +60,32 @@ impl Cluster {
             keys.find_map(|key| Some((key, survey.of(self.view_at(key), gang.members(), to_beat)?)))
         };
         let found = planner.least_harm(&mut next_node, None, &|_| Usable::Free);
-        let found = found.ok_or_else(|| planner.refusal(None))?;
-        let plan = self.draft(gang.members(), &found.spots, found.victims.keys().copied());
-        Ok(plan.doing(found.cost(), found.is_exact && !effort.ran_out()))
-    }
+        let found = found.ok_or_else(|| planner.refusal())?;
+        let is_proven = found.is_exact && !effort.ran_out();
 
-    /// The same for a scheduler. The placements of a candidate only stop together, at its one cost.
-    /// `allowed` is asked about positions among the candidates, and must accept every subset of a
-    /// set that it accepts. A candidate's room must be taken in a stock that `usable` gives.
-    pub(crate) fn victims_among<'a>(
-        &self,
-        gang: &Gang,
-        candidates: &[(&[PlacementId], Harm)],
-        allowed: &dyn Fn(&[usize]) -> bool,
-        usable: &dyn Fn(NodeId) -> Usable<'a>,
-    ) -> Option<Eviction> {
-        let (mut by_node, mut positions) = (BTreeMap::<_, Vec<_>>::new(), HashMap::new());
-        for (position, &(placements, harm)) in candidates.iter().enumerate() {
-            let Some(&victim) = placements.first() else { continue };
-            positions.insert(victim, position);
-            for &PlacementId { node, grant } in placements {
-                by_node.entry(node.key()).or_default().push(Stoppable { grant, victim, harm });
-            }
-        }
-        let allowed = |victims: &[PlacementId]| {
-            allowed(&victims.iter().map(|victim| positions[victim]).collect::<Vec<_>>())
-        };
-        let effort = Effort::new(self, gang);
-        let planner = Planner::new(self, gang, &effort);
-        let found = planner.least_harm(&mut |_| by_node.pop_first(), Some(&allowed), usable)?;
-        let mut victims: Vec<_> = found.victims.keys().map(|victim| positions[victim]).collect();
-        victims.sort_unstable();
-        Some(Eviction { victims, spots: found.spots })
+        let alone =
+            |(id, &harm)| Preemptible { placements: std::slice::from_ref(id), harm, tie_break: 0 };
+        let candidates: Vec<_> = found.victims.iter().map(alone).collect();
+        let sets =
+            VictimSets { cluster: self, gang, candidates: &candidates, usable: &|it| all_free(it) };
+        let all = Eviction { victims: (0..candidates.len()).collect(), spots: found.spots };
+        let Eviction { victims, spots } = sets.without_spares(all, is_proven);
+        let cost = victims.iter().map(|&at| u128::from(candidates[at].harm.cost)).sum();
+        let plan = self.draft(gang, &spots, victims.iter().map(|&at| candidates[at].placements[0]));
+        Ok(plan.doing(cost, is_proven))
     }
+}
+
+/// The highest priority and the cost of a set of victims. Less is better.
+pub(super) type Damage = (i32, u128);
+
+/// Victims, and a spot for each member once they have ended.
+#[derive(Debug)]
+pub(super) struct Clearing {
+    pub(super) victims: BTreeMap<PlacementId, Harm>,
+    pub(super) spots: Vec<Spot>,
+    /// False where something other than the budget kept the search from being exhaustive.
+    pub(super) is_exact: bool,
 }
 
 /// Gives each node in turn, with what may stop there. It may leave out whatever cannot do less
@@ -137,7 +130,7 @@ impl Planner<'_> {
             }
             let member = &self.cluster.nodes.members()[key];
             let Some(stock) = usable(member.id(key)).of(member) else { continue };
-            if !member.admits(request) || !self.may_use(member) {
+            if !member.admits(request) || !self.may_use(key) {
                 continue;
             }
             let candidates = candidates(&member.host, stoppable);

@@ -220,8 +220,8 @@ fn a_gang_is_stored_with_its_version() {
     );
     assert_eq!(serde_json::to_string(&gang).unwrap(), text);
     assert_eq!(serde_json::from_str::<Gang>(text).unwrap(), gang);
-    let newer = serde_json::from_str::<Gang>(&text.replace("\"version\":1", "\"version\":2"));
-    assert!(newer.unwrap_err().to_string().contains("version 2"));
+    let newer = serde_json::from_str::<Gang>(&text.replace("\"version\":1", "\"version\":3"));
+    assert!(newer.unwrap_err().to_string().contains("version 3"));
 }
 
 #[test]

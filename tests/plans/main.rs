@@ -3,6 +3,7 @@
 mod brute_force;
 mod commits;
 mod gangs;
+mod levels;
 mod model;
 mod moves;
 mod planted;

@@ -39,6 +39,7 @@ fn an_unknown_field_is_refused_at_every_depth() {
     assert_no_object_takes_a_further_field::<Request>("request-v1");
     assert_no_object_takes_a_further_field::<Holding>("holding-v1-devices");
     assert_no_object_takes_a_further_field::<Gang>("gang-v1");
+    assert_no_object_takes_a_further_field::<Gang>("gang-v2");
     assert_no_object_takes_a_further_field::<Scheduler>("scheduler-v1");
     assert_no_object_takes_a_further_field::<Request>("request-v2");
     assert_no_object_takes_a_further_field::<Holding>("holding-v2");

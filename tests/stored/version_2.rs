@@ -35,6 +35,20 @@ fn a_request_and_a_gang() {
 }
 
 #[test]
+fn a_gang_with_several_rules_of_one_sort() {
+    let gang = Gang::new([]).preferably_within("rack").within("block");
+    let gang = gang.at_most_per("rack", 2).spread_over("feed");
+    assert_stored_as(&gang, "gang-v2");
+    assert_round_trip(&vec![gang.clone(), Gang::new([request()]).within("rack"), gang.clone()]);
+
+    let mut older = to_value(&gang).unwrap();
+    older["version"] = json!(1);
+    assert!(from_value::<Gang>(older).unwrap_err().to_string().contains("further_rules"));
+    let one_label = Gang::new([]).within("rack").preferably_within("rack");
+    assert_eq!(to_value(one_label).unwrap()["version"], 1);
+}
+
+#[test]
 fn every_mix_of_terms_comes_back_in_the_oldest_version_that_holds_it() {
     type Term = fn(Request) -> Request;
     let terms: [(Term, bool); 9] = [

@@ -31,7 +31,6 @@ pub(crate) struct Label {
     on_addresses: BTreeMap<Box<str>, NodeSet>,
 }
 
-#[allow(dead_code, reason = "for moves and the saved cluster")]
 impl Label {
     #[inline]
     pub(crate) fn of(&self, node: NodeKey) -> Option<Value> {

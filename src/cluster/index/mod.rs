@@ -88,11 +88,6 @@ impl Nodes {
         self.not_plain.terms() == 0
     }
 
-    /// How many values of a label the nodes have.
-    pub(crate) fn values_of(&self, label: &str) -> usize {
-        self.label(label).values().len()
-    }
-
     pub(crate) fn in_joining_order(&self) -> impl Iterator<Item = NodeKey> {
         self.by_age.covering(Headroom::CLOSED)
     }

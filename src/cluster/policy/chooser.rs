@@ -104,9 +104,9 @@ impl Chooser {
     }
 
     /// How many of the first nodes in rank order to compare by their [standing](Self::standing).
-    pub(crate) fn sample(&self, nodes: &Nodes) -> usize {
+    /// Those on which the request would span groups do not count.
+    pub(crate) fn sample(&self) -> usize {
         match self {
-            _ if nodes.policy().prefers_one_group => usize::MAX,
             Self::ByRank => 1,
             Self::LeastWaste(_) => SAMPLE_FOR_A_PLAN,
         }

@@ -11,7 +11,7 @@ use crate::cluster::members::Member;
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Standing {
     /// Only under a policy that prefers one group.
-    pub(super) spans_groups: bool,
+    pub(crate) spans_groups: bool,
     pub(super) order: Order,
 }
 

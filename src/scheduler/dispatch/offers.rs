@@ -211,7 +211,10 @@ impl Scheduler {
     pub(super) fn has_room_for(&mut self, task: TaskKey) -> bool {
         self.queue[self.tasks[task].lane].need.alternatives().iter().any(|demand| match demand {
             Demand::One(request) => self.cluster.has_room_for(request),
-            Demand::Gang(gang) => self.cluster.arrange(gang, &|_| Usable::Free).is_some(),
+            Demand::Gang(gang) => {
+                self.cluster.count_room_for(gang);
+                self.cluster.arrange(gang, &|_| Usable::Free).is_some()
+            }
         })
     }
 
@@ -280,6 +283,7 @@ impl Scheduler {
         };
         if let Demand::Gang(gang) = demand {
             self.cluster.set_gang(&placements, gang);
+            self.cluster.count_room_for(gang);
         }
         self.start(record.keys(), alternative, placements[0], &placements[1..])
     }

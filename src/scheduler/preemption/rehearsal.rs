@@ -6,7 +6,7 @@ use std::cmp::{Ordering, Reverse};
 use std::collections::BTreeMap;
 
 use crate::cluster::{Cluster, NodeId, PlacementId, Spot, Usable};
-use crate::plan::Harm;
+use crate::plan::{Harm, Preemptible};
 use crate::scheduler::ledger::Sign;
 use crate::scheduler::limits::Account;
 use crate::scheduler::order::Urgency;
@@ -212,7 +212,13 @@ impl<'a> Search<'a> {
                 true => Harm::new(i32::MIN, 0),
                 false => Harm::new(candidate.priority, candidate.cost.into()),
             };
-        let harms: Vec<_> = candidates.iter().map(|it| (&it.placements[..], harm(it))).collect();
+        // The candidates are in the order in which they should stop.
+        let preemptible = |(it, tie_break): (&&'a Stoppable, u64)| Preemptible {
+            placements: &it.placements,
+            harm: harm(it),
+            tie_break,
+        };
+        let harms: Vec<_> = candidates.iter().zip(0..).map(preemptible).collect();
         let among =
             |positions: &[usize]| positions.iter().map(|&at| candidates[at]).collect::<Vec<_>>();
         let ahead = scheduler.claims_ahead_of(self.task).len();

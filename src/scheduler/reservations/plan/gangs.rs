@@ -36,7 +36,8 @@ pub(super) struct Sweep<'a, C> {
     span: Span,
     /// Each run of like members, with its length.
     kinds: Vec<(&'a Request, usize)>,
-    racks: BTreeMap<&'a str, Rack>,
+    /// By the value of the first label that the gang must lie within, if there is one.
+    racks: BTreeMap<Option<&'a str>, Rack>,
 }
 
 impl<'a, C: Calendars> Sweep<'a, C> {
@@ -85,10 +86,10 @@ impl<'a, C: Calendars> Sweep<'a, C> {
     }
 
     /// Counts a node's room again, and returns its rack if it has one.
-    fn update(&mut self, id: NodeId, time: Moment) -> Option<&'a str> {
+    fn update(&mut self, id: NodeId, time: Moment) -> Option<Option<&'a str>> {
         let (scene, node) = (self.scene, self.scene.node(id));
-        let required = self.gang.within.as_ref().filter(|within| within.required);
-        let name = required.map_or(Some(""), |within| node.label(&within.label))?;
+        let required = self.gang.required_labels().next();
+        let name = required.map_or(Some(None), |label| node.label(label).map(Some))?;
         let calendar = self.calendars.of(scene, id);
         let copies =
             |&(request, wanted): &(&Request, usize)| match scene.nodes.will_hold(node, request) {
@@ -105,21 +106,21 @@ impl<'a, C: Calendars> Sweep<'a, C> {
     }
 
     /// A count goes out of date unseen as the gang's time slides into a booking, so a yes is checked.
-    fn has_room(&mut self, rack: &str, time: Moment) -> bool {
+    fn has_room(&mut self, rack: Option<&'a str>, time: Moment) -> bool {
         let members = self.gang.members().len();
-        if self.racks[rack].sum >= members {
+        if self.racks[&rack].sum >= members {
             for node in self.nodes_in(rack) {
                 self.update(node, time);
             }
         }
-        self.racks[rack].sum >= members
+        self.racks[&rack].sum >= members
     }
 
-    fn nodes_in(&self, rack: &str) -> Vec<NodeId> {
-        self.racks[rack].room.keys().map(|key| key.1).collect()
+    fn nodes_in(&self, rack: Option<&'a str>) -> Vec<NodeId> {
+        self.racks[&rack].room.keys().map(|key| key.1).collect()
     }
 
-    fn search(&mut self, rack: &str, from: Moment) -> Option<Vec<Spot>> {
+    fn search(&mut self, rack: Option<&'a str>, from: Moment) -> Option<Vec<Spot>> {
         let (scene, until) = (self.scene, from.after(self.span));
         let mut stocks = Vec::new();
         for node in self.nodes_in(rack) {
