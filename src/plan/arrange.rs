@@ -9,9 +9,8 @@ use std::collections::BinaryHeap;
 
 use smallvec::SmallVec;
 
-use super::counts::{MOST_COUNTS, Subject};
-use super::ground::{Ground, Spot, Usable, all_free};
-use super::planner::{Effort, Planner, fullest, tally};
+use super::counts::{Counted, MOST_COUNTS};
+use super::planner::{Area, Effort, Planner, Spot, Usable, all_free, fullest, tally};
 use crate::allocator::{Kinds, Stock};
 use crate::cluster::Cluster;
 use crate::cluster::index::by_label::Value;
@@ -27,17 +26,16 @@ impl Cluster {
         usable: &dyn Fn(NodeId) -> Usable<'a>,
     ) -> Option<Vec<Spot>> {
         let effort = Effort::new(self, gang);
-        Planner::new(self, gang, &effort).arrange(&Ground::now(&self.nodes, usable))
+        Planner::new(self, gang, &effort).arrange(&Area::now(&self.nodes, usable))
     }
 
     /// Where each member would go if these were the only nodes, and had these stocks.
     pub(crate) fn arrange_on(&self, gang: &Gang, nodes: &[(NodeId, &Stock)]) -> Option<Vec<Spot>> {
         let is_open = |id| self.nodes.members().current(id).is_some_and(|node| node.is_open());
         let open = nodes.iter().filter(|(id, _)| is_open(*id)).map(|&(id, it)| (id.key(), it));
-        let ground = Ground::now(&self.nodes, &all_free).with(open);
+        let area = Area::now(&self.nodes, &all_free).with(open);
         let effort = Effort::new(self, gang);
-        Planner::new(self, gang, &effort)
-            .arrange(&ground.narrowed(ground.assumed().keys().copied()))
+        Planner::new(self, gang, &effort).arrange(&area.narrowed(area.assumed().keys().copied()))
     }
 
     /// Keeps the counts that arranging this gang starts from, which makes that quicker and changes
@@ -49,7 +47,7 @@ impl Cluster {
         let (kinds, most_per_node) = (Kinds::of(gang.members(), |_| ()), gang.most_per_node());
         for (request, _) in kinds.iter().take(MOST_COUNTS / 4) {
             for label in gang.within.iter().take(4).map(|it| it.label.as_str()) {
-                self.room_counts.keep(Subject { label, request, most_per_node }, &self.nodes);
+                self.room_counts.keep(Counted { label, request, most_per_node }, &self.nodes);
             }
         }
     }
@@ -70,33 +68,33 @@ impl RackRoom {
 
 impl Planner<'_> {
     /// A spot for each member, in the gang's order.
-    pub(super) fn arrange(&self, ground: &Ground<'_>) -> Option<Vec<Spot>> {
+    pub(super) fn arrange(&self, area: &Area<'_>) -> Option<Vec<Spot>> {
         if self.gang.members().is_empty() {
             return Some(Vec::new());
         }
         let mut held: SmallVec<[_; 4]> = self.gang.required_labels().collect();
         let (mut best, mut unmet) = (None, Vec::new());
         // Of idle nodes, the only question is whether the gang would fit.
-        for preferred in self.gang.within.iter().filter(|it| !it.required && !ground.is_idle()) {
+        for preferred in self.gang.within.iter().filter(|it| !it.required && !area.is_idle()) {
             held.push(&preferred.label);
-            match self.in_one(&held, &[], ground) {
+            match self.in_one(&held, &[], area) {
                 None => unmet.extend(held.pop()),
                 found => best = found,
             }
         }
         match best {
             Some(spots) if unmet.is_empty() => Some(spots),
-            best => self.in_one(&held, &unmet, ground).or(best),
+            best => self.in_one(&held, &unmet, area).or(best),
         }
     }
 
     /// In one rack of each of `labels`, and in few of each of `unmet`.
-    fn in_one(&self, labels: &[&str], unmet: &[&str], ground: &Ground<'_>) -> Option<Vec<Spot>> {
-        let Some((&key, rest)) = labels.split_first() else { return self.in_few(unmet, ground) };
+    fn in_one(&self, labels: &[&str], unmet: &[&str], area: &Area<'_>) -> Option<Vec<Spot>> {
+        let Some((&key, rest)) = labels.split_first() else { return self.in_few(unmet, area) };
         let (label, members) = (self.cluster.nodes.label(key), self.gang.members().len());
         let in_rack = |rack| {
             self.effort.passes.spend(1 + label.nodes_with(rack).len() / 8)?;
-            self.in_one(rest, unmet, &ground.narrowed(label.nodes_with(rack).iter().copied()))
+            self.in_one(rest, unmet, &area.narrowed(label.nodes_with(rack).iter().copied()))
         };
         if self.gang.most_per(key) < members + self.staying.len() {
             return None;
@@ -106,14 +104,14 @@ impl Planner<'_> {
                 |&rack: &Value| self.staying.iter().all(|&it| label.of(it) == Some(rack));
             return in_rack(label.of(first).filter(is_shared)?);
         }
-        if ground.is_idle() {
-            let Some(among) = ground.among() else { return label.values().find_map(in_rack) };
+        if area.is_idle() {
+            let Some(among) = area.among() else { return label.values().find_map(in_rack) };
             let mut racks: Vec<_> = among.iter().filter_map(|&it| label.of(it)).collect();
             racks.sort_unstable();
             let is_there = |rack: &Value| racks.binary_search(rack).is_ok();
             return label.values().filter(is_there).find_map(in_rack);
         }
-        let room = self.room_by_rack(key, ground)?;
+        let room = self.room_by_rack(key, area)?;
         let racks = label.values().enumerate().filter(|&(_, rack)| self.is_enough(room.of(rack)));
         let mut tightest: BinaryHeap<_> =
             racks.map(|(at, rack)| Reverse((self.times(room.of(rack)), at, rack))).collect();
@@ -121,9 +119,9 @@ impl Planner<'_> {
     }
 
     /// In the few roomiest racks of each label, after those of members that stay, or else in any.
-    fn in_few(&self, labels: &[&str], ground: &Ground<'_>) -> Option<Vec<Spot>> {
-        let Some((&key, rest)) = labels.split_first() else { return self.anywhere(ground) };
-        let (label, room) = (self.cluster.nodes.label(key), self.room_by_rack(key, ground)?);
+    fn in_few(&self, labels: &[&str], area: &Area<'_>) -> Option<Vec<Spot>> {
+        let Some((&key, rest)) = labels.split_first() else { return self.anywhere(area) };
+        let (label, room) = (self.cluster.nodes.label(key), self.room_by_rack(key, area)?);
         let staying = tally(label, self.staying.iter().copied());
         let allowed = |rack| {
             let left = room.limit.saturating_sub(staying.get(&rack).map_or(0, |&it| it as u64));
@@ -141,26 +139,26 @@ impl Planner<'_> {
             let may_do = seats >= self.gang.members().len() as u64 && nodes.len() >= next_try;
             if may_do && self.is_enough(sums.iter().copied()) {
                 nodes.sort_unstable();
-                if let Some(spots) = self.in_few(rest, &ground.narrowed(nodes.iter().copied())) {
+                if let Some(spots) = self.in_few(rest, &area.narrowed(nodes.iter().copied())) {
                     return Some(spots);
                 }
                 // The counts are only bounds, so more racks may be needed. Growing keeps tries few.
                 next_try = nodes.len() + nodes.len() / 2;
             }
         }
-        self.in_few(rest, ground)
+        self.in_few(rest, area)
     }
 
-    fn room_by_rack(&self, label: &str, ground: &Ground<'_>) -> Option<RackRoom> {
+    fn room_by_rack(&self, label: &str, area: &Area<'_>) -> Option<RackRoom> {
         let Cluster { nodes, room_counts, .. } = self.cluster;
         let most_per_node = self.gang.most_per_node();
         // It costs the same whether or not a count is kept, so that the answer does too.
-        let read = ground.among().map_or(nodes.members().len(), <[_]>::len);
+        let read = area.among().map_or(nodes.members().len(), <[_]>::len);
         let steps = 1 + read + nodes.label(label).values().len() / 8;
         self.effort.passes.spend(steps.saturating_mul(self.kinds.len()))?;
         let subjects =
-            self.kinds.iter().map(|(request, _)| Subject { label, request, most_per_node });
-        let copies = subjects.map(|it| room_counts.by_value(it, nodes, ground)).collect();
+            self.kinds.iter().map(|(request, _)| Counted { label, request, most_per_node });
+        let copies = subjects.map(|it| room_counts.by_value(it, nodes, area)).collect();
         Some(RackRoom { copies, limit: self.gang.most_per(label) as u64 })
     }
 
@@ -175,14 +173,14 @@ impl Planner<'_> {
         times.map(f64::to_bits).min()
     }
 
-    fn anywhere(&self, ground: &Ground<'_>) -> Option<Vec<Spot>> {
-        let levels = if ground.is_idle() { 0 } else { self.spread.len() };
-        let greedy = self.greedy(ground).ok().map(|spots| self.kinds.in_given_order(spots));
+    fn anywhere(&self, area: &Area<'_>) -> Option<Vec<Spot>> {
+        let levels = if area.is_idle() { 0 } else { self.spread.len() };
+        let greedy = self.greedy(area).ok().map(|spots| self.kinds.in_given_order(spots));
         let needs_search = match &greedy {
             Some(spots) => (0..levels).any(|level| self.excess(spots, level).is_some()),
-            None => self.gang.members().len() > 1 && self.has_enough_copies(ground),
+            None => self.gang.members().len() > 1 && self.has_enough_copies(area),
         };
-        let Some(mut sites) = needs_search.then(|| self.all_sites(ground)).flatten() else {
+        let Some(mut sites) = needs_search.then(|| self.all_sites(area)).flatten() else {
             return greedy;
         };
         self.sort_by_labels(&mut sites);
@@ -201,9 +199,9 @@ impl Planner<'_> {
     }
 
     /// Whether the nodes have room for the members of each kind, taken apart from the others.
-    fn has_enough_copies(&self, ground: &Ground<'_>) -> bool {
+    fn has_enough_copies(&self, area: &Area<'_>) -> bool {
         self.kinds.iter().all(|(request, mut left)| {
-            self.sites(ground, request).any(|site| {
+            self.sites(area, request).any(|site| {
                 left -= site.most_copies(request).min(self.gang.most_per_node()).min(left);
                 left == 0
             })

@@ -5,7 +5,7 @@
 //! grown longer than a new count would take is dropped, with the counts, and nothing is noted again
 //! until the next such gang. Answers are the same with a count as without.
 
-use super::ground::{Ground, most_copies};
+use super::planner::{Area, most_copies};
 use crate::allocator::Stock;
 use crate::cluster::index::Nodes;
 use crate::cluster::members::NodeKey;
@@ -17,13 +17,13 @@ pub(super) const MOST_COUNTS: usize = 32;
 
 /// What is counted.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub(super) struct Subject<'a> {
+pub(super) struct Counted<'a> {
     pub(super) label: &'a str,
     pub(super) request: &'a Request,
     pub(super) most_per_node: usize,
 }
 
-impl Subject<'_> {
+impl Counted<'_> {
     /// With the node's own stock unless one is `assumed`.
     fn copies_on(self, nodes: &Nodes, key: NodeKey, assumed: Option<&Stock>) -> u32 {
         let member = &nodes.members()[key];
@@ -43,12 +43,12 @@ struct Count {
 }
 
 impl Count {
-    fn subject(&self) -> Subject<'_> {
+    fn subject(&self) -> Counted<'_> {
         let (label, request, most_per_node) = &self.subject;
-        Subject { label, request, most_per_node: *most_per_node }
+        Counted { label, request, most_per_node: *most_per_node }
     }
 
-    fn new(subject: Subject<'_>, nodes: &Nodes, read: usize) -> Self {
+    fn new(subject: Counted<'_>, nodes: &Nodes, read: usize) -> Self {
         let by_value = vec![0; nodes.label(subject.label).bound()];
         let subject = (subject.label.to_owned(), subject.request.clone(), subject.most_per_node);
         let mut count = Self { subject, by_node: Vec::new(), by_value, read };
@@ -95,7 +95,7 @@ impl RoomCounts {
     }
 
     /// Starts a count, or brings it up to date.
-    pub(super) fn keep(&mut self, subject: Subject<'_>, nodes: &Nodes) {
+    pub(super) fn keep(&mut self, subject: Counted<'_>, nodes: &Nodes) {
         let mut count = match self.counts.iter().position(|it| it.subject() == subject) {
             Some(at) => self.counts.remove(at),
             None => Count::new(subject, nodes, self.log.len()),
@@ -109,12 +109,7 @@ impl RoomCounts {
     }
 
     /// By the index of each value. Room that a caller withholds counts as free.
-    pub(super) fn by_value(
-        &self,
-        subject: Subject<'_>,
-        nodes: &Nodes,
-        on: &Ground<'_>,
-    ) -> Vec<u64> {
+    pub(super) fn by_value(&self, subject: Counted<'_>, nodes: &Nodes, on: &Area<'_>) -> Vec<u64> {
         let label = nodes.label(subject.label);
         let kept = self.counts.iter().find(|it| it.subject() == subject);
         let unread = kept.map_or(&[][..], |it| &self.log[it.read..]);

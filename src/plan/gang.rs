@@ -2,13 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use super::ground::{Ground, Spot, all_free};
-use super::planner::{Effort, Planner};
+use super::planner::{Area, Effort, Planner, Spot, all_free};
 use crate::allocator::{Reason, Refusal};
 use crate::amount::{Amount, Total};
-use crate::cluster::Cluster;
-use crate::cluster::PlacementId;
 use crate::cluster::index::marks::{DeadEnds, Question};
+use crate::cluster::{Cluster, PlacementId};
 use crate::gang::Gang;
 use crate::name::Name;
 use crate::request::Request;
@@ -76,7 +74,7 @@ impl Cluster {
     fn spots_or_refusal(&self, gang: &Gang) -> Result<Vec<Spot>, Refusal> {
         let effort = Effort::new(self, gang);
         let planner = Planner::new(self, gang, &effort);
-        planner.arrange(&Ground::now(&self.nodes, &all_free)).ok_or_else(|| planner.refusal())
+        planner.arrange(&Area::now(&self.nodes, &all_free)).ok_or_else(|| planner.refusal())
     }
 
     /// Places the first of the alternatives that fits on any node, and says which that was.
@@ -118,7 +116,7 @@ impl Planner<'_> {
         let refusal =
             alone.next().or_else(|| (!gang.has_rules()).then(|| self.refusal_in_turn())?);
         let refusal = refusal.unwrap_or_else(|| Refusal::bare(Reason::Busy).of_gang());
-        let fits_idle = plainly_fits_idle || self.arrange(&Ground::idle(&cluster.nodes)).is_some();
+        let fits_idle = plainly_fits_idle || self.arrange(&Area::idle(&cluster.nodes)).is_some();
         match fits_idle {
             _ if effort.ran_out() => refusal.after_running_out(),
             true => refusal,
@@ -140,7 +138,7 @@ impl Planner<'_> {
     /// How the first member that finds no room is refused, beside the last to be placed before it.
     fn refusal_in_turn(&self) -> Option<Refusal> {
         let nodes = &self.cluster.nodes;
-        let before = self.greedy(&Ground::now(nodes, &all_free)).err()?;
+        let before = self.greedy(&Area::now(nodes, &all_free)).err()?;
         let request = self.kinds.request(self.kinds.members().nth(before.len())?.0);
         let last = before.iter().rfind(|it| nodes.members()[it.node.key()].admits(request))?.node;
         let mut stock = nodes.members()[last.key()].stock().clone();

@@ -2,18 +2,18 @@
 //!
 //! The priority comes first: bisection finds the lowest at which the gang fits with every candidate
 //! stopped. Those places, with the cheapest victims on each node, are a first answer. Each node then
-//! makes an *offer* for each load that it could take, which is the cost of its cheapest victims, and
-//! `cover` picks offers that add up to the gang.
+//! makes a *bid* for each load that it could take, which is the cost of its cheapest victims, and
+//! [`cheapest_cover`] picks bids that add up to the gang.
 
 use std::collections::{BTreeMap, BTreeSet, BinaryHeap, HashMap};
 
-use super::cover::{Bidder, Offer, cheapest_cover};
-use super::ground::{Ground, Site, Spot, Usable};
-use super::limits::Limits;
-use super::node_victims::{Allowed, Candidate, NodeSearch, Stoppable, candidates, up_to, without};
-use super::planner::Planner;
-use super::victims::Clearing;
-use crate::allocator::{Load, Stock, Trial};
+use super::node_victims::{
+    Allowed, Candidate, NodeSearch, Stoppable, Stopped, candidates, up_to, without,
+};
+use super::packing::{Limits, Used};
+use super::planner::{Area, Planner, Site, Spot, Usable};
+use super::victims::Victims;
+use crate::allocator::{Kinds, Load, Stock, Trial};
 use crate::cluster::members::{NodeId, NodeKey};
 use crate::gang::Spread;
 use crate::support::budget::Budget;
@@ -25,8 +25,8 @@ struct GangSearch<'a> {
     candidates: BTreeMap<NodeKey, Vec<Candidate>>,
 }
 
-/// The offer taken on each node that the gang uses.
-type Deal = Vec<(NodeKey, Offer)>;
+/// The bid taken on each node that the gang uses.
+type Deal = Vec<(NodeKey, Bid)>;
 
 impl Planner<'_> {
     pub(super) fn least_harm_for_gang<'u>(
@@ -34,7 +34,7 @@ impl Planner<'_> {
         nodes: &mut dyn Iterator<Item = (NodeKey, Vec<Stoppable>)>,
         allowed: Allowed<'_>,
         usable: &dyn Fn(NodeId) -> Usable<'u>,
-    ) -> Option<Clearing> {
+    ) -> Option<Victims> {
         let members = self.cluster.nodes.members();
         let is_of_use = |&(key, ref stoppable): &(NodeKey, Vec<Stoppable>)| {
             let member = &members[key];
@@ -67,17 +67,17 @@ impl Planner<'_> {
         }
         let kept = BTreeSet::from_iter(kept);
         search.candidates.values_mut().for_each(|all| all.retain(|it| kept.contains(&it.victim)));
-        search.run().map(|found| Clearing { is_exact: false, ..found })
+        search.run().map(|found| Victims { is_exact: false, ..found })
     }
 }
 
 impl GangSearch<'_> {
-    fn run(&self) -> Option<Clearing> {
+    fn run(&self) -> Option<Victims> {
         let Planner { gang, effort, kinds, .. } = self.planner;
         let (priority, spots) = self.lowest_priority()?;
         let mut best = self.deal_for(priority, &spots);
         let freed = self.freed(priority);
-        let sites = self.planner.all_sites(&self.ground(&freed)).unwrap_or_default();
+        let sites = self.planner.all_sites(&self.area(&freed)).unwrap_or_default();
         let mut racks = BTreeMap::<_, Vec<_>>::new();
         for site in &sites {
             let values: Vec<_> =
@@ -96,7 +96,7 @@ impl GangSearch<'_> {
             best = cover.or(best);
         }
         Some(match best {
-            Some(deal) => self.clearing(&deal),
+            Some(deal) => self.victims_of(&deal),
             None => self.around_spots(priority, spots),
         })
     }
@@ -117,9 +117,9 @@ impl GangSearch<'_> {
         tiers.map(|(key, tier)| (key, without(self.stock(key), tier))).collect()
     }
 
-    fn ground<'g>(&'g self, freed: &'g [(NodeKey, Stock)]) -> Ground<'g> {
+    fn area<'g>(&'g self, freed: &'g [(NodeKey, Stock)]) -> Area<'g> {
         let stocks = freed.iter().map(|(key, stock)| (*key, stock));
-        Ground::now(&self.planner.cluster.nodes, self.usable).with(stocks)
+        Area::now(&self.planner.cluster.nodes, self.usable).with(stocks)
     }
 
     fn lowest_priority(&self) -> Option<(i32, Vec<Spot>)> {
@@ -129,7 +129,7 @@ impl GangSearch<'_> {
         // The highest goes first: if it fails all do, and if not there is an answer to fall back on.
         let mut next = high.checked_sub(1)?;
         while low < high {
-            let spots = self.planner.arrange(&self.ground(&self.freed(priorities[next])));
+            let spots = self.planner.arrange(&self.area(&self.freed(priorities[next])));
             match spots {
                 Some(spots) => (high, found) = (next, Some((priorities[next], spots))),
                 None => low = next + 1,
@@ -146,53 +146,53 @@ impl GangSearch<'_> {
         for (kind, member) in kinds.members() {
             loads.entry(spots[member].node.key()).or_insert_with(|| kinds.none())[kind] += 1;
         }
-        let offer = |(key, load): (NodeKey, Load)| {
+        let bid = |(key, load): (NodeKey, Load)| {
             let (wanted, tier) = (kinds.wanted(&load), up_to(self.candidates_on(key), priority));
             let search = NodeSearch::new(self.stock(key), &wanted, tier)?;
             let stopped = search.cheapest(u128::MAX, None, &effort.search)?;
-            Some((key, Offer { load, stopped }))
+            Some((key, Bid { load, stopped }))
         };
-        loads.into_iter().map(offer).collect()
+        loads.into_iter().map(bid).collect()
     }
 
-    /// The offers below `limit` that a cheapest cover might need.
+    /// The bids below `limit` that a cheapest cover might need.
     fn bidders<'s>(&self, sites: &[&Site<'s>], priority: i32, limit: u128) -> Vec<Bidder> {
         let mut cheapest = HashMap::new();
         let bidder = |site: &&Site<'s>| Bidder {
             node: site.key,
-            offers: self.offers(site, priority, limit, &mut cheapest),
+            bids: self.bids(site, priority, limit, &mut cheapest),
         };
         let mut bidders: Vec<_> = sites.iter().map(bidder).collect();
-        for Bidder { offers, .. } in &mut bidders {
-            let dearest = |it: &Offer| cheapest[&it.load].peek().copied();
-            offers.retain(|offer| dearest(offer) >= Some(offer.stopped.cost));
+        for Bidder { bids, .. } in &mut bidders {
+            let dearest = |it: &Bid| cheapest[&it.load].peek().copied();
+            bids.retain(|bid| dearest(bid) >= Some(bid.stopped.cost));
         }
-        bidders.retain(|bidder| !bidder.offers.is_empty());
+        bidders.retain(|bidder| !bidder.bids.is_empty());
         bidders
     }
 
-    /// `cheapest` has the lowest costs offered so far for each load.
+    /// `cheapest` has the lowest costs bid so far for each load.
     ///
-    /// The members outside a load occupy at most one node each. So of the cheapest offers for that
+    /// The members outside a load occupy at most one node each. So of the cheapest bids for that
     /// load, one more than those members always includes a node that they leave alone.
-    fn offers(
+    fn bids(
         &self,
         site: &Site<'_>,
         priority: i32,
         limit: u128,
         cheapest: &mut HashMap<Load, BinaryHeap<u128>>,
-    ) -> Vec<Offer> {
+    ) -> Vec<Bid> {
         let Planner { gang, kinds, effort, .. } = self.planner;
         let (stock, tier) = (self.stock(site.key), up_to(self.candidates_on(site.key), priority));
         let most: Load = kinds.iter().map(|(it, all)| site.most_copies(it).min(all)).collect();
         let least_limit = gang.spread.iter().map(Spread::limit).min().unwrap_or(usize::MAX);
         let seats = gang.most_per_node().min(least_limit);
         // Each load is reached once, by adding members kind by kind.
-        let (mut offers, mut to_extend) = (Vec::new(), vec![(kinds.none(), 0, 1)]);
+        let (mut bids, mut to_extend) = (Vec::new(), vec![(kinds.none(), 0, 1)]);
         while let Some((smaller, first, size)) = to_extend.pop() {
             for kind in (first..kinds.len()).filter(|&kind| smaller[kind] < most[kind]) {
                 if effort.passes.spend(kinds.len() + tier.len() * stock.steps_per_try()).is_none() {
-                    return offers;
+                    return bids;
                 }
                 let mut load = smaller.clone();
                 load[kind] += 1;
@@ -209,40 +209,40 @@ impl GangSearch<'_> {
                     if costs.len() > enough {
                         costs.pop();
                     }
-                    offers.push(Offer { load: load.clone(), stopped });
+                    bids.push(Bid { load: load.clone(), stopped });
                 }
                 if size < seats {
                     to_extend.push((load, kind, size + 1));
                 }
             }
         }
-        offers
+        bids
     }
 
-    fn clearing(&self, deal: &Deal) -> Clearing {
+    fn victims_of(&self, deal: &Deal) -> Victims {
         let Planner { cluster, gang, kinds, .. } = self.planner;
-        let stopped_by = |(key, offer): &'_ (NodeKey, Offer)| {
-            offer.stopped.among(self.candidates_on(*key)).collect::<Vec<_>>()
+        let stopped_by = |(key, bid): &'_ (NodeKey, Bid)| {
+            bid.stopped.among(self.candidates_on(*key)).collect::<Vec<_>>()
         };
         let freed: Vec<_> =
             deal.iter().map(|it| (it.0, without(self.stock(it.0), stopped_by(it)))).collect();
-        // Offers know nothing of preferences, so the gang is arranged again in the room that they make.
-        let preferred = gang.has_rules().then(|| self.planner.arrange(&self.ground(&freed)));
+        // Bids know nothing of preferences, so the gang is arranged again in the room that they make.
+        let preferred = gang.has_rules().then(|| self.planner.arrange(&self.area(&freed)));
         let spots = preferred.flatten().unwrap_or_else(|| {
-            self.planner.assemble(deal.iter().zip(freed).map(|((key, offer), (_, stock))| {
-                let rooms = Trial::of(stock).fit(&kinds.wanted(&offer.load), &Budget::unlimited());
+            self.planner.assemble(deal.iter().zip(freed).map(|((key, bid), (_, stock))| {
+                let rooms = Trial::of(stock).fit(&kinds.wanted(&bid.load), &Budget::unlimited());
                 let node = cluster.nodes.members()[*key].id(*key);
-                let rooms = rooms.expect("an offer's load was found to fit").into_iter();
-                (&offer.load[..], rooms.map(|room| Spot { node, room }).collect())
+                let rooms = rooms.expect("a bid's load was found to fit").into_iter();
+                (&bid.load[..], rooms.map(|room| Spot { node, room }).collect())
             }))
         });
         let victims = deal.iter().flat_map(stopped_by).map(|it| (it.victim, it.harm)).collect();
-        Clearing { victims, spots, is_exact: true }
+        Victims { victims, spots, is_exact: true }
     }
 
     /// The answer when no budget is left to fit the loads again: reprieve whatever leaves the very
     /// rooms of the spots free.
-    fn around_spots(&self, priority: i32, spots: Vec<Spot>) -> Clearing {
+    fn around_spots(&self, priority: i32, spots: Vec<Spot>) -> Victims {
         let (mut victims, mut rooms) = (BTreeMap::new(), BTreeMap::<_, Vec<_>>::new());
         spots.iter().for_each(|spot| rooms.entry(spot.node.key()).or_default().push(&spot.room));
         for (key, rooms) in rooms {
@@ -252,10 +252,137 @@ impl GangSearch<'_> {
             let displaced = tier.iter().rev().filter(|it| !it.stays_in(&mut trial));
             victims.extend(displaced.map(|it| (it.victim, it.harm)));
         }
-        Clearing { victims, spots, is_exact: false }
+        Victims { victims, spots, is_exact: false }
     }
 }
 
 fn cost_of(deal: &Deal) -> u128 {
-    deal.iter().map(|(_, offer)| offer.stopped.cost).sum()
+    deal.iter().map(|(_, bid)| bid.stopped.cost).sum()
+}
+
+// The cheapest bids, at most one from each node, whose loads add up to a gang.
+//
+// This is the multiple-choice knapsack. A greedy pass by cost per member gives an answer at any
+// size, and dynamic programming over the members placed so far then finds the best, budget allowing.
+
+/// A node could take this load, once these victims have ended.
+#[derive(Debug, Clone)]
+struct Bid {
+    load: Load,
+    stopped: Stopped,
+}
+
+impl Bid {
+    fn members(&self) -> usize {
+        self.load.iter().sum()
+    }
+}
+
+struct Bidder {
+    node: NodeKey,
+    bids: Vec<Bid>,
+}
+
+type Cover<'a> = Vec<(NodeKey, &'a Bid)>;
+
+/// A cover that costs less than `limit`, and keeps to the limits, whose sites are the bidders.
+fn cheapest_cover(
+    bidders: &[Bidder],
+    kinds: &Kinds,
+    limits: &Limits,
+    limit: u128,
+    budget: &Budget,
+) -> Option<Vec<(NodeKey, Bid)>> {
+    let cost = |cover: &Cover<'_>| cover.iter().map(|(_, bid)| bid.stopped.cost).sum::<u128>();
+    let greedy = greedy(bidders, kinds.all(), limits).filter(|cover| cost(cover) < limit);
+    let best =
+        exact(bidders, kinds, limits, greedy.as_ref().map_or(limit, cost), budget).or(greedy);
+    Some(best?.into_iter().map(|(node, bid)| (node, bid.clone())).collect())
+}
+
+/// A node's larger bid may replace one that was taken from it.
+fn greedy<'a>(bidders: &'a [Bidder], mut left: Load, limits: &Limits) -> Option<Cover<'a>> {
+    let of =
+        |(at, bidder): (usize, &'a Bidder)| bidder.bids.iter().map(move |it| (at, bidder.node, it));
+    let mut bids: Vec<_> = bidders.iter().enumerate().flat_map(of).collect();
+    // These are not negative, so their bits order as they do.
+    bids.sort_by_cached_key(|(_, _, it)| (it.stopped.cost as f64 / it.members() as f64).to_bits());
+    let mut taken = BTreeMap::<_, &Bid>::new();
+    let mut seats: Vec<_> = limits.all.iter().map(|limit| limit.seats).collect();
+    for (at, node, bid) in bids {
+        let old = taken.get(&node);
+        let more = bid.members().saturating_sub(old.map_or(0, |old| old.members()));
+        let left_of = |kind: usize| {
+            (left[kind] + old.map_or(0, |old| old.load[kind])).checked_sub(bid.load[kind])
+        };
+        if more > 0
+            && limits.of_site[at].iter().all(|&limit| more <= seats[limit])
+            && let Some(fewer) = (0..left.len()).map(left_of).collect()
+        {
+            left = fewer;
+            limits.of_site[at].iter().for_each(|&limit| seats[limit] -= more);
+            taken.insert(node, bid);
+        }
+    }
+    left.iter().all(|&members| members == 0).then(|| taken.into_iter().collect())
+}
+
+/// The members placed, and what they have used of the limits.
+type State = (Load, Used);
+
+/// The cheapest way found to a state: its cost, and the last of its links.
+#[derive(Clone, Copy)]
+struct Way {
+    cost: u128,
+    last: Option<usize>,
+}
+
+fn exact<'a>(
+    bidders: &'a [Bidder],
+    kinds: &Kinds,
+    limits: &Limits,
+    limit: u128,
+    budget: &Budget,
+) -> Option<Cover<'a>> {
+    let all = kinds.all();
+    let mut ways = BTreeMap::from([((kinds.none(), Used::new()), Way { cost: 0, last: None })]);
+    let mut links = Vec::new();
+    for (at, bidder) in bidders.iter().enumerate() {
+        // Improvements are applied afterwards, so that no way uses two bids of one node.
+        let mut improved = Vec::new();
+        for ((placed, used), way) in &ways {
+            budget.spend(bidder.bids.len() * (1 + all.len() / 8))?;
+            let seats = limits.seats(at, used);
+            for bid in bidder.bids.iter().filter(|it| way.cost + it.stopped.cost < limit) {
+                let placed: Load = placed.iter().zip(&bid.load).map(|(a, b)| a + b).collect();
+                if bid.members() > seats || placed.iter().zip(&all).any(|(a, b)| a > b) {
+                    continue;
+                }
+                let state = (placed, limits.after(at, used, bid.members()));
+                let cost = way.cost + bid.stopped.cost;
+                if ways.get(&state).is_none_or(|known| cost < known.cost) {
+                    budget.spend(all.len().max(16) / 2)?;
+                    improved.push((state, Way { cost, last: Some(links.len()) }));
+                    links.push((way.last, bidder.node, bid));
+                }
+            }
+        }
+        if limits.ends_any(at) {
+            let passed = std::mem::take(&mut ways).into_iter();
+            keep_cheapest(
+                &mut ways,
+                passed.map(|(it, way)| ((it.0, limits.after(at, &it.1, 0)), way)),
+            );
+        }
+        keep_cheapest(&mut ways, improved);
+    }
+    let trail = std::iter::successors(ways.get(&(all, Used::new()))?.last, |&link| links[link].0);
+    Some(trail.map(|link| (links[link].1, links[link].2)).collect())
+}
+
+fn keep_cheapest(ways: &mut BTreeMap<State, Way>, found: impl IntoIterator<Item = (State, Way)>) {
+    for (state, way) in found {
+        let known = ways.entry(state).or_insert(way);
+        *known = std::cmp::min_by_key(*known, way, |way| way.cost);
+    }
 }

@@ -9,8 +9,7 @@ use std::borrow::Cow;
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-use super::ground::{Ground, Site, Spot};
-use super::planner::{Planner, Tally, tally};
+use super::planner::{Area, Planner, Site, Spot, Tally, tally};
 use crate::allocator::{Room, Steer, Stock};
 use crate::cluster::index::by_label::Value;
 use crate::cluster::members::NodeKey;
@@ -173,7 +172,7 @@ impl<'g> LatestRoom<'g> {
 
 impl Planner<'_> {
     /// The spots, kind by kind. The error has those of the members before one that found none.
-    pub(super) fn greedy(&self, ground: &Ground<'_>) -> Result<Vec<Spot>, Vec<Spot>> {
+    pub(super) fn greedy(&self, area: &Area<'_>) -> Result<Vec<Spot>, Vec<Spot>> {
         let staying = || self.staying.iter().copied();
         let mut taken = Taken {
             spots: Vec::with_capacity(self.gang.members().len()),
@@ -183,7 +182,7 @@ impl Planner<'_> {
         };
         let mut kinds = self.kinds.iter();
         match kinds
-            .try_for_each(|(request, copies)| self.place_kind(ground, request, copies, &mut taken))
+            .try_for_each(|(request, copies)| self.place_kind(area, request, copies, &mut taken))
         {
             Some(()) => Ok(taken.spots),
             None => Err(taken.spots),
@@ -192,7 +191,7 @@ impl Planner<'_> {
 
     fn place_kind<'g>(
         &self,
-        ground: &Ground<'g>,
+        area: &Area<'g>,
         request: &Request,
         copies: usize,
         taken: &mut Taken<'g>,
@@ -202,9 +201,9 @@ impl Planner<'_> {
         let mut heaps =
             Heaps { planner: self, request, sites, heaps: vec![Heap::default()], children };
         taken.sites.extract_if(.., |it| it.serves(request)).for_each(|it| _ = heaps.enter(it));
-        let mut untouched = self.sites(ground, request);
-        let sample = self.cluster.chooser.sample() + ground.unordered();
-        heaps.read(&mut untouched, taken, if ground.is_idle() { 1 } else { sample });
+        let mut untouched = self.sites(area, request);
+        let sample = self.cluster.chooser.sample() + area.unordered();
+        heaps.read(&mut untouched, taken, if area.is_idle() { 1 } else { sample });
         if !self.spread.is_empty() {
             heaps.read_for_spread(&mut untouched, taken, copies);
         }

@@ -1,6 +1,6 @@
 //! Plans for one host, which are those for a cluster with a copy of it as the only node.
 
-use super::advice::{Harm, Plan};
+use super::commit::{Harm, Plan};
 use crate::allocator::{Allocator, Grant, GrantId, Refusal};
 use crate::cluster::{Cluster, PlacementId, Policy};
 use crate::gang::Gang;

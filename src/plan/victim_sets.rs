@@ -7,10 +7,9 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
 
-use super::advice::Harm;
-use super::ground::{Ground, Spot, Usable};
+use super::commit::Harm;
 use super::node_victims::Stoppable;
-use super::planner::{Effort, Planner};
+use super::planner::{Area, Effort, Planner, Spot, Usable};
 use crate::allocator::Stock;
 use crate::amount::Total;
 use crate::cluster::members::{NodeId, NodeKey};
@@ -158,8 +157,8 @@ impl VictimSets<'_> {
             let stock = freed.entry(node.key()).or_insert_with(|| stock.clone());
             stock.give_back_room(&member.host.room_of(grant));
         }
-        let ground = Ground::now(nodes, self.usable).with(freed.iter().map(|(&key, it)| (key, it)));
-        let (spots, mut victims) = (planner.arrange(&ground)?, set.to_vec());
+        let area = Area::now(nodes, self.usable).with(freed.iter().map(|(&key, it)| (key, it)));
+        let (spots, mut victims) = (planner.arrange(&area)?, set.to_vec());
         victims.sort_unstable();
         Some(Eviction { victims, spots })
     }

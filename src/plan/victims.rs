@@ -1,27 +1,24 @@
 //! The victims that do least harm: the lowest highest priority, and then the least cost.
 //!
 //! One request needs one node, so the nodes are read once, with the best answer so far as the one to
-//! beat. Most are dismissed by the `survey` of a few placements, nearly all the rest by their cost
+//! beat. Most are dismissed by the [`Survey`] of a few placements, nearly all the rest by their cost
 //! floor, and only those that might win are copied and searched.
 
 use std::collections::BTreeMap;
 
-use super::advice::{Harm, Plan};
-use super::cost_floor::may_cost_less;
-use super::ground::{Ground, Spot, Usable, all_free};
+use super::commit::{Harm, Plan};
 use super::node_victims::{
-    Allowed, Candidate, NodeSearch, Stoppable, Stopped, candidates, up_to, without,
+    Allowed, Candidate, NodeSearch, Stoppable, Stopped, candidates, may_cost_less, up_to, without,
 };
-use super::planner::{Effort, Planner};
-use super::survey::Survey;
+use super::planner::{Area, Effort, Planner, Spot, Usable, all_free};
 use super::victim_sets::{Eviction, Preemptible, VictimSets};
-use crate::allocator::{Refusal, Stock};
-use crate::cluster::Cluster;
+use crate::allocator::{Grant, Refusal, Stock, piece_of};
+use crate::amount::STEPS;
 use crate::cluster::index::marks::Question;
 use crate::cluster::members::{NodeId, NodeKey};
-use crate::cluster::{Placement, PlacementId};
+use crate::cluster::{Cluster, NodeView, Placement, PlacementId};
 use crate::gang::Gang;
-use crate::request::Request;
+use crate::request::{Ask, Request};
 
 impl Cluster {
     /// Plans which placements to stop so that the gang fits: the set with the lowest highest
@@ -81,7 +78,7 @@ pub(super) type Damage = (i32, u128);
 
 /// Victims, and a spot for each member once they have ended.
 #[derive(Debug)]
-pub(super) struct Clearing {
+pub(super) struct Victims {
     pub(super) victims: BTreeMap<PlacementId, Harm>,
     pub(super) spots: Vec<Spot>,
     /// False where something other than the budget kept the search from being exhaustive.
@@ -97,7 +94,7 @@ const WORST: Damage = (i32::MAX, u128::MAX);
 
 impl Planner<'_> {
     /// The open nodes that might serve some member, however much is stopped there.
-    pub(super) fn nodes_of_interest(&self) -> Box<dyn Iterator<Item = NodeKey> + '_> {
+    fn nodes_of_interest(&self) -> Box<dyn Iterator<Item = NodeKey> + '_> {
         let nodes = &self.cluster.nodes;
         let is_open = |&key: &NodeKey| nodes.members()[key].is_open();
         if self.kinds.len() != 1 {
@@ -113,9 +110,9 @@ impl Planner<'_> {
         next_node: NextNode<'_>,
         allowed: Allowed<'_>,
         usable: &dyn Fn(NodeId) -> Usable<'u>,
-    ) -> Option<Clearing> {
-        if let Some(spots) = self.arrange(&Ground::now(&self.cluster.nodes, usable)) {
-            return Some(Clearing { victims: BTreeMap::new(), spots, is_exact: true });
+    ) -> Option<Victims> {
+        if let Some(spots) = self.arrange(&Area::now(&self.cluster.nodes, usable)) {
+            return Some(Victims { victims: BTreeMap::new(), spots, is_exact: true });
         }
         let [request] = self.gang.members() else {
             let mut nodes = std::iter::from_fn(|| next_node(WORST));
@@ -143,7 +140,7 @@ impl Planner<'_> {
         let (node, stock, candidates, stopped) = best?;
         let room = without(stock, stopped.among(&candidates)).choose(request)?;
         let victims = stopped.among(&candidates).map(|it| (it.victim, it.harm)).collect();
-        Some(Clearing { victims, spots: vec![Spot { node, room }], is_exact: true })
+        Some(Victims { victims, spots: vec![Spot { node, room }], is_exact: true })
     }
 
     /// The best victims on one node, if they do less damage than `to_beat`.
@@ -183,5 +180,132 @@ impl Planner<'_> {
                 self.effort.passes.spend(tier.len() * stock.steps_per_try())?;
             }
         }
+    }
+}
+
+// Asking the caller about the placements on a node, and about as few as will do.
+//
+// The caller's answers take most of the time of a search for victims. A request for devices needs
+// so many addresses with room for its piece, and an address is *lost* once its protected holders
+// leave too little, or those that must stop there do as much damage as the best plan so far. The
+// holders of lost addresses are asked about last, and not at all if too few addresses remain.
+
+/// `count` addresses of the pool at `position` must each have `piece` steps free.
+struct Pieces {
+    position: usize,
+    count: usize,
+    piece: u64,
+}
+
+impl Pieces {
+    /// The first that the stock does not meet as it is.
+    fn unmet(request: &Request, stock: &Stock) -> Option<Self> {
+        request.asks().iter().find_map(|&Ask { ref name, amount }| {
+            let position = stock.position(name)?;
+            let pool = Some(&stock.resources()[position]).filter(|it| it.is_pool())?;
+            let (count, piece) = match amount.whole_count() {
+                0 => (amount.part_count(), piece_of(pool, amount)?),
+                wholes => (wholes, STEPS),
+            };
+            let count = usize::try_from(count).unwrap_or(usize::MAX);
+            let ready = pool.free_shares().filter(|&free| free >= piece).count();
+            (ready < count).then_some(Self { position, count, piece })
+        })
+    }
+}
+
+/// What is known of an address that is not lost.
+#[derive(Clone, Copy)]
+struct Prospect {
+    /// The steps that further holders could keep.
+    spare: u64,
+    /// That of the holders which are too large to stay.
+    damage: Damage,
+}
+
+impl Prospect {
+    /// With one more holder, which has no `harm` if it stays. `None` if the address is then lost.
+    fn with(self, steps: u64, harm: Option<Harm>, to_beat: Damage) -> Option<Self> {
+        match harm {
+            None => Some(Self { spare: self.spare.checked_sub(steps)?, ..self }),
+            Some(_) if steps <= self.spare => Some(self),
+            Some(Harm { priority, cost }) => {
+                let damage = (self.damage.0.max(priority), self.damage.1 + u128::from(cost));
+                (damage < to_beat).then_some(Self { damage, ..self })
+            }
+        }
+    }
+}
+
+/// Its lists are kept from node to node, so that dismissing one does not touch the heap.
+pub(super) struct Survey<'a, F> {
+    harm: F,
+    prospects: Vec<Option<Prospect>>,
+    put_off: Vec<Grant<'a>>,
+    stoppable: Vec<Stoppable>,
+}
+
+impl<'a, F: FnMut(Placement<'_>) -> Option<Harm>> Survey<'a, F> {
+    pub(super) fn new(harm: F) -> Self {
+        Self { harm, prospects: Vec::new(), put_off: Vec::new(), stoppable: Vec::new() }
+    }
+
+    /// The placements that could be among victims which do less damage than `to_beat` and make room
+    /// for the members. `None` if it is plain that there are no such victims.
+    pub(super) fn of(
+        &mut self,
+        node: NodeView<'a>,
+        members: &[Request],
+        to_beat: Damage,
+    ) -> Option<Vec<Stoppable>> {
+        self.stoppable.clear();
+        self.put_off.clear();
+        let need = match members {
+            [request] => Pieces::unmet(request, node.stock()),
+            _ => None,
+        };
+        match need {
+            Some(need) => self.ask_holders(node, &need, to_beat)?,
+            None => self.put_off.extend(node.member.host.grants_in_any_order()),
+        }
+        while let Some(grant) = self.put_off.pop() {
+            self.ask(Placement { node, grant }, to_beat);
+        }
+        (!self.stoppable.is_empty()).then(|| self.stoppable.clone())
+    }
+
+    /// Asks about the holders of addresses that are not lost. `None` as soon as too few remain.
+    fn ask_holders(&mut self, node: NodeView<'a>, need: &Pieces, to_beat: Damage) -> Option<()> {
+        let host = &node.member.host;
+        let mut left = host.stock().resources()[need.position].free_shares().count();
+        let unheld = Prospect { spare: STEPS - need.piece, damage: (i32::MIN, 0) };
+        self.prospects.clear();
+        self.prospects.resize(left, Some(unheld));
+        for grant in host.grants_in_any_order() {
+            let mut answer = None;
+            host.shares_of(grant.id(), need.position).for_each(|(address, steps)| {
+                if let Some(prospect) = self.prospects[address] {
+                    let ask = || self.ask(Placement { node, grant }, to_beat);
+                    let next = prospect.with(steps, *answer.get_or_insert_with(ask), to_beat);
+                    self.prospects[address] = next;
+                    left -= usize::from(next.is_none());
+                }
+            });
+            if left < need.count {
+                return None;
+            }
+            if answer.is_none() {
+                self.put_off.push(grant);
+            }
+        }
+        Some(())
+    }
+
+    /// `None` if it is protected, or would alone do too much damage.
+    fn ask(&mut self, placement: Placement<'_>, to_beat: Damage) -> Option<Harm> {
+        let harm = (self.harm)(placement).filter(|it| (it.priority, it.cost.into()) < to_beat)?;
+        let (grant, victim) = (placement.grant.id(), placement.id());
+        self.stoppable.push(Stoppable { grant, victim, harm, tie_break: 0 });
+        Some(harm)
     }
 }
