@@ -12,6 +12,8 @@
 //! start from some known facts, such as that there are no terms or that a pool is one block. The
 //! compiler then drops what those rule out, which is how a request pays only for what it uses.
 
+use smallvec::SmallVec;
+
 use super::claim::{Claim, Need, Role, number_of};
 use super::groups::Deferred;
 use super::host::Allocator;
@@ -242,6 +244,22 @@ impl Stock {
     #[inline]
     pub(super) fn fit_alone(&self, asks: &[Ask]) -> bool {
         asks.iter().all(|ask| self.get(&ask.name).is_some_and(|resource| resource.fits(ask.amount)))
+    }
+
+    /// By block, the addresses of the pool at a position that could give the request a share, if its
+    /// rules or further capacities bear on that pool.
+    #[inline]
+    pub(crate) fn able_by_terms(
+        &self,
+        request: &Request,
+        pool: usize,
+    ) -> Option<SmallVec<[u64; 4]>> {
+        self.has_terms(request).then_some(())?;
+        self.read(request, |reading| {
+            let claim = reading.terms_of(pool)?.claim();
+            let blocks = claim.layout().everything().iter();
+            Some(blocks.map(|&span| claim.able(Role::Share, span).mask).collect())
+        })
     }
 
     /// Whether amounts that each fit also do so on the same devices, by the rules, and within the

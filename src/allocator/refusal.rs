@@ -64,6 +64,8 @@ pub(super) enum Cause {
     /// The free slices are not where the profile may start.
     Starts,
     Drained,
+    /// The request's rules bar the nodes that would do.
+    NodeRules,
     /// Each member of a gang would do alone.
     Gang,
     /// No node has the label that a gang's rule names. The refusal's `resource` is that label.
@@ -115,6 +117,15 @@ impl Refusal {
     /// Says that the node which could serve it takes no new work.
     pub(crate) fn on_drained_node(self) -> Self {
         self.with_cause(Cause::Drained)
+    }
+
+    pub(crate) fn blames_a_drain(&self) -> bool {
+        self.cause == Cause::Drained
+    }
+
+    /// Says that a node which the request may not use would serve it.
+    pub(crate) fn for_node_terms(self) -> Self {
+        self.with_cause(Cause::NodeRules)
     }
 
     /// Says that it is the members together that do not fit.
@@ -184,6 +195,12 @@ impl Refusal {
         matches!(self.cause, Cause::Rules | Cause::RulesInGroups | Cause::NoSuchPool)
     }
 
+    /// Whether the nodes or labels that the request names or avoids are the cause: without them, a
+    /// node of the cluster would serve it now or, for [`Reason::Never`], when idle.
+    pub fn blames_node_terms(&self) -> bool {
+        self.cause == Cause::NodeRules
+    }
+
     /// Whether a search stopped at its [budget](crate::Gang::budget). There may then be an answer that
     /// it did not find, or there may never be one.
     pub fn search_ran_out(&self) -> bool {
@@ -213,6 +230,14 @@ impl Refusal {
             (Reason::Never, _) if self.resource().is_none() => {
                 ("has no node that it may use", "check its node and labels, or add a node")
             }
+            (Reason::Never, Cause::NodeRules) => (
+                "can never fit on the nodes that the request allows",
+                "check the nodes and labels that it names or avoids",
+            ),
+            (_, Cause::NodeRules) => (
+                "does not fit now on the nodes that the request allows",
+                "wait for a release or allow more nodes",
+            ),
             (_, Cause::Missing) => {
                 ("can never fit", "check the resource's name, ask for less or add capacity")
             }
@@ -278,6 +303,7 @@ impl Refusal {
                 | Cause::Missing
                 | Cause::Capacities
                 | Cause::Rules
+                | Cause::NodeRules
                 | Cause::Groups
                 | Cause::RulesInGroups
                 | Cause::Starts

@@ -370,6 +370,12 @@ impl Resource {
         units.unwrap_or(0).into()
     }
 
+    /// The units that an address could serve, in a pool that serves units.
+    #[inline]
+    pub(crate) fn units_free_at(&self, address: usize) -> Option<u32> {
+        self.units_served(address, self.available(address))
+    }
+
     /// The largest share that an address could serve from `free` of its steps.
     pub(super) fn share_served(&self, address: usize, free: u64) -> u64 {
         match &self.layout().profiles {

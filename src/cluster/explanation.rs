@@ -5,11 +5,13 @@ use std::fmt;
 
 use super::state::Cluster;
 use crate::allocator::Reason;
-use crate::request::Request;
+use crate::request::{Ask, Request};
 
 /// Counts of a cluster's nodes by why they can or cannot serve a request. Each is counted once.
 ///
 /// It displays as one line: `0 of 50 nodes fit: 47 busy (gpu), 2 never (memory), 1 drained`.
+/// Nodes that the request's rules bar are `excluded`. Where they bar only the addresses that would
+/// do, it says `47 busy (gpu, 5 by address terms)`.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize))]
 pub struct Explanation {
@@ -26,33 +28,37 @@ struct Refused {
     reason: Reason,
     resource: String,
     nodes: usize,
+    /// Those of the nodes whose refusals [blame them](crate::Refusal::blames_address_terms).
+    by_address_terms: usize,
 }
 
 impl Cluster {
     /// Asks every node about the request, so it takes time that follows their number.
     pub fn explain(&self, request: &Request) -> Explanation {
         let mut explanation = Explanation { nodes: self.node_count(), ..Explanation::default() };
-        let mut refused = BTreeMap::<(Reason, usize), usize>::new();
+        let mut refused = BTreeMap::new();
         for (_, member) in self.nodes.members().iter() {
             if !member.admits(request) {
                 explanation.excluded += 1;
                 continue;
             }
-            let cause = member.stock().refusal(request).map(|refusal| {
-                let named = |ask: &_| refusal.resource_name() == Some(ask);
-                let ask = request.asks().iter().position(|ask| named(&ask.name));
-                (refusal.reason(), ask.unwrap_or(0))
-            });
-            match cause {
-                Some(cause @ (Reason::Never, _)) => *refused.entry(cause).or_default() += 1,
-                _ if member.drained => explanation.drained += 1,
-                Some(cause) => *refused.entry(cause).or_default() += 1,
+            let refusal = member.stock().refusal(request);
+            match refusal.filter(|it| !member.drained || it.reason() == Reason::Never) {
+                None if member.drained => explanation.drained += 1,
                 None => explanation.fitting += 1,
+                Some(refusal) => {
+                    let named = |ask: &Ask| refusal.resource_name() == Some(&ask.name);
+                    let (reason, ask) = (refusal.reason(), request.asks().iter().position(named));
+                    let count = refused.entry((reason, ask)).or_insert_with(|| {
+                        let resource = refusal.resource().unwrap_or_default().to_owned();
+                        Refused { reason, resource, nodes: 0, by_address_terms: 0 }
+                    });
+                    count.nodes += 1;
+                    count.by_address_terms += usize::from(refusal.blames_address_terms());
+                }
             }
         }
-        let name = |ask: usize| request.asks()[ask].name.as_str().to_owned();
-        let count = |((reason, ask), nodes)| Refused { reason, resource: name(ask), nodes };
-        explanation.refused = refused.into_iter().map(count).collect();
+        explanation.refused = refused.into_values().collect();
         explanation.refused.sort_by_key(|refused| std::cmp::Reverse(refused.nodes));
         explanation
     }
@@ -78,8 +84,12 @@ impl Explanation {
 impl fmt::Display for Explanation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} of {} nodes fit", self.fitting, self.nodes)?;
-        let refused = self.refused().map(|(reason, resource, nodes)| {
-            (nodes, format!("{reason} ({})", resource.escape_debug()))
+        let refused = self.refused.iter().map(|it| {
+            let terms = match it.by_address_terms {
+                0 => String::new(),
+                nodes => format!(", {nodes} by address terms"),
+            };
+            (it.nodes, format!("{} ({}{terms})", it.reason, it.resource.escape_debug()))
         });
         let others = [(self.drained, "drained".into()), (self.excluded, "excluded".into())];
         for (at, (nodes, cause)) in refused.chain(others).filter(|it| it.0 > 0).enumerate() {

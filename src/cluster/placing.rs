@@ -63,7 +63,7 @@ impl Cluster {
     pub fn check(&self, request: &Request) -> Result<(), Refusal> {
         match self.nodes.first(Question::Fits, request, &mut DeadEnds::new()) {
             Some(_) => Ok(()),
-            None => Err(self.refusal(request, &mut DeadEnds::new())),
+            None => Err(self.refusal(request, &mut DeadEnds::new(), &mut DeadEnds::new())),
         }
     }
 

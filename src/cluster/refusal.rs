@@ -10,14 +10,42 @@ impl Cluster {
     /// The same as [`Self::refusal`], and marks the dead ends that it met.
     #[inline(never)]
     pub(crate) fn refuse(&mut self, request: &Request) -> Refusal {
-        let mut dead_ends = DeadEnds::new();
-        let refusal = self.refusal(request, &mut dead_ends);
-        self.nodes.mark(request, dead_ends);
+        let (mut own, mut unruled) = (DeadEnds::new(), DeadEnds::new());
+        let refusal = self.refusal(request, &mut own, &mut unruled);
+        self.nodes.mark(request, own);
+        if !unruled.is_empty() {
+            self.nodes.mark(&request.keeping_rules(|_| false), unruled);
+        }
         refusal
     }
 
-    /// The refusal of a request that no node can serve now.
-    pub(super) fn refusal(&self, request: &Request, dead_ends: &mut DeadEnds) -> Refusal {
+    /// The refusal of a request that no node can serve now. It blames the request's rules if some
+    /// node would do without them, and `unruled` gets the dead ends of the search for that node.
+    pub(super) fn refusal(
+        &self,
+        request: &Request,
+        dead_ends: &mut DeadEnds,
+        unruled: &mut DeadEnds,
+    ) -> Refusal {
+        let refusal = self.refusal_by_room(request, dead_ends);
+        if !request.is_restricted() || refusal.blames_address_terms() || refusal.blames_a_drain() {
+            return refusal;
+        }
+        let is_never = refusal.reason() == Reason::Never;
+        let question = if is_never { Question::Possible } else { Question::Fits };
+        let node = self.nodes.first(question, &request.keeping_rules(|_| false), unruled);
+        match node.map(|key| &self.nodes.members()[key]) {
+            None => refusal,
+            Some(node) if !node.admits(request) => refusal.for_node_terms(),
+            Some(node) => {
+                let of_addresses = node.stock().refusal(request);
+                of_addresses.filter(|it| it.reason() == refusal.reason()).unwrap_or(refusal)
+            }
+        }
+    }
+
+    /// The refusal by the nodes that the request may use.
+    fn refusal_by_room(&self, request: &Request, dead_ends: &mut DeadEnds) -> Refusal {
         let members = self.nodes.members();
         let mut first = |question| self.nodes.first(question, request, dead_ends);
         let refusal_at = |key: NodeKey| members[key].stock().refusal(request);

@@ -79,6 +79,33 @@ fn marks_that_no_longer_help_make_way_for_a_new_favourite() {
 }
 
 #[test]
+fn what_is_avoided_is_passed_only_once() {
+    let names = |nodes: std::ops::Range<usize>| nodes.map(|node| format!("{node:04}"));
+    let in_last_zone = one("cpu", 1).avoiding_label("zone", (0..9).map(|zone| zone.to_string()));
+    for request in [in_last_zone, one("cpu", 1).avoiding_nodes(names(0..900))] {
+        let mut cluster = zoned(1000);
+        cluster.place(&request).unwrap();
+        assert!(probes(&cluster, &request) < 8);
+    }
+}
+
+#[test]
+fn requests_that_avoid_different_nodes_share_their_dead_ends() {
+    let mut cluster = zoned(1000);
+    for node in 0..999 {
+        let half = one(["gpu", "cpu"][node % 2], 2);
+        cluster.place(&half.on_node(format!("{node:04}"))).unwrap();
+    }
+    let both =
+        |avoided: usize| one("gpu", 1).with("cpu", 1).avoiding_nodes([format!("{avoided:04}")]);
+    let id = cluster.place(&both(0)).unwrap();
+    cluster.release(id).unwrap();
+    assert!((1..200).all(|avoided| probes(&cluster, &both(avoided)) < 8));
+    assert!(probes(&cluster, &both(1).avoiding_label("zone", ["3"])) < 8);
+    cluster.audit();
+}
+
+#[test]
 fn any_number_of_racks_is_found_without_passing_the_others() {
     let mut cluster = cluster(Policy::fair(), 2000);
     for rack in 0..200 {

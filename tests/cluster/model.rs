@@ -18,7 +18,7 @@ pub(crate) struct Model {
     /// In joining order.
     pub(crate) nodes: Vec<Node>,
     pub(crate) order: Order,
-    /// In tenths.
+    /// In tenths. With none, every resource weighs alike.
     pub(crate) weights: Vec<(&'static str, u32)>,
 }
 
@@ -26,29 +26,37 @@ pub(crate) struct Node {
     pub(crate) name: String,
     pub(crate) host: Allocator,
     pub(crate) zone: &'static str,
+    pub(crate) card_models: Vec<&'static str>,
     pub(crate) drained: bool,
 }
 
 impl Node {
-    /// The most that is held of a resource or of its further capacities.
-    fn fullest(&self, resource: &str) -> Total {
-        let further: &[&str] = if resource == "gpu" { &["gpu_memory", "gpu_compute"] } else { &[] };
-        further.iter().map(|name| self.host.held(name)).fold(self.host.held(resource), Total::max)
+    /// The values of the label `model`, which its cards have or else the node.
+    fn models(&self) -> Vec<&'static str> {
+        if self.card_models.is_empty() { vec![self.zone] } else { self.card_models.clone() }
     }
 }
 
 /// A request, with its restrictions where the model can read them.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Default)]
 pub(crate) struct Task {
     pub(crate) request: Request,
     pub(crate) zone: Option<&'static str>,
     pub(crate) node: Option<String>,
+    pub(crate) model: Option<&'static str>,
+    pub(crate) avoided_zone: Option<&'static str>,
+    pub(crate) avoided_model: Option<&'static str>,
+    pub(crate) avoided_nodes: Vec<String>,
 }
 
 impl Task {
-    fn may_use(&self, node: &Node) -> bool {
+    pub(crate) fn may_use(&self, node: &Node) -> bool {
         self.zone.is_none_or(|zone| zone == node.zone)
             && self.node.as_ref().is_none_or(|name| *name == node.name)
+            && self.model.is_none_or(|model| node.models().contains(&model))
+            && self.avoided_zone != Some(node.zone)
+            && node.models().iter().any(|&model| self.avoided_model != Some(model))
+            && !self.avoided_nodes.contains(&node.name)
     }
 
     pub(crate) fn fits(&self, node: &Node) -> bool {
@@ -71,8 +79,10 @@ fn steps(total: Total) -> BigInt {
 impl Model {
     pub(crate) fn score(&self, node: &Node) -> Fraction {
         let (mut top, mut bottom, mut weights) = (BigInt::ZERO, BigInt::from(1), 0);
-        for &(resource, weight) in self.weights.iter().filter(|_| self.order != Order::Joining) {
-            let (held, capacity) = (node.fullest(resource), node.host.capacity(resource));
+        let alike = node.host.resources().filter(|it| !it.starts_with("gpu_")).map(|it| (it, 1));
+        let all = if self.weights.is_empty() { alike.collect() } else { self.weights.clone() };
+        for (resource, weight) in all.into_iter().filter(|_| self.order != Order::Joining) {
+            let (held, capacity) = (node.host.held(resource), node.host.capacity(resource));
             if !capacity.is_zero() {
                 let capacity = steps(capacity);
                 top = top * &capacity + steps(held) * weight * &bottom;

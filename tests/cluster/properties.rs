@@ -5,7 +5,7 @@ use num_bigint::BigInt;
 use quickcheck::{Gen, QuickCheck};
 use slotwise::cluster::{Cluster, Node, NodeView, PlacementId, Policy};
 use slotwise::devices::{Links, Partitions};
-use slotwise::{Allocator, Change, Gang, GrantId, Pool, Request};
+use slotwise::{Allocator, Change, Gang, GrantId, Pool, Reason, Refusal, Request};
 
 use crate::ask;
 use crate::model::{self, Model, Order, Task};
@@ -93,7 +93,8 @@ impl Run {
         choices[self.rng.usize(..choices.len())].clone()
     }
 
-    fn host(&mut self) -> Allocator {
+    /// With the models of its cards, if it says them.
+    fn host(&mut self) -> (Allocator, Vec<&'static str>) {
         let gpus = match self.rng.u8(..if self.has_devices { 14 } else { 8 }) {
             0 => Pool::numbered(0),
             1 => Pool::numbered(2).slots_per_address(self.pick(&[4, 17])),
@@ -104,6 +105,13 @@ impl Run {
             10 => Pool::numbered(3).links(Links::scores([[0, 9, 1], [9, 0, 1], [1, 1, 0]])),
             11 => Pool::numbered(4).groups([0, 0, 1, 1]).capacity("gpu_memory", [40_000]),
             _ => Pool::numbered(2).capacity("gpu_memory", [80_000]).capacity("gpu_compute", [100]),
+        };
+        let (gpus, models) = match self.rng.u8(..5) {
+            0 => {
+                let models: Vec<_> = (0..3).map(|_| self.pick(&ZONES[2..])).collect();
+                (Pool::numbered(3).label("model", &models), models)
+            }
+            _ => (gpus, Vec::new()),
         };
         let host = Allocator::builder().pool("gpu", gpus);
         let host = match self.rng.bool() {
@@ -117,7 +125,7 @@ impl Run {
         for _ in 0..self.rng.u8(..5) {
             let _ = host.acquire(&self.task().request);
         }
-        host
+        (host, models)
     }
 
     fn task(&mut self) -> Task {
@@ -128,17 +136,32 @@ impl Run {
             false => format!("gpu={gpu}"),
         };
         let mut request = ask(&format!("{gpu},cpu={cpu},memory={memory},disk={disk}"));
-        let (mut zone, mut node) = (None, None);
-        match self.rng.u8(..12) {
+        let mut task = Task::default();
+        match self.rng.u8(..14) {
             0 | 1 => request = request.with(self.pick(&RARE), 2),
             2 => request = request.in_one_group(),
             3 => request = request.tagged("owner"),
-            4..7 => zone = Some(self.pick(&["west", "north", "island", "pole", "nowhere"])),
-            7 => node = self.some_node(),
+            4..7 => task.zone = Some(self.pick(&["west", "north", "island", "pole", "nowhere"])),
+            7 => task.node = self.some_node(),
+            8 | 9 => task.model = Some(self.zone()),
             _ => {}
         }
-        let request = zone.iter().fold(request, |request, zone| request.on_label("zone", [zone]));
-        Task { request: node.iter().fold(request, |it, node| it.on_node(node)), zone, node }
+        match self.rng.u8(..12) {
+            0 => task.avoided_zone = Some(self.zone()),
+            1 => task.avoided_model = Some(self.zone()),
+            2 | 3 => {
+                let count = self.pick(&[1, 3, 20, 300]);
+                task.avoided_nodes = (0..count).filter_map(|_| self.some_node()).collect();
+            }
+            4 => request = request.avoiding_addresses("gpu", ["0"]),
+            _ => {}
+        }
+        request = task.zone.iter().fold(request, |it, zone| it.on_label("zone", [zone]));
+        request = task.model.iter().fold(request, |it, model| it.on_label("model", [model]));
+        request = task.node.iter().fold(request, |it, node| it.on_node(node));
+        request = request.avoiding_label("zone", task.avoided_zone);
+        request = request.avoiding_label("model", task.avoided_model);
+        Task { request: request.avoiding_nodes(&task.avoided_nodes), ..task }
     }
 
     fn zone(&mut self) -> &'static str {
@@ -194,6 +217,9 @@ impl Run {
             _ => self.cluster.place(&task.request),
         };
         assert_eq!(checked.err(), placed.clone().err(), "{task:?}");
+        if let Err(refusal) = &placed {
+            self.check_blame(&task, refusal);
+        }
         let placed = placed.map(|id| self.cluster.placement(id).unwrap());
         let node = placed.clone().map(|it| it.node().to_owned()).map_err(|it| it.reason());
         if self.any_node {
@@ -206,6 +232,25 @@ impl Run {
             assert!(task.fits(node), "{task:?}");
             let grant = node.host.restore(&placed.grant().to_holding()).unwrap();
             self.live.push((placed.id(), node.name.clone(), grant));
+        }
+    }
+
+    /// Rules about nodes are blamed only if a barred node would do, and always if no other would.
+    fn check_blame(&self, task: &Task, refusal: &Refusal) {
+        let bare = task.request.amounts().fold(Request::new(), |all, it| all.with(it.0, it.1));
+        let bare = bare.within_groups(task.request.max_groups().unwrap_or(0));
+        let would_do = |node: &&model::Node| match (refusal.reason(), node.host.check(&bare)) {
+            (Reason::Never, own) => !own.is_err_and(|it| it.reason() == Reason::Never),
+            (_, own) => own.is_ok() && !node.drained,
+        };
+        let (allowed, barred): (Vec<_>, Vec<_>) =
+            self.model.nodes.iter().filter(would_do).partition(|node| task.may_use(node));
+        let has_other_cause = !allowed.is_empty()
+            || refusal.blames_address_terms()
+            || refusal.to_string().contains("drained");
+        match refusal.blames_node_terms() {
+            true => assert!(!barred.is_empty(), "{task:?}"),
+            false => assert!(barred.is_empty() || has_other_cause, "{task:?}"),
         }
     }
 
@@ -261,14 +306,16 @@ impl Run {
 
     fn add_node(&mut self) {
         let name = format!("n{}", self.rng.u32(..2000));
-        let (host, zone) = (self.host(), self.zone());
+        let ((host, card_models), zone) = (self.host(), self.zone());
         let is_new = self.model.nodes.iter().all(|node| node.name != name);
-        let added = self.cluster.add_node(&name, Node::new(host.clone()).label("zone", zone));
+        let added = self
+            .cluster
+            .add_node(&name, Node::new(host.clone()).label("zone", zone).label("model", zone));
         assert_eq!(added.is_ok(), is_new);
         if is_new {
             let inherited = self.cluster.node(&name).unwrap().placements();
             self.live.extend(inherited.map(|it| (it.id(), name.clone(), it.grant().id())));
-            self.model.nodes.push(model::Node { name, host, zone, drained: false });
+            self.model.nodes.push(model::Node { name, host, zone, card_models, drained: false });
         }
     }
 
@@ -294,7 +341,7 @@ impl Run {
             }
             2 => {
                 node.zone = zone;
-                return self.cluster.set_labels(&name, [("zone", zone)]).unwrap();
+                return self.cluster.set_labels(&name, [("zone", zone), ("model", zone)]).unwrap();
             }
             3 => Change::disable("gpu", "0"),
             4 => Change::enable("gpu", "0"),
@@ -310,6 +357,7 @@ impl Run {
     fn set_policy(&mut self, policy: u64) {
         let weighted = ["cpu", "memory", "gpu", "disk"];
         self.model.weights = weighted.map(|it| (it, self.pick(&[0, 1, 3, 10, 10, 25]))).into();
+        self.model.weights.truncate(if self.rng.bool() { 0 } else { weighted.len() });
         let weights = self.model.weights.iter().map(|&(it, tenths)| (it, f64::from(tenths) / 10.0));
         let (order, policy) = match policy {
             0 => (Order::Joining, Policy::first_fit()),

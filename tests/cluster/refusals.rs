@@ -111,3 +111,35 @@ fn a_refusal_within_groups_is_not_held_against_a_larger_request() {
     assert_eq!(reason(&mut cluster, &task(1)), Reason::Never);
     assert_eq!(node_for(&mut cluster, &task(2)), "n2");
 }
+
+#[test]
+fn a_refusal_says_when_a_rule_is_the_cause() {
+    for policy in policies() {
+        let mut cluster = cluster(policy, &[("small", "gpu=1")]);
+        let cards = Pool::numbered(2).label("model", ["V100", "A100"]);
+        cluster
+            .add_node("mixed", Allocator::builder().pool("gpu", cards).build().unwrap())
+            .unwrap();
+        let words =
+            |cluster: &Cluster, request| format!("{:#}", cluster.check(request).unwrap_err());
+        let [one, two] = ["gpu=1", "gpu=2"].map(|it| ask(it).avoiding_nodes(["mixed"]));
+        assert_eq!(
+            words(&cluster, &two),
+            "2 of \"gpu\" can never fit on the nodes that the request allows; check the nodes and \
+             labels that it names or avoids"
+        );
+        assert_eq!(node_for(&mut cluster, &one), "small");
+        assert!(words(&cluster, &one).contains("does not fit now on the nodes that the request"));
+
+        let a100 = ask("gpu=1").on_label("model", ["A100"]);
+        assert_eq!(node_for(&mut cluster, &a100), "mixed");
+        assert!(cluster.place(&a100).unwrap_err().blames_address_terms());
+        assert_eq!(
+            cluster.explain(&a100).to_string(),
+            "0 of 2 nodes fit: 1 busy (gpu, 1 by address terms), 1 excluded"
+        );
+
+        occupy(&mut cluster, "mixed", "gpu=1");
+        assert!(!cluster.place(&one).unwrap_err().blames_node_terms());
+    }
+}

@@ -50,7 +50,7 @@ fn json_has_totals_and_nodes() {
     });
     assert_eq!(to_value(cluster.snapshot()).unwrap(), expected);
 
-    let refused = json!([{"reason": "busy", "resource": "gpu", "nodes": 1}]);
+    let refused = json!([{"by_address_terms": 0, "reason": "busy", "resource": "gpu", "nodes": 1}]);
     let expected =
         json!({"nodes": 1, "fitting": 0, "drained": 0, "excluded": 0, "refused": refused});
     assert_eq!(to_value(cluster.explain(&ask("gpu=1"))).unwrap(), expected);

@@ -138,3 +138,38 @@ fn each_of_more_racks_than_there_are_bits_for_is_packed() {
     let hungry = request(&[("gpu", "1"), ("cpu", "16")]);
     assert_eq!(node_for(&mut cluster, &on_rack(&hungry, 99)), "rich 99");
 }
+
+/// Two nodes of two cards, on which the policy has seen shares and whole cards.
+fn with_shares(cards: Pool, held: &[(&str, &str, &str)]) -> Cluster {
+    let host = Allocator::builder().pool("gpu", cards).build().unwrap();
+    let mut cluster = Cluster::new(Policy::least_waste());
+    ["a", "b"].iter().for_each(|name| cluster.add_node(name, host.clone()).unwrap());
+    let mix = ["gpu=0.4,gpu_memory=10 units", "gpu=0.6,gpu_memory=10 units", "gpu=1"];
+    let mix = mix.map(|text| text.parse::<Request>().unwrap());
+    teach(&mut cluster, &[(10, &mix[0]), (10, &mix[1]), (30, &mix[2])]);
+    for (node, card, amounts) in held {
+        let request: Request = amounts.parse().unwrap();
+        cluster.place(&request.on_node(node).on_addresses("gpu", [card])).unwrap();
+    }
+    cluster
+}
+
+#[test]
+fn a_share_fills_a_card_that_it_can_really_use() {
+    let cards = Pool::numbered(2).capacity("gpu_memory", [80]).label("model", ["V100", "A100"]);
+    let (light, heavy) = ("gpu=0.6,gpu_memory=10 units", "gpu=0.6,gpu_memory=70 units");
+    let task: Request = "gpu=0.4,gpu_memory=40 units".parse().unwrap();
+    for (on_a, task) in [
+        (light, task.clone().on_label("model", ["A100"])),
+        (light, task.clone().avoiding_addresses("gpu", ["0"])),
+        (light, task.clone().avoiding_nodes(["a"])),
+        (heavy, task),
+    ] {
+        let mut cluster = with_shares(cards.clone(), &[("a", "0", on_a), ("b", "1", light)]);
+        assert_eq!(cluster.candidates(&task)[0].name(), "b", "{task}");
+        let id = cluster.place(&task).unwrap();
+        let placed = cluster.placement(id).unwrap();
+        assert!(placed.node() == "b" && placed.grant().addresses("gpu").eq(["1"]), "{task}");
+        cluster.audit();
+    }
+}

@@ -33,7 +33,7 @@ pub(super) struct Query<'a> {
 pub(super) enum Outcome {
     Found(NodeKey),
     Nothing,
-    /// Nothing but nodes that the caller has withheld, so no dead end for the next caller.
+    /// Nothing but nodes that this caller has withheld or avoids, so no dead end for the next caller.
     Withheld,
     GaveUp,
 }

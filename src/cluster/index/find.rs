@@ -11,7 +11,7 @@ use std::cmp::Ordering;
 use super::Nodes;
 use super::by_label::Shortlist;
 use super::descent::{Outcome, Query};
-use super::marks::{DeadEnds, Question};
+use super::marks::{DeadEnds, Question, avoids_few_nodes};
 use super::rank::Rank;
 use super::tree::Tree;
 use crate::cluster::headroom::Headroom;
@@ -46,10 +46,13 @@ impl Nodes {
         may_use: impl Fn(NodeKey) -> bool,
         dead_ends: &mut DeadEnds,
     ) -> Option<NodeKey> {
+        let avoided = request.rules().iter().find(|rule| avoids_few_nodes(rule));
         let judge = |key: NodeKey| match may_use(key) {
             true if question.is_answered_by(&self.members[key], request) => Outcome::Found(key),
-            true => Outcome::Nothing,
-            false => Outcome::Withheld,
+            true if avoided.is_none_or(|rule| rule.allows(Some(&self.members[key].name))) => {
+                Outcome::Nothing
+            }
+            _ => Outcome::Withheld,
         };
         if let Some(name) = request.node() {
             return self.members.key_of(name).filter(|&key| judge(key) == Outcome::Found(key));
@@ -99,6 +102,15 @@ impl Nodes {
     /// Lets the trees remember the dead ends of searches for one request.
     #[inline]
     pub(crate) fn mark(&mut self, request: &Request, dead_ends: DeadEnds) {
+        if !dead_ends.is_empty() {
+            match request.rules().iter().any(avoids_few_nodes) {
+                true => self.mark_as(&request.keeping_rules(|it| !avoids_few_nodes(it)), dead_ends),
+                false => self.mark_as(request, dead_ends),
+            }
+        }
+    }
+
+    fn mark_as(&mut self, request: &Request, dead_ends: DeadEnds) {
         for (question, cells) in dead_ends {
             let is_allowed = |key: NodeKey| self.members[key].admits(request);
             match question.is_about_now() {

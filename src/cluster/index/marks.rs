@@ -6,13 +6,24 @@
 //! A mark also serves every larger request, except where a larger one may fit though a smaller does
 //! not. With further capacities, naming one can lower its charge; with partitions, a larger share
 //! has other starts; and under a limit of several groups, a larger amount may reach more of them.
+//! It serves a request with further rules too, unless there is such a limit.
 
 use super::by_amount::ByAmount;
 use super::page::CellRef;
 use crate::allocator::Reason;
 use crate::cluster::bit_table::BitTable;
 use crate::cluster::members::Member;
-use crate::request::Request;
+use crate::request::{Request, Rule, Subject};
+
+/// A list of avoided nodes up to this long is passed over node by node.
+const FEW_AVOIDED: usize = 32;
+
+/// Whether a rule avoids only a few nodes. Such lists differ from task to task, as after a failure,
+/// so what is remembered for later requests leaves them out.
+#[inline]
+pub(in crate::cluster) fn avoids_few_nodes(rule: &Rule) -> bool {
+    rule.subject == Subject::Node && rule.avoids && rule.values.len() <= FEW_AVOIDED
+}
 
 /// What a search asks of each node.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -88,26 +99,25 @@ impl Marks {
         if !is_monotone {
             asked = self.table.select(asked, |known| known.request.asks() == request.asks());
         }
-        self.with_terms_of(request, asked | self.by_question[Question::Allowed as usize])
+        asked |= self.by_question[Question::Allowed as usize];
+        let apply =
+            |(terms, marks): &&(Request, u64)| marks & asked != 0 && has_terms(request, terms);
+        self.by_terms.iter().filter(apply).fold(0, |all, (_, marks)| all | marks & asked)
     }
 
     /// The question's own mark, if it has one or there is one to spare.
     pub(super) fn own(&mut self, question: Question, request: &Request) -> Option<u64> {
         let asks = if question == Question::Allowed { &[] } else { request.asks() };
         let alike = self.by_question[question as usize] & !self.by_amount.exceeding(asks);
-        match self.table.select(self.with_terms_of(request, alike), |it| it.request.asks() == asks)
-        {
+        let is_own = |known: &Remembered| {
+            let known = &known.request;
+            known.asks() == asks && has_terms(request, known) && has_terms(known, request)
+        };
+        match self.table.select(alike, is_own) {
             0 if self.table.is_full() => None,
             0 => self.remember(question, request.with_asks(asks.to_vec())),
             own => Some(own),
         }
-    }
-
-    /// Those of the marks whose requests have the same node, labels and group as this one.
-    fn with_terms_of(&self, request: &Request, marks: u64) -> u64 {
-        let terms = request.with_asks(Vec::new());
-        let same = self.by_terms.iter().find(|(known, its)| its & marks != 0 && *known == terms);
-        same.map_or(0, |(_, its)| its & marks)
     }
 
     fn remember(&mut self, question: Question, request: Request) -> Option<u64> {
@@ -135,4 +145,12 @@ impl Marks {
             assert!(!answers, "{} is marked as a dead end for {known:?}", node.name);
         }
     }
+}
+
+/// Whether a request has all the terms of another, and so may use no room that the other may not.
+fn has_terms(request: &Request, other: &Request) -> bool {
+    let (own, others) = (request.rules(), other.rules());
+    let may_have_more = own.len() == others.len() || request.max_groups() <= Some(1);
+    request.max_groups() == other.max_groups()
+        && (std::ptr::eq(own, others) || may_have_more && others.iter().all(|it| own.contains(it)))
 }

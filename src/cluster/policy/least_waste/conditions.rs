@@ -6,8 +6,9 @@
 use std::hash::{Hash, Hasher};
 
 use crate::cluster::bit_table::BitTable;
+use crate::cluster::index::marks::avoids_few_nodes;
 use crate::cluster::members::Member;
-use crate::request::Request;
+use crate::request::{Request, Rule, Subject};
 use crate::support::digest::Digest;
 
 pub(super) type ConditionSet = u64;
@@ -50,9 +51,16 @@ impl Default for Conditions {
     }
 }
 
+/// The rules that decide which nodes a request may use, unless it names its node or has none.
 #[inline]
 fn terms_of(request: &Request) -> Option<Request> {
-    (request.is_restricted() && request.node().is_none()).then(|| request.with_asks(Vec::new()))
+    let counts = |it: &Rule| !matches!(it.subject, Subject::Addresses(_)) && !avoids_few_nodes(it);
+    let rules = request.rules();
+    if request.node().is_some() || !rules.iter().any(counts) {
+        return None;
+    }
+    let terms = request.with_asks(Vec::new());
+    Some(if rules.iter().all(counts) { terms } else { terms.keeping_rules(counts) })
 }
 
 impl Conditions {

@@ -1,7 +1,10 @@
-//! What a request takes, reduced to the few figures that valuing needs.
+//! What a request takes, reduced to the few figures that valuing needs, and where on a node.
+
+use smallvec::SmallVec;
 
 use super::roles::{Granularity, Roles};
-use super::units::{Secondaries, WHOLE, addresses, approximate, hundredths};
+use super::units::{Beside, Secondaries, WHOLE, addresses, approximate, hundredths, level};
+use crate::allocator::{Resource, Steer, Stock};
 use crate::amount::{Amount, STEPS};
 use crate::request::Request;
 
@@ -9,6 +12,7 @@ use crate::request::Request;
 pub(super) struct Demand {
     pub(super) primary: Amount,
     pub(super) secondaries: Secondaries,
+    pub(super) beside: Beside,
     scale: f32,
 }
 
@@ -37,6 +41,7 @@ impl Demand {
                 demand.primary = ask.amount;
             } else if let Some(at) = roles.secondaries.iter().position(|it| *it == ask.name) {
                 demand.secondaries[at] = ask.amount.total().map_or(0.0, approximate);
+                demand.beside[at] = ask.amount.part_units().map_or(0, level);
             }
         }
         demand
@@ -71,5 +76,49 @@ impl Demand {
             // The smallest share still spoils a whole address.
             share => Charge { whole: whole as f32, shares: shares as f32, share: share.max(1) },
         }
+    }
+}
+
+/// The addresses of the primary on one node, as one request may use them.
+pub(super) struct Cards<'a> {
+    position: usize,
+    pool: &'a Resource,
+    /// By block, those that its rules and its other amounts leave, if they bear on the pool.
+    able: Option<SmallVec<[u64; 4]>>,
+}
+
+impl<'a> Cards<'a> {
+    #[inline]
+    pub(super) fn of(stock: &'a Stock, request: &Request, roles: &Roles) -> Option<Self> {
+        let position = stock.position(roles.primary.as_ref()?)?;
+        let able = stock.able_by_terms(request, position);
+        Some(Self { position, pool: &stock.resources()[position], able })
+    }
+
+    /// False if the request's terms keep its share off every address with `free` hundredths.
+    #[inline]
+    pub(super) fn allow(&self, demand: &Demand, free: usize) -> bool {
+        self.able.is_none() || !demand.has_share() || self.find(demand, free).is_some()
+    }
+
+    /// The first address with `free` hundredths that can give the request's share.
+    pub(super) fn steer(&self, demand: &Demand, free: usize) -> Option<Steer> {
+        // The share must leave the whole addresses that the request takes as well.
+        if !demand.has_share()
+            || self.pool.has_topology()
+            || free == WHOLE && self.pool.whole() <= demand.primary.whole_count()
+        {
+            return None;
+        }
+        Some(Steer { resource: self.position, address: self.find(demand, free)? })
+    }
+
+    fn find(&self, demand: &Demand, free: usize) -> Option<usize> {
+        let serves = |at: usize, steps| match &self.able {
+            Some(able) => able[at / 64] >> (at % 64) & 1 == 1,
+            None => self.pool.charge_at(at, demand.primary) <= steps,
+        };
+        let mut shares = self.pool.free_shares().enumerate();
+        shares.position(|(at, steps)| hundredths(steps) == free && serves(at, steps))
     }
 }

@@ -28,7 +28,7 @@ mod vectors;
 
 use census::Census;
 use conditions::ANY_NODE;
-use demand::Demand;
+use demand::{Cards, Demand};
 use mix::Mix;
 use prices::Prices;
 use search::{Findings, Search, SearchHistory};
@@ -40,7 +40,7 @@ use tuning::{
     ADDRESSES_PER_REVIEWED_ARRIVAL, CENSUS_ARRIVALS, CREDIT_PER_NODE, CREDIT_PER_REQUEST,
     LONGEST_PERIOD, LOSS_RESOLUTION, MEMORY, MEMORY_PER_ADDRESS,
 };
-use units::{WHOLE, hundredths};
+use units::WHOLE;
 use valuation::{Taken, Valuation};
 
 use crate::allocator::{Steer, Stock};
@@ -105,10 +105,10 @@ impl LeastWaste {
             may_use,
             valuation: &self.valuation,
         };
-        let Some((node, free, findings)) = search.run(&self.history) else {
-            return (first, None, None);
-        };
-        (node, self.steer(members[node].stock(), &search.demand, free), Some(findings))
+        match search.run(&self.history) {
+            Some((node, steer, findings)) => (node, steer, Some(findings)),
+            None => (first, None, None),
+        }
     }
 
     /// The loss of placing a request on a node that it fits, and the address to use.
@@ -147,27 +147,12 @@ impl LeastWaste {
             (true, false) => 1,
             (true, true) => WHOLE,
         };
-        let places = space.places_for(charge.share, charge.whole).take(options);
+        let cards = Cards::of(stock, request, roles);
+        let is_open = |&free: &usize| cards.as_ref().is_none_or(|it| it.allow(&demand, free));
+        let places = space.places_for(charge.share, charge.whole).filter(is_open).take(options);
         let (least, free) = places.map(loss).min().unwrap_or_else(|| loss(WHOLE));
         let key = Loss(least, Bucket::of_whole(space.whole), members[node].joined);
-        (key, self.steer(stock, &demand, free))
-    }
-
-    /// The first address of the primary with `free` hundredths that can give the request's share.
-    fn steer(&self, stock: &Stock, demand: &Demand, free: usize) -> Option<Steer> {
-        let resource = stock.position(self.tracker.roles.primary.as_ref()?)?;
-        let pool = &stock.resources()[resource];
-        // The share must leave the whole addresses that the request takes as well.
-        if !demand.has_share()
-            || pool.has_topology()
-            || free == WHOLE && pool.whole() <= demand.primary.whole_count()
-        {
-            return None;
-        }
-        let serves = |&(at, steps): &(usize, u64)| {
-            hundredths(steps) == free && pool.charge_at(at, demand.primary) <= steps
-        };
-        pool.free_shares().enumerate().find(serves).map(|(address, _)| Steer { resource, address })
+        (key, cards.and_then(|cards| cards.steer(&demand, free)))
     }
 
     pub(super) fn audit(&self, members: &Members) {

@@ -12,7 +12,7 @@ use smallvec::SmallVec;
 
 use super::appraisal::Appraisal;
 use super::conditions::ConditionSet;
-use super::demand::{Charge, Demand};
+use super::demand::{Cards, Charge, Demand};
 use super::roles::Roles;
 use super::states::{Bucket, Description, State, StateKey, States};
 use super::tuning::{
@@ -22,6 +22,8 @@ use super::tuning::{
 };
 use super::units::{WHOLE, octave};
 use super::valuation::{Taken, Valuation};
+use crate::allocator::Steer;
+use crate::cluster::index::marks::avoids_few_nodes;
 use crate::cluster::members::{Members, NodeKey};
 use crate::request::Request;
 use crate::support::digest::Digest;
@@ -132,9 +134,12 @@ impl Pass<'_> {
 }
 
 impl Search<'_> {
-    /// A node, and the hundredths free at the address that should give the request's share. `None`
-    /// if no node that it looked at fits.
-    pub(super) fn run(&self, history: &SearchHistory) -> Option<(NodeKey, usize, Box<Findings>)> {
+    /// A node, and the address that should give the request's share. `None` if no node that it
+    /// looked at fits.
+    pub(super) fn run(
+        &self,
+        history: &SearchHistory,
+    ) -> Option<(NodeKey, Option<Steer>, Box<Findings>)> {
         let charge = self.demand.charge(self.roles.granularity);
         let mut route = Route::new();
         self.plan(charge, &mut route);
@@ -160,9 +165,9 @@ impl Search<'_> {
                 }
             }
             let (state, free) = pass.best?;
-            if let Some(node) = self.fitting_node(&self.states[state]) {
+            if let Some((node, cards)) = self.fitting_node(&self.states[state], free) {
                 findings.best_loss = Some(known.updated(pass.least_met));
-                return Some((node, free, findings));
+                return Some((node, cards.and_then(|it| it.steer(&self.demand, free)), findings));
             }
         }
         None
@@ -223,8 +228,7 @@ impl Search<'_> {
         while looks > 0 && quota > 0 && pass.goes_on(enough) {
             at = if at < entries.len() { at } else { 0 };
             let run = &entries[at..entries.len().min(at + looks)];
-            let found =
-                run.iter().position(|it| it.may_serve(self.required, self.demand.secondaries));
+            let found = run.iter().position(|it| it.may_serve(self.required, &self.demand));
             let passed = found.map_or(run.len(), |found| found + 1);
             (at, looks) = (at + passed, looks - passed);
             if found.is_some_and(|it| self.value(run[it].state, bucket.free(), price_loss, pass)) {
@@ -254,7 +258,7 @@ impl Search<'_> {
         } else if !is_usual {
             price_loss = self.valuation.price_loss(self.states, free, charge.share);
         }
-        if pass.confirms_fit && self.fitting_node(state).is_none() {
+        if pass.confirms_fit && self.fitting_node(state, free).is_none() {
             pass.effort += 1;
             return false;
         }
@@ -278,10 +282,20 @@ impl Search<'_> {
         true
     }
 
-    fn fitting_node(&self, state: &State) -> Option<NodeKey> {
-        state.nodes().filter(|&key| (self.may_use)(key)).take(MAX_TRIES).find(|&key| {
+    /// A node of the state that can serve the request, with any share from an address that has
+    /// `free` hundredths.
+    fn fitting_node(&self, state: &State, free: usize) -> Option<(NodeKey, Option<Cards<'_>>)> {
+        // No state says which nodes a short list avoids, so those do not count as tries.
+        let avoided = self.request.rules().iter().find(|rule| avoids_few_nodes(rule));
+        let is_usable = |&key: &NodeKey| {
+            (self.may_use)(key) && avoided.is_none_or(|it| it.allows(Some(&self.members[key].name)))
+        };
+        state.nodes().filter(is_usable).take(MAX_TRIES).find_map(|key| {
             let node = &self.members[key];
-            node.stock().fits(self.request) && node.admits(self.request)
+            let cards = Cards::of(node.stock(), self.request, self.roles);
+            let fits = cards.as_ref().is_none_or(|cards| cards.allow(&self.demand, free))
+                && node.stock().fits(self.request);
+            (fits && node.admits(self.request)).then_some((key, cards))
         })
     }
 }

@@ -5,8 +5,9 @@ use std::hash::{Hash, Hasher};
 use smallvec::SmallVec;
 
 use super::roles::{Granularity, Roles};
-use super::units::{Secondaries, WHOLE, approximate, hundredths};
-use crate::allocator::{Resource, Stock};
+use super::tuning::SECONDARIES;
+use super::units::{Beside, Secondaries, WHOLE, approximate, hundredths, level};
+use crate::allocator::Stock;
 use crate::amount::STEPS;
 use crate::support::digest::Digest;
 
@@ -15,6 +16,8 @@ use crate::support::digest::Digest;
 pub(super) struct Remainder {
     pub(super) size: u8,
     pub(super) count: u16,
+    /// The most that any of them has free.
+    pub(super) beside: Beside,
 }
 
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -42,13 +45,13 @@ impl FreeSpace {
     pub(super) fn of(stock: &Stock, roles: &Roles, granularity: Option<Granularity>) -> Self {
         let mut space = Self { granularity, is_idle: true, ..Self::default() };
         let mut digest = Digest::default();
-        for resource in stock.resources() {
+        for (position, resource) in stock.resources().iter().enumerate() {
             let free = resource.free();
             digest.write_u128(free.steps());
             resource.name().hash(&mut digest);
             space.is_idle &= resource.held().is_zero();
             if roles.primary.as_ref() == Some(resource.name()) {
-                space.read_primary(resource, roles, &mut digest);
+                space.read_primary(stock, position, roles, &mut digest);
                 continue;
             }
             if resource.is_pool() {
@@ -65,7 +68,8 @@ impl FreeSpace {
         space
     }
 
-    fn read_primary(&mut self, primary: &Resource, roles: &Roles, digest: &mut Digest) {
+    fn read_primary(&mut self, stock: &Stock, position: usize, roles: &Roles, digest: &mut Digest) {
+        let (primary, family) = (&stock.resources()[position], stock.family(position));
         self.has_primary = !primary.capacity().is_zero();
         let Some(granularity) = self.granularity else {
             self.whole = approximate(primary.free()) * roles.scale;
@@ -77,16 +81,32 @@ impl FreeSpace {
         if primary.free() == primary.whole().into() {
             return;
         }
+        let mut lanes = [None; SECONDARIES];
+        if family.len() > 1 {
+            for (lane, name) in lanes.iter_mut().zip(&roles.secondaries) {
+                *lane = stock.resources()[family.clone()].iter().find(|it| it.name() == name);
+            }
+        }
         let mut in_any_order = 0u64;
-        for steps in primary.free_shares().filter(|steps| (1..STEPS).contains(steps)) {
-            let mut one = Digest::default();
+        let shares = primary.free_shares().enumerate();
+        for (address, steps) in shares.filter(|(_, steps)| (1..STEPS).contains(steps)) {
+            let (mut one, mut beside) = (Digest::default(), [u16::MAX; SECONDARIES]);
             one.write_u64(steps);
+            for (most, lane) in beside.iter_mut().zip(lanes) {
+                if let Some(units) = lane.and_then(|lane| lane.units_free_at(address)) {
+                    *most = level(units.into());
+                    one.write_u64(units.into());
+                }
+            }
             in_any_order = in_any_order.wrapping_add(one.finish());
             let size = hundredths(steps) as u8;
             let at = self.remainders.iter().take_while(|other| other.size < size).count();
             match self.remainders.get_mut(at).filter(|other| other.size == size) {
-                Some(same) => same.count = same.count.saturating_add(1),
-                None => self.remainders.insert(at, Remainder { size, count: 1 }),
+                Some(same) => {
+                    same.count = same.count.saturating_add(1);
+                    same.beside = std::array::from_fn(|at| same.beside[at].max(beside[at]));
+                }
+                None => self.remainders.insert(at, Remainder { size, count: 1, beside }),
             }
         }
         digest.write_u64(in_any_order);

@@ -3,9 +3,6 @@
 //! A *state* is a free space with the label conditions met, and all the nodes that are so. It is in
 //! the bucket of each size of remainder that it has (0 to 99 hundredths), and in one further bucket
 //! for its whole addresses. A search reads a few states from each of a few buckets.
-//!
-//! The order within a bucket decides which states a search meets, so [`States::restore`] puts a
-//! state back exactly where it was.
 
 use std::collections::{BTreeSet, HashMap};
 use std::hash::BuildHasherDefault;
@@ -15,8 +12,10 @@ use smallvec::SmallVec;
 
 use super::appraisal::Appraisal;
 use super::conditions::ConditionSet;
+use super::demand::Demand;
 use super::space::FreeSpace;
-use super::units::{Secondaries, WHOLE};
+use super::tuning::SECONDARIES;
+use super::units::{Beside, Secondaries, WHOLE};
 use crate::cluster::members::NodeKey;
 use crate::support::arena::{Arena, Unchecked, key};
 use crate::support::digest::Digest;
@@ -57,13 +56,15 @@ impl Bucket {
         self.0.into()
     }
 
-    fn all_of(space: &FreeSpace) -> impl Iterator<Item = Self> {
+    /// Each with what is free beside the primary there.
+    fn all_of(space: &FreeSpace) -> impl Iterator<Item = (Self, Beside)> {
         let by_whole = match (space.has_primary, space.is_idle) {
             (false, _) => Self::WITHOUT_PRIMARY,
             (true, true) => Self::IDLE,
             (true, false) => Self::of_whole(space.whole),
         };
-        space.remainders.iter().map(|remainder| Self(remainder.size)).chain([by_whole])
+        let partial = space.remainders.iter().map(|it| (Self(it.size), it.beside));
+        partial.chain([(by_whole, [u16::MAX; SECONDARIES])])
     }
 }
 
@@ -117,19 +118,22 @@ impl State {
 pub(super) struct Entry {
     conditions: ConditionSet,
     secondaries: Secondaries,
+    beside: Beside,
     pub(super) state: StateKey,
 }
 
 impl Entry {
-    fn of(state: StateKey, description: &Description) -> Self {
+    fn of(state: StateKey, description: &Description, beside: Beside) -> Self {
         let Description { space, conditions, .. } = description;
-        Self { conditions: *conditions, secondaries: space.secondaries, state }
+        Self { conditions: *conditions, secondaries: space.secondaries, beside, state }
     }
 
     #[inline]
-    pub(super) fn may_serve(&self, required: ConditionSet, wanted: Secondaries) -> bool {
-        let pairs = self.secondaries.iter().zip(wanted);
-        pairs.fold(self.conditions & required != 0, |all, (&free, wanted)| all & (free >= wanted))
+    pub(super) fn may_serve(&self, required: ConditionSet, demand: &Demand) -> bool {
+        (0..SECONDARIES).all(|at| self.beside[at] >= demand.beside[at])
+            && (0..SECONDARIES).fold(self.conditions & required != 0, |all, at| {
+                all & (self.secondaries[at] >= demand.secondaries[at])
+            })
     }
 }
 
@@ -207,10 +211,10 @@ impl States {
         }
         let (key, mut positions) = (self.arena.next_key(), Positions::new());
         self.by_digest.insert(description.digest, key);
-        for bucket in Bucket::all_of(&description.space) {
+        for (bucket, beside) in Bucket::all_of(&description.space) {
             let entries = &mut self.lists[bucket.index()].entries;
             positions.push((bucket, entries.len() as u32));
-            entries.push(Entry::of(key, &description));
+            entries.push(Entry::of(key, &description, beside));
             self.occupied |= 1 << bucket.0;
         }
         let (appraisal, later) = (Appraisal::default(), BTreeSet::new());
@@ -254,9 +258,10 @@ impl States {
             let State { description, positions, earliest, later, .. } = &self.arena[key];
             assert_eq!(description.digest, digest, "a digest leads to its state");
             assert!(later.first().is_none_or(|next| earliest < next), "the earliest node");
-            assert!(Bucket::all_of(&description.space).eq(positions.iter().map(|it| it.0)));
-            for &(bucket, at) in positions {
-                assert_eq!(self.entries(bucket)[at as usize], Entry::of(key, description));
+            let buckets = || Bucket::all_of(&description.space);
+            assert!(buckets().map(|it| it.0).eq(positions.iter().map(|it| it.0)));
+            for ((bucket, beside), &(_, at)) in buckets().zip(positions) {
+                assert_eq!(self.entries(bucket)[at as usize], Entry::of(key, description, beside));
             }
             entries += positions.len();
         }

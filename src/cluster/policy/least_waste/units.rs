@@ -9,6 +9,15 @@ pub(super) const WHOLE: usize = 100;
 /// An amount of each secondary resource.
 pub(super) type Secondaries = [f32; SECONDARIES];
 
+/// For each secondary that is a capacity of the primary's devices, a [`level`] of units on one device.
+pub(super) type Beside = [u16; SECONDARIES];
+
+/// Keeps the order of numbers, and the first nine bits of each.
+#[inline]
+pub(super) fn level(units: u64) -> u16 {
+    ((units as f32).to_bits() >> 15) as u16
+}
+
 /// Rounds down, so that three thirds still fit one address.
 #[inline]
 pub(super) fn hundredths(steps: u64) -> usize {
