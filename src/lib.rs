@@ -46,7 +46,7 @@
 //!
 //! | Feature | Adds |
 //! |---|---|
-//! | `serde` | JSON and the like for amounts, requests, holdings and snapshots; reading Mesos offers |
+//! | `serde` | JSON and the like for requests, holdings, snapshots, clusters and schedulers; reading Mesos offers |
 //! | `spark` | Readers for `spark-defaults.conf` and Spark's discovery files |
 //! | `formula` | Azure Batch's autoscale formula language |
 //! | `machine` | This machine's GPUs and their account, on Unix |

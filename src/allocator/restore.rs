@@ -38,6 +38,15 @@ impl Allocator {
     /// If something that it names is missing or is held by other grants, or if it is
     /// [tagged uniquely](Holding::tagged_uniquely) and was restored already.
     pub fn restore(&mut self, holding: &Holding) -> Result<GrantId, RestoreError> {
+        self.take_again(holding, true)
+    }
+
+    /// The same, for a grant that may have been acquired. A scheduler takes those to be permanent.
+    pub(crate) fn take_again(
+        &mut self,
+        holding: &Holding,
+        is_restored: bool,
+    ) -> Result<GrantId, RestoreError> {
         if let Some(tag) = holding.tag().filter(|_| holding.unique_tag)
             && let Some(grant) = self.ledger.tags.oldest(tag)
         {
@@ -46,7 +55,9 @@ impl Allocator {
         let parts = self.stock.parts_for(holding)?;
         self.stock.take_all(&parts);
         let id = self.ledger.open(&parts);
-        self.ledger.tags.mark_restored(id);
+        if is_restored {
+            self.ledger.tags.mark_restored(id);
+        }
         if let Some(text) = holding.tag.clone() {
             self.ledger.tags.insert(id, Tag { text, is_unique: holding.unique_tag });
         }

@@ -75,8 +75,11 @@ impl StoredHost {
         Self(host.describe().into_iter().map(resource).collect())
     }
 
-    /// The host with these grants, oldest first.
-    pub(crate) fn build(&self, holdings: &[StoredHolding]) -> Result<Allocator, Fault> {
+    /// The host with these grants, oldest first. Each says whether it counts as restored.
+    pub(crate) fn build<'a>(
+        &self,
+        holdings: impl Iterator<Item = (&'a StoredHolding, bool)>,
+    ) -> Result<Allocator, Fault> {
         // A quantity may have been cut to less than is held, so its capacity is set last.
         let (mut builder, mut changes) = (Allocator::builder(), Vec::new());
         for resource in &self.0 {
@@ -95,8 +98,8 @@ impl StoredHost {
             changes.extend(stored.disabled.iter().map(|it| Change::disable(&stored.name, it)));
         }
         let mut host = builder.build()?;
-        for holding in holdings {
-            host.restore(&holding.build()?)?;
+        for (holding, was_restored) in holdings {
+            host.take_again(&holding.build()?, was_restored)?;
         }
         changes.iter().try_for_each(|change| host.apply(change))?;
         Ok(host)

@@ -1,7 +1,7 @@
 //! What users store, as frozen types that convert to and from the live ones.
 //!
 //! A stored type holds only numbers, text and other stored types, so a live type can change
-//! without changing what is written, or the checksum of a saved scheduler. A released form is
+//! without changing what is written, or the checksum of what is saved. A released form is
 //! never edited: whatever is new goes into a new version. Requests, holdings and pools are written
 //! in the oldest version that holds them, and each says its own, so other forms can embed them.
 //!
@@ -9,12 +9,15 @@
 //! the value. Reading refuses fields that it does not know, since to skip one would be to ask for
 //! or hold less than was meant.
 
+mod checksum;
+mod cluster;
 mod gang;
 mod holding;
 mod host;
 mod node;
 mod policy;
 mod request;
+mod sealed;
 mod text;
 mod version;
 
@@ -24,6 +27,7 @@ pub(crate) use host::StoredHost;
 pub(crate) use node::StoredNode;
 pub(crate) use policy::StoredPolicy;
 pub(crate) use request::StoredRequest;
+pub(crate) use sealed::{Positions, check_seal, invalid, seal};
 pub(crate) use text::{Map, Totals};
 pub(crate) use version::known_version;
 

@@ -1,4 +1,4 @@
-//! The stored form of a node of a cluster.
+//! The stored form of a node of a scheduler.
 
 use serde::{Deserialize, Serialize};
 
@@ -38,11 +38,21 @@ impl StoredNode {
         cluster: &'a mut Cluster,
         hosts: &[StoredHost],
     ) -> Result<NodeView<'a>, Fault> {
-        let host = hosts.get(self.host).ok_or("the host is missing")?.build(&self.placements)?;
-        cluster.add_node(&self.name, Node { host, labels: self.labels.0.clone() })?;
-        if self.is_drained {
-            cluster.drain(&self.name)?;
-        }
-        Ok(cluster.node(&self.name).ok_or("the node is missing")?)
+        let host = hosts.get(self.host).ok_or("the host is missing")?;
+        let host = host.build(self.placements.iter().map(|holding| (holding, true)))?;
+        join(cluster, &self.name, Node { host, labels: self.labels.0.clone() }, self.is_drained)
     }
+}
+
+pub(super) fn join<'a>(
+    cluster: &'a mut Cluster,
+    name: &str,
+    node: Node,
+    is_drained: bool,
+) -> Result<NodeView<'a>, Fault> {
+    cluster.add_node(name, node)?;
+    if is_drained {
+        cluster.drain(name)?;
+    }
+    Ok(cluster.node(name).ok_or("the node is missing")?)
 }

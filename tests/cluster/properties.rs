@@ -369,7 +369,22 @@ impl Run {
         self.cluster.set_policy(policy);
     }
 
+    /// A cluster that is saved and loaded holds, ranks and offers what this one does.
+    #[cfg(feature = "serde")]
+    fn compare_with_loaded(&self) {
+        let saved = postcard::to_allocvec(&self.cluster).unwrap();
+        let loaded: Cluster = postcard::from_bytes(&saved).unwrap();
+        loaded.audit();
+        assert_eq!(postcard::to_allocvec(&loaded).unwrap(), saved);
+        assert_eq!(crate::ranking(&loaded), crate::ranking(&self.cluster));
+        for Task { request, .. } in &self.tasks {
+            assert_eq!(loaded.explain(request), self.cluster.explain(request));
+        }
+    }
+
     fn compare(&self) {
+        #[cfg(feature = "serde")]
+        self.compare_with_loaded();
         let expected = self.model.ranked();
         let ranked: Vec<_> = self.cluster.ranked().map(|node| node.name()).collect();
         assert_eq!(ranked, expected.iter().map(|it| &it.1.name).collect::<Vec<_>>());

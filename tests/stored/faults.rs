@@ -3,7 +3,7 @@
 use serde::de::DeserializeOwned;
 use serde_json::{Value, from_slice, from_str, from_value};
 use slotwise::scheduler::{Quota, Scheduler};
-use slotwise::{Allocator, Gang, Holding, Pool, Request};
+use slotwise::{Allocator, Cluster, Gang, Holding, Pool, Request};
 
 use crate::{fixture, total};
 
@@ -44,6 +44,7 @@ fn an_unknown_field_is_refused_at_every_depth() {
     assert_no_object_takes_a_further_field::<Request>("request-v2");
     assert_no_object_takes_a_further_field::<Holding>("holding-v2");
     assert_no_object_takes_a_further_field::<Scheduler>("scheduler-v2");
+    assert_no_object_takes_a_further_field::<Cluster>("cluster-v1");
 }
 
 #[test]

@@ -2,6 +2,7 @@
 //! No fixture is ever edited.
 #![cfg(feature = "serde")]
 
+mod cluster;
 mod faults;
 mod version_1;
 mod version_2;

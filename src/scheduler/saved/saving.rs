@@ -1,7 +1,6 @@
 //! From a scheduler to its record.
 
 use std::collections::HashMap;
-use std::hash::Hash;
 
 use super::record::*;
 use super::settings::{StoredBackfill, StoredDependency, StoredQuota};
@@ -13,23 +12,9 @@ use crate::scheduler::order::Urgency;
 use crate::scheduler::state::Scheduler;
 use crate::scheduler::store::TaskKey;
 use crate::scheduler::tasks::{Demand, Phase, TaskRecord};
-use crate::stored::{StoredGang, StoredHost, StoredNode, StoredPolicy, StoredRequest, Totals};
-
-/// Gives each distinct value a position, in the order that they first come.
-struct Positions<T>(HashMap<T, usize>);
-
-impl<T: Eq + Hash> Positions<T> {
-    fn of(&mut self, value: T) -> usize {
-        let next = self.0.len();
-        *self.0.entry(value).or_insert(next)
-    }
-
-    fn into_list(self) -> impl Iterator<Item = T> {
-        let mut all: Vec<_> = self.0.into_iter().collect();
-        all.sort_unstable_by_key(|it| it.1);
-        all.into_iter().map(|it| it.0)
-    }
-}
+use crate::stored::{
+    Positions, StoredGang, StoredHost, StoredNode, StoredPolicy, StoredRequest, Totals,
+};
 
 /// The position of each node, and of each placement on its node.
 struct Addresses {
@@ -62,7 +47,7 @@ impl Scheduler {
             nodes: self.cluster.nodes().map(NodeView::id).zip(0..).collect(),
             placements: placements.collect(),
         };
-        let (mut hosts, mut needs) = (Positions(HashMap::new()), Positions(HashMap::new()));
+        let (mut hosts, mut needs) = (Positions::new(), Positions::new());
         let nodes = self
             .cluster
             .nodes()
