@@ -181,9 +181,10 @@ impl Site {
         }
     }
 
-    /// With no reading, the conditions stay as they were.
+    /// With no reading, the conditions stay as they were, but that no card stays closed for a holder.
     fn learn_from(&self, read: impl FnOnce() -> Option<Reading>) -> Result<(), Error> {
         let mut conditions = self.news.lock().0.clone();
+        conditions.iter_mut().for_each(|condition| condition.is_overdrawn = false);
         let before = self.inventory.gpu_rivals()?;
         if let Some(mut reading) = read() {
             let after = self.inventory.gpu_rivals()?;

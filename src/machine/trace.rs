@@ -86,7 +86,12 @@ impl Mark {
 
     /// The value of [`MARKS`] for a process that is to carry this mark.
     pub fn added_to_own(&self) -> String {
-        env::var(MARKS).map_or_else(|_| self.0.clone(), |outer| format!("{outer} {self}"))
+        let inherited = env::var(MARKS).unwrap_or_default();
+        // A worker that takes on each of its leases' variables in turn is not within the earlier ones.
+        let is_own_lease =
+            |mark: Self| mark.is_of_lease() && mark.process() == Some(ProcessId::own());
+        let outer = inherited.split_whitespace().filter(|&mark| !is_own_lease(mark.into()));
+        outer.chain([self.0.as_str()]).collect::<Vec<_>>().join(" ")
     }
 }
 

@@ -208,10 +208,11 @@ fn a_run_says_when_a_container_hides_its_jobs_processes() {
 }
 
 #[test]
-fn a_run_says_when_it_can_no_longer_measure() {
+fn a_run_says_when_it_can_no_longer_measure_and_goes_on() {
     let machine = Machine::with_cards(CARD);
-    let job = format!("echo Driver/library version mismatch > failure; {}", until_exists("go"));
-    let mut runner = start(&mut machine.command("--enforce --each gpu=0.5"), job);
+    let (hog, end) = (holds(30_000), until_exists("go"));
+    let jobs = format!("{hog}; {UNTIL_MEASURED}; echo Driver mismatch > failure; {end}\ntrue");
+    let mut runner = start(&mut machine.command("--each gpu=0.6"), jobs);
     wait_for_line(&mut runner.stderr, "neither measured nor enforced");
     machine.write("go", "");
     finish(runner).succeeded();

@@ -186,6 +186,7 @@ def test_a_process_that_takes_on_its_leases_variables_can_lease_again():
             with slotwise.lease({"gpu": share}, timeout=0) as lease:
                 os.environ.update(lease.environment())
                 assert int(os.environ["SLOTWISE_GPU_MIB"]) == share * 24000
+                assert len(os.environ["SLOTWISE_WITHIN"].split()) == 1
                 cap = os.environ["XLA_PYTHON_CLIENT_MEM_FRACTION"]
                 assert cap == os.environ["SLOTWISE_GPU_USABLE_FRACTION"]
     """)

@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 
+use slotwise::machine::gpus::smi::SmiError;
 use slotwise::machine::meter::{Holder, Reading};
 
 use super::Supervisor;
@@ -43,6 +44,14 @@ impl Supervisor<'_> {
                 running.end(Status::OverMemory, &mut self.crew);
             }
         }
+    }
+
+    pub(super) fn go_on_unmeasured(&mut self, cause: &SmiError) {
+        // Nothing else would open the card again once the job that was over has gone.
+        self.room.conditions.iter_mut().for_each(|condition| condition.is_overdrawn = false);
+        self.board.warn(format!(
+            "GPU memory is neither measured nor enforced until nvidia-smi answers again: {cause}"
+        ));
     }
 
     fn warn_of_cards(&mut self, reading: &Reading) {

@@ -180,9 +180,7 @@ impl<'a> Supervisor<'a> {
             Event::Interrupt if self.phase >= Phase::Ending => self.enter(Phase::Killing),
             Event::Interrupt | Event::Terminate => self.enter(Phase::Ending),
             Event::Measured(Ok(reading)) => self.measure(reading),
-            Event::Measured(Err(cause)) => self.board.warn(format!(
-                "GPU memory is neither measured nor enforced until nvidia-smi answers again: {cause}"
-            )),
+            Event::Measured(Err(cause)) => self.go_on_unmeasured(&cause),
             Event::Reported(Report::Ended(end)) => {
                 self.retire(&end.mark, end.time(), end.outcome.clone())
             }
