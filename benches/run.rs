@@ -13,7 +13,7 @@ const ROUNDS: usize = 5;
 const XARGS: &str = r#"tr '\n' '\0' < jobs.txt | xargs -0 -n 1 -P "$WIDTH" /bin/bash -c"#;
 const CASES: [(&str, &str); 3] = [
     ("xargs -P", XARGS),
-    ("run, CPUs", r#""$SLOTWISE" run jobs.txt --cpus "$WIDTH""#),
+    ("run, CPUs", r#""$SLOTWISE" run jobs.txt --each cpu=1"#),
     ("run, GPU shares", r#""$SLOTWISE" run jobs.txt --gpus 0 --each "gpu=1/$WIDTH""#),
 ];
 
