@@ -277,7 +277,7 @@ impl Stock {
 
 /// Chooses parts. It is kept between calls, so that choosing does not allocate.
 #[derive(Debug, Default)]
-pub(super) struct Picker {
+pub(crate) struct Picker {
     pub(super) parts: Parts,
     /// After a failure, the first ask that does not fit by itself, if that is known.
     pub(super) first_short: Option<u8>,

@@ -57,7 +57,7 @@ mod trial;
 mod ways;
 
 pub use acquire::Prepared;
-pub(crate) use acquire::Steer;
+pub(crate) use acquire::{Picker, Steer};
 pub use change::{AllocatorBuilder, Change};
 pub use error::{HostError, ResizeError, RestoreError};
 pub use grant::Grant;
@@ -73,7 +73,7 @@ pub use refusal::{Reason, Refusal};
 pub(crate) use resource::Resource;
 pub use snapshot::{AddressSnapshot, Holder, ResourceSnapshot, Snapshot};
 pub(crate) use stock::Stock;
-pub(crate) use together::{piece_of, sums};
+pub(crate) use together::{has_enough, piece_of, sums};
 pub(crate) use trial::{Room, Trial};
 pub(crate) use ways::Likeness;
 #[cfg(feature = "serde")]

@@ -50,14 +50,14 @@ impl Trial {
         budget: &Budget,
     ) -> Result<Vec<Room>, &'a Request> {
         let steps = self.stock().steps_per_try();
-        let take = |request| {
+        let mut rooms = Vec::with_capacity(wanted.iter().map(|it| it.1).sum());
+        for request in each_copy(wanted) {
             budget.deduct(steps);
-            self.stock()
-                .choose_by(picker, request, None)
-                .inspect(|room| self.take(room))
-                .ok_or(request)
-        };
-        each_copy(wanted).map(take).collect()
+            let room = self.stock().choose_by(picker, request, None).ok_or(request)?;
+            self.take(&room);
+            rooms.push(room);
+        }
+        Ok(rooms)
     }
 
     fn search_apart(&mut self, wanted: &Wanted<'_>, budget: &Budget) -> Option<Vec<Room>> {
@@ -124,7 +124,8 @@ pub(crate) fn sums(stock: &Stock, wanted: &Wanted<'_>) -> Option<SmallVec<[(usiz
     Some(sums)
 }
 
-fn has_enough(stock: &Stock, wanted: &Wanted<'_>) -> bool {
+/// Whether the sums alone allow the requests.
+pub(crate) fn has_enough(stock: &Stock, wanted: &Wanted<'_>) -> bool {
     let is_free = |&(position, sum): &(usize, Total)| sum <= stock.resources()[position].free();
     sums(stock, wanted).is_some_and(|sums| sums.iter().all(is_free))
 }

@@ -74,7 +74,7 @@ impl Stock {
     }
 
     /// A picker that is used again spares allocations.
-    pub(super) fn choose_by(
+    pub(crate) fn choose_by(
         &self,
         picker: &mut Picker,
         request: &Request,
@@ -170,7 +170,7 @@ impl Allocator {
 #[derive(Debug, Clone)]
 pub(crate) struct Trial {
     stock: Stock,
-    log: Vec<Logged>,
+    log: SmallVec<[Logged; 16]>,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -185,7 +185,7 @@ pub(crate) struct Mark(usize);
 
 impl Trial {
     pub(crate) fn of(stock: Stock) -> Self {
-        Self { stock, log: Vec::new() }
+        Self { stock, log: SmallVec::new() }
     }
 
     pub(crate) fn stock(&self) -> &Stock {

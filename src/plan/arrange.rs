@@ -18,6 +18,9 @@ use crate::cluster::members::{NodeId, NodeKey};
 use crate::gang::Gang;
 use crate::support::arena::Key;
 
+/// So many labels are counted ahead for one gang, and so many unmet preferences narrow its nodes.
+const MOST_LEVELS: usize = 4;
+
 impl Cluster {
     /// Where each member would go now, using only what the caller allows of each node.
     pub(crate) fn arrange<'a>(
@@ -45,8 +48,8 @@ impl Cluster {
             return;
         }
         let (kinds, most_per_node) = (Kinds::of(gang.members(), |_| ()), gang.most_per_node());
-        for (request, _) in kinds.iter().take(MOST_COUNTS / 4) {
-            for label in gang.within.iter().take(4).map(|it| it.label.as_str()) {
+        for (request, _) in kinds.iter().take(MOST_COUNTS / MOST_LEVELS) {
+            for label in gang.within.iter().take(MOST_LEVELS).map(|it| it.label.as_str()) {
                 self.room_counts.keep(Counted { label, request, most_per_node }, &self.nodes);
             }
         }
@@ -82,6 +85,7 @@ impl Planner<'_> {
                 found => best = found,
             }
         }
+        unmet.truncate(MOST_LEVELS);
         match best {
             Some(spots) if unmet.is_empty() => Some(spots),
             best => self.in_one(&held, &unmet, area).or(best),
@@ -177,7 +181,7 @@ impl Planner<'_> {
         let levels = if area.is_idle() { 0 } else { self.spread.len() };
         let greedy = self.greedy(area).ok().map(|spots| self.kinds.in_given_order(spots));
         let needs_search = match &greedy {
-            Some(spots) => (0..levels).any(|level| self.excess(spots, level).is_some()),
+            Some(spots) => (0..levels).any(|level| self.excess(spots, level, area).is_some()),
             None => self.gang.members().len() > 1 && self.has_enough_copies(area),
         };
         let Some(mut sites) = needs_search.then(|| self.all_sites(area)).flatten() else {
@@ -188,7 +192,7 @@ impl Planner<'_> {
         let mut best = greedy.or_else(|| self.pack(&sites, &limits))?;
         // Each label is evened out in turn, and then stays so.
         for level in 0..levels {
-            while let Some(most) = self.excess(&best, level) {
+            while let Some(most) = self.excess(&best, level, area) {
                 limits[level] = most - 1;
                 let Some(evener) = self.pack(&sites, &limits) else { break };
                 best = evener;
@@ -209,9 +213,11 @@ impl Planner<'_> {
     }
 
     /// The most members on one value of a label, unless no spread could be more even.
-    fn excess(&self, spots: &[Spot], level: usize) -> Option<usize> {
-        let values = self.spread[level].values().len().max(1);
-        Some(self.most_on_one_value(spots, level)).filter(|&it| it > spots.len().div_ceil(values))
+    fn excess(&self, spots: &[Spot], level: usize, area: &Area<'_>) -> Option<usize> {
+        let (label, most) = (self.spread[level], self.most_on_one_value(spots, level));
+        let is_even = |values: usize| most <= spots.len().div_ceil(values.max(1));
+        let is_even_among = |nodes: &[NodeKey]| is_even(tally(label, nodes.iter().copied()).len());
+        (!is_even(label.values().len()) && !area.among().is_some_and(is_even_among)).then_some(most)
     }
 
     fn most_on_one_value(&self, spots: &[Spot], level: usize) -> usize {

@@ -5,12 +5,11 @@
 //! from the index. For a gang that is spread, the heaps form a tree with a level for each label, and
 //! at each level the value with the fewest members goes first.
 
-use std::borrow::Cow;
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
 use super::planner::{Area, Planner, Site, Spot, Tally, tally};
-use crate::allocator::{Room, Steer, Stock};
+use crate::allocator::{Picker, Steer, has_enough};
 use crate::cluster::index::by_label::Value;
 use crate::cluster::members::NodeKey;
 use crate::cluster::policy::standing::Standing;
@@ -146,30 +145,6 @@ impl<'g> Heaps<'_, 'g> {
     }
 }
 
-/// The latest room that was chosen on an untouched node. The next is often idle and alike, and
-/// comparing two stocks takes far less than choosing again.
-#[derive(Default)]
-struct LatestRoom<'g>(Option<(&'g Stock, Option<Steer>, Room, bool)>);
-
-impl<'g> LatestRoom<'g> {
-    /// Also says whether a second copy might fit.
-    fn choose(
-        &mut self,
-        site: &Site<'g>,
-        request: &Request,
-        steer: Option<Steer>,
-    ) -> Option<(Room, bool)> {
-        let Cow::Borrowed(stock) = site.stock else {
-            return Some((site.stock.choose_steered(request, steer)?, true));
-        };
-        if self.0.as_ref().is_none_or(|latest| (latest.0, latest.1) != (stock, steer)) {
-            let room = stock.choose_steered(request, steer)?;
-            self.0 = Some((stock, steer, room, stock.upper_bound(request) > 1));
-        }
-        self.0.as_ref().map(|(.., room, has_more)| (room.clone(), *has_more))
-    }
-}
-
 impl Planner<'_> {
     /// The spots, kind by kind. The error has those of the members before one that found none.
     pub(super) fn greedy(&self, area: &Area<'_>) -> Result<Vec<Spot>, Vec<Spot>> {
@@ -208,16 +183,17 @@ impl Planner<'_> {
             heaps.read_for_spread(&mut untouched, taken, copies);
         }
 
-        let (mut latest, shares_nodes) = (LatestRoom::default(), !self.gang.different_nodes);
+        let (mut picker, shares_nodes) = (Picker::default(), !self.gang.different_nodes);
         let is_last_kind = taken.spots.len() + copies == self.gang.members().len();
         for left in (0..copies).rev() {
             let (mut heap, at) = heaps.pop(&taken.tallies)?;
             let (site, steer) = &mut heaps.sites[at];
             self.effort.passes.deduct(site.stock.steps_per_try());
-            let (room, has_more) = latest.choose(site, request, *steer)?;
-            let (key, was_untouched) = (site.key, taken.nodes.insert(site.key));
+            let room = site.stock.choose_by(&mut picker, request, *steer)?;
+            let has_more = || left > 0 && has_enough(&site.stock, &[(request, 2)]);
+            let was_untouched = taken.nodes.insert(site.key);
             // Copying a stock costs more than all the rest, so it is done only if of use.
-            let may_take_more = shares_nodes && (!is_last_kind || has_more && left > 0);
+            let may_take_more = shares_nodes && (!is_last_kind || has_more());
             if may_take_more {
                 site.stock.to_mut().take_room(&room);
             }
@@ -225,12 +201,10 @@ impl Planner<'_> {
             if may_take_more && left > 0 && site.stock.fits(request) {
                 heaps.rank(heap, at);
             }
-            for (tally, label) in taken.tallies.iter_mut().zip(&self.spread) {
-                *tally.entry(label.of(key)?).or_default() += 1;
-            }
-            while heap > 0 {
+            while let Heap { parent, depth: depth @ 1.., value, .. } = heaps.heaps[heap] {
+                *taken.tallies[depth - 1].entry(value).or_default() += 1;
                 heaps.link(heap, &taken.tallies);
-                heap = heaps.heaps[heap].parent;
+                heap = parent;
             }
             if was_untouched && left > 0 && self.spread.is_empty() {
                 heaps.read(&mut untouched, taken, 1);

@@ -381,3 +381,10 @@ fn a_schedulers_gang_keeps_its_rules_when_started_adopted_or_loaded() {
         assert_eq!(plan.moves().map(|it| it.1.node()).collect::<Vec<_>>(), [Some("c")]);
     }
 }
+
+#[test]
+fn thousands_of_preferences_that_cannot_be_met_do_no_harm() {
+    let prefer = |gang: Gang, label: u32| gang.preferably_within(label.to_string());
+    let gang = (0..3_000).fold(gang(&["gpu=1"; 2]), prefer);
+    assert!(blocks(["a11", "b11"]).place_gang(&gang).is_ok());
+}

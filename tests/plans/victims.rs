@@ -142,3 +142,18 @@ fn a_gang_too_large_to_fit_anew_for_each_candidate_still_gets_its_victims() {
     assert_eq!(host.commit_plan(plan).unwrap().members().len(), 2048);
     host.audit();
 }
+
+/// After volcano-sh/volcano#4607.
+#[test]
+fn a_scheduler_stops_one_gang_where_one_will_do() {
+    use slotwise::scheduler::{Job, Scheduler, Task};
+    let mut queue = Scheduler::new(cluster(Policy::bin_packing(), &[("a", 4), ("b", 4), ("c", 4)]));
+    let (low, trio) = (queue.add_job("low", Job::new()).unwrap(), gang(&["gpu=1"; 3]));
+    let apart = Task::gang(trio.clone().on_different_nodes());
+    let tasks = [(); 4].map(|()| queue.submit_task(low, &apart).unwrap());
+    assert_eq!(queue.dispatch().len(), 4);
+    let high = queue.add_job("high", Job::new().priority(1)).unwrap();
+    queue.submit_task(high, &Task::gang(trio)).unwrap();
+    let victims: Vec<_> = queue.preempt()[0].victims().iter().map(|it| it.task()).collect();
+    assert_eq!(victims, [tasks[3]], "only the youngest");
+}

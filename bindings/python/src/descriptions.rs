@@ -270,14 +270,12 @@ pub(crate) fn gang(given: &Object) -> PyResult<Gang> {
     if flag(given, "different_nodes")? {
         gang = gang.on_different_nodes();
     }
-    gang = match (given!(given.within), given!(given.preferably_within)) {
-        (None, None) => gang,
-        (Some(label), None) => gang.within(text(&label, "within")?),
-        (None, Some(label)) => gang.preferably_within(text(&label, "preferably_within")?),
-        (Some(_), Some(_)) => {
-            return Err(value_error("give within or preferably_within, not both"));
-        }
-    };
+    if let Some(label) = given!(given.within) {
+        gang = gang.within(text(&label, "within")?);
+    }
+    if let Some(label) = given!(given.preferably_within) {
+        gang = gang.preferably_within(text(&label, "preferably_within")?);
+    }
     gang = match (given!(given.spread_over), given!(given.at_most)) {
         (None, None) => gang,
         (Some(label), None) => gang.spread_over(text(&label, "spread_over")?),

@@ -68,7 +68,6 @@ def place_all(gang):
         (lambda: Cluster("random"), ValueError, "one of first-fit, fair"),
         (lambda: Cluster("fair", weights={"gpu": -1}), ValueError, "has weight -1"),
         (lambda: place_all(Gang([], at_most=1)), ValueError, "give spread_over too"),
-        (lambda: place_all(Gang([], within="a", preferably_within="b")), ValueError, "not both"),
         (lambda: Cluster("fair").plan_victims({}, {1: (0, 1)}), TypeError, "be a Placement"),
         (lambda: pickle.dumps(gpus()), TypeError, "use slotwise.lease"),
         (Lease, TypeError, "cannot create|No constructor"),

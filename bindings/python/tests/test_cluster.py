@@ -100,6 +100,7 @@ def test_nodes_drain_change_and_leave():
         ({"different_nodes": True, "within": "rack"}, "cd"),
         ({"different_nodes": True, "preferably_within": "rack"}, "cd"),
         ({"different_nodes": True, "preferably_within": "row"}, "ab"),
+        ({"different_nodes": True, "within": "rack", "preferably_within": "row"}, "cd"),
         ({"spread_over": "rack"}, "ab"),
     ],
 )
