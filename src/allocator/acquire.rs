@@ -140,12 +140,11 @@ impl Allocator {
 
     #[inline(always)]
     fn commit(&mut self, request: &Request) -> GrantId {
-        let mut draft = self.ledger.draft();
-        for &part in &self.picker.parts {
-            draft.push(part);
-            self.stock.take(part);
-        }
-        let id = draft.commit();
+        let id = self.ledger.open(
+            &self.picker.parts,
+            #[inline(always)]
+            |part| self.stock.take(part),
+        );
         self.ledger.tag_new(id, request.shared_tag())
     }
 

@@ -362,7 +362,11 @@ impl<'a> Claim<'a> {
     /// How many addresses of a scope can play a role.
     #[inline(always)]
     pub(super) fn count_in(&self, role: Role, scope: &Scope) -> u32 {
-        scope.iter().map(|&span| self.able(role, span).count()).sum()
+        let mut count = 0;
+        for &span in scope {
+            count += self.able(role, span).count();
+        }
+        count
     }
 
     pub(super) fn fits_in(self, scope: &Scope) -> bool {
@@ -479,15 +483,14 @@ impl<'a> Claim<'a> {
                 self.id,
                 address,
                 own.steps,
-                partition.unwrap_or(own.basis(false)),
+                partition.unwrap_or(own.basis()),
             ));
         }
         for (charge, position) in
             self.further_charges(role, address, own.steps).zip(self.id.position() + 1..)
         {
             if charge.steps != 0 {
-                let basis = charge.basis(own.steps == STEPS);
-                parts.push(Part::at(ResourceId::at(position), address, charge.steps, basis));
+                parts.push(Part::at(ResourceId::at(position), address, charge.steps, charge.basis()));
             }
         }
     }
@@ -502,12 +505,12 @@ pub(super) struct Charge<'a> {
 }
 
 impl Charge<'_> {
-    /// Units stay units, unless the lane is only charged as part of a whole address.
+    /// Units stay units, even in a whole address, so that a restore on too small a one is noticed.
     #[inline(always)]
-    fn basis(self, goes_with_whole: bool) -> Basis {
+    fn basis(self) -> Basis {
         match self.cost {
-            Cost::Steps(_, basis) if !goes_with_whole => basis,
-            Cost::Units(units) if !goes_with_whole => Basis::of_units(units),
+            Cost::Steps(_, basis) => basis,
+            Cost::Units(units) => Basis::of_units(units),
             _ => Basis::SHARE,
         }
     }
@@ -519,8 +522,7 @@ impl Resource {
     pub(super) fn fits(&self, amount: Amount) -> bool {
         match self.is_pool() {
             true => Need::of(self, amount).is_ok_and(|need| Claim::new(0, self, need).fits()),
-            false => size_of(amount)
-                .is_some_and(|size| size <= self.capacity.saturating_sub(self.held())),
+            false => self.has(amount),
         }
     }
 

@@ -84,7 +84,7 @@ fn candidates(claims: &[Claim<'_>], largest: &Claim<'_>) -> Groups {
     let mut groups: Groups = best.iter().map(|&(_, group)| group).collect();
     groups.sort_unstable_by_key(|&group| {
         let mut demerit = Demerit::default();
-        claims.iter().for_each(|it| _ = demerit.add_free(it, it.layout().group(group)));
+        claims.iter().for_each(|it| demerit.add_free(it, it.layout().group(group)));
         (demerit, group)
     });
     groups

@@ -1,6 +1,6 @@
 //! The one group that best serves all of a request's grouped pools, if there is one.
 
-use std::cmp::Reverse;
+use std::cmp::{Ordering, Reverse};
 
 use super::acquire::Picker;
 use super::claim::{Claim, Claims, Cost, Need};
@@ -8,7 +8,7 @@ use super::link_search;
 use super::part::{Basis, Part, ResourceId};
 use super::pool::Strategy;
 use super::reading::Reading;
-use super::resource::Resource;
+use super::resource::{Resource, Traits};
 use super::span::{Scope, Span};
 use super::stock::Stock;
 use crate::amount::STEPS;
@@ -58,12 +58,15 @@ impl Picker {
         }
         let must_span = claims.iter().any(|it| it.count() as usize > it.layout().largest_group);
         let groups = if must_span { &[] } else { claims.first()?.layout().groups() };
-        let judge = |group, demerit: &mut Demerit| {
-            claims
-                .iter()
-                .try_for_each(|it| demerit.add_with_links(it, it.layout().group(group), kept))
+        let scopes = |group| claims.iter().map(move |it| (it, it.layout().group(group)));
+        let judge = |group| {
+            let mut demerit = Demerit::default();
+            scopes(group).try_for_each(|(it, scope)| has_room(it, scope))?;
+            scopes(group).try_for_each(|(it, scope)| demerit.add_with_links(it, scope, kept))?;
+            Some(demerit)
         };
-        if let Some(group) = best_of(groups, judge) {
+        let free = |group| scopes(group).map(|(it, scope)| free_if_packed(it, scope)).sum();
+        if let Some(group) = best_of(groups, judge, free) {
             return claims
                 .iter()
                 .try_for_each(|&it| self.pick_by_call(it, it.layout().group(group), kept));
@@ -109,12 +112,27 @@ impl Picker {
         let group = best_of(
             claims[0].pool.layout().groups(),
             #[inline(always)]
-            |group, demerit| {
+            |group| {
+                let mut demerit = Demerit::default();
+                each_unrolled(
+                    &claims,
+                    #[inline(always)]
+                    |it| has_room(&it.claim(), &[it.group(group)]),
+                )?;
                 each_unrolled(
                     &claims,
                     #[inline(always)]
                     |it| demerit.add(&it.claim(), &[it.group(group)]),
-                )
+                )?;
+                Some(demerit)
+            },
+            #[inline(always)]
+            |group| {
+                let mut sum = 0;
+                for it in &claims {
+                    sum += free_if_packed(&it.claim(), &[it.group(group)]);
+                }
+                sum
             },
         )?;
         each_unrolled(
@@ -138,29 +156,13 @@ pub(super) struct Demerit {
 }
 
 impl Demerit {
-    /// Adds what a claim has free in a group, and returns how many of its addresses are idle there.
+    /// Adds what a claim has free in a group.
     #[inline(always)]
-    pub(super) fn add_free(&mut self, claim: &Claim<'_>, scope: &Scope) -> u32 {
-        let (layout, mut idle, mut steps) = (claim.layout(), 0, 0);
-        for lane in claim.family() {
-            idle = 0;
-            for &span in scope {
-                let count = lane.idle_of(span).count();
-                steps += u128::from(u64::from(count) * STEPS + lane.partial_sum(span));
-                idle += count;
-            }
+    pub(super) fn add_free(&mut self, claim: &Claim<'_>, scope: &Scope) {
+        match claim.pool.traits.keeps_groups_whole {
+            true => self.kept_whole += free_in(claim, scope),
+            false => self.free += free_if_packed(claim, scope),
         }
-        // As a share of the pool, so that many cores do not outweigh a few GPUs.
-        let mut free = (steps >> 16) as u64 * layout.weight_of_address;
-        if let Some(terms) = claim.terms {
-            free /= terms.needs.len() as u64;
-        }
-        if layout.keeps_groups_whole {
-            self.kept_whole += free;
-        } else if claim.pool.traits.strategy == Strategy::Pack {
-            self.free += free;
-        }
-        idle
     }
 
     /// Adds what the strategy holds against a group's best address for a share, if it has one.
@@ -186,28 +188,75 @@ impl Demerit {
         Some(())
     }
 
-    /// Adds all but links of what one claim holds against a group. `None` if it cannot serve it.
+    /// Adds what one claim holds against a group, but for links and `free`. `None` if it has no
+    /// address for a share.
     #[inline(always)]
     fn add(&mut self, claim: &Claim<'_>, scope: &Scope) -> Option<()> {
-        let (idle, need) = (self.add_free(claim, scope), claim.need);
-        let fits = match claim.even() {
-            Some(_) if need.shares == 0 => return (idle >= need.wholes).then_some(()),
-            Some(_) if idle >= need.count() => true,
-            _ => need.count() == need.shares.min(1) || claim.fits_in(scope),
-        };
-        fits.then_some(())?;
-        if need.shares > 0 { self.add_share(claim, scope) } else { Some(()) }
+        if claim.pool.traits.keeps_groups_whole {
+            self.kept_whole += free_in(claim, scope);
+        }
+        if claim.need.shares > 0 { self.add_share(claim, scope) } else { Some(()) }
     }
 }
 
-/// The group against which `judge` adds least, of those that it accepts. Ties go to the first.
+/// `None` if a group has too few addresses for a claim. A lone share is left to its ranking.
 #[inline(always)]
-fn best_of(groups: &[usize], judge: impl Fn(usize, &mut Demerit) -> Option<()>) -> Option<usize> {
-    let (mut best, mut least) = (None, Demerit { kept_whole: u64::MAX, ..Demerit::default() });
+fn has_room(claim: &Claim<'_>, scope: &Scope) -> Option<()> {
+    let fits = match (claim.need, claim.even(), scope) {
+        (Need { wholes: 0, shares: 1, .. }, ..) => true,
+        (Need { wholes, shares: 0, .. }, Some(_), &[span]) => {
+            claim.idle_of(span).exactly_lowest(wholes).is_some()
+        }
+        _ => claim.fits_in(scope),
+    };
+    fits.then_some(())
+}
+
+/// What a claim's pool has free in a group, as a share of it, so that many cores do not outweigh a
+/// few GPUs.
+#[inline(always)]
+fn free_in(claim: &Claim<'_>, scope: &Scope) -> u64 {
+    let mut steps = 0;
+    for lane in claim.family() {
+        for &span in scope {
+            let idle = u64::from(lane.idle_of(span).count());
+            steps += u128::from(idle * STEPS + lane.partial_sum(span));
+        }
+    }
+    (steps >> 16) as u64 * claim.layout().weight_of_address / claim.family().len() as u64
+}
+
+#[inline(always)]
+fn free_if_packed(claim: &Claim<'_>, scope: &Scope) -> u64 {
+    let Traits { strategy, keeps_groups_whole, .. } = claim.pool.traits;
+    if strategy == Strategy::Pack && !keeps_groups_whole { free_in(claim, scope) } else { 0 }
+}
+
+/// The group with the least demerit, of those that `judge` accepts. Ties go to the first. What is
+/// `free` in a group is dear to count, and is only asked where it could decide.
+#[inline(always)]
+fn best_of(
+    groups: &[usize],
+    judge: impl Fn(usize) -> Option<Demerit>,
+    free: impl Fn(usize) -> u64,
+) -> Option<usize> {
+    let (mut best, mut least, mut least_free) = (None, Demerit::default(), None);
     for &group in groups {
-        let mut demerit = Demerit::default();
-        if judge(group, &mut demerit).is_some() && demerit < least {
-            (best, least) = (Some(group), demerit);
+        let Some(demerit) = judge(group) else { continue };
+        let lead = |it: Demerit| (it.links, it.kept_whole, it.strategy);
+        match best.map(|rival| (rival, lead(demerit).cmp(&lead(least)))) {
+            None | Some((_, Ordering::Less)) => {
+                (best, least, least_free) = (Some(group), demerit, None)
+            }
+            Some((rival, Ordering::Equal)) => {
+                let own = free(group);
+                let rivals = if let Some(known) = least_free { known } else { free(rival) };
+                least_free = Some(rivals);
+                if (own, demerit.links_lost) < (rivals, least.links_lost) {
+                    (best, least, least_free) = (Some(group), demerit, Some(own));
+                }
+            }
+            Some(_) => {}
         }
     }
     best

@@ -58,55 +58,34 @@ impl Iterator for Chain<'_> {
     }
 }
 
-/// A grant being written. Dropping it changes nothing.
-pub(super) struct Draft<'a> {
-    ledger: &'a mut Ledger,
-    next: u32,
-    len: u32,
-}
-
-impl Draft<'_> {
+impl Ledger {
+    /// Records a grant of these parts, handing each to `take`.
     #[inline(always)]
-    pub(super) fn push(&mut self, part: Part) {
-        let cell = match self.ledger.cells.get_mut(self.next as usize) {
-            Some(cell) => cell,
-            None => self.ledger.grow(),
-        };
-        cell.part = part;
-        self.next = cell.next;
-        self.len += 1;
-    }
-
-    #[inline(always)]
-    pub(super) fn commit(self) -> GrantId {
-        let serial = self.ledger.serials.next();
-        self.commit_as(serial)
-    }
-
-    #[inline(always)]
-    fn commit_as(mut self, serial: NonZeroU64) -> GrantId {
-        if self.len == 0 {
-            self.push(Part::default());
-            self.len = 0;
-        }
-        let cell = std::mem::replace(&mut self.ledger.unused, self.next);
-        let first = &mut self.ledger.cells[cell as usize];
-        (first.serial, first.len) = (Some(serial), self.len);
+    pub(super) fn open(&mut self, parts: &[Part], take: impl FnMut(Part)) -> GrantId {
+        let cell = self.chain(parts, take);
+        let serial = self.serials.next();
+        self.cells[cell as usize].serial = Some(serial);
         GrantId { serial, cell }
     }
-}
 
-impl Ledger {
-    #[inline]
-    pub(super) fn draft(&mut self) -> Draft<'_> {
-        Draft { next: self.unused, len: 0, ledger: self }
+    /// Writes parts into the front of the unused chain, and returns the first cell of what it cuts off.
+    #[inline(always)]
+    fn chain(&mut self, parts: &[Part], mut take: impl FnMut(Part)) -> u32 {
+        let (first, mut next) = (self.unused, self.unused);
+        for &part in parts {
+            let cell = self.cell_at(next);
+            (cell.part, next) = (part, cell.next);
+            take(part);
+        }
+        self.unused = if parts.is_empty() { self.cell_at(first).next } else { next };
+        self.cells[first as usize].len = parts.len() as u32;
+        first
     }
 
-    /// Records a grant of these parts.
-    pub(super) fn open(&mut self, parts: &[Part]) -> GrantId {
-        let mut draft = self.draft();
-        parts.iter().for_each(|&part| draft.push(part));
-        draft.commit()
+    /// A cell of the unused chain, which grows if it has ended.
+    #[inline(always)]
+    fn cell_at(&mut self, at: u32) -> &mut Cell {
+        if (at as usize) < self.cells.len() { &mut self.cells[at as usize] } else { self.grow() }
     }
 
     /// Records a grant of one part. The part is built where it is to stay, and the only call is the
@@ -124,7 +103,7 @@ impl Ledger {
     #[cold]
     #[inline(never)]
     fn open_at_new_peak(&mut self, part: Part) -> GrantId {
-        self.open(&[part])
+        self.open(&[part], drop)
     }
 
     /// Adds a cell to the end of the unused chain.
@@ -197,9 +176,8 @@ impl Ledger {
     /// Gives a live grant other parts under the same id and tag.
     pub(super) fn rewrite(&mut self, id: GrantId, parts: &[Part]) {
         self.unchain(id, |_| {});
-        let mut draft = self.draft();
-        parts.iter().for_each(|&part| draft.push(part));
-        assert_eq!(draft.commit_as(id.serial), id);
+        assert_eq!(self.chain(parts, drop), id.cell);
+        self.cells[id.cell as usize].serial = Some(id.serial);
     }
 
     /// The parts of a live grant.
@@ -259,10 +237,7 @@ pub(super) struct Tags {
     /// By a grant's first cell; empty until a grant is tagged.
     by_cell: Vec<Option<(GrantId, Tag)>>,
     /// Kept only once a unique tag has been restored, so that other hosts hash no tags.
-    #[expect(
-        clippy::box_collection,
-        reason = "most hosts have none, and a cluster has many hosts"
-    )]
+    #[expect(clippy::box_collection, reason = "most of a cluster's many hosts have none")]
     by_text: Option<Box<HashMap<Arc<str>, Bearers>>>,
     /// By first cell, the last grant there that was restored. No id recurs, so none is erased.
     #[expect(clippy::box_collection, reason = "as above")]
@@ -319,7 +294,8 @@ impl Tags {
         self.iter().filter(move |(_, tag)| *tag.text == *text).map(|(id, _)| *id)
     }
 
-    /// The oldest grant with this tag. It looks at every grant on the first call, and if the tag's oldest has been released.
+    /// The oldest grant with this tag. It looks at every grant on the first call, and if the tag's
+    /// oldest has been released.
     pub(super) fn oldest(&mut self, text: &str) -> Option<GrantId> {
         if self.by_text.is_none() {
             self.by_text = Some(Box::new(self.recount()));

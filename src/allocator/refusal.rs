@@ -109,6 +109,7 @@ impl Refusal {
     }
 
     /// Sets what is free, as a share and in units.
+    #[inline]
     pub(super) fn with_free(self, free: Total, units: u64) -> Self {
         let [free_units @ .., _, _, _] = units.min((1 << 40) - 1).to_le_bytes();
         Self { free, free_units, ..self }

@@ -99,6 +99,7 @@ pub(super) struct Traits {
     keep: u64,
     pub(super) strategy: Strategy,
     pub(super) is_grouped: bool,
+    pub(super) keeps_groups_whole: bool,
     /// Slots or profiles make a share cost more than it says.
     pub(super) rounds: bool,
     /// Links or cores decide among the addresses.
@@ -187,6 +188,7 @@ impl Resource {
             keep,
             strategy: layout.strategy,
             is_grouped,
+            keeps_groups_whole: layout.keeps_groups_whole,
             rounds,
             has_topology,
             has_upkeep,
@@ -621,7 +623,8 @@ impl Resource {
             unshared[at] -= steps;
             let layout = self.layout();
             assert_eq!(basis.partition().is_some(), layout.profiles.is_some());
-            assert!(basis.units().is_none_or(|units| layout.charge_for(units, at) == steps));
+            let due = basis.units().map_or(steps, |units| layout.charge_for(units, at));
+            assert!(due == steps || due < steps && steps == STEPS, "units are charged as such");
             if let Some(partition) = basis.partition() {
                 let row = layout.partitions().row(partition.profile);
                 assert!(row.open_starts(slices[at]).any(|start| start == partition.start));

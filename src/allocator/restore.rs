@@ -24,6 +24,8 @@ struct Claimed<'a> {
     partitions: Vec<&'a Partition>,
     /// Some entry names no partition.
     has_share: bool,
+    /// It is a further capacity of an address that is held whole.
+    goes_with_whole: bool,
 }
 
 impl Allocator {
@@ -53,8 +55,7 @@ impl Allocator {
             return Err(RestoreError::AlreadyRestored { tag: tag.to_owned(), grant });
         }
         let parts = self.stock.parts_for(holding)?;
-        self.stock.take_all(&parts);
-        let id = self.ledger.open(&parts);
+        let id = self.ledger.open(&parts, |part| self.stock.take(part));
         if is_restored {
             self.ledger.tags.mark_restored(id);
         }
@@ -96,11 +97,9 @@ impl Stock {
             let part = self.part_at(resource, address, &claimed)?;
             for capacity in self.lanes_named(resource).skip(1) {
                 let claimed = claims.entry((capacity, Some(address))).or_default();
-                // Units that fill the capacity stay units, so that too small a card is noticed.
-                let size = self.resources[capacity].layout().size(address).unwrap_or(u32::MAX);
-                let is_raised = part.steps() == STEPS && claimed.units < size.into();
-                if claimed.amount.is_zero() && claimed.units == 0 || is_raised {
-                    (claimed.amount, claimed.units) = (part.size().max(claimed.amount), 0);
+                claimed.goes_with_whole = part.steps() == STEPS;
+                if claimed.amount.is_zero() && claimed.units == 0 {
+                    claimed.amount = part.size();
                 }
             }
             parts.push(part);
@@ -141,6 +140,9 @@ impl Stock {
             }
             basis = if amount.is_zero() { Basis::of_units(units as u32) } else { basis };
             amount += Total::of_share(layout.charge_for(units as u32, address));
+        }
+        if claimed.goes_with_whole {
+            amount = amount.max(Total::ONE);
         }
         let part = match (&*claimed.partitions, &layout.profiles) {
             ([], Some(_)) if amount < Total::ONE => {

@@ -128,14 +128,12 @@ impl Spanning {
     fn survey_for(&mut self, claim: &Claim<'_>, is_later: bool) {
         for &group in claim.layout().groups() {
             let (standing, scope) = (&mut self.standings[group], claim.layout().group(group));
-            let idle = standing.demerit.add_free(claim, scope);
+            standing.demerit.add_free(claim, scope);
             if claim.need.shares > 0 {
                 standing.demerit.add_share(claim, scope);
             }
             if is_later {
-                let is_idle_only = claim.need.wholes > 0 && claim.terms.is_none();
-                let room =
-                    if is_idle_only { idle } else { claim.count_in(claim.main_role(), scope) };
+                let room = claim.count_in(claim.main_role(), scope);
                 standing.room_for_later.0 += coverage(claim, room);
             }
         }

@@ -161,7 +161,7 @@ impl Allocator {
 
     /// Makes a grant of room that has been taken from the stock.
     pub(super) fn record_room(&mut self, request: &Request, room: &Room) -> GrantId {
-        let id = self.ledger.open(&room.0);
+        let id = self.ledger.open(&room.0, drop);
         self.ledger.tag_new(id, request.shared_tag())
     }
 }
