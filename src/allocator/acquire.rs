@@ -298,7 +298,7 @@ impl Picker {
     /// Fills `parts` with those that would serve the request, if it fits.
     #[inline(always)]
     fn choose(&mut self, stock: &Stock, request: &Request, positions: &[ResourceId]) -> Option<()> {
-        if stock.has_terms(request) {
+        if request.is_restricted() {
             return self.choose_with(stock, request, Hints::default());
         }
         self.choose_as_read(Reading::plain(stock, request.asks()), request, positions, None)
@@ -320,7 +320,7 @@ impl Picker {
         stock.read(request, choose)
     }
 
-    /// There are no `hints` only if the reading has no terms either.
+    /// Without `hints` there are no rules, and further capacities have yet to be read.
     #[inline(always)]
     fn choose_as_read(
         &mut self,
@@ -342,7 +342,9 @@ impl Picker {
                 (Some((position, it)), _) if !it.is_pool() => {
                     self.pick_quantity(position, it, ask.amount)
                 }
-                (Some((position, pool)), _) if pool.is_grouped() => {
+                (Some((position, pool)), _)
+                    if pool.is_grouped() || hints.is_none() && pool.traits.has_family =>
+                {
                     deferred.push(at, position);
                     Some(())
                 }
@@ -360,6 +362,7 @@ impl Picker {
         match hints {
             _ if deferred.is_empty() => Some(()),
             Some(hints) => self.pick_grouped(&reading, request.max_groups(), hints.kept),
+            None if stock.has_capacities => self.pick_with_capacities(stock, request, deferred),
             None => self.pick_grouped_plainly(stock, request, deferred),
         }
     }
@@ -418,6 +421,9 @@ impl Picker {
     fn pick(&mut self, claim: Claim<'_>, scope: &Scope, kept: &[Part]) -> Option<()> {
         match *scope {
             _ if claim.pool.has_topology() => self.pick_by_topology(claim, scope, kept),
+            [span] if let Some(plain) = claim.without_rules_if_even() => {
+                self.pick_in_block(plain, claim.allowed(span))
+            }
             [span] => self.pick_in_block(claim, span),
             _ => self.pick_across_blocks(claim, scope),
         }

@@ -185,6 +185,18 @@ impl<'a> Claim<'a> {
         (shares == 0 || !pool.traits.rounds).then_some(Self::new(position, pool, need))
     }
 
+    /// The claim without its terms, if those only bar addresses and it is then even.
+    #[inline(always)]
+    pub(super) fn without_rules_if_even(self) -> Option<Self> {
+        let plain = Self { terms: None, ..self };
+        let (steps, basis) = plain.even().filter(|_| self.family().len() == 1)?;
+        Some(Self::new(
+            self.id.position(),
+            self.pool,
+            Need { cost: Cost::Steps(steps, basis), ..self.need },
+        ))
+    }
+
     /// The same charges on other numbers of addresses.
     #[inline(always)]
     pub(super) fn with_counts(self, wholes: u32, shares: u32) -> Self {
@@ -264,10 +276,11 @@ impl<'a> Claim<'a> {
         of_pool: u64,
     ) -> impl Iterator<Item = Charge<'a>> {
         let (lanes, needs) =
-            self.terms.map_or((&[][..], &[][..]), |it| (&it.family[1..], &it.needs[1..]));
-        lanes.iter().zip(needs).map(
+            self.terms.map_or((&[][..], &[][..]), |it| (it.family, &it.needs[..it.family.len()]));
+        (1..lanes.len()).map(
             #[inline(always)]
-            move |(lane, need)| {
+            move |at| {
+                let (lane, need) = (&lanes[at], needs[at]);
                 let own = if need.cost == Cost::AsPool {
                     of_pool
                 } else {
@@ -299,9 +312,11 @@ impl<'a> Claim<'a> {
             lane.rank(if self.is_hypothetical { STEPS } else { lane.unheld(address) }, steps)
         };
         let own = self.own_charge(role, address);
-        let (mut sum, mut any) = (rank(own), rank(own));
+        let mut sum = rank(own);
+        let mut any = sum;
         for charge in self.further_charges(role, address, own.steps) {
-            (sum, any) = (sum.wrapping_add(rank(charge)), any | rank(charge));
+            let rank = rank(charge);
+            (sum, any) = (sum.wrapping_add(rank), any | rank);
         }
         (any < NO_FIT).then_some(sum)
     }
@@ -347,6 +362,10 @@ impl<'a> Claim<'a> {
     pub(super) fn able(&self, role: Role, span: Span) -> Span {
         match (role, self.terms) {
             (Role::Whole, None) => self.idle_of(span),
+            // A whole address takes all of every capacity.
+            (Role::Whole, Some(terms)) if terms.needs[0].wholes > 0 && self.are_idle_alike() => {
+                self.idle_of(span)
+            }
             _ => self.able_one_by_one(role, span),
         }
     }
@@ -470,14 +489,18 @@ impl<'a> Claim<'a> {
         parts: &mut Parts,
     ) {
         let own = self.own_charge(role, address);
-        let partition = self.profile(role).map(|profile| {
-            let best =
-                || self.layout().partitions().best_start(profile, self.pool.slices_held(address));
-            Basis::of_partition(Instance {
-                profile,
-                start: start.or_else(best).expect("the address is able"),
-            })
-        });
+        let partition = self.profile(role).map(
+            #[inline(always)]
+            |profile| {
+                let best = || {
+                    self.layout().partitions().best_start(profile, self.pool.slices_held(address))
+                };
+                Basis::of_partition(Instance {
+                    profile,
+                    start: start.or_else(best).expect("the address is able"),
+                })
+            },
+        );
         if own.steps != 0 {
             parts.push(Part::at(
                 self.id,
@@ -486,9 +509,9 @@ impl<'a> Claim<'a> {
                 partition.unwrap_or(own.basis()),
             ));
         }
-        for (charge, position) in
-            self.further_charges(role, address, own.steps).zip(self.id.position() + 1..)
-        {
+        let mut position = self.id.position();
+        for charge in self.further_charges(role, address, own.steps) {
+            position += 1;
             if charge.steps != 0 {
                 parts.push(Part::at(ResourceId::at(position), address, charge.steps, charge.basis()));
             }

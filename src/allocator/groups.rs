@@ -17,19 +17,27 @@ use crate::request::{Ask, Request};
 /// Added to a rank between groups, so that pack breaks no whole address while another would serve.
 const BREAKS_A_WHOLE: u64 = 1 << 55;
 
-/// The asks of grouped pools, which wait until all are known. Only the first few are listed.
+/// The asks of grouped pools or further capacities, which wait until all are known.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Deferred {
-    count: usize,
-    /// Each one's place in the request, and its pool.
-    first: [(u8, ResourceId); 4],
+    pub(super) count: usize,
+    /// For each of the last four, a byte for its place in the request and one for its resource. As
+    /// one word it stays in a register.
+    last: u64,
 }
 
 impl Deferred {
     #[inline(always)]
     pub(super) fn push(&mut self, ask: usize, position: usize) {
-        self.first[self.count % 4] = (ask as u8, ResourceId::at(position));
+        self.last = self.last << 16 | (ask as u64 % 256) << 8 | position as u64;
         self.count += 1;
+    }
+
+    /// The place and the resource's position of one of the last four, counted from the last.
+    #[inline(always)]
+    pub(super) fn get(self, back: usize) -> (usize, usize) {
+        let [position, ask, ..] = (self.last >> (16 * back)).to_le_bytes();
+        (ask.into(), position.into())
     }
 
     #[inline(always)]
@@ -85,12 +93,12 @@ impl Picker {
         request: &Request,
         deferred: Deferred,
     ) -> Option<()> {
-        let (asks, [a, b, c, _]) = (request.asks(), deferred.first);
+        let asks = request.asks();
         self.first_short = None;
         let outcome = match deferred.count {
-            1 => self.pick_narrow(stock, asks, [a]),
-            2 => self.pick_narrow(stock, asks, [a, b]),
-            3 => self.pick_narrow(stock, asks, [a, b, c]),
+            1 => self.pick_narrow::<1>(stock, asks, deferred),
+            2 => self.pick_narrow::<2>(stock, asks, deferred),
+            3 => self.pick_narrow::<3>(stock, asks, deferred),
             _ => None,
         };
         outcome
@@ -103,11 +111,11 @@ impl Picker {
         &mut self,
         stock: &Stock,
         asks: &[Ask],
-        deferred: [(u8, ResourceId); N],
+        deferred: Deferred,
     ) -> Option<()> {
-        let mut claims = [Narrow::of(stock, asks, deferred[0])?; N];
+        let mut claims = [Narrow::of(stock, asks, deferred.get(N - 1))?; N];
         for later in 1..N {
-            claims[later] = Narrow::of(stock, asks, deferred[later])?;
+            claims[later] = Narrow::of(stock, asks, deferred.get(N - 1 - later))?;
         }
         let group = best_of(
             claims[0].pool.layout().groups(),
@@ -275,11 +283,11 @@ struct Narrow<'a> {
 
 impl<'a> Narrow<'a> {
     #[inline(always)]
-    fn of(stock: &'a Stock, asks: &[Ask], (ask, id): (u8, ResourceId)) -> Option<Self> {
-        let pool = Some(&stock.resources[id.position()]).filter(|pool| pool.traits.is_narrow)?;
-        let claim = Claim::as_asked(id.position(), pool, asks[usize::from(ask)].amount)?;
+    fn of(stock: &'a Stock, asks: &[Ask], (ask, position): (usize, usize)) -> Option<Self> {
+        let pool = Some(&stock.resources[position]).filter(|pool| pool.traits.is_narrow)?;
+        let claim = Claim::as_asked(position, pool, asks[ask].amount)?;
         let (counts, (steps, _)) = ((claim.need.wholes, claim.need.shares), claim.even()?);
-        Some(Self { pool, groups: &pool.layout().group_masks, id, counts, steps })
+        Some(Self { pool, groups: &pool.layout().group_masks, id: claim.id, counts, steps })
     }
 
     #[inline(always)]

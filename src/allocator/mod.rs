@@ -18,6 +18,7 @@
 
 mod acquire;
 mod audit;
+mod card;
 mod change;
 mod claim;
 mod cores;

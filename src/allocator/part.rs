@@ -12,7 +12,7 @@ pub(super) struct ResourceId(u8);
 
 impl ResourceId {
     #[inline(always)]
-    pub(super) fn at(position: usize) -> Self {
+    pub(super) const fn at(position: usize) -> Self {
         Self(position as u8)
     }
 

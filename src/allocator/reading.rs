@@ -27,6 +27,15 @@ pub(super) struct Terms<'a> {
 }
 
 impl<'a> Terms<'a> {
+    const NONE: Self = Self {
+        first: ResourceId::at(0),
+        ask: 0,
+        family: &[],
+        needs: SmallVec::new_const(),
+        barred: SmallVec::new_const(),
+        fault: None,
+    };
+
     #[inline(always)]
     fn covers(&self, position: usize) -> bool {
         position.wrapping_sub(self.first.position()) < self.family.len()
@@ -42,6 +51,7 @@ impl<'a> Terms<'a> {
         others
     }
 
+    #[inline(always)]
     pub(super) fn claim(&'a self) -> Claim<'a> {
         let (own, needs) = (self.needs[0], &self.needs);
         let count = needs.iter().fold(0, |count, need| need.count().max(count));
@@ -104,21 +114,20 @@ impl Stock {
                 continue;
             }
             if !all.iter().any(|terms| terms.covers(position)) {
-                let barred = if may_bar { self.barred(family.start, rules) } else { smallvec![] };
-                if barred.is_empty() && family.len() == 1 {
+                // Filled in where it lies: a copy of what was just written stalls the processor.
+                all.push(Terms::NONE);
+                let terms = all.last_mut().expect("it was added");
+                if may_bar {
+                    self.bar(family.start, rules, &mut terms.barred);
+                }
+                if terms.barred.is_empty() && family.len() == 1 {
+                    all.pop();
                     continue;
                 }
-                let mut needs = SmallVec::from_elem(Need::AS_POOL, family.len());
-                needs[0] = Need::NOTHING;
-                let first = ResourceId::at(family.start);
-                all.push(Terms {
-                    first,
-                    ask: at,
-                    family: &self.resources[family.clone()],
-                    needs,
-                    barred,
-                    fault: None,
-                });
+                (terms.first, terms.ask) = (ResourceId::at(family.start), at);
+                terms.family = &self.resources[family.clone()];
+                terms.needs.push(Need::NOTHING);
+                (1..family.len()).for_each(|_| terms.needs.push(Need::AS_POOL));
             }
             let terms = all.iter_mut().find(|terms| terms.covers(position)).expect("it was added");
             let spans_others = |need: Need| {
@@ -153,40 +162,47 @@ impl Stock {
     /// empty if no rule is about that pool.
     pub(crate) fn barred(&self, pool: usize, rules: &[Rule]) -> SmallVec<[u64; 4]> {
         let mut barred = SmallVec::new();
-        let Some(layout) = self.resources[pool].layout_if_pool() else { return barred };
+        self.bar(pool, rules, &mut barred);
+        barred
+    }
+
+    #[inline(never)]
+    fn bar(&self, pool: usize, rules: &[Rule], barred: &mut SmallVec<[u64; 4]>) {
+        let Some(layout) = self.resources[pool].layout_if_pool() else { return };
         for rule in rules {
-            let mut listed: SmallVec<[u64; 4]> = smallvec![0; layout.everything().len()];
-            let mut list = |span: Span| listed[span.block] |= span.mask;
-            match &rule.subject {
+            let label = match &rule.subject {
                 Subject::Label(key)
                     if let Some(label) = layout.labels.iter().find(|it| it.key == *key) =>
                 {
-                    rule.values
-                        .iter()
-                        .flat_map(|it| label.addresses_with(it))
-                        .for_each(|&it| list(it));
+                    Some(label)
                 }
                 Subject::Addresses(name)
                     if self.find(name).is_some_and(|at| self.family(at).start == pool) =>
                 {
-                    rule.values
-                        .iter()
-                        .filter_map(|it| layout.find(it))
-                        .for_each(|at| list(Span::of(at)));
+                    None
                 }
                 _ => continue,
+            };
+            let mut listed: SmallVec<[u64; 4]> = smallvec![0; layout.everything().len()];
+            let mut list = |span: Span| listed[span.block] |= span.mask;
+            for value in &rule.values {
+                match label {
+                    Some(label) => label.addresses_with(value).iter().for_each(|&it| list(it)),
+                    None => layout.find(value).into_iter().for_each(|at| list(Span::of(at))),
+                }
             }
-            barred.resize(listed.len(), 0);
-            for (barred, listed) in barred.iter_mut().zip(listed) {
+            while barred.len() < listed.len() {
+                barred.push(0);
+            }
+            for (barred, &listed) in barred.iter_mut().zip(&listed) {
                 *barred |= if rule.avoids { listed } else { !listed };
             }
         }
-        barred
     }
 }
 
 impl<'a> Reading<'a> {
-    /// The reading of a request that [has no terms](Stock::has_terms).
+    /// A reading that overlooks any terms.
     #[inline(always)]
     pub(super) fn plain(stock: &'a Stock, asks: &'a [Ask]) -> Self {
         Self { stock, asks, terms: &[], fault: None }

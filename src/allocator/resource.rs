@@ -104,6 +104,8 @@ pub(super) struct Traits {
     pub(super) rounds: bool,
     /// Links or cores decide among the addresses.
     pub(super) has_topology: bool,
+    /// It has further capacities, or is one.
+    pub(super) has_family: bool,
     /// There is an index or there are slices to keep up.
     has_upkeep: bool,
     /// It is a pool of one block, with no topology and no further capacities.
@@ -181,8 +183,9 @@ impl Resource {
         let (is_grouped, rounds) = (!layout.groups().is_empty(), layout.slots.is_some());
         let has_topology = layout.links.is_some() || layout.cores.is_some();
         let has_upkeep = self.index.is_some() || layout.profiles.is_some();
-        let is_narrow = new <= 64 && !has_topology && self.family.len() == 1;
-        let is_simple = !(is_grouped || rounds || has_topology) && self.family.len() == 1;
+        let has_family = self.family.len() > 1;
+        let is_narrow = new <= 64 && !has_topology && !has_family;
+        let is_simple = !(is_grouped || rounds || has_topology || has_family);
         self.traits = Traits {
             flip,
             keep,
@@ -191,6 +194,7 @@ impl Resource {
             keeps_groups_whole: layout.keeps_groups_whole,
             rounds,
             has_topology,
+            has_family,
             has_upkeep,
             is_narrow,
             is_simple,
