@@ -72,7 +72,8 @@ impl Hints<'_> {
 impl Allocator {
     /// Grants all of the request or none of it.
     ///
-    /// Once the ledger has reached its peak, neither this nor a release touches the heap.
+    /// Once the ledger has reached its peak, neither this nor a release touches the heap, but for
+    /// unusually wide requests.
     ///
     /// # Errors
     /// A [`Refusal`] that says which resource fell short, and whether waiting could help.

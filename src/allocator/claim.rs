@@ -502,18 +502,18 @@ impl<'a> Claim<'a> {
             },
         );
         if own.steps != 0 {
-            parts.push(Part::at(
-                self.id,
-                address,
-                own.steps,
-                partition.unwrap_or(own.basis()),
-            ));
+            parts.push(Part::at(self.id, address, own.steps, partition.unwrap_or(own.basis())));
         }
         let mut position = self.id.position();
         for charge in self.further_charges(role, address, own.steps) {
             position += 1;
             if charge.steps != 0 {
-                parts.push(Part::at(ResourceId::at(position), address, charge.steps, charge.basis()));
+                parts.push(Part::at(
+                    ResourceId::at(position),
+                    address,
+                    charge.steps,
+                    charge.basis(),
+                ));
             }
         }
     }

@@ -1,7 +1,7 @@
 //! Naming, avoiding and labelling addresses; whole cores; and units that stay units.
 
 use slotwise::{
-    Allocator, Change, Cluster, Holding, Policy, Pool, Reason, Request, RestoreError,
+    Allocator, Amount, Change, Cluster, Holding, Policy, Pool, Reason, Request, RestoreError,
     SharedAllocator,
 };
 
@@ -202,6 +202,22 @@ fn a_whole_card_keeps_the_units_that_fill_its_memory() {
     let mut larger = card(30_000);
     larger.restore(&holding).unwrap();
     assert_eq!(larger.held("gpu_memory"), total("1"));
+}
+
+#[test]
+fn a_whole_card_remembers_the_memory_that_it_was_asked_for() {
+    let card = |size| host_of(Pool::numbered(1).capacity("gpu_memory", [size]));
+    let mut host = card(80_000);
+    let id = host.acquire(&gpu("1").with("gpu_memory", Amount::units(60_000))).unwrap();
+    let mut holding = host.grant(id).unwrap().to_holding();
+    for size in [80_000, 60_001, 90_000] {
+        assert!(matches!(card(40_000).restore(&holding), Err(RestoreError::TooSmall { .. })));
+        let mut next = card(size);
+        let id = next.restore(&holding).unwrap();
+        next.audit();
+        assert_eq!(next.held("gpu_memory"), total("1"));
+        holding = next.grant(id).unwrap().to_holding();
+    }
 }
 
 #[test]
