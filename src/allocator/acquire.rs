@@ -149,7 +149,7 @@ impl Allocator {
         self.ledger.tag_new(id, request.shared_tag())
     }
 
-    /// The position and amount of a request that can take the one short cut: it has no terms, and
+    /// The position and amount of a request that can take the short cut: it has no terms, and
     /// is for one share of a simple pool, or for whole addresses of a simple pool of one block.
     #[inline(always)]
     fn lone(&self, request: &Request) -> Option<(usize, Amount)> {

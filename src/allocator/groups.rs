@@ -114,8 +114,8 @@ impl Picker {
         deferred: Deferred,
     ) -> Option<()> {
         let mut claims = [Narrow::of(stock, asks, deferred.get(N - 1))?; N];
-        for later in 1..N {
-            claims[later] = Narrow::of(stock, asks, deferred.get(N - 1 - later))?;
+        for (later, claim) in claims.iter_mut().enumerate().skip(1) {
+            *claim = Narrow::of(stock, asks, deferred.get(N - 1 - later))?;
         }
         let group = best_of(
             claims[0].pool.layout().groups(),
