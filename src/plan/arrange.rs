@@ -9,7 +9,7 @@ use std::collections::BinaryHeap;
 
 use smallvec::SmallVec;
 
-use super::counts::{Counted, MOST_COUNTS};
+use super::counts::MOST_COUNTS;
 use super::planner::{Area, Effort, Planner, Spot, Usable, all_free, fullest, tally};
 use crate::allocator::{Kinds, Stock};
 use crate::cluster::Cluster;
@@ -18,7 +18,7 @@ use crate::cluster::members::{NodeId, NodeKey};
 use crate::gang::Gang;
 use crate::support::arena::Key;
 
-/// So many labels are counted ahead for one gang, and so many unmet preferences narrow its nodes.
+/// So many of a gang's unmet preferences narrow its nodes, which bounds the depth of the search.
 const MOST_LEVELS: usize = 4;
 
 impl Cluster {
@@ -47,11 +47,8 @@ impl Cluster {
         if gang.within.is_empty() {
             return;
         }
-        let (kinds, most_per_node) = (Kinds::of(gang.members(), |_| ()), gang.most_per_node());
-        for (request, _) in kinds.iter().take(MOST_COUNTS / MOST_LEVELS) {
-            for label in gang.within.iter().take(MOST_LEVELS).map(|it| it.label.as_str()) {
-                self.room_counts.keep(Counted { label, request, most_per_node }, &self.nodes);
-            }
+        for (request, _) in Kinds::of(gang.members(), |_| ()).iter().take(MOST_COUNTS / 2) {
+            self.room_counts.keep(request, gang, &self.nodes);
         }
     }
 }
@@ -154,15 +151,13 @@ impl Planner<'_> {
     }
 
     fn room_by_rack(&self, label: &str, area: &Area<'_>) -> Option<RackRoom> {
-        let Cluster { nodes, room_counts, .. } = self.cluster;
-        let most_per_node = self.gang.most_per_node();
+        let nodes = &self.cluster.nodes;
         // It costs the same whether or not a count is kept, so that the answer does too.
         let read = area.among().map_or(nodes.members().len(), <[_]>::len);
         let steps = 1 + read + nodes.label(label).values().len() / 8;
         self.effort.passes.spend(steps.saturating_mul(self.kinds.len()))?;
-        let subjects =
-            self.kinds.iter().map(|(request, _)| Counted { label, request, most_per_node });
-        let copies = subjects.map(|it| room_counts.by_value(it, nodes, area)).collect();
+        let copies =
+            self.kinds.iter().map(|(it, _)| self.copies_by_value(it, label, area)).collect();
         Some(RackRoom { copies, limit: self.gang.most_per(label) as u64 })
     }
 

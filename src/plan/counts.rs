@@ -5,66 +5,87 @@
 //! grown longer than a new count would take is dropped, with the counts, and nothing is noted again
 //! until the next such gang. Answers are the same with a count as without.
 
-use super::planner::{Area, most_copies};
+use super::planner::{Area, Planner, most_copies};
 use crate::allocator::Stock;
+use crate::cluster::Cluster;
 use crate::cluster::index::Nodes;
+use crate::cluster::index::by_label::Label;
 use crate::cluster::members::NodeKey;
+use crate::gang::Gang;
 use crate::request::Request;
 use crate::support::arena::Key;
 
 /// The one that was used longest ago makes way for a new one.
-pub(super) const MOST_COUNTS: usize = 32;
+pub(super) const MOST_COUNTS: usize = 16;
 
-/// What is counted.
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub(super) struct Counted<'a> {
-    pub(super) label: &'a str,
-    pub(super) request: &'a Request,
-    pub(super) most_per_node: usize,
+/// So many labels have their sums kept in one count.
+const MOST_LABELS: usize = 8;
+
+/// With the node's own stock unless one is `assumed`. `most` is the gang's limit for one node.
+fn copies_on(
+    nodes: &Nodes,
+    key: NodeKey,
+    assumed: Option<&Stock>,
+    request: &Request,
+    most: usize,
+) -> u32 {
+    let member = &nodes.members()[key];
+    let stock = assumed.or(member.is_open().then(|| member.stock()));
+    let copies = stock.map_or(0, |stock| most_copies(member, stock, request));
+    copies.min(most).try_into().unwrap_or(u32::MAX)
 }
 
-impl Counted<'_> {
-    /// With the node's own stock unless one is `assumed`.
-    fn copies_on(self, nodes: &Nodes, key: NodeKey, assumed: Option<&Stock>) -> u32 {
-        let member = &nodes.members()[key];
-        let stock = assumed.or(member.is_open().then(|| member.stock()));
-        let copies = stock.map_or(0, |stock| most_copies(member, stock, self.request));
-        copies.min(self.most_per_node).try_into().unwrap_or(u32::MAX)
-    }
-}
-
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq)]
 struct Count {
-    subject: (String, Request, usize),
+    request: Request,
+    most_per_node: usize,
     by_node: Vec<u32>,
-    by_value: Vec<u64>,
+    /// Labels, each with the sum for each of its values.
+    sums: Vec<(String, Vec<u64>)>,
     /// How much of the log it has read.
     read: usize,
 }
 
 impl Count {
-    fn subject(&self) -> Counted<'_> {
-        let (label, request, most_per_node) = &self.subject;
-        Counted { label, request, most_per_node: *most_per_node }
-    }
-
-    fn new(subject: Counted<'_>, nodes: &Nodes, read: usize) -> Self {
-        let by_value = vec![0; nodes.label(subject.label).bound()];
-        let subject = (subject.label.to_owned(), subject.request.clone(), subject.most_per_node);
-        let mut count = Self { subject, by_node: Vec::new(), by_value, read };
+    fn new(request: &Request, most_per_node: usize, nodes: &Nodes, read: usize) -> Self {
+        let (request, by_node, sums) = (request.clone(), Vec::new(), Vec::new());
+        let mut count = Self { request, most_per_node, by_node, sums, read };
         count.update(nodes, nodes.members().iter().map(|(key, _)| key));
         count
     }
 
+    fn is_of(&self, request: &Request, most_per_node: usize) -> bool {
+        self.most_per_node == most_per_node && self.request == *request
+    }
+
     fn update(&mut self, nodes: &Nodes, keys: impl Iterator<Item = NodeKey>) {
-        let label = nodes.label(&self.subject.0);
-        for (key, value) in keys.filter_map(|key| Some((key, label.of(key)?))) {
-            let copies = self.subject().copies_on(nodes, key, None);
+        for key in keys {
+            let copies = copies_on(nodes, key, None, &self.request, self.most_per_node);
             self.by_node.resize(self.by_node.len().max(key.index() + 1), 0);
             let before = std::mem::replace(&mut self.by_node[key.index()], copies);
-            self.by_value[value.index()] += u64::from(copies);
-            self.by_value[value.index()] -= u64::from(before);
+            for (label, sums) in self.sums.iter_mut().filter(|_| before != copies) {
+                let Some(value) = nodes.label(label).of(key) else { continue };
+                sums[value.index()] = sums[value.index()] + u64::from(copies) - u64::from(before);
+            }
         }
+    }
+
+    fn sums_of(&self, label: &str) -> Option<&Vec<u64>> {
+        self.sums.iter().find(|it| it.0 == label).map(|it| &it.1)
+    }
+
+    fn add_label(&mut self, key: &str, nodes: &Nodes) {
+        if self.sums_of(key).is_none() && self.sums.len() < MOST_LABELS {
+            let all = nodes.members().iter().map(|(key, _)| key);
+            self.sums.push((key.to_owned(), self.sum_over(nodes.label(key), all)));
+        }
+    }
+
+    fn sum_over(&self, label: &Label, keys: impl Iterator<Item = NodeKey>) -> Vec<u64> {
+        let mut sums = vec![0; label.bound()];
+        let valued = keys.filter_map(|key| Some((key, label.of(key)?)));
+        valued.for_each(|(key, it)| sums[it.index()] += u64::from(self.by_node[key.index()]));
+        sums
     }
 }
 
@@ -94,66 +115,81 @@ impl RoomCounts {
         self.log.clear();
     }
 
-    /// Starts a count, or brings it up to date.
-    pub(super) fn keep(&mut self, subject: Counted<'_>, nodes: &Nodes) {
-        let mut count = match self.counts.iter().position(|it| it.subject() == subject) {
-            Some(at) => self.counts.remove(at),
-            None => Count::new(subject, nodes, self.log.len()),
-        };
-        count.update(nodes, distinct(self.log[count.read..].iter().copied()));
+    /// Starts a count for one kind of a gang's members, or brings it up to date.
+    pub(super) fn keep(&mut self, request: &Request, gang: &Gang, nodes: &Nodes) {
+        let mut count =
+            match self.counts.iter().position(|it| it.is_of(request, gang.most_per_node())) {
+                Some(at) => self.counts.remove(at),
+                None => Count::new(request, gang.most_per_node(), nodes, self.log.len()),
+            };
+        count.update(nodes, distinct(self.log[count.read..].iter()));
         count.read = self.log.len();
+        gang.within.iter().for_each(|it| count.add_label(&it.label, nodes));
         if self.counts.len() == MOST_COUNTS {
             self.counts.remove(0);
         }
         self.counts.push(count);
     }
 
-    /// By the index of each value. Room that a caller withholds counts as free.
-    pub(super) fn by_value(&self, subject: Counted<'_>, nodes: &Nodes, on: &Area<'_>) -> Vec<u64> {
-        let label = nodes.label(subject.label);
-        let kept = self.counts.iter().find(|it| it.subject() == subject);
-        let unread = kept.map_or(&[][..], |it| &self.log[it.read..]);
-        let counted = |key: NodeKey| kept.map_or(0, |it| u64::from(it.by_node[key.index()]));
-        let mut sums = vec![0u64; label.bound()];
-        // A few nodes take less to count again than a long log takes to read.
-        let kept = kept
-            .filter(|_| on.among().is_none_or(|it| it.len() > unread.len() + on.assumed().len()));
-        match (kept, on.among()) {
-            (Some(kept), None) => sums.copy_from_slice(&kept.by_value),
-            (Some(_), Some(among)) => {
-                let valued = among.iter().filter_map(|&key| Some((key, label.of(key)?)));
-                valued.for_each(|(key, value)| sums[value.index()] += counted(key));
-            }
-            (None, _) => {}
-        }
-        let count_again = |key: NodeKey| {
-            let Some(value) = label.of(key).filter(|_| on.has(key)) else { return };
-            let copies = subject.copies_on(nodes, key, on.assumed().get(&key).copied());
-            sums[value.index()] += u64::from(copies);
-            sums[value.index()] -= kept.map_or(0, |_| counted(key));
-        };
-        match (kept, on.among()) {
-            (Some(_), _) => {
-                distinct(unread.iter().chain(on.assumed().keys()).copied()).for_each(count_again)
-            }
-            (None, Some(among)) => among.iter().copied().for_each(count_again),
-            (None, None) => nodes.members().iter().map(|(key, _)| key).for_each(count_again),
-        }
-        sums
-    }
-
     pub(crate) fn audit(&self, nodes: &Nodes) {
         for count in &self.counts {
-            let (mut kept, fresh) = (count.clone(), Count::new(count.subject(), nodes, 0));
+            let mut kept = count.clone();
             kept.update(nodes, self.log[count.read..].iter().copied());
-            assert_eq!((kept.by_node, kept.by_value), (fresh.by_node, fresh.by_value), "a count");
+            let mut fresh = Count::new(&count.request, count.most_per_node, nodes, count.read);
+            count.sums.iter().for_each(|it| fresh.add_label(&it.0, nodes));
+            assert_eq!(kept, fresh, "a count of room");
         }
     }
 }
 
-fn distinct(keys: impl Iterator<Item = NodeKey>) -> impl Iterator<Item = NodeKey> {
-    let mut keys: Vec<_> = keys.collect();
-    keys.sort_unstable();
-    keys.dedup();
-    keys.into_iter()
+impl Planner<'_> {
+    /// By the index of each value of a label. Room that a caller withholds counts as free.
+    pub(super) fn copies_by_value(
+        &self,
+        request: &Request,
+        key: &str,
+        area: &Area<'_>,
+    ) -> Vec<u64> {
+        let Cluster { nodes, room_counts: RoomCounts { counts, log }, .. } = self.cluster;
+        let (label, most) = (nodes.label(key), self.gang.most_per_node());
+        let in_area = || {
+            let all = area.among().is_none().then(|| nodes.members().iter().map(|(key, _)| key));
+            area.among().into_iter().flatten().copied().chain(all.into_iter().flatten())
+        };
+        // A few nodes take less to count again than a long log takes to read.
+        let pays = |count: &&Count| {
+            area.among().is_none_or(|it| it.len() > log.len() - count.read + area.assumed().len())
+        };
+        let kept = counts.iter().find(|it| it.is_of(request, most)).filter(pays);
+        let mut sums = kept.map_or_else(
+            || vec![0; label.bound()],
+            |count| {
+                let whole = count.sums_of(key).filter(|_| area.among().is_none());
+                whole.cloned().unwrap_or_else(|| count.sum_over(label, in_area()))
+            },
+        );
+        let count_again = |node: NodeKey| {
+            let Some(value) = label.of(node).filter(|_| area.has(node)) else { return };
+            let copies = copies_on(nodes, node, area.assumed().get(&node).copied(), request, most);
+            sums[value.index()] += u64::from(copies);
+            sums[value.index()] -= kept.map_or(0, |it| u64::from(it.by_node[node.index()]));
+        };
+        match kept {
+            Some(count) => distinct(log[count.read..].iter().chain(area.assumed().keys()))
+                .for_each(count_again),
+            None => in_area().for_each(count_again),
+        }
+        sums
+    }
+}
+
+fn distinct<'a>(keys: impl Iterator<Item = &'a NodeKey>) -> impl Iterator<Item = NodeKey> {
+    let mut seen = Vec::<u64>::new();
+    keys.copied().filter(move |key| {
+        let (word, bit) = (key.index() / 64, 1 << (key.index() % 64));
+        seen.resize(seen.len().max(word + 1), 0);
+        let is_new = seen[word] & bit == 0;
+        seen[word] |= bit;
+        is_new
+    })
 }
