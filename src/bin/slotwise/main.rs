@@ -1,5 +1,7 @@
 //! The `slotwise` command: files, processes, terminal and pictures over the library's public API.
 
+#![cfg_attr(not(unix), allow(dead_code, reason = "some plumbing is only for `run`"))]
+
 mod formula;
 mod replay;
 #[cfg(unix)]

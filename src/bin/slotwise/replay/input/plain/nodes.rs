@@ -292,7 +292,7 @@ fn partitions(text: &str) -> Result<Partitions> {
 /// Rows of scores, such as `0 10|10 0`, or the name of a file with `nvidia-smi topo -m`'s output.
 fn links(cell: &str, folder: &Path) -> Result<Links> {
     if cell.chars().all(|mark| mark.is_ascii_digit() || " |".contains(mark)) {
-        let rows = items(cell).map(|row| row.split_whitespace().map(small).collect());
+        let rows = items(cell).map(|row| row.split_whitespace().map(small::<u16>).collect());
         return Ok(Links::scores(rows.collect::<Result<Vec<Vec<u16>>>>()?));
     }
     Ok(Links::from_nvidia_smi(&text::read(&folder.join(cell))?))
