@@ -94,3 +94,27 @@ fn an_edited_newer_or_cut_off_cluster_is_refused() {
     let binary = fixture("cluster-v1", "postcard");
     assert!((0..binary.len()).all(|end| postcard::from_bytes::<Cluster>(&binary[..end]).is_err()));
 }
+
+#[test]
+fn a_loaded_gang_keeps_its_rules() {
+    for mut loaded in read::<Cluster>("cluster-v1") {
+        loaded.add_node("elsewhere", Node::new(host()).label("rack", "c")).unwrap();
+        assert_eq!(emptying(&loaded, "a1").unwrap(), ["a3"]);
+        loaded.drain("a3").unwrap();
+        assert_eq!(emptying(&loaded, "a1"), None);
+    }
+}
+
+#[test]
+fn gangs_with_the_same_rules_stay_apart() {
+    let mut cluster = Cluster::new(Policy::first_fit());
+    for name in ["a1", "a2", "b1", "b2"] {
+        cluster.add_node(name, Node::new(host()).label("rack", &name[..1])).unwrap();
+    }
+    let pair = Gang::new([gpu("2"), gpu("2")]).within("rack");
+    (0..2).for_each(|_| drop(cluster.place_gang(&pair).unwrap()));
+    cluster.add_node("b3", Node::new(host()).label("rack", "b")).unwrap();
+    let loaded: Cluster = serde_json::from_value(serde_json::to_value(&cluster).unwrap()).unwrap();
+    assert_eq!(emptying(&loaded, "b1").unwrap(), ["b3"]);
+    assert_eq!(emptying(&loaded, "a1"), None);
+}
