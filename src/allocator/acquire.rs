@@ -235,7 +235,8 @@ impl Stock {
     /// Whether [`Picker::choose`] would succeed. It only counts, which is quicker.
     #[inline]
     pub(crate) fn fits(&self, request: &Request) -> bool {
-        self.fit_alone(request.asks())
+        (!self.has_capacities || self.may_share_a_device(request.asks()))
+            && self.fit_alone(request.asks())
             && (!self.has_terms(request) && request.max_groups().is_none()
                 || self.fits_together(request))
     }
@@ -244,6 +245,27 @@ impl Stock {
     #[inline]
     pub(super) fn fit_alone(&self, asks: &[Ask]) -> bool {
         asks.iter().all(|ask| self.get(&ask.name).is_some_and(|resource| resource.fits(ask.amount)))
+    }
+
+    /// False if amounts of one pool's lanes plainly have no device in common. On a busy cluster that
+    /// is why most nodes refuse, and it is seen at a fraction of the cost of reading the request.
+    #[inline(never)]
+    fn may_share_a_device(&self, asks: &[Ask]) -> bool {
+        let (mut pool, mut devices) = (None, Span::FIRST_BLOCK);
+        for ask in asks {
+            if let Some(lane) = self.get(&ask.name)
+                && lane.family.len() > 1
+                && (1..=64).contains(&lane.len())
+                && *pool.get_or_insert(lane.family.start) == lane.family.start
+                && let Ok(need) = Need::of(lane, ask.amount)
+            {
+                devices = need.may_fit_in(lane, devices);
+                if devices.mask == 0 {
+                    return false;
+                }
+            }
+        }
+        true
     }
 
     /// By block, the addresses of the pool at a position that could give the request a share, if its

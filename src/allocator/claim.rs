@@ -87,6 +87,15 @@ impl Need {
         }
     }
 
+    /// Leaves out those of a span's addresses where a lane plainly has no room for it.
+    #[inline(always)]
+    pub(super) fn may_fit_in(self, lane: &Resource, span: Span) -> Span {
+        match self.cost {
+            Cost::Steps(steps @ 1.., _) => lane.with_room_for(steps, span),
+            _ => span,
+        }
+    }
+
     /// The least that it could cost in all; more than a pool has, if it cannot be served.
     #[inline(always)]
     pub(super) fn least_cost(self, lane: &Resource) -> Total {
@@ -346,7 +355,11 @@ impl<'a> Claim<'a> {
         let allowed = self.allowed(span);
         match self.family().len() {
             1 if !self.is_hypothetical => self.pool.partial_of(allowed),
-            _ => allowed.only(!self.idle_of(span).mask),
+            _ => {
+                let lanes = self.terms.into_iter().flat_map(|it| it.family.iter().zip(&it.needs));
+                let used = allowed.only(!self.idle_of(span).mask);
+                lanes.fold(used, |span, (lane, need)| need.may_fit_in(lane, span))
+            }
         }
     }
 

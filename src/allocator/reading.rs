@@ -82,7 +82,13 @@ impl Stock {
     /// Whether the reading of a request may have any.
     #[inline(always)]
     pub(super) fn has_terms(&self, request: &Request) -> bool {
-        self.has_capacities || request.is_restricted()
+        self.has_capacities || request.is_restricted() && self.may_bar(request.rules())
+    }
+
+    /// False if the rules can only be about nodes.
+    #[inline(never)]
+    fn may_bar(&self, rules: &[Rule]) -> bool {
+        rules.iter().any(|it| self.has_labels || matches!(it.subject, Subject::Addresses(_)))
     }
 
     /// Calls `then` with the reading of a request, which borrows from this call's stack.
@@ -101,8 +107,7 @@ impl Stock {
         rules: &[Rule],
         all: &mut AllTerms<'a>,
     ) -> Option<(usize, Cause)> {
-        let names_addresses = |rule: &Rule| matches!(rule.subject, Subject::Addresses(_));
-        let may_bar = self.has_labels && !rules.is_empty() || rules.iter().any(names_addresses);
+        let may_bar = !rules.is_empty() && self.may_bar(rules);
         if !may_bar && !self.has_capacities {
             return None;
         }

@@ -210,6 +210,22 @@ impl Resource {
     }
 }
 
+/// The sum of what the lanes of one pool have unheld, each address by its fullest lane.
+#[inline]
+pub(super) fn unheld_in_all(lanes: &[Resource]) -> Total {
+    let in_block = |block: usize| {
+        let both = |(idle, open), lane: &Resource| {
+            let it = lane.blocks[block];
+            (idle & it.idle, open & (it.idle | it.partial))
+        };
+        let (idle, open): (u64, u64) = lanes.iter().fold((!0, !0), both);
+        let least = |at: usize| lanes.iter().fold(STEPS, |least, it| least.min(it.unshared[at]));
+        let partial: u64 = Span { block, mask: open ^ idle }.addresses().map(least).sum();
+        u128::from(partial + u64::from(idle.count_ones()) * STEPS)
+    };
+    Total::from_steps((0..lanes[0].len().div_ceil(64)).map(in_block).sum())
+}
+
 /// Reading.
 impl Resource {
     #[inline]
@@ -325,6 +341,16 @@ impl Resource {
     #[inline(always)]
     pub(super) fn partial_of(&self, span: Span) -> Span {
         self.enabled_of(span).only(self.blocks[span.block].partial)
+    }
+
+    /// Those of a span's addresses that have `steps` unheld, which is more than none.
+    #[inline(always)]
+    pub(super) fn with_room_for(&self, steps: u64, span: Span) -> Span {
+        let Block { idle, partial, .. } = self.blocks[span.block];
+        // A pass over the whole block has a length that the processor can foresee.
+        let free = self.unshared[span.block * 64..].iter().take(64).rev();
+        let roomy = free.fold(0, |mask, &free| mask << 1 | u64::from(free >= steps));
+        span.only(roomy & (idle | partial))
     }
 
     /// The sum of what is available at a span's partly used addresses.

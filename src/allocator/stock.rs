@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::part::{Part, Piece};
-use super::resource::Resource;
+use super::resource::{Resource, unheld_in_all};
 use super::span::Span;
 use crate::amount::{STEPS, Total};
 use crate::name::Name;
@@ -82,7 +82,7 @@ impl Stock {
         if !self.has_capacities || self.lanes_named(position).len() == 1 {
             return pool.held();
         }
-        (0..pool.len()).map(|at| Total::of_share(STEPS - self.unheld_at(position, at))).sum()
+        pool.capacity().saturating_sub(unheld_in_all(&self.resources[self.family(position)]))
     }
 
     /// What is free under a resource's name, on enabled addresses.

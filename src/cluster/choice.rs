@@ -87,6 +87,14 @@ impl Cluster {
 
     /// Chooses and commits, and does not work out why it failed.
     pub(crate) fn admit(&mut self, request: &Request) -> Option<PlacementId> {
+        if self.policy().takes_the_first_node()
+            && self.nodes.are_all_plain()
+            && !request.is_restricted()
+            && let Some((node, grant)) = self.nodes.grant_on_first(request)
+        {
+            self.node_changed(node);
+            return Some(self.placement_id(node, grant));
+        }
         self.choose_and_cache(request, |_| true).map(|choice| self.commit(choice, request))
     }
 

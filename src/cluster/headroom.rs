@@ -1,7 +1,7 @@
 //! A coarse picture of what a node can still serve, small enough to compare in one step.
 //!
 //! Each of the first resources that the cluster meets gets a column, and an amount in it is kept as
-//! a level: its logarithm, rounded down. The same type says what a request needs. A node that can
+//! a level: its logarithm, roughly. The same type says what a request needs. A node that can
 //! serve a request always covers its need, so headroom may rule a node out, but never in.
 
 use crate::allocator::Resource;
@@ -88,12 +88,20 @@ impl Headroom {
     }
 }
 
-/// A logarithm with eight bits of fraction, rounded down. A larger total never has a lower level.
+/// A logarithm with eight bits of fraction, read off a float. A larger total never has a lower level.
 #[inline]
 fn level(total: Total) -> i16 {
-    let steps = total.steps() | 1;
-    let zeros = steps.leading_zeros();
-    ((127 - zeros) << 8 | (steps << zeros >> 119) as u32 & 0xFF) as i16
+    /// What is over 63 bits has nine left after this shift.
+    const SHIFT: i16 = 54;
+    const MOST: u128 = i64::MAX as u128;
+    const EXPONENT_OF_ONE: u64 = 1023;
+    // Only a signed word converts in one instruction.
+    let of_word =
+        |word: u128| (((word as i64 as f64).to_bits() >> 44) - (EXPONENT_OF_ONE << 8)) as i16;
+    match total.steps() {
+        steps @ ..=MOST => of_word(steps | 1),
+        steps => of_word((steps >> SHIFT).min(MOST)) + (SHIFT << 8),
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -126,7 +134,7 @@ impl Columns {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn get(&self, name: &Name, in_units: bool) -> Option<Column> {
         let column = self.0.iter().position(|column| column.0 == *name && column.1 == in_units)?;
         Some(Column(column as u8))

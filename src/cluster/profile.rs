@@ -62,10 +62,16 @@ impl Profile {
     #[inline]
     pub(super) fn usage(&self, stock: &Stock) -> Option<(u128, u128)> {
         let mut numerator = 0u128;
-        for (position, entry) in self.entries.iter().enumerate() {
+        for (position, (entry, resource)) in self.entries.iter().zip(stock.resources()).enumerate()
+        {
             if entry.factor != 0 {
-                let held = stock.held(position).steps();
-                numerator = entry.factor.checked_mul(held)?.checked_add(numerator)?;
+                let held = stock.held(position);
+                // Up to the capacity, the product is at most the denominator.
+                let term = match held <= resource.capacity() {
+                    true => entry.factor.wrapping_mul(held.steps()),
+                    false => entry.factor.checked_mul(held.steps())?,
+                };
+                numerator = numerator.checked_add(term)?;
             }
         }
         Some((numerator, self.denominator?))

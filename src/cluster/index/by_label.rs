@@ -99,7 +99,10 @@ pub(super) struct ByLabel {
 }
 
 /// The nodes that meet one of a request's label conditions, and so all that it may use.
+#[derive(Debug, Clone)]
 pub(super) struct Shortlist<'a> {
+    label: &'a Label,
+    values: SmallVec<[Value; 4]>,
     sets: SmallVec<[&'a NodeSet; 4]>,
     /// A node has one value of a label, but its addresses may have several.
     may_overlap: bool,
@@ -108,6 +111,13 @@ pub(super) struct Shortlist<'a> {
 }
 
 impl Shortlist<'_> {
+    /// False only for a node that is not listed. It does not read the node.
+    #[inline]
+    pub(super) fn may_have(&self, node: NodeKey) -> bool {
+        self.label.of(node).is_some_and(|value| self.values.contains(&value))
+            || !self.label.on_addresses.is_empty()
+    }
+
     /// Each once.
     pub(super) fn nodes(self) -> impl Iterator<Item = NodeKey> {
         let mut seen = self.may_overlap.then(NodeSet::new);
@@ -145,12 +155,22 @@ impl ByLabel {
     pub(super) fn shortlist(&self, request: &Request) -> Option<Shortlist<'_>> {
         let meeting = |(key, allowed): (&str, &[String])| {
             let (label, mut sets) = (self.get(key), SmallVec::<[_; 4]>::new());
+            let mut values = SmallVec::new();
             for text in allowed.iter().map(String::as_str) {
-                sets.extend(label.by_text.get(text).map(|&value| &label.nodes[value]));
+                if let Some(&value) = label.by_text.get(text) {
+                    values.push(value);
+                    sets.push(&label.nodes[value]);
+                }
                 sets.extend(label.on_addresses.get(text));
             }
             let may_overlap = sets.len() > 1 && !label.on_addresses.is_empty();
-            Shortlist { len: sets.iter().map(|set| set.len()).sum(), sets, may_overlap }
+            Shortlist {
+                len: sets.iter().map(|set| set.len()).sum(),
+                label,
+                values,
+                sets,
+                may_overlap,
+            }
         };
         request.labels().map(meeting).min_by_key(|list| list.len)
     }

@@ -18,6 +18,9 @@ use crate::request::Request;
 const WORTH_MARKING: usize = 8;
 /// And fewer than this cost less than looking up the marks.
 const WORTH_LOOKING_UP: usize = 2;
+/// Most dead ends of a request with a shortlist are found without reading a node, so so many times
+/// more of them are put up with.
+const CHEAPER_WITH_LIST: usize = 6;
 
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Query<'a> {
@@ -25,6 +28,8 @@ pub(super) struct Query<'a> {
     pub(super) request: &'a Request,
     /// The least headroom of any node that answers yes.
     pub(super) needed: Headroom,
+    /// The length of its shortlist, which is the other way to an answer.
+    pub(super) listed: Option<usize>,
     /// Whether a node that says no to a request says no to every larger one.
     pub(super) is_monotone: bool,
 }
@@ -42,24 +47,28 @@ struct Descent<'a, F> {
     query: &'a Query<'a>,
     judge: F,
     patience: usize,
+    worth_looking_up: usize,
     /// The marks that apply. Zero until the search has gone wrong often enough to look them up.
     marks: u64,
-    dead_ends: SmallVec<[CellRef; WORTH_MARKING]>,
+    dead_ends: SmallVec<[CellRef; WORTH_MARKING * CHEAPER_WITH_LIST]>,
 }
 
 impl<O: Copy + Default + PartialEq> Tree<O> {
-    /// The first node that `judge` finds, unless more than `patience` dead ends come before it.
+    /// The first node that `judge` finds, unless more dead ends come before it than its shortlist has nodes.
     #[inline]
     pub(super) fn descend(
         &self,
         query: &Query<'_>,
         judge: impl Fn(NodeKey) -> Outcome,
-        patience: usize,
         dead_ends: &mut DeadEnds,
     ) -> Outcome {
-        let mut descent = Descent { query, judge, patience, marks: 0, dead_ends: SmallVec::new() };
+        let (patience, times) =
+            query.listed.map_or((usize::MAX, 1), |len| (len, CHEAPER_WITH_LIST));
+        let (worth_looking_up, met) = (WORTH_LOOKING_UP * times, SmallVec::new());
+        let mut descent =
+            Descent { query, judge, patience, worth_looking_up, marks: 0, dead_ends: met };
         let outcome = self.descend_from(self.root, &mut descent);
-        if descent.dead_ends.len() >= WORTH_MARKING {
+        if descent.dead_ends.len() >= WORTH_MARKING * times {
             dead_ends.push((query.question, descent.dead_ends.into_vec()));
         }
         outcome
@@ -73,9 +82,7 @@ impl<O: Copy + Default + PartialEq> Tree<O> {
         let (page, needed) = (&self.pages[at], descent.query.needed);
         let mut failure = Outcome::Nothing;
         for cell in page.cells() {
-            if !page.headrooms[cell].covers(needed)
-                || descent.marks != 0 && page.marks[cell] & descent.marks != 0
-            {
+            if !page.headrooms[cell].covers(needed) | (page.marks[cell] & descent.marks != 0) {
                 continue;
             }
             let outcome = match page.is_leaf {
@@ -94,7 +101,7 @@ impl<O: Copy + Default + PartialEq> Tree<O> {
             if descent.dead_ends.len() > descent.patience {
                 return Outcome::GaveUp;
             }
-            if descent.dead_ends.len() == WORTH_LOOKING_UP {
+            if descent.dead_ends.len() == descent.worth_looking_up {
                 let Query { question, request, is_monotone, .. } = *descent.query;
                 descent.marks = self.marks.applying_to(question, request, is_monotone);
             }

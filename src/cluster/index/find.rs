@@ -14,8 +14,9 @@ use super::descent::{Outcome, Query};
 use super::marks::{DeadEnds, Question, avoids_few_nodes};
 use super::rank::Rank;
 use super::tree::Tree;
+use crate::allocator::GrantId;
 use crate::cluster::headroom::Headroom;
-use crate::cluster::members::NodeKey;
+use crate::cluster::members::{Member, NodeKey};
 use crate::request::{Ask, Request};
 
 /// A label is rare if at most one node in this many has it.
@@ -47,7 +48,11 @@ impl Nodes {
         dead_ends: &mut DeadEnds,
     ) -> Option<NodeKey> {
         let avoided = request.rules().iter().find(|rule| avoids_few_nodes(rule));
+        let has_list = request.is_restricted() && request.node().is_none();
+        let list = if has_list { self.by_label.shortlist(request) } else { None };
+        let list = list.as_ref();
         let judge = |key: NodeKey| match may_use(key) {
+            true if list.is_some_and(|list| !list.may_have(key)) => Outcome::Nothing,
             true if question.is_answered_by(&self.members[key], request) => Outcome::Found(key),
             true if avoided.is_none_or(|rule| rule.allows(Some(&self.members[key].name))) => {
                 Outcome::Nothing
@@ -63,12 +68,12 @@ impl Nodes {
             _ => self.columns.needed(request),
         };
         let is_monotone = self.are_all_plain() && request.max_groups() <= Some(1);
-        let query = Query { question, request, needed, is_monotone };
+        let query = Query { question, request, needed, listed: list.map(|it| it.len), is_monotone };
         if question.is_about_now() {
             let precedes = |a: &_, b: &_| Rank::precedes(a, b, &self.members);
-            self.first_in(&self.by_rank, precedes, &query, judge, dead_ends)
+            self.first_in(&self.by_rank, precedes, &query, list, judge, dead_ends)
         } else {
-            self.first_in(&self.by_age, u64::lt, &query, judge, dead_ends)
+            self.first_in(&self.by_age, u64::lt, &query, list, judge, dead_ends)
         }
     }
 
@@ -78,25 +83,37 @@ impl Nodes {
         tree: &Tree<O>,
         precedes: impl Fn(&O, &O) -> bool,
         query: &Query<'_>,
+        list: Option<&Shortlist<'_>>,
         judge: impl Fn(NodeKey) -> Outcome,
         dead_ends: &mut DeadEnds,
     ) -> Option<NodeKey> {
-        let request = query.request;
-        let list = if request.is_restricted() { self.by_label.shortlist(request) } else { None };
-        if !list.as_ref().is_some_and(|list| self.is_short(list)) {
-            let patience = list.as_ref().map_or(usize::MAX, |list| list.len);
-            match tree.descend(query, &judge, patience, dead_ends) {
+        if !list.is_some_and(|list| self.is_short(list)) {
+            match tree.descend(query, &judge, dead_ends) {
                 Outcome::Found(key) => return Some(key),
                 Outcome::Nothing | Outcome::Withheld => return None,
                 Outcome::GaveUp => {}
             }
         }
         // The exact test costs most, so it is put only to a node that would be the new first.
-        let roomy = list?.nodes().filter(|&key| tree.headroom_of(key).covers(query.needed));
+        let roomy = list?.clone().nodes().filter(|&key| tree.headroom_of(key).covers(query.needed));
         roomy.fold(None, |first, key| {
             let leads = first.is_none_or(|it| precedes(tree.order_of(key), tree.order_of(it)));
             if leads && judge(key) == Outcome::Found(key) { Some(key) } else { first }
         })
+    }
+
+    /// Grants a request that has no rules on the first node that headroom does not rule out, if
+    /// that node serves it. It nearly always does, so a test beforehand would double the work.
+    ///
+    /// `None`, with nothing changed, leaves the answer to a full search.
+    #[inline]
+    pub(crate) fn grant_on_first(&mut self, request: &Request) -> Option<(NodeKey, GrantId)> {
+        let key = self.by_rank.first_covering(self.columns.needed(request))?;
+        let Member { host, requests, profile, .. } = &mut self.members[key];
+        let grant = host.admit(request)?;
+        requests.placed(grant, request, profile.grants_show_amounts);
+        self.rerank(key);
+        Some((key, grant))
     }
 
     /// Lets the trees remember the dead ends of searches for one request.

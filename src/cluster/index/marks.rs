@@ -8,12 +8,15 @@
 //! has other starts; and under a limit of several groups, a larger amount may reach more of them.
 //! It serves a request with further rules too, unless there is such a limit.
 
+use std::hash::{Hash, Hasher};
+
 use super::by_amount::ByAmount;
 use super::page::CellRef;
 use crate::allocator::Reason;
 use crate::cluster::bit_table::BitTable;
 use crate::cluster::members::Member;
-use crate::request::{Request, Rule, Subject};
+use crate::request::{Ask, Request, Rule, Subject};
+use crate::support::digest::{Digest, KeyMap};
 
 /// A list of avoided nodes up to this long is passed over node by node.
 const FEW_AVOIDED: usize = 32;
@@ -76,11 +79,12 @@ struct Remembered {
 #[derive(Debug, Clone, Default)]
 pub(super) struct Marks {
     table: BitTable<Remembered>,
-    /// Three indexes of the table. Comparing a request with each entry instead would be 40% of a
+    /// Four indexes of the table. Comparing a request with each entry instead would be 40% of a
     /// placement on a full cluster.
     by_question: [u64; Question::Allowed as usize + 1],
     by_terms: Vec<(Request, u64)>,
     by_amount: ByAmount,
+    by_digest: KeyMap<u64, u64>,
     /// Dead ends met by requests for which there was no bit left.
     pub(super) unmarked: usize,
 }
@@ -94,11 +98,11 @@ impl Marks {
         request: &Request,
         is_monotone: bool,
     ) -> u64 {
-        let mut asked =
-            self.by_question[question as usize] & !self.by_amount.exceeding(request.asks());
-        if !is_monotone {
-            asked = self.table.select(asked, |known| known.request.asks() == request.asks());
-        }
+        let mut asked = match is_monotone {
+            true => !self.by_amount.exceeding(request.asks()),
+            false => self.asking_exactly(request.asks()),
+        };
+        asked &= self.by_question[question as usize];
         asked |= self.by_question[Question::Allowed as usize];
         let apply =
             |(terms, marks): &&(Request, u64)| marks & asked != 0 && has_terms(request, terms);
@@ -108,11 +112,9 @@ impl Marks {
     /// The question's own mark, if it has one or there is one to spare.
     pub(super) fn own(&mut self, question: Question, request: &Request) -> Option<u64> {
         let asks = if question == Question::Allowed { &[] } else { request.asks() };
-        let alike = self.by_question[question as usize] & !self.by_amount.exceeding(asks);
-        let is_own = |known: &Remembered| {
-            let known = &known.request;
-            known.asks() == asks && has_terms(request, known) && has_terms(known, request)
-        };
+        let alike = self.by_question[question as usize] & self.asking_exactly(asks);
+        let is_own =
+            |it: &Remembered| has_terms(request, &it.request) && has_terms(&it.request, request);
         match self.table.select(alike, is_own) {
             0 if self.table.is_full() => None,
             0 => self.remember(question, request.with_asks(asks.to_vec())),
@@ -120,10 +122,16 @@ impl Marks {
         }
     }
 
+    fn asking_exactly(&self, asks: &[Ask]) -> u64 {
+        let likely = self.by_digest.get(&digest_of_amounts(asks)).copied().unwrap_or(0);
+        self.table.select(likely, |known| known.request.asks() == asks)
+    }
+
     fn remember(&mut self, question: Question, request: Request) -> Option<u64> {
         let mark = self.table.insert(Remembered { question, request: request.clone() })?;
         self.by_question[question as usize] |= mark;
         self.by_amount.add(mark, request.asks());
+        *self.by_digest.entry(digest_of_amounts(request.asks())).or_default() |= mark;
         let terms = request.with_asks(Vec::new());
         match self.by_terms.iter_mut().find(|(known, _)| *known == terms) {
             Some((_, marks)) => *marks |= mark,
@@ -145,6 +153,12 @@ impl Marks {
             assert!(!answers, "{} is marked as a dead end for {known:?}", node.name);
         }
     }
+}
+
+fn digest_of_amounts(asks: &[Ask]) -> u64 {
+    let mut digest = Digest::default();
+    asks.iter().for_each(|ask| ask.amount.hash(&mut digest));
+    digest.finish()
 }
 
 /// Whether a request has all the terms of another, and so may use no room that the other may not.

@@ -41,6 +41,8 @@ pub(crate) struct Nodes {
     members: Members,
     policy: Policy,
     by_rank: Tree<Rank>,
+    /// While every rank has been [like](Rank::is_like) the others, none needs checking for it.
+    ranks_are_alike: bool,
     by_age: Tree<u64>,
     by_label: ByLabel,
     columns: Columns,
@@ -58,6 +60,7 @@ impl Nodes {
             members: Members::default(),
             policy,
             by_rank: Tree::default(),
+            ranks_are_alike: true,
             by_age: Tree::default(),
             by_label: ByLabel::default(),
             columns: Columns::default(),
@@ -97,7 +100,7 @@ impl Nodes {
     }
 
     pub(super) fn set_policy(&mut self, policy: Policy) {
-        (self.policy, self.by_rank) = (policy, Tree::default());
+        (self.policy, self.by_rank, self.ranks_are_alike) = (policy, Tree::default(), true);
         for key in self.in_joining_order().collect::<Vec<_>>() {
             self.profile(key);
             self.insert_rank(key, self.rank(key));
@@ -208,8 +211,14 @@ impl Nodes {
 
     #[inline]
     fn insert_rank(&mut self, key: NodeKey, rank: Rank) {
-        let precedes = |other: &Rank| other.precedes(&rank, &self.members);
-        self.by_rank.insert(key, rank, self.members[key].headroom(), precedes);
+        let headroom = self.members[key].headroom();
+        self.ranks_are_alike &= rank.is_like(self.by_rank.first_order().unwrap_or(&rank));
+        match self.ranks_are_alike {
+            true => self.by_rank.insert(key, rank, headroom, |it| it.precedes_like(&rank)),
+            false => {
+                self.by_rank.insert(key, rank, headroom, |it| it.precedes(&rank, &self.members))
+            }
+        }
     }
 
     /// Must follow every change to a node.

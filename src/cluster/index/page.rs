@@ -4,8 +4,6 @@
 //! removing a cell shifts part of that word and moves no entry, so a [`CellRef`] stays good until
 //! its page splits or merges.
 
-use std::hint::select_unpredictable;
-
 use crate::cluster::headroom::Headroom;
 use crate::cluster::members::NodeKey;
 use crate::support::arena::{Key, key};
@@ -129,17 +127,17 @@ impl<O: Copy + Default> Page<O> {
         (differences.wrapping_sub(ONES) & !differences & (ONES << 3)).trailing_zeros() as usize / 4
     }
 
-    /// How many entries come before a new one.
+    /// How many entries come before a new one. `precedes` may be given the orders of unused cells,
+    /// and what it says of those does not count.
     #[inline]
     pub(super) fn count_before(&self, precedes: impl Fn(&O) -> bool) -> usize {
-        if self.len == 0 {
-            return 0;
-        }
-        // A bisection of fixed length and without branches, half of which would be mispredicted.
-        [8, 4, 2, 1].into_iter().fold(0, |count, step| {
-            let more = self.len().min(count + step);
-            select_unpredictable(precedes(&self.orders[self.cell_at(more - 1)]), more, count)
-        })
+        // Two rounds of three comparisons, which need not wait for each other as a bisection's do.
+        // They are added up, since half of any branches would be mispredicted.
+        let is_before = |position: usize| {
+            usize::from((position < self.len()) & precedes(&self.orders[self.cell_at(position)]))
+        };
+        let start = 4 * (is_before(3) + is_before(7) + is_before(11));
+        start + is_before(start) + is_before(start + 1) + is_before(start + 2)
     }
 
     #[inline]

@@ -18,9 +18,9 @@ const ESTIMATE_MARGIN: f64 = 1.0 / (1u64 << 40) as f64;
 /// Like nodes share a denominator, so most comparisons are of two integers.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(super) struct Rank {
-    /// The numerator, or the bits of an `f64` estimate if `denominator` is zero. Its bits are
-    /// inverted where the fullest go first, so that less always comes first.
-    key: u128,
+    /// The numerator, or the bits of an `f64` estimate if `denominator` is zero. It is negated
+    /// where the fullest go first, so that less always comes first. One more than it still fits.
+    key: i128,
     /// Zero if the fraction outgrows 128 bits; close calls then go back to the nodes.
     denominator: u128,
     tie: u64,
@@ -29,20 +29,20 @@ pub(super) struct Rank {
 }
 
 impl Rank {
-    #[inline]
+    #[inline(always)]
     pub(super) fn of(node: NodeKey, member: &Member, policy: &Policy) -> Self {
         if !policy.is_scored() {
             return Self { denominator: 1, tie: member.joined, node, ..Self::default() };
         }
-        let usage = member.profile.usage(member.stock());
+        let usage = member.profile.usage(member.stock()).filter(|it| it.0 < i128::MAX as u128);
         let (numerator, denominator) = usage.unwrap_or_else(|| estimate(member));
         let fullest_first = policy.kind == Kind::BinPacking;
-        let key = if fullest_first { !numerator } else { numerator };
+        let key = if fullest_first { -(numerator as i128) } else { numerator as i128 };
         Self { key, denominator, tie: member.name_order, node, fullest_first }
     }
 
     fn numerator(&self) -> u128 {
-        if self.fullest_first { !self.key } else { self.key }
+        self.key.unsigned_abs()
     }
 
     /// Equal estimates may hide unequal usages.
@@ -53,11 +53,22 @@ impl Rank {
 
     #[inline]
     pub(super) fn precedes(&self, other: &Self, members: &Members) -> bool {
-        if other.denominator != 0 && self.denominator == other.denominator {
-            // One long subtraction, which has no branch to mispredict.
-            return self.key.borrowing_sub(other.key, self.tie < other.tie).1;
+        match self.is_like(other) {
+            true => self.precedes_like(other),
+            false => self.precedes_unlike(other, members),
         }
-        self.precedes_unlike(other, members)
+    }
+
+    /// Whether both are exact, and over one denominator.
+    #[inline]
+    pub(super) fn is_like(&self, other: &Self) -> bool {
+        other.denominator != 0 && self.denominator == other.denominator
+    }
+
+    /// Written so that it has no branch to mispredict.
+    #[inline]
+    pub(super) fn precedes_like(&self, other: &Self) -> bool {
+        self.key < other.key.wrapping_add((self.tie < other.tie).into())
     }
 
     #[inline(never)]
@@ -77,14 +88,15 @@ impl Rank {
         if (mine - theirs).abs() > mine.max(theirs) * ESTIMATE_MARGIN {
             return mine.total_cmp(&theirs);
         }
-        let terms = |rank: &Self| {
-            let member = &members[rank.node];
-            member.profile.terms(member.stock())
+        // The rank in an unused cell may be that of a node which has left.
+        let (Some(mine), Some(theirs)) = (members.get(self.node), members.get(other.node)) else {
+            return Ordering::Equal;
         };
-        if terms(self).eq(terms(other)) {
+        let [mine, theirs] = [mine, theirs].map(|it| move || it.profile.terms(it.stock()));
+        if mine().eq(theirs()) {
             return Ordering::Equal;
         }
-        Score::usage(terms(self)).cmp(&Score::usage(terms(other)))
+        Score::usage(mine()).cmp(&Score::usage(theirs()))
     }
 
     fn to_f64(self) -> f64 {

@@ -50,6 +50,12 @@ impl<O: Copy + Default + PartialEq> Tree<O> {
         self.pages[at.page()].headrooms[at.cell()]
     }
 
+    #[inline]
+    pub(super) fn first_order(&self) -> Option<&O> {
+        let root = &self.pages[self.root];
+        (root.len() > 0).then(|| root.first_order())
+    }
+
     /// The most of any node, column by column.
     pub(super) fn most_headroom(&self) -> Headroom {
         self.pages[self.root].most_headroom()
@@ -74,6 +80,27 @@ impl<O: Copy + Default + PartialEq> Tree<O> {
                 }
             }
         })
+    }
+
+    /// The first of those nodes, unless it takes entering many pages in vain to find it.
+    #[inline]
+    pub(super) fn first_covering(&self, needed: Headroom) -> Option<NodeKey> {
+        const PATIENCE: u32 = 8;
+        let (mut at, mut from, mut in_vain) = (self.root, 0, 0);
+        loop {
+            let page = &self.pages[at];
+            let mut cells = (from..page.len()).map(|position| page.cell_at(position));
+            (at, from) = match cells.find(|&cell| page.headrooms[cell].covers(needed)) {
+                Some(cell) if page.is_leaf => return Some(page.node(cell)),
+                Some(cell) => (page.child(cell), 0),
+                None if at == self.root || in_vain == PATIENCE => return None,
+                None => {
+                    in_vain += 1;
+                    let above = page.parent;
+                    (above.page(), self.pages[above.page()].position_of(above.cell()) + 1)
+                }
+            };
+        }
     }
 
     /// Adds a node that is not in the tree. `precedes` says whether an order comes before `order`.

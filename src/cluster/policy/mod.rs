@@ -117,6 +117,12 @@ impl Policy {
         is_stricter.then(|| request.untagged().in_one_group())
     }
 
+    /// Whether a request simply goes to the first node in rank order that serves it.
+    #[inline]
+    pub(super) fn takes_the_first_node(&self) -> bool {
+        self.kind != Kind::LeastWaste && !self.prefers_one_group
+    }
+
     /// Whether nodes go by score and name, rather than in the order they joined.
     #[inline]
     pub(super) fn is_scored(&self) -> bool {

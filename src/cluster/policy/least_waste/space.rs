@@ -1,6 +1,6 @@
 //! What a node has free, reduced to the few figures that valuing needs.
 
-use std::hash::{Hash, Hasher};
+use std::hash::Hasher;
 
 use smallvec::SmallVec;
 
@@ -35,8 +35,8 @@ pub(super) struct FreeSpace {
     pub(super) is_idle: bool,
     /// False where the pool's groups or links decide the address.
     pub(super) can_steer: bool,
-    /// Of all the above, and of the exact amounts. Nodes with the same digest serve requests alike,
-    /// with rare exceptions.
+    /// Of all the above, and of the exact amounts. Nodes with the same resources and the same digest
+    /// serve requests alike, with rare exceptions.
     pub(super) digest: u64,
 }
 
@@ -48,7 +48,6 @@ impl FreeSpace {
         for (position, resource) in stock.resources().iter().enumerate() {
             let free = resource.free();
             digest.write_u128(free.steps());
-            resource.name().hash(&mut digest);
             space.is_idle &= resource.held().is_zero();
             if roles.primary.as_ref() == Some(resource.name()) {
                 space.read_primary(stock, position, roles, &mut digest);

@@ -130,10 +130,10 @@ impl Entry {
 
     #[inline]
     pub(super) fn may_serve(&self, required: ConditionSet, demand: &Demand) -> bool {
-        (0..SECONDARIES).all(|at| self.beside[at] >= demand.beside[at])
-            && (0..SECONDARIES).fold(self.conditions & required != 0, |all, at| {
-                all & (self.secondaries[at] >= demand.secondaries[at])
-            })
+        (0..SECONDARIES).fold(self.conditions & required != 0, |all, at| {
+            all & (self.secondaries[at] >= demand.secondaries[at])
+                & (self.beside[at] >= demand.beside[at])
+        })
     }
 }
 

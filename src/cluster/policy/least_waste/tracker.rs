@@ -5,7 +5,7 @@
 //! whole cluster. Until it is reached a node keeps its old description. That may make it look better
 //! or worse than it is, but never makes it take a request that does not fit.
 
-use std::hash::Hasher;
+use std::hash::{Hash, Hasher};
 
 use super::conditions::{ConditionSet, Conditions};
 use super::roles::{Granularity, Roles};
@@ -35,6 +35,8 @@ pub(super) struct Tracker {
 struct Record {
     node: JoinedNode,
     contribution: Contribution,
+    /// A digest of its resources' names.
+    names: u64,
     conditions: ConditionSet,
     granularity: Option<Granularity>,
     /// `None` while the node is closed.
@@ -60,7 +62,10 @@ impl Tracker {
         let contribution = self.supply.add(member.stock());
         self.remove(key);
         let known = self.conditions.applied() | self.conditions.applying();
+        let mut names = Digest::default();
+        member.stock().resources().iter().for_each(|it| it.name().hash(&mut names));
         self.records[key.index()] = Some(Record {
+            names: names.finish(),
             node: JoinedNode { joined: member.joined, key },
             contribution,
             conditions: self.conditions.met_by(member, known),
@@ -138,6 +143,7 @@ impl Tracker {
             let mut digest = Digest::default();
             digest.write_u64(space.digest ^ self.roles_edition);
             digest.write_u64(record.conditions);
+            digest.write_u64(record.names);
             Description { digest: digest.finish(), space, conditions: record.conditions }
         })
     }
