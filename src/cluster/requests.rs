@@ -23,9 +23,12 @@ pub(crate) struct Asked {
     pub(crate) gang: Option<Arc<Gang>>,
 }
 
-/// The records of one node's placements. None is the default.
+static BARE_HOLDING: Asked = Asked { request: None, has_unknown_rules: true, gang: None };
+
+/// The records of one node's placements, but for those that have the default. `None` stands for a
+/// [`BARE_HOLDING`], of which a host may bring very many.
 #[derive(Debug, Clone, Default)]
-pub(crate) struct Requests(BTreeMap<GrantId, Box<Asked>>);
+pub(crate) struct Requests(BTreeMap<GrantId, Option<Box<Asked>>>);
 
 fn needs_keeping(request: &Request, grants_show_amounts: bool) -> bool {
     request.is_restricted() || request.max_groups().is_some() || !grants_show_amounts
@@ -34,9 +37,11 @@ fn needs_keeping(request: &Request, grants_show_amounts: bool) -> bool {
 impl Requests {
     /// For a host that joins with the grants that it has.
     pub(super) fn of(host: &Allocator) -> Self {
-        let mut requests = Self::default();
-        host.grants_in_any_order().for_each(|grant| requests.restored(grant.id()));
-        requests
+        Self(host.grants_in_any_order().map(|grant| (grant.id(), None)).collect())
+    }
+
+    fn get(&self, grant: GrantId) -> Option<&Asked> {
+        Some(self.0.get(&grant)?.as_deref().unwrap_or(&BARE_HOLDING))
     }
 
     /// `grants_show_amounts` is so of the node.
@@ -48,14 +53,14 @@ impl Requests {
     }
 
     pub(super) fn restored(&mut self, grant: GrantId) {
-        self.set(grant, Asked { has_unknown_rules: true, ..Asked::default() });
+        self.0.insert(grant, None);
     }
 
     /// What a resize asks: new amounts under the old terms. Of the new rules, those about the host's
     /// addresses hold as well, and a new limit on groups replaces the old.
     pub(super) fn for_resize(&self, grant: GrantId, new: &Request, host: &Allocator) -> Request {
         let none = Request::new();
-        let old = self.0.get(&grant).and_then(|it| it.request.as_ref()).unwrap_or(&none);
+        let old = self.get(grant).and_then(|it| it.request.as_ref()).unwrap_or(&none);
         let groups = new.max_groups().or(old.max_groups()).unwrap_or(0);
         let add = |all: Request, rule: &Rule| {
             let before = old.rules().iter().find(|it| it.subject == rule.subject && !it.avoids);
@@ -67,9 +72,9 @@ impl Requests {
     }
 
     pub(super) fn resized(&mut self, grant: GrantId, request: &Request, grants_show_amounts: bool) {
-        let old = self.0.remove(&grant).unwrap_or_default();
+        let old = self.get(grant).cloned().unwrap_or_default();
         let request = needs_keeping(request, grants_show_amounts).then(|| request.untagged());
-        self.set(grant, Asked { request, ..*old });
+        self.set(grant, Asked { request, ..old });
     }
 
     #[inline]
@@ -82,7 +87,7 @@ impl Requests {
     fn set(&mut self, grant: GrantId, asked: Asked) {
         match asked == Asked::default() {
             true => self.0.remove(&grant),
-            false => self.0.insert(grant, Box::new(asked)),
+            false => self.0.insert(grant, (asked != BARE_HOLDING).then(|| Box::new(asked))),
         };
     }
 
@@ -94,7 +99,7 @@ impl Requests {
 impl<'a> Placement<'a> {
     /// `None` if its grant shows all that it was asked with.
     pub(crate) fn asked(self) -> Option<&'a Asked> {
-        self.node.member.requests.0.get(&self.grant.id()).map(|it| &**it)
+        self.node.member.requests.get(self.grant.id())
     }
 
     /// The rules of the gang that it came with.
@@ -130,8 +135,9 @@ impl Cluster {
     }
 
     pub(crate) fn join_gang(&mut self, id: PlacementId, rules: &Arc<Gang>) {
-        let records = &mut self.nodes.requests_mut(id.node.key()).0;
-        records.entry(id.grant).or_default().gang = Some(Arc::clone(rules));
+        let records = self.nodes.requests_mut(id.node.key());
+        let old = records.get(id.grant).cloned().unwrap_or_default();
+        records.set(id.grant, Asked { gang: Some(Arc::clone(rules)), ..old });
     }
 
     /// Every gang with rules, in the order of its first member among the nodes. It reads every node.
@@ -139,7 +145,7 @@ impl Cluster {
         let (mut gangs, mut positions) = (Vec::new(), HashMap::new());
         for node in self.nodes() {
             for (&grant, asked) in &node.member.requests.0 {
-                let Some(rules) = &asked.gang else { continue };
+                let Some(rules) = asked.as_ref().and_then(|it| it.gang.as_ref()) else { continue };
                 let at = *positions.entry(Arc::as_ptr(rules)).or_insert_with(|| {
                     gangs.push(PlacedGang { rules: Arc::clone(rules), members: Vec::new() });
                     gangs.len() - 1

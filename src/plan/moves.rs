@@ -266,19 +266,24 @@ struct Movers {
 
 impl Movers {
     fn new<'a>(cluster: &Cluster, placements: impl Iterator<Item = (Placement<'a>, u64)>) -> Self {
-        let placements: Vec<_> = placements.collect();
-        let has_gangs = placements.iter().any(|it| it.0.gang().is_some());
-        let gangs = if has_gangs { cluster.placed_gangs() } else { Vec::new() };
-        let positions: HashMap<_, _> =
-            gangs.iter().map(|it| Arc::as_ptr(&it.rules)).zip(0..).collect();
-        let mover = |(placement, cost): (Placement<'_>, u64)| Mover {
+        let (mut gangs, mut positions) = (Vec::new(), HashMap::new());
+        let mut position_of = |rules| {
+            // Finding the gangs reads every node, so it waits for a mover that has one.
+            if gangs.is_empty() {
+                gangs = cluster.placed_gangs();
+                positions.extend(gangs.iter().map(|it| Arc::as_ptr(&it.rules)).zip(0..));
+            }
+            positions[&Arc::as_ptr(rules)]
+        };
+        let mover = |(placement, cost): (Placement<'a>, u64)| Mover {
             id: placement.id(),
             cost,
             room: placement.node.host().room_of(placement.grant.id()),
             request: cluster.request_of(placement),
-            gang: placement.gang().map(|rules| positions[&Arc::as_ptr(rules)]),
+            gang: placement.gang().map(&mut position_of),
         };
-        Self { all: placements.into_iter().map(mover).collect(), gangs }
+        let all = placements.map(mover).collect();
+        Self { all, gangs }
     }
 
     /// These movers by gang, where the first of them has position `first`.
