@@ -447,6 +447,13 @@ impl Picker {
             [span] if let Some(plain) = claim.without_rules_if_even() => {
                 self.pick_in_block(plain, claim.allowed(span))
             }
+            _ => self.pick_without_topology(claim, scope),
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn pick_without_topology(&mut self, claim: Claim<'_>, scope: &Scope) -> Option<()> {
+        match *scope {
             [span] => self.pick_in_block(claim, span),
             _ => self.pick_across_blocks(claim, scope),
         }
@@ -464,7 +471,7 @@ impl Picker {
 
     /// The lowest addresses that can be whole, and then the strategy's best for each share.
     #[inline(always)]
-    pub(super) fn pick_in_block(&mut self, claim: Claim<'_>, mut span: Span) -> Option<()> {
+    fn pick_in_block(&mut self, claim: Claim<'_>, mut span: Span) -> Option<()> {
         let Need { wholes, shares, .. } = claim.need;
         if wholes > 0 {
             let picked = claim.able(Role::Whole, span).exactly_lowest(wholes)?;

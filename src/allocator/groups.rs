@@ -3,7 +3,7 @@
 use std::cmp::{Ordering, Reverse};
 
 use super::acquire::Picker;
-use super::claim::{Claim, Claims, Cost, Need};
+use super::claim::{Claim, Claims, Cost, Need, Role};
 use super::link_search;
 use super::part::{Basis, Part, ResourceId};
 use super::pool::Strategy;
@@ -85,7 +85,7 @@ impl Picker {
         outcome
     }
 
-    /// The same where there are no terms. Up to three narrow pools get code that knows so.
+    /// The same where there are no terms. Up to three even claims get code that knows so.
     #[inline(always)]
     pub(super) fn pick_grouped_plainly(
         &mut self,
@@ -95,58 +95,71 @@ impl Picker {
     ) -> Option<()> {
         let asks = request.asks();
         self.first_short = None;
+        let is_narrow = |back| stock.resources[deferred.get(back).1].traits.is_narrow;
         let outcome = match deferred.count {
-            1 => self.pick_narrow::<1>(stock, asks, deferred),
-            2 => self.pick_narrow::<2>(stock, asks, deferred),
-            3 => self.pick_narrow::<3>(stock, asks, deferred),
+            1 if is_narrow(0) => self.pick_even::<1, true>(stock, asks, deferred),
+            2 if is_narrow(0) && is_narrow(1) => self.pick_even::<2, true>(stock, asks, deferred),
+            3 if (0..3).all(is_narrow) => self.pick_even::<3, true>(stock, asks, deferred),
+            1 => self.pick_even::<1, false>(stock, asks, deferred),
+            2 => self.pick_even::<2, false>(stock, asks, deferred),
+            3 => self.pick_even::<3, false>(stock, asks, deferred),
             _ => None,
         };
         outcome
             .or_else(|| self.pick_grouped(&Reading::plain(stock, asks), request.max_groups(), &[]))
     }
 
-    /// `None`, with nothing picked, unless the claims are narrow and one group serves them.
+    /// `None`, with nothing picked, unless the claims are even and one group serves them.
     #[inline(never)]
-    fn pick_narrow<const N: usize>(
+    fn pick_even<const N: usize, const IS_NARROW: bool>(
         &mut self,
         stock: &Stock,
         asks: &[Ask],
         deferred: Deferred,
     ) -> Option<()> {
-        let mut claims = [Narrow::of(stock, asks, deferred.get(N - 1))?; N];
+        let mut claims = [Even::<IS_NARROW>::of(stock, asks, deferred.get(N - 1))?; N];
         for (later, claim) in claims.iter_mut().enumerate().skip(1) {
-            *claim = Narrow::of(stock, asks, deferred.get(N - 1 - later))?;
+            *claim = Even::of(stock, asks, deferred.get(N - 1 - later))?;
         }
         let group = best_of(
             claims[0].pool.layout().groups(),
             #[inline(always)]
             |group| {
                 let mut demerit = Demerit::default();
-                each_unrolled(
+                Even::each(
                     &claims,
+                    group,
                     #[inline(always)]
-                    |it| has_room(&it.claim(), &[it.group(group)]),
+                    |claim, scope| has_room(claim, scope),
                 )?;
-                each_unrolled(
+                Even::each(
                     &claims,
+                    group,
                     #[inline(always)]
-                    |it| demerit.add(&it.claim(), &[it.group(group)]),
+                    |claim, scope| demerit.add(claim, scope),
                 )?;
                 Some(demerit)
             },
             #[inline(always)]
             |group| {
                 let mut sum = 0;
-                for it in &claims {
-                    sum += free_if_packed(&it.claim(), &[it.group(group)]);
-                }
+                Even::each(
+                    &claims,
+                    group,
+                    #[inline(always)]
+                    |claim, scope| {
+                        sum += free_if_packed(claim, scope);
+                        Some(())
+                    },
+                );
                 sum
             },
         )?;
-        each_unrolled(
+        Even::each(
             &claims,
+            group,
             #[inline(always)]
-            |it| self.pick_in_block(it.claim(), it.group(group)),
+            |&claim, scope| self.pick_without_topology(claim, scope),
         )
     }
 }
@@ -215,6 +228,9 @@ fn has_room(claim: &Claim<'_>, scope: &Scope) -> Option<()> {
         (Need { wholes, shares: 0, .. }, Some(_), &[span]) => {
             claim.idle_of(span).exactly_lowest(wholes).is_some()
         }
+        (Need { wholes, shares: 0, .. }, Some(_), _) => {
+            claim.count_in(Role::Whole, scope) >= wholes
+        }
         _ => claim.fits_in(scope),
     };
     fits.then_some(())
@@ -270,44 +286,55 @@ fn best_of(
     best
 }
 
-/// A claim on a narrow pool that is charged as asked, with only what varies among those. In a list,
-/// the compiler would forget all that of a [`Claim`].
+/// A claim that is charged as asked, on a pool with no links or cores, with only what varies among
+/// those. In a list, the compiler would forget all that of a [`Claim`].
 #[derive(Clone, Copy)]
-struct Narrow<'a> {
+struct Even<'a, const IS_NARROW: bool> {
     pool: &'a Resource,
-    groups: &'a [u64],
+    scopes: &'a [Vec<Span>],
+    masks: &'a [u64],
     id: ResourceId,
     counts: (u32, u32),
     steps: u64,
 }
 
-impl<'a> Narrow<'a> {
+impl<'a, const IS_NARROW: bool> Even<'a, IS_NARROW> {
     #[inline(always)]
     fn of(stock: &'a Stock, asks: &[Ask], (ask, position): (usize, usize)) -> Option<Self> {
-        let pool = Some(&stock.resources[position]).filter(|pool| pool.traits.is_narrow)?;
+        let pool =
+            Some(&stock.resources[position]).filter(|pool| IS_NARROW || !pool.has_topology())?;
         let claim = Claim::as_asked(position, pool, asks[ask].amount)?;
         let (counts, (steps, _)) = ((claim.need.wholes, claim.need.shares), claim.even()?);
-        Some(Self { pool, groups: &pool.layout().group_masks, id: claim.id, counts, steps })
+        let layout = Some(pool.layout()).filter(|it| claim.count() as usize <= it.largest_group)?;
+        let (scopes, masks) = (layout.group_scopes(), &layout.group_masks);
+        Some(Self { pool, scopes, masks, id: claim.id, counts, steps })
+    }
+
+    /// Visits up to three claims, each with its addresses in a group, until one gives `None`. It is
+    /// written out so that what they load is loaded once for all groups.
+    #[inline(always)]
+    fn each(
+        claims: &[Self],
+        group: usize,
+        mut visit: impl FnMut(&Claim<'a>, &Scope) -> Option<()>,
+    ) -> Option<()> {
+        Self::visit(claims.first(), group, &mut visit)?;
+        Self::visit(claims.get(1), group, &mut visit)?;
+        Self::visit(claims.get(2), group, &mut visit)
     }
 
     #[inline(always)]
-    fn group(&self, number: usize) -> Span {
-        Span { block: 0, mask: self.groups.get(number).copied().unwrap_or(0) }
+    fn visit(
+        even: Option<&Self>,
+        group: usize,
+        visit: &mut impl FnMut(&Claim<'a>, &Scope) -> Option<()>,
+    ) -> Option<()> {
+        let Some(&Self { pool, scopes, masks, id, counts: (wholes, shares), steps }) = even else {
+            return Some(());
+        };
+        let need = Need { wholes, shares, cost: Cost::Steps(steps, Basis::SHARE) };
+        let narrow = [Span { block: 0, mask: masks.get(group).copied().unwrap_or(0) }];
+        let scope = if IS_NARROW { &narrow } else { scopes.get(group).map_or(&[][..], |it| it) };
+        visit(&Claim::new(id.position(), pool, need), scope)
     }
-
-    #[inline(always)]
-    fn claim(&self) -> Claim<'a> {
-        let ((wholes, shares), cost) = (self.counts, Cost::Steps(self.steps, Basis::SHARE));
-        Claim::new(self.id.position(), self.pool, Need { wholes, shares, cost })
-    }
-}
-
-/// `try_for_each` for up to three, written out so that what they load is loaded once for all groups.
-#[inline(always)]
-fn each_unrolled<T>(items: &[T], mut visit: impl FnMut(&T) -> Option<()>) -> Option<()> {
-    visit(&items[0])?;
-    if let Some(second) = items.get(1) {
-        visit(second)?;
-    }
-    if let Some(third) = items.get(2) { visit(third) } else { Some(()) }
 }

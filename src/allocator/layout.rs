@@ -385,11 +385,16 @@ impl Layout {
         self.groups.as_ref().map_or(&[], |groups| &groups.in_use)
     }
 
+    /// By number, each group's addresses.
+    #[inline(always)]
+    pub(super) fn group_scopes(&self) -> &[Vec<Span>] {
+        self.groups.as_ref().map_or(&[], |groups| &groups.scopes)
+    }
+
     /// A group's addresses; none if this pool has no group of that number.
     #[inline(always)]
     pub(super) fn group(&self, number: usize) -> &Scope {
-        let scope = self.groups.as_ref().and_then(|groups| groups.scopes.get(number));
-        scope.map_or(&[], |scope| scope)
+        self.group_scopes().get(number).map_or(&[], |scope| scope)
     }
 
     /// What a share of at most a whole is charged: the next slot up.
