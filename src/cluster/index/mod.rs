@@ -114,7 +114,7 @@ impl Nodes {
             self.by_rank.overwrite(other, self.rank(other), self.members[other].headroom());
         }
         let idle = self.profile(key);
-        self.by_age.insert(key, self.members[key].joined, idle, |_| true);
+        self.by_age.insert(key, self.members[key].joined, idle, |page| page.len());
         self.insert_rank(key, self.rank(key));
         self.by_label.add(key, &self.members[key]);
         self.count_capacities(key, RunningSum::add);
@@ -214,10 +214,12 @@ impl Nodes {
         let headroom = self.members[key].headroom();
         self.ranks_are_alike &= rank.is_like(self.by_rank.first_order().unwrap_or(&rank));
         match self.ranks_are_alike {
-            true => self.by_rank.insert(key, rank, headroom, |it| it.precedes_like(&rank)),
-            false => {
-                self.by_rank.insert(key, rank, headroom, |it| it.precedes(&rank, &self.members))
-            }
+            true => self.by_rank.insert(key, rank, headroom, |page| {
+                page.count_before_at_once(|it| it.precedes_like(&rank))
+            }),
+            false => self.by_rank.insert(key, rank, headroom, |page| {
+                page.count_before(|it| it.precedes(&rank, &self.members))
+            }),
         }
     }
 

@@ -127,10 +127,20 @@ impl<O: Copy + Default> Page<O> {
         (differences.wrapping_sub(ONES) & !differences & (ONES << 3)).trailing_zeros() as usize / 4
     }
 
-    /// How many entries come before a new one. `precedes` may be given the orders of unused cells,
-    /// and what it says of those does not count.
+    /// How many entries come before a new one, by the fewest comparisons.
     #[inline]
     pub(super) fn count_before(&self, precedes: impl Fn(&O) -> bool) -> usize {
+        [8, 4, 2, 1].into_iter().fold(0, |count, step| {
+            let last = count + step - 1;
+            let is_before = last < self.len() && precedes(&self.orders[self.cell_at(last)]);
+            count + step * usize::from(is_before)
+        })
+    }
+
+    /// The same where a comparison is cheap. `precedes` may be given the orders of unused cells, and
+    /// what it says of those does not count.
+    #[inline]
+    pub(super) fn count_before_at_once(&self, precedes: impl Fn(&O) -> bool) -> usize {
         // Two rounds of three comparisons, which need not wait for each other as a bisection's do.
         // They are added up, since half of any branches would be mispredicted.
         let is_before = |position: usize| {

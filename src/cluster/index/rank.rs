@@ -88,15 +88,14 @@ impl Rank {
         if (mine - theirs).abs() > mine.max(theirs) * ESTIMATE_MARGIN {
             return mine.total_cmp(&theirs);
         }
-        // The rank in an unused cell may be that of a node which has left.
-        let (Some(mine), Some(theirs)) = (members.get(self.node), members.get(other.node)) else {
-            return Ordering::Equal;
+        let terms = |rank: &Self| {
+            let member = &members[rank.node];
+            member.profile.terms(member.stock())
         };
-        let [mine, theirs] = [mine, theirs].map(|it| move || it.profile.terms(it.stock()));
-        if mine().eq(theirs()) {
+        if terms(self).eq(terms(other)) {
             return Ordering::Equal;
         }
-        Score::usage(mine()).cmp(&Score::usage(theirs()))
+        Score::usage(terms(self)).cmp(&Score::usage(terms(other)))
     }
 
     fn to_f64(self) -> f64 {

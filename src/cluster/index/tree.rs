@@ -103,19 +103,19 @@ impl<O: Copy + Default + PartialEq> Tree<O> {
         }
     }
 
-    /// Adds a node that is not in the tree. `precedes` says whether an order comes before `order`.
+    /// Adds a node that is not in the tree. `count_before` counts a page's entries before `order`.
     #[inline]
     pub(super) fn insert(
         &mut self,
         node: NodeKey,
         order: O,
         headroom: Headroom,
-        precedes: impl Fn(&O) -> bool,
+        count_before: impl Fn(&Page<O>) -> usize,
     ) {
         let mut at = self.root;
         let mut newest = loop {
             let page = &mut self.pages[at];
-            let position = page.count_before(&precedes);
+            let position = count_before(page);
             if page.is_leaf {
                 let entry = Entry { order, headroom, marks: 0, link: Link::to(node) };
                 break CellRef::new(at, page.insert(position, entry));
