@@ -27,6 +27,7 @@ mod count;
 mod describe;
 mod error;
 mod explain;
+mod fits;
 mod gang;
 mod grant;
 mod group_limit;
