@@ -251,7 +251,7 @@ impl Resource {
 
     /// The number of addresses.
     #[inline(always)]
-    pub(super) fn len(&self) -> usize {
+    pub(crate) fn len(&self) -> usize {
         self.unshared.len()
     }
 

@@ -1,7 +1,8 @@
 //! Who is waiting, what each is owed, and who is served next. Nothing here locks or wakes.
 //!
-//! Waiters that may use the same addresses of the same resources form a lane. Whatever stops the first in a lane
-//! stops all behind it, so a release looks at one waiter per lane, however long the queue is.
+//! Waiters that may use the same addresses of the same resources form a lane. Whatever stops the
+//! first in a lane stops all behind it, so a release looks at one waiter per lane, however long the
+//! queue is.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
@@ -38,7 +39,7 @@ impl Source {
     }
 
     fn overlaps(&self, other: &Self, host: &Allocator) -> bool {
-        let addresses = host.stock().resources()[self.position].free_shares().count();
+        let addresses = host.stock().resources()[self.position].len();
         let allows = |it: &Self, at: usize| {
             it.barred.get(at / 64).is_none_or(|word| word >> (at % 64) & 1 == 0)
         };

@@ -16,7 +16,7 @@ use super::rank::Rank;
 use super::tree::Tree;
 use crate::allocator::GrantId;
 use crate::cluster::headroom::Headroom;
-use crate::cluster::members::{Member, NodeKey};
+use crate::cluster::members::NodeKey;
 use crate::request::{Ask, Request};
 
 /// A label is rare if at most one node in this many has it.
@@ -109,11 +109,7 @@ impl Nodes {
     #[inline]
     pub(crate) fn grant_on_first(&mut self, request: &Request) -> Option<(NodeKey, GrantId)> {
         let key = self.by_rank.first_covering(self.columns.needed(request))?;
-        let Member { host, requests, profile, .. } = &mut self.members[key];
-        let grant = host.admit(request)?;
-        requests.placed(grant, request, profile.grants_show_amounts);
-        self.rerank(key);
-        Some((key, grant))
+        Some((key, self.try_grant(key, request, |host| host.admit(request))?))
     }
 
     /// Lets the trees remember the dead ends of searches for one request.

@@ -137,11 +137,22 @@ impl Nodes {
         request: &Request,
         admit: impl FnOnce(&mut Allocator) -> Option<GrantId>,
     ) -> GrantId {
+        self.try_grant(key, request, admit).expect("a chosen node serves the request")
+    }
+
+    /// `None`, with nothing changed, if `admit` makes no grant.
+    #[inline]
+    fn try_grant(
+        &mut self,
+        key: NodeKey,
+        request: &Request,
+        admit: impl FnOnce(&mut Allocator) -> Option<GrantId>,
+    ) -> Option<GrantId> {
         let Member { host, requests, profile, .. } = &mut self.members[key];
-        let grant = admit(host).expect("a chosen node serves the request");
+        let grant = admit(host)?;
         requests.placed(grant, request, profile.grants_show_amounts);
         self.rerank(key);
-        grant
+        Some(grant)
     }
 
     #[inline]
