@@ -91,6 +91,5 @@ pub use cluster::{Cluster, Policy};
 pub use gang::Gang;
 pub use name::NameError;
 pub use request::{Request, RequestError};
-pub use shared::allocator::SharedAllocator;
+pub use shared::allocator::{Lease, SharedAllocator};
 pub use shared::handle::Shared;
-pub use shared::lease::Lease;

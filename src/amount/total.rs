@@ -5,8 +5,7 @@ use std::iter::Sum;
 use std::ops::{Add, AddAssign};
 use std::str::FromStr;
 
-use super::error::AmountError;
-use super::number::{self, STEPS};
+use super::number::{self, AmountError, STEPS};
 
 /// How much of a resource is free, held or there in all. On a pool, 1 is one whole address.
 ///

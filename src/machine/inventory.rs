@@ -1,17 +1,18 @@
 //! What one process may hand out, and the entries in which it tells the account.
 
-use std::env;
+use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::time::SystemTime;
+use std::{env, thread};
 
-use super::account::{Account, Claim, Ledger, Waiter};
+use super::account::{Account, Claim, Ledger, Portion, Waiter};
 use super::environment::GPU_SHARE;
 use super::gpus::Gpus;
 use super::gpus::lists::MPS_PIPES;
-use super::host::Host;
 use super::trace::{Mark, Trace};
-use super::{Error, Need, Share};
+use super::{Error, Mib, Need, Share};
 use crate::Total;
+use crate::sizes::rounded_up;
 
 /// How holders are kept to their shares of a GPU's memory.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -133,4 +134,182 @@ fn unclaimed_share() -> Option<Total> {
     let shares = env::var(GPU_SHARE).ok()?;
     let least = shares.split(',').filter_map(|share| share.parse::<Total>().ok()).min()?;
     (!Mark::inherited().is_some_and(|mark| mark.is_of_lease())).then_some(least.min(Total::ONE))
+}
+
+// How many CPUs and how much host memory there are to hand out.
+//
+// Two processes of one user can have different parts of a machine, as two batch jobs do. So a claim
+// says which budget it came from, and counts against another only once the rest of the machine is
+// used up.
+
+/// Begins the name of a budget that is what an enclosing job was given.
+const OF_JOB: &str = "job ";
+
+#[derive(Clone, Debug)]
+pub struct Host {
+    pub cpus: Budget,
+    /// In MiB. Its size is zero where there is no /proc.
+    pub memory: Budget,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Budget {
+    pub size: u64,
+    /// The same in all processes that draw on it, and empty for the whole machine. A budget that the
+    /// user has given has none, and stays out of the account.
+    name: Option<String>,
+    /// How much more the machine has.
+    spare: u64,
+}
+
+impl Host {
+    /// `cpus` and `memory` are budgets that the user has given.
+    pub fn new(cpus: Option<u64>, memory: Option<Mib>) -> Self {
+        let own = |size| Budget { size, ..Budget::default() };
+        Self {
+            cpus: cpus.map_or_else(usable_cpus, own),
+            memory: memory.map_or_else(usable_memory, |size| own(size.0)),
+        }
+    }
+
+    /// Narrows each budget to what an enclosing job was given of it, if anything.
+    pub(super) fn confine_to(&mut self, job: &Claim) {
+        for (budget, portion) in [(&mut self.cpus, &job.cpus), (&mut self.memory, &job.memory)] {
+            if let Some(portion) = portion.as_ref().filter(|_| budget.name.is_some()) {
+                let size = rounded_up(portion.amount).unwrap_or(u64::MAX);
+                let name = Some(format!("{OF_JOB}{}", job.trace.mark));
+                *budget = Budget { size, name, spare: 0 };
+            }
+        }
+    }
+}
+
+impl Budget {
+    fn within(machine: u64, size: u64, limit: impl FnOnce() -> String) -> Self {
+        let name = if size < machine { limit() } else { String::new() };
+        Self { size, name: Some(name), spare: machine.saturating_sub(size) }
+    }
+
+    /// What the account has to know of taking this much.
+    pub fn portion(&self, amount: Total) -> Option<Portion> {
+        Some(Portion { amount, budget: self.name.clone().filter(|_| !amount.is_zero())? })
+    }
+
+    pub(super) fn is_of_a_job(&self) -> bool {
+        self.name.as_ref().is_some_and(|name| name.starts_with(OF_JOB))
+    }
+
+    /// How much of this budget other processes take with these portions.
+    pub(super) fn taken_by<'a>(&self, portions: impl Iterator<Item = &'a Portion>) -> Total {
+        let Some(name) = &self.name else { return Total::ZERO };
+        let (mut inside, mut outside) = (Total::ZERO, Total::ZERO);
+        for portion in portions {
+            if portion.budget == *name {
+                inside += portion.amount;
+            } else if !self.is_of_a_job() && !portion.budget.starts_with(OF_JOB) {
+                outside += portion.amount;
+            }
+        }
+        inside + outside.saturating_sub(self.spare.into())
+    }
+}
+
+fn usable_cpus() -> Budget {
+    let count = thread::available_parallelism().map_or(1, NonZeroUsize::get) as u64;
+    #[cfg(target_os = "linux")]
+    if let Some(budget) = linux::cpus(count) {
+        return budget;
+    }
+    Budget::within(count, count, String::new)
+}
+
+fn usable_memory() -> Budget {
+    #[cfg(target_os = "linux")]
+    if let Some(budget) = linux::memory() {
+        return budget;
+    }
+    Budget::within(0, 0, String::new)
+}
+
+#[cfg(target_os = "linux")]
+mod linux {
+    use std::fs;
+    use std::path::{Path, PathBuf};
+
+    use procfs::process::Process;
+    use procfs::{Current, CurrentSI, KernelStats, Meminfo, ProcessCGroup};
+
+    use super::Budget;
+
+    /// What holds this process to `count` CPUs is its affinity, or else its control group's quota.
+    pub(super) fn cpus(count: u64) -> Option<Budget> {
+        let allowed = Process::myself().ok()?.status().ok()?.cpus_allowed_list?;
+        let in_all: u32 = allowed.iter().map(|(first, last)| last - first + 1).sum();
+        let limit = || {
+            let with_quota = groups().into_iter().filter(|_| count < in_all.into());
+            format!("{allowed:?}{}", with_quota.map(|it| it.pathname).collect::<String>())
+        };
+        Some(Budget::within(KernelStats::current().ok()?.cpu_time.len() as u64, count, limit))
+    }
+
+    pub(super) fn memory() -> Option<Budget> {
+        let machine = Meminfo::current().ok()?.mem_total >> 20;
+        let lowest = lowest_limit(Path::new("/sys/fs/cgroup"), &groups());
+        let (size, group) = lowest.unwrap_or((machine, PathBuf::new()));
+        Some(Budget::within(machine, size.min(machine), || group.display().to_string()))
+    }
+
+    fn groups() -> Vec<ProcessCGroup> {
+        Process::myself().and_then(|own| own.cgroups()).map(|it| it.0).unwrap_or_default()
+    }
+
+    /// The lowest limit in MiB on these control groups or those above them, and the group with it.
+    fn lowest_limit(mount: &Path, groups: &[ProcessCGroup]) -> Option<(u64, PathBuf)> {
+        let mut limits = Vec::new();
+        for group in groups {
+            let (mount, file) = match &group.controllers[..] {
+                [] => (mount.to_owned(), "memory.max"),
+                [only] if only == "memory" => (mount.join(only), "memory.limit_in_bytes"),
+                _ => continue,
+            };
+            let above = Path::new(group.pathname.trim_start_matches('/')).ancestors();
+            limits.extend(above.map(|group| mount.join(group)).filter_map(|group| {
+                let bytes: u64 = fs::read_to_string(group.join(file)).ok()?.trim().parse().ok()?;
+                Some((bytes >> 20, group))
+            }));
+        }
+        limits.into_iter().min()
+    }
+
+    #[test]
+    fn the_lowest_limit_above_the_process_counts() {
+        use procfs::{FromRead, ProcessCGroups};
+
+        let mount = tempfile::tempdir().unwrap();
+        let write = |path: &str, text: &str| {
+            let path = mount.path().join(path);
+            fs::create_dir_all(path.parent().unwrap()).unwrap();
+            fs::write(path, text).unwrap();
+        };
+        let groups = ProcessCGroups::from_read(&b"4:memory:/old\n0::/job/step\n"[..]).unwrap();
+        let lowest = || lowest_limit(mount.path(), &groups.0);
+        assert_eq!(lowest(), None);
+        write("job/step/memory.max", "max\n");
+        write("job/memory.max", "8589934592\n");
+        assert_eq!(lowest(), Some((8192, mount.path().join("job"))));
+        write("memory/old/memory.limit_in_bytes", "1073741824\n");
+        assert_eq!(lowest(), Some((1024, mount.path().join("memory/old"))));
+    }
+}
+
+#[test]
+fn another_batch_job_counts_only_once_the_rest_of_the_machine_is_used_up() {
+    let budget = |size, name: &str| Budget::within(16, size, || name.to_owned());
+    let (first, second, whole) = (budget(4, "0-3"), budget(4, "4-7"), budget(16, "unused"));
+    let taken =
+        |by: &Budget, count: u64, of: &Budget| of.taken_by(by.portion(count.into()).iter()).floor();
+    assert_eq!([taken(&first, 3, &first), taken(&second, 4, &first)], [3, 0]);
+    assert_eq!([taken(&first, 3, &whole), taken(&whole, 14, &first)], [3, 2]);
+    let own = Host::new(Some(4), None).cpus;
+    assert_eq!([taken(&own, 4, &whole), taken(&whole, 16, &own)], [0, 0]);
 }

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use std::{env, io, thread};
 
 use super::account::Claim;
-use super::caps::PROCESS_OVERHEAD;
+use super::environment::PROCESS_OVERHEAD;
 use super::gpus::lists::{MPS_PIPES, MPS_PIPES_PREFIX};
 use super::gpus::smi::{self, Card, GpuProcess, SmiError};
 use super::gpus::{Gpu, Gpus, PATIENCE};
@@ -283,7 +283,7 @@ impl Tally {
 mod tests {
     use super::*;
     use crate::machine::gpus::Memory;
-    use crate::machine::host::Host;
+    use crate::machine::inventory::Host;
 
     #[test]
     fn what_a_job_held_as_a_reading_began_is_not_another_programs() {

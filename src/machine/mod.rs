@@ -16,7 +16,7 @@
 //! waiters in turn and frees what a killed process held. Nothing is granted while the account cannot
 //! be used. This is the only module of the library that does I/O, and it needs Unix.
 
-// How the parts fit. An `Inventory` is what one process may hand out: its `gpus`, its `host` and the
+// How the parts fit. An `Inventory` is what one process may hand out: its GPUs, CPUs and memory, and the
 // `account`. To grant, it takes the account's lock, sets the others' claims aside in a `Room`, lets
 // `delay` say whether it would hold up a waiter, and adds its own claim. The `meter` adds what
 // nvidia-smi sees beyond the claims, and a `trace` tells whether a claim's processes live.
@@ -27,8 +27,6 @@
 #[doc(hidden)]
 pub mod account;
 #[doc(hidden)]
-pub mod caps;
-#[doc(hidden)]
 pub mod delay;
 #[doc(hidden)]
 pub mod environment;
@@ -36,20 +34,16 @@ mod error;
 #[doc(hidden)]
 pub mod gpus;
 #[doc(hidden)]
-pub mod host;
-#[doc(hidden)]
 pub mod inventory;
 mod lease;
 #[doc(hidden)]
 pub mod meter;
-mod mib;
 #[doc(hidden)]
 pub mod need;
 #[doc(hidden)]
 pub mod processes;
 #[doc(hidden)]
 pub mod room;
-mod status;
 #[doc(hidden)]
 pub mod tool;
 #[doc(hidden)]
@@ -58,8 +52,7 @@ pub mod trace;
 pub use error::{Error, Obstacle};
 #[doc(inline)]
 pub use gpus::{GpuError, Share};
-pub use lease::{Lease, Machine, Terms, Wait};
-pub use mib::Mib;
+pub use lease::{Lease, Machine, Status, Terms, User, Wait};
+pub use need::Mib;
 #[doc(inline)]
 pub use need::{Need, NeedError};
-pub use status::{Status, User};

@@ -2,8 +2,8 @@
 //! choice to the GPUs that suit.
 
 use super::account::{Claim, Waiter};
-use super::caps::{Allowance, PROCESS_OVERHEAD};
 use super::delay::Waiting;
+use super::environment::{Allowance, PROCESS_OVERHEAD};
 use super::gpus::Gpu;
 use super::inventory::Inventory;
 use super::meter::Condition;

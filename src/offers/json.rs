@@ -5,7 +5,7 @@ use std::error::Error;
 use serde::de::{self, IgnoredAny};
 use serde::{Deserialize, Deserializer};
 
-use super::reservation::UNRESERVED;
+use super::offer::UNRESERVED;
 use super::{Offer, Reservation, Resource};
 
 impl<'de> Deserialize<'de> for Offer {

@@ -26,25 +26,15 @@ mod cache;
 mod choice;
 mod cover;
 mod error;
-mod fraction;
-mod greedy;
 mod host;
 mod inventory;
 #[cfg(feature = "serde")]
 mod json;
-mod launch;
 mod offer;
-mod reservation;
-mod scalar;
 mod search;
-mod task;
 
 pub use cache::{OfferCache, Round};
-pub use choice::Choice;
+pub use choice::{Choice, Launch};
 pub use error::{AcceptError, OfferError, TaskError};
-pub use host::{Host, combine};
-pub use launch::Launch;
-pub use offer::{Offer, Resource};
-pub use reservation::Reservation;
-pub use scalar::Scalar;
-pub use task::Task;
+pub use host::{Host, Task, combine};
+pub use offer::{Offer, Reservation, Resource, Scalar};

@@ -1,13 +1,15 @@
-//! The shared allocator's calls that never wait.
+//! The shared allocator's calls that never wait, and the leases that they give.
 
-use super::handle::Shared;
-use super::lease::Lease;
+use std::fmt;
+
+use super::handle::{Refresh, Shareable, Shared};
 use super::queue::{Answer, queued};
-use super::shareable::{Refresh, Shareable};
 use super::state::State;
+use crate::gang::Gang;
+use crate::plan::{Committed, Harm, Plan, StalePlan};
 use crate::{
-    Allocator, Change, GrantId, Holding, HostError, Refusal, Request, ResizeError, RestoreError,
-    Snapshot, UnknownGrant,
+    Allocator, Change, Grant, GrantId, Holding, HostError, Refusal, Request, ResizeError,
+    RestoreError, Snapshot, Total, UnknownGrant,
 };
 
 /// An [`Allocator`] for many threads and tasks, with leases, waiting and snapshots.
@@ -202,5 +204,144 @@ impl State<Allocator> {
             Some((name, asked)) => Err(queued(host, name, asked).into()),
             None => Ok(()),
         }
+    }
+}
+
+impl Shared<Allocator> {
+    /// Grants the first of the alternatives that [`try_acquire`](Self::try_acquire) would, and says
+    /// which that was.
+    ///
+    /// # Errors
+    ///
+    /// The refusal of the first that is not [`Never`](crate::Reason::Never), or else of the very first.
+    pub fn try_acquire_first<'a>(
+        &self,
+        alternatives: impl IntoIterator<Item = &'a Request>,
+    ) -> Result<(usize, Lease), Refusal> {
+        let alternatives: Vec<_> = alternatives.into_iter().collect();
+        let (mut state, mut refusals) = (self.lock(), Vec::new());
+        for (at, request) in alternatives.into_iter().enumerate() {
+            match state.admit(&[request]) {
+                Ok(ids) => return Ok((at, Lease::new(self, ids[0]))),
+                Err(refusal) => refusals.push(refusal),
+            }
+        }
+        Err(Refusal::of_alternatives(refusals))
+    }
+
+    /// [`Allocator::plan_victims`], on a copy, so that neither `harm` nor the search holds the lock.
+    ///
+    /// # Errors
+    ///
+    /// As for that call.
+    pub fn plan_victims(
+        &self,
+        gang: &Gang,
+        harm: impl FnMut(Grant<'_>) -> Option<Harm>,
+    ) -> Result<Plan<GrantId>, Refusal> {
+        self.copy().plan_victims(gang, harm)
+    }
+
+    /// [`Allocator::plan_moves`], on a copy, so that neither `cost` nor the search holds the lock.
+    ///
+    /// # Errors
+    ///
+    /// As for that call.
+    pub fn plan_moves(
+        &self,
+        gang: &Gang,
+        cost: impl FnMut(Grant<'_>) -> Option<u64>,
+    ) -> Result<Plan<GrantId>, Refusal> {
+        self.copy().plan_moves(gang, cost)
+    }
+
+    /// [`Allocator::commit_plan`]. The room goes to the plan ahead of any waiter, and waiters get
+    /// what is left over. A victim's lease releases nothing more when it is dropped.
+    ///
+    /// # Errors
+    ///
+    /// As for that call, or if the allocator is closed.
+    pub fn commit_plan(&self, plan: Plan<GrantId>) -> Result<Committed<Lease>, StalePlan> {
+        let mut state = self.lock();
+        if state.queue.is_closed() {
+            return Err(StalePlan::Closed);
+        }
+        let ids = state.value.commit_plan(plan)?;
+        state.settle();
+        drop(state);
+        Ok(ids.map(|id| Lease::new(self, id)))
+    }
+
+    fn copy(&self) -> Allocator {
+        self.lock().value.clone()
+    }
+}
+
+/// A grant that is released when this is dropped, also by a panic.
+///
+/// If the grant is released some other way, by its id or its tag, the lease holds nothing from
+/// then on and dropping it does nothing.
+#[must_use = "dropping a lease releases it at once"]
+pub struct Lease {
+    /// `None` only while a detached lease is being dropped.
+    host: Option<Shared<Allocator>>,
+    id: GrantId,
+}
+
+impl Lease {
+    #[inline]
+    pub(super) fn new(host: &Shared<Allocator>, id: GrantId) -> Self {
+        Self { host: Some(host.clone()), id }
+    }
+
+    /// The id under which snapshots show this grant, and by which it can be resized.
+    pub fn id(&self) -> GrantId {
+        self.id
+    }
+
+    /// The addresses held of one resource.
+    pub fn addresses(&self, resource: &str) -> Vec<String> {
+        self.read(|grant| grant.addresses(resource).map(str::to_owned).collect())
+    }
+
+    /// The addresses held of one resource, each with the share held on it.
+    pub fn shares(&self, resource: &str) -> Vec<(String, Total)> {
+        self.read(|grant| {
+            grant.shares(resource).map(|(at, share)| (at.to_owned(), share)).collect()
+        })
+    }
+
+    /// Copies all that is held, in the form that [`restore`](crate::Shared::restore) takes.
+    pub fn to_holding(&self) -> Holding {
+        self.read(|grant| grant.to_holding())
+    }
+
+    /// Looks at the grant under the lock. One that was released some other way holds nothing.
+    fn read<T: Default>(&self, look: impl FnOnce(Grant<'_>) -> T) -> T {
+        let state = self.host.as_ref().map(|host| host.lock());
+        state.and_then(|state| state.value.grant(self.id).ok().map(look)).unwrap_or_default()
+    }
+
+    /// Keeps the grant past this lease. Give the id to [`release`](crate::Shared::release) later.
+    #[must_use = "without its id the grant can be released only by tag"]
+    pub fn detach(mut self) -> GrantId {
+        self.host = None;
+        self.id
+    }
+}
+
+impl Drop for Lease {
+    #[inline]
+    fn drop(&mut self) {
+        if let Some(host) = &self.host {
+            // An error means that it was already released by id or by tag.
+            let _ = host.release(self.id);
+        }
+    }
+}
+
+impl fmt::Debug for Lease {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_tuple("Lease").field(&self.id).finish()
     }
 }

@@ -1,17 +1,19 @@
-//! [`Shared`]: the lock, and the snapshots that are read behind it.
+//! [`Shared`]: the lock, what can be put behind it, and the snapshots that readers get.
 
 use std::fmt::{self, Debug};
 use std::future::poll_fn;
+use std::ops::Deref;
 use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::Arc;
 use std::task::{Poll, Waker};
 use std::time::{Duration, Instant};
 
-use super::shareable::Shareable;
-use super::snapshot::SharedSnapshot;
-use super::state::{Locked, State};
-use super::sync::{Mutex, block_on};
-use super::waiter::Ticket;
+use super::queue::{Ticket, Waiter};
+use super::state::{Locked, Mutex, State, block_on};
+use crate::Snapshot;
+use crate::allocator::Allocator;
+use crate::cluster::{Cluster, ClusterSnapshot};
+use crate::scheduler::{Scheduler, SchedulerSnapshot};
 
 /// An allocator, a cluster or a scheduler behind a lock. Clones are handles to the same value.
 ///
@@ -155,5 +157,127 @@ impl<T: Shareable> Drop for Watch<'_, T> {
             let waker = self.shared.lock().watchers.remove(&ticket);
             drop(waker);
         }
+    }
+}
+
+/// What [`Shared`](crate::Shared) can hold: an allocator, a cluster or a scheduler. It is sealed.
+#[expect(private_bounds, reason = "the private supertrait is the seal")]
+pub trait Shareable: Refresh<Self::Snapshot> {
+    /// The owned copy that readers get.
+    type Snapshot: Clone + Debug + Send + Sync + 'static;
+}
+
+pub(super) trait Refresh<S> {
+    /// Takes a snapshot, reusing what it can of the last one.
+    fn refresh(&mut self) -> S;
+
+    /// Whether snapshots have waiters to show.
+    const HAS_QUEUE: bool = false;
+}
+
+macro_rules! query {
+    ($($value:ident),*) => {$(
+        impl Shared<$value> {
+            /// Asks the live value something with no copy, such as how much is free or whether a
+            /// request would fit. It makes no new version, and an allocator's answer ignores its
+            /// waiters.
+            ///
+            /// The closure holds the lock. Keep it short, and do not use this `Shared` or drop one
+            /// of its leases inside it, which would deadlock. Anything that displays or exports
+            /// state should read a snapshot instead.
+            pub fn query<R>(&self, ask: impl FnOnce(&$value) -> R) -> R {
+                ask(&self.lock().value)
+            }
+        }
+    )*};
+}
+
+query!(Allocator, Cluster, Scheduler);
+
+macro_rules! share {
+    ($value:ident, $snapshot:ident) => {
+        impl Shareable for $value {
+            type Snapshot = $snapshot;
+        }
+
+        impl Refresh<$snapshot> for $value {
+            fn refresh(&mut self) -> $snapshot {
+                self.refresh_snapshot()
+            }
+        }
+
+        impl Shared<$value> {
+            /// Runs `change` under the lock as one step: no snapshot shows a part of it.
+            ///
+            /// Every call makes a new version. Keep the closure short, and do not use this `Shared`
+            /// inside it, which would deadlock. If it panics, the calls that it had finished stand
+            /// and the lock stays usable.
+            pub fn update<R>(&self, change: impl FnOnce(&mut $value) -> R) -> R {
+                let mut state = self.lock();
+                state.mark_changed();
+                change(&mut state.value)
+            }
+        }
+    };
+}
+
+share!(Cluster, ClusterSnapshot);
+share!(Scheduler, SchedulerSnapshot);
+
+/// An owned, consistent copy of a [`Shared`](crate::Shared) value at one moment.
+///
+/// It dereferences to the snapshot of the allocator, cluster or scheduler inside, so it reads the
+/// same way. With the `serde` feature it serialises as that snapshot's fields plus `version` and,
+/// for an allocator, `closed` and `waiters`.
+#[derive(Clone, Debug)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
+pub struct SharedSnapshot<S = Snapshot> {
+    version: u64,
+    #[cfg_attr(feature = "serde", serde(flatten))]
+    value: S,
+    #[cfg_attr(feature = "serde", serde(flatten))]
+    queue: Option<QueueSnapshot>,
+}
+
+#[derive(Clone, Debug)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
+struct QueueSnapshot {
+    closed: bool,
+    waiters: Vec<Waiter>,
+}
+
+impl<S> SharedSnapshot<S> {
+    pub(super) fn of<T: Shareable<Snapshot = S>>(state: &mut State<T>) -> Self {
+        let queue = T::HAS_QUEUE.then(|| QueueSnapshot {
+            closed: state.queue.is_closed(),
+            waiters: state.queue.waiters().cloned().collect(),
+        });
+        Self { version: state.version, value: state.value.refresh(), queue }
+    }
+
+    /// A number that starts at 0 and rises with every change. Two snapshots of one
+    /// [`Shared`](crate::Shared) with the same version show the same state.
+    pub fn version(&self) -> u64 {
+        self.version
+    }
+}
+
+impl SharedSnapshot<Snapshot> {
+    /// Those who are waiting, in arrival order.
+    pub fn waiters(&self) -> &[Waiter] {
+        self.queue.as_ref().map_or(&[], |queue| &queue.waiters)
+    }
+
+    /// Whether [`close`](crate::SharedAllocator::close) has been called.
+    pub fn is_closed(&self) -> bool {
+        self.queue.as_ref().is_some_and(|queue| queue.closed)
+    }
+}
+
+impl<S> Deref for SharedSnapshot<S> {
+    type Target = S;
+
+    fn deref(&self) -> &S {
+        &self.value
     }
 }

@@ -21,18 +21,9 @@ pub(crate) mod allocator;
 #[cfg(test)]
 mod explorations;
 pub(crate) mod handle;
-pub(crate) mod lease;
-mod plans;
-mod query;
 mod queue;
-mod shareable;
-mod snapshot;
 mod state;
-mod sync;
-mod update;
-mod waiter;
 mod waiting;
 
-pub use shareable::Shareable;
-pub use snapshot::SharedSnapshot;
-pub use waiter::Waiter;
+pub use handle::{Shareable, SharedSnapshot};
+pub use queue::Waiter;

@@ -4,11 +4,10 @@ use std::future::poll_fn;
 use std::task::{Poll, Waker};
 use std::time::Duration;
 
+use super::allocator::Lease;
 use super::handle::Shared;
-use super::lease::Lease;
-use super::queue::{Answer, release_all};
-use super::sync::block_on;
-use super::waiter::Ticket;
+use super::queue::{Answer, Ticket, release_all};
+use super::state::block_on;
 use crate::{Allocator, Reason, Refusal, Request};
 
 impl Shared<Allocator> {

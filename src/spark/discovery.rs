@@ -5,8 +5,8 @@ use std::fmt;
 
 use serde::de::{self, Deserialize, DeserializeOwned, Deserializer, IgnoredAny, Visitor};
 
-use super::file::{self, ReadError};
-use super::warning::Warning;
+use super::conf::{self, ReadError};
+use super::error::Warning;
 
 /// The addresses that a discovery script or a resources file reports.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -124,7 +124,7 @@ fn first_value<T: DeserializeOwned>(
     shape: &str,
     warnings: &mut Vec<Warning>,
 ) -> Result<T, ReadError> {
-    let mut json = serde_json::Deserializer::from_str(file::body(text, warnings)?);
+    let mut json = serde_json::Deserializer::from_str(conf::body(text, warnings)?);
     let value = T::deserialize(&mut json).map_err(|error| {
         let (line, column, cause) = (error.line(), error.column(), error.to_string());
         let cause = cause.rsplit_once(" at line ").map_or(&*cause, |(cause, _)| cause);

@@ -24,25 +24,17 @@ mod conf;
 #[cfg(feature = "spark")]
 mod discovery;
 mod error;
-#[cfg(feature = "spark")]
-mod file;
-mod master;
 mod number;
 mod profile;
 mod requirement;
 mod settings;
 mod slots;
-mod warning;
 
 #[cfg(feature = "spark")]
-pub use {
-    conf::Conf,
-    discovery::{DiscoveredResource, Discovery},
-    file::ReadError,
-};
+pub use conf::{Conf, ReadError};
+pub use discovery::{DiscoveredResource, Discovery};
 
-pub use error::{ErrorKind, SettingError};
+pub use error::{ErrorKind, SettingError, Warning};
 pub use profile::{ExecutorResource, Profile};
 pub use requirement::{Requirement, Version};
 pub use slots::{SlotAllocator, SlotError, pool};
-pub use warning::Warning;

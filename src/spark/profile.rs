@@ -1,12 +1,12 @@
 //! How many tasks an executor runs, what limits them and what is wasted.
 
-use super::error::{ErrorKind, Excerpt, SettingError};
-use super::master::{MASTER, Master};
+use super::error::{ErrorKind, Excerpt, SettingError, Warning};
 use super::number::{self, NANOS_PER_CPU};
 use super::requirement::{Requirement, Version};
-use super::settings::{CPUS, EXECUTOR_CORES, EXECUTOR_PREFIX, Setting, Settings, TASK_CPUS};
+use super::settings::{
+    CPUS, EXECUTOR_CORES, EXECUTOR_PREFIX, MASTER, Master, Setting, Settings, TASK_CPUS,
+};
 use super::slots::pool;
-use super::warning::Warning;
 use crate::allocator::{MAX_ADDRESSES, MAX_PARTS, MAX_RESOURCES};
 use crate::{Allocator, Amount, HostError, Pool, Request, Total};
 

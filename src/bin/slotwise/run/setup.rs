@@ -8,8 +8,7 @@ use slotwise::machine::Need;
 use slotwise::machine::account::Account;
 use slotwise::machine::gpus::lists::Lists;
 use slotwise::machine::gpus::{Gpus, PATIENCE, smi};
-use slotwise::machine::host::Host;
-use slotwise::machine::inventory::{Enforcement, Inventory};
+use slotwise::machine::inventory::{Enforcement, Host, Inventory};
 use slotwise::machine::need::Stated;
 use slotwise::machine::room::Room;
 

@@ -3,8 +3,9 @@
 //! The grammar is loose on purpose. People keep commands beside titles and prompts, so a flaw that
 //! leaves the words clear is noted and passed over. Pipes and redirections are dropped.
 
-use super::tree::{Command, Piece, Statement, Word, plain_text};
-use super::{Flaw, Literal, MAX_DEPTH, Notes, SyntaxError};
+use super::{
+    Command, Flaw, Literal, MAX_DEPTH, Notes, Piece, Statement, SyntaxError, Word, plain_text,
+};
 
 pub(super) type Result<T> = std::result::Result<T, SyntaxError>;
 

@@ -1,8 +1,7 @@
 //! The syntax of one shell word: quotes, escapes and what `$` starts.
 
 use super::syntax::{Parser, Result};
-use super::tree::{Part, Piece, Word};
-use super::{Flaw, Literal, SyntaxError};
+use super::{Flaw, Literal, Part, Piece, SyntaxError, Word};
 
 fn unclosed(line: usize, opening: &'static str) -> SyntaxError {
     SyntaxError { line, flaw: Flaw::Unclosed(opening) }

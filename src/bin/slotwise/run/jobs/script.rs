@@ -5,7 +5,7 @@ use slotwise::machine::gpus::lists::{DEVICE_VARIABLES, VISIBLE_DEVICES};
 
 use super::Job;
 use crate::run::words::abridged;
-use crate::shell::tree::Statement::Function;
+use crate::shell::Statement::Function;
 use crate::shell::{Flaw, Line, is_in_name};
 
 /// Commands whose whole effect is on the shell that runs them.

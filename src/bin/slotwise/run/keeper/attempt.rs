@@ -11,7 +11,7 @@ use anyhow::{Context, Result};
 use rustix::process::{self, Pid, Signal, WaitOptions};
 use slotwise::machine::processes::ProcessId;
 
-use super::messages::{Briefing, Launch};
+use super::{Briefing, Launch};
 use crate::run::folder::{ATTEMPT_LINE, LogFolder};
 use crate::run::job_log::{Entry, JobLog, Start, UnixTime};
 use crate::run::mps;

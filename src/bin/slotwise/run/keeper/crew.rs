@@ -13,7 +13,7 @@ use rustix::process::{self, Pid, Resource, Rlimit};
 use slotwise::machine::processes::ProcessId;
 use slotwise::machine::trace::{MARKS, Mark};
 
-use super::messages::{Briefing, Launch, Order, Report};
+use super::{Briefing, Launch, Order, Report};
 use crate::run::args::KEEPER_FLAG;
 use crate::run::progress::Status;
 

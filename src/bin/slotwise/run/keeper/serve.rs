@@ -15,7 +15,7 @@ use signal_hook::iterator::backend::SignalDelivery;
 use signal_hook::iterator::exfiltrator::SignalOnly;
 
 use super::attempt::{Attempt, Progress};
-use super::messages::{Briefing, Launch, Order, Report};
+use super::{Briefing, Launch, Order, Report};
 use crate::run::folder::LogFolder;
 use crate::run::job_log::{End, Entry, JobLog};
 use crate::run::progress::{Outcome, Status};

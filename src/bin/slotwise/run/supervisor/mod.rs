@@ -4,8 +4,6 @@
 //! and its claim last exactly as long as it is in `running`.
 
 mod faults;
-mod measuring;
-mod running;
 mod starting;
 
 use std::collections::{HashMap, HashSet};
@@ -31,7 +29,7 @@ use super::progress::{Board, Notice, Outcome, Peak, Phase, Record, Status};
 use super::queue::Queue;
 use crate::text::counted;
 use faults::{CardRecord, Outage};
-use running::{Running, Watch};
+use starting::{Running, Watch};
 
 /// How often the things that send no event are checked on: the account, and jobs with no keeper.
 const TICK: Duration = Duration::from_millis(200);

@@ -4,7 +4,7 @@ use ratatui::prelude::*;
 use slotwise::Total;
 use slotwise::machine::gpus::Gpu;
 
-use super::scene::Scene;
+use super::Scene;
 use super::tally::Tally;
 use crate::run::jobs::JobNumber;
 

@@ -4,26 +4,32 @@
 //! holds up no job.
 
 mod bars;
-mod scene;
 mod screen;
 mod tally;
-mod terminal;
 
-use std::io::{self, Write};
+use std::collections::HashMap;
+use std::env;
+use std::io::{self, Stdout, Write};
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
-use slotwise::machine::Share;
+use ratatui::Terminal;
+use ratatui::backend::CrosstermBackend;
+use ratatui::crossterm::execute;
+use ratatui::crossterm::terminal::{EnterAlternateScreen, LeaveAlternateScreen};
+use ratatui::widgets::Widget;
+use rustix::process::getpgrp;
+use rustix::termios::{self, LocalModes, OptionalActions, SpecialCodeIndex, Termios};
+use slotwise::machine::inventory::Inventory;
+use slotwise::machine::{Need, Share};
 
 use super::jobs::Job;
-use super::progress::{Notice, Record, Status};
+use super::progress::{Notice, Phase, Record, Status};
 use super::words::{gpu_list, warning};
 use crate::text::printable;
 use crate::times;
-pub(super) use scene::Scene;
-use scene::advice;
 use screen::Screen;
-use terminal::FullScreen;
+use tally::Tally;
 
 const FRAME: Duration = Duration::from_millis(200);
 
@@ -107,4 +113,92 @@ fn ended(Record { job, time, outcome, peak, .. }: &Record<'_>) -> String {
         job.number,
         times::shown(time.unwrap_or_default())
     )
+}
+
+/// The value that switches a special key off.
+const NO_KEY: u8 = if cfg!(target_os = "linux") { 0 } else { 0xff };
+
+/// The alternate screen, with typing hidden. It is not raw mode: Ctrl-C stays a signal, so it
+/// works however this thread fares.
+struct FullScreen {
+    terminal: Terminal<CrosstermBackend<Stdout>>,
+    original: Termios,
+}
+
+impl FullScreen {
+    /// Gives `None` unless output is a capable terminal with this process in its foreground.
+    fn enter() -> Option<Self> {
+        let is_dumb = env::var_os("TERM").is_some_and(|name| name == "dumb");
+        if is_dumb || termios::tcgetpgrp(io::stdout()).ok()? != getpgrp() {
+            return None;
+        }
+        termios::tcgetwinsize(io::stdout()).ok().filter(|size| size.ws_row > 0)?;
+        let original = termios::tcgetattr(io::stdout()).ok()?;
+        let mut quiet = original.clone();
+        quiet.local_modes.remove(LocalModes::ECHO);
+        // Otherwise Ctrl-C would discard a frame that is half written.
+        quiet.local_modes.insert(LocalModes::NOFLSH);
+        // Ctrl-Z would suspend the runner but none of its jobs, and leave this screen up.
+        quiet.special_codes[SpecialCodeIndex::VSUSP] = NO_KEY;
+
+        let terminal = Terminal::new(CrosstermBackend::new(io::stdout())).ok()?;
+        let screen = Self { terminal, original };
+        termios::tcsetattr(io::stdout(), OptionalActions::Now, &quiet).ok()?;
+        execute!(io::stdout(), EnterAlternateScreen).ok()?;
+        Some(screen)
+    }
+
+    fn draw(&mut self, screen: impl Widget) -> io::Result<()> {
+        self.terminal.draw(|frame| frame.render_widget(screen, frame.area())).map(drop)
+    }
+}
+
+impl Drop for FullScreen {
+    fn drop(&mut self) {
+        // Errors mean that the terminal has gone. `Flush` keeps unseen typing from the shell.
+        let _ = execute!(io::stdout(), LeaveAlternateScreen);
+        let _ = termios::tcsetattr(io::stdout(), OptionalActions::Flush, &self.original);
+    }
+}
+
+pub(super) struct Scene<'a> {
+    heading: String,
+    jobs: &'a [Job],
+    inventory: &'a Inventory,
+    tally: Tally<'a>,
+}
+
+impl<'a> Scene<'a> {
+    /// `finished` are the jobs that an earlier runner finished.
+    pub(super) fn new<'r>(
+        heading: String,
+        jobs: &'a [Job],
+        inventory: &'a Inventory,
+        at_once: &HashMap<Need, u64>,
+        finished: impl Iterator<Item = &'r Record<'r>>,
+    ) -> Self {
+        let mut tally = Tally::new(jobs, at_once);
+        finished.for_each(|record| tally.finish(record));
+        Self { heading, jobs, inventory, tally }
+    }
+
+    /// Adds warnings that were printed before the run began, since the live view covers them.
+    pub(super) fn with_warnings(mut self, warnings: &[String]) -> Self {
+        self.tally.warnings.extend_from_slice(warnings);
+        self
+    }
+
+    /// The end of a line of progress, if there is an estimate.
+    fn time_left(&self) -> Option<String> {
+        self.tally.time_left().map(|left| format!(", about {} left", times::shown(left)))
+    }
+}
+
+fn advice(phase: Phase) -> &'static str {
+    match phase {
+        Phase::Running => "Ctrl-C stops starting jobs.",
+        Phase::Draining => "No more jobs will start. Ctrl-C now ends those that are running.",
+        Phase::Ending => "Ending the running jobs. Ctrl-C now kills them.",
+        Phase::Killing => "Killing the running jobs.",
+    }
 }

@@ -7,8 +7,8 @@ use ratatui::widgets::LineGauge;
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 use super::bars::{Bars, colour_of};
-use super::scene::{Scene, advice};
 use super::tally::Active;
+use super::{Scene, advice};
 use crate::run::jobs::{Job, JobNumber};
 use crate::run::progress::Phase;
 use crate::run::words::gpu_list;
@@ -183,7 +183,7 @@ mod tests {
 
     use slotwise::machine::Mib;
     use slotwise::machine::gpus::{Gpu, Gpus};
-    use slotwise::machine::host::Host;
+    use slotwise::machine::inventory::Host;
     use slotwise::machine::inventory::Inventory;
     use slotwise::machine::room::Room;
 

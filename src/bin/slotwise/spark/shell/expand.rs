@@ -2,10 +2,9 @@
 
 use anyhow::Result;
 
-use super::gaps::Cause;
-use super::variables::Value;
+use super::variables::{Cause, Value};
 use super::{Invocation, Walk, arithmetic};
-use crate::shell::tree::{Part, Piece, Statement};
+use crate::shell::{Part, Piece, Statement};
 
 impl Walk<'_> {
     /// The arguments that words become: an expansion outside quotes is split at its blanks.

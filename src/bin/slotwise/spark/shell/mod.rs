@@ -5,7 +5,6 @@
 
 mod arithmetic;
 mod expand;
-mod gaps;
 mod variables;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -14,12 +13,12 @@ use std::rc::Rc;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::shell::tree::{Command, Part, Piece, Statement, Word, plain_text};
-use crate::shell::{self, MAX_DEPTH, is_in_name};
+use crate::shell::{
+    self, Command, MAX_DEPTH, Part, Piece, Statement, Word, is_in_name, plain_text,
+};
 use crate::text;
-use gaps::Cause;
-pub(super) use gaps::{Gaps, is_gap};
-use variables::{Value, Variables};
+use variables::{Cause, Value, Variables};
+pub(super) use variables::{Gaps, is_gap};
 
 const MAX_SCRIPT_BYTES: usize = 1 << 20;
 
