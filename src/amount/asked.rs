@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use super::number::{self, AmountError, Fault, STEPS};
+use super::number::{self, AmountError, AmountFault, STEPS};
 use super::total::Total;
 
 /// How much of one resource a request asks for.
@@ -135,11 +135,11 @@ impl Amount {
         share.on_each(count).map_err(|fault| fault.of(&format!("{count}x{share}")))
     }
 
-    fn on_each(self, count: u64) -> Result<Self, Fault> {
+    fn on_each(self, count: u64) -> Result<Self, AmountFault> {
         match (self.whole_count(), self.part_count()) {
-            (0, 0 | 1) => self.part_on_each(count).ok_or(Fault::TooMany),
+            (0, 0 | 1) => self.part_on_each(count).ok_or(AmountFault::TooMany),
             (1, 0) => Ok(count.into()),
-            _ => Err(Fault::NotAShare),
+            _ => Err(AmountFault::NotAShare),
         }
     }
 
@@ -155,7 +155,9 @@ impl Amount {
     /// # Errors
     /// If the name is not 1 to 14 letters, digits and `.+-_`. Letter case plays no part.
     pub fn profile(name: &str) -> Result<Self, AmountError> {
-        ProfileName::new(name).map(Self::of_profile).ok_or_else(|| Fault::NotAProfile.of(name))
+        ProfileName::new(name)
+            .map(Self::of_profile)
+            .ok_or_else(|| AmountFault::NotAProfile.of(name))
     }
 
     /// Whether this asks for nothing.
@@ -248,22 +250,24 @@ impl Amount {
         total.try_into().unwrap_or(Self::plain(u64::MAX, STEPS - 1))
     }
 
-    fn parse(text: &str) -> Result<Self, Fault> {
+    fn parse(text: &str) -> Result<Self, AmountFault> {
         // A profile's name can have an x in it too, but never straight after a number.
-        let is_number = |text| number::parse(text) != Err(Fault::NotANumber);
+        let is_number = |text| number::parse(text) != Err(AmountFault::NotANumber);
         match text.split_once(['x', '×']).filter(|&(count, _)| is_number(count)) {
             // `0x10` is somebody's hexadecimal, not zero addresses.
-            Some(("0", _)) => Err(Fault::NotANumber),
+            Some(("0", _)) => Err(AmountFault::NotANumber),
             Some((count, part)) => Self::parse_one(part.trim())?.on_each(Self::parse_count(count)?),
             None => Self::parse_one(text),
         }
     }
 
-    fn parse_one(text: &str) -> Result<Self, Fault> {
+    fn parse_one(text: &str) -> Result<Self, AmountFault> {
         let profile =
             text.strip_suffix(" profile").or(ProfileName::is_nvidias(text).then_some(text));
         if let Some(name) = profile {
-            return ProfileName::new(name.trim()).map(Self::of_profile).ok_or(Fault::NotAProfile);
+            return ProfileName::new(name.trim())
+                .map(Self::of_profile)
+                .ok_or(AmountFault::NotAProfile);
         }
         match text.strip_suffix("units").or_else(|| text.strip_suffix("unit")) {
             Some(units) => Self::parse_count(units).map(Self::units),
@@ -271,13 +275,13 @@ impl Amount {
         }
     }
 
-    fn parse_plain(text: &str) -> Result<Self, Fault> {
-        Self::try_from(Total::from_steps(number::parse(text)?)).map_err(|_| Fault::TooLarge)
+    fn parse_plain(text: &str) -> Result<Self, AmountFault> {
+        Self::try_from(Total::from_steps(number::parse(text)?)).map_err(|_| AmountFault::TooLarge)
     }
 
-    fn parse_count(text: &str) -> Result<u64, Fault> {
+    fn parse_count(text: &str) -> Result<u64, AmountFault> {
         let number = Self::parse_plain(text)?;
-        if number.part_count() == 0 { Ok(number.whole_count()) } else { Err(Fault::NotWhole) }
+        if number.part_count() == 0 { Ok(number.whole_count()) } else { Err(AmountFault::NotWhole) }
     }
 }
 
@@ -300,7 +304,7 @@ impl TryFrom<Total> for Amount {
     /// Fails at 2⁶⁴ and above.
     fn try_from(total: Total) -> Result<Self, AmountError> {
         let (whole, share) = total.split();
-        let whole = whole.try_into().map_err(|_| Fault::TooLarge.of(&total.to_string()))?;
+        let whole = whole.try_into().map_err(|_| AmountFault::TooLarge.of(&total.to_string()))?;
         Ok(Self::plain(whole, share))
     }
 }
@@ -362,7 +366,7 @@ impl ProfileName {
         let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b".+-_".contains(&byte);
         // `2xl` would read back as two of something.
         let is_multiple = text.split_once(['x', 'X']).is_some_and(|(count, _)| {
-            super::number::parse(count) != Err(super::number::Fault::NotANumber)
+            super::number::parse(count) != Err(super::number::AmountFault::NotANumber)
         });
         if !(1..=MAX_BYTES).contains(&text.len()) || !text.bytes().all(is_allowed) || is_multiple {
             return None;

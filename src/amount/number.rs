@@ -7,13 +7,13 @@ const WIDE_STEPS: u128 = STEPS as u128;
 const MOST_PARTS_PRINTED: u128 = 1_000_000;
 
 /// Reads a decimal, a percentage or a fraction as steps, rounding down.
-pub(super) fn parse(text: &str) -> Result<u128, Fault> {
+pub(super) fn parse(text: &str) -> Result<u128, AmountFault> {
     let text = text.trim();
     if let Some(magnitude) = text.strip_prefix('-') {
         return match unsigned(magnitude) {
             Ok(0) => Ok(0),
-            Err(Fault::NotANumber) => Err(Fault::NotANumber),
-            _ => Err(Fault::Negative),
+            Err(AmountFault::NotANumber) => Err(AmountFault::NotANumber),
+            _ => Err(AmountFault::Negative),
         };
     }
     unsigned(text.strip_prefix('+').unwrap_or(text))
@@ -30,9 +30,9 @@ pub(super) fn short_float(value: f64) -> Option<(u64, u64)> {
         .then(|| (billionths / BILLION, billionths % BILLION * (STEPS / BILLION)))
 }
 
-fn unsigned(text: &str) -> Result<u128, Fault> {
+fn unsigned(text: &str) -> Result<u128, AmountFault> {
     if text.contains(',') {
-        Err(Fault::Comma)
+        Err(AmountFault::Comma)
     } else if let Some((amount, parts)) = text.split_once('/') {
         ratio(integer(amount.trim())?, integer(parts.trim())?)
     } else if let Some(percent) = text.strip_suffix('%') {
@@ -46,35 +46,35 @@ fn is_digits(text: &str) -> bool {
     !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit())
 }
 
-fn integer<T: std::str::FromStr>(text: &str) -> Result<T, Fault> {
+fn integer<T: std::str::FromStr>(text: &str) -> Result<T, AmountFault> {
     if !is_digits(text) {
-        return Err(Fault::NotANumber);
+        return Err(AmountFault::NotANumber);
     }
-    text.parse().map_err(|_| Fault::TooLarge)
+    text.parse().map_err(|_| AmountFault::TooLarge)
 }
 
-pub(super) fn ratio(amount: u128, parts: u64) -> Result<u128, Fault> {
+pub(super) fn ratio(amount: u128, parts: u64) -> Result<u128, AmountFault> {
     let parts = u128::from(parts);
-    let whole = amount.checked_div(parts).ok_or(Fault::NoParts)?;
+    let whole = amount.checked_div(parts).ok_or(AmountFault::NoParts)?;
     join(whole, amount % parts * WIDE_STEPS / parts, amount > 0)
 }
 
-fn join(whole: u128, share: u128, positive: bool) -> Result<u128, Fault> {
+fn join(whole: u128, share: u128, positive: bool) -> Result<u128, AmountFault> {
     match whole.checked_mul(WIDE_STEPS).and_then(|steps| steps.checked_add(share)) {
-        None => Err(Fault::TooLarge),
-        Some(0) if positive => Err(Fault::TooSmall),
+        None => Err(AmountFault::TooLarge),
+        Some(0) if positive => Err(AmountFault::TooSmall),
         Some(steps) => Ok(steps),
     }
 }
 
 /// Reads `text`, times ten to the power of `shift`.
-fn decimal(text: &str, shift: i64) -> Result<u128, Fault> {
+fn decimal(text: &str, shift: i64) -> Result<u128, AmountFault> {
     let (mantissa, exponent) = text.split_once(['e', 'E']).unwrap_or((text, "0"));
     let (before, after) = mantissa.split_once('.').unwrap_or((mantissa, ""));
     let digits = [before, after].concat();
     let magnitude = exponent.strip_prefix(['+', '-']).unwrap_or(exponent);
     if !is_digits(&digits) || !is_digits(magnitude) {
-        return Err(Fault::NotANumber);
+        return Err(AmountFault::NotANumber);
     }
     let magnitude = i64::from(magnitude.parse().unwrap_or(u32::MAX));
     let exponent = if exponent.starts_with('-') { -magnitude } else { magnitude };
@@ -91,7 +91,7 @@ fn decimal(text: &str, shift: i64) -> Result<u128, Fault> {
     };
     let whole = (0..point)
         .try_fold(0_u128, |whole, place| whole.checked_mul(10)?.checked_add(digit(place)))
-        .ok_or(Fault::TooLarge)?;
+        .ok_or(AmountFault::TooLarge)?;
     // Long multiplication from the last digit, so that any number of digits rounds just once.
     let places = (point..digits.len() as i64).rev();
     let share = places.fold(0, |carry, place| (digit(place) * WIDE_STEPS + carry) / 10);
@@ -140,11 +140,11 @@ fn simplest_fraction(share: u128) -> Option<(u128, u128)> {
 #[error("{text:?} {fault}")]
 pub struct AmountError {
     text: String,
-    fault: Fault,
+    fault: AmountFault,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
-pub(super) enum Fault {
+pub(super) enum AmountFault {
     #[error("is not an amount; write a number such as 2, 0.25, 1/4 or 25%")]
     NotANumber,
     #[error("has a comma; write 0.5 with a point, and 1000 with no separator")]
@@ -167,7 +167,7 @@ pub(super) enum Fault {
     NotAProfile,
 }
 
-impl Fault {
+impl AmountFault {
     pub(super) fn of(self, text: &str) -> AmountError {
         let mut rest = text.chars();
         let mut text: String = rest.by_ref().take(48).collect();

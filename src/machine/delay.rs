@@ -8,7 +8,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::Need;
-use super::room::{Room, Style};
+use super::room::{MachineRoom, Style};
 use crate::{GrantId, Total};
 
 /// The most distinct sums that one question may explore.
@@ -28,7 +28,7 @@ pub struct Waiting {
 
 /// Grants a need, on none of the `avoided` GPUs, if that cannot delay those `ahead` of it.
 pub fn take_behind(
-    room: &mut Room<'_>,
+    room: &mut MachineRoom<'_>,
     need: Need,
     avoided: &[usize],
     ahead: &[Waiting],
@@ -53,7 +53,7 @@ pub fn take_behind(
 
 /// Gives a grant back unless it leaves GPUs for all the `others` right now.
 pub fn keep_if_gpus_suffice(
-    room: &mut Room<'_>,
+    room: &mut MachineRoom<'_>,
     grant: GrantId,
     others: &[Waiting],
 ) -> Option<GrantId> {
@@ -65,9 +65,9 @@ pub fn keep_if_gpus_suffice(
 }
 
 /// Whether `need` could delay a job in `ahead` by what it would take of one GPU.
-fn on_gpu(room: &Room<'_>, need: Need, at: usize, ahead: &[Waiting]) -> bool {
+fn on_gpu(room: &MachineRoom<'_>, need: Need, at: usize, ahead: &[Waiting]) -> bool {
     let ahead = || ahead.iter().filter(|waiting| !waiting.avoided.contains(&at));
-    let mut amounts = Amounts::default();
+    let mut amounts = AmountCounts::default();
     room.shares_on(at).for_each(|share| amounts.add(share, 1));
     for waiting in ahead() {
         room.pieces(waiting.need, at).for_each(|piece| amounts.add(piece, waiting.count));
@@ -80,7 +80,7 @@ fn on_gpu(room: &Room<'_>, need: Need, at: usize, ahead: &[Waiting]) -> bool {
 }
 
 /// Whether `need` could delay a job in `ahead` by the CPUs or host memory that it would take.
-fn on_host(room: &mut Room<'_>, need: Need, ahead: &[Waiting]) -> bool {
+fn on_host(room: &mut MachineRoom<'_>, need: Need, ahead: &[Waiting]) -> bool {
     // Work on CPUs goes on while a job waits only for GPUs, or a sweep would idle the CPUs. That job
     // loses at most the time of what is running when its GPUs come free.
     let lacks_gpus: Vec<_> = ahead
@@ -97,7 +97,7 @@ fn on_host(room: &mut Room<'_>, need: Need, ahead: &[Waiting]) -> bool {
             return false;
         }
         let wanted_by = |waiting: &Waiting| waiting.need.quantities()[kind].1;
-        let mut amounts = Amounts::default();
+        let mut amounts = AmountCounts::default();
         host.grants().for_each(|grant| amounts.add(grant.held(resource), 1));
         ahead.iter().for_each(|waiting| amounts.add(wanted_by(waiting), waiting.count));
         ahead.iter().map(wanted_by).zip(&lacks_gpus).any(|(wanted, &lacks_gpus)| {
@@ -108,7 +108,7 @@ fn on_host(room: &mut Room<'_>, need: Need, ahead: &[Waiting]) -> bool {
 }
 
 /// Whether there are GPUs for all these jobs right now, so that none has to wait for one.
-fn gpus_suffice(room: &mut Room<'_>, jobs: &[Waiting]) -> bool {
+fn gpus_suffice(room: &mut MachineRoom<'_>, jobs: &[Waiting]) -> bool {
     let count = room.gpu_count();
     let jobs = || jobs.iter().filter(|it| it.need.wants_gpus() && it.avoided.len() < count);
     if jobs().fold(0, |sum, waiting| waiting.count.saturating_add(sum)) > MAX_TRIAL_JOBS {
@@ -126,9 +126,9 @@ fn gpus_suffice(room: &mut Room<'_>, jobs: &[Waiting]) -> bool {
 
 /// How many jobs hold or want each amount of one resource.
 #[derive(Default)]
-struct Amounts(BTreeMap<Total, u64>);
+struct AmountCounts(BTreeMap<Total, u64>);
 
-impl Amounts {
+impl AmountCounts {
     fn add(&mut self, amount: Total, count: u64) {
         if !amount.is_zero() {
             *self.0.entry(amount).or_default() += count;
@@ -174,7 +174,7 @@ mod tests {
                 let sum = chosen.map(|(_, amount)| amount).sum::<u64>() + wanted;
                 sum <= capacity && sum + newcomer > capacity
             });
-            let mut amounts = Amounts::default();
+            let mut amounts = AmountCounts::default();
             others.iter().chain([&wanted]).for_each(|&amount| amounts.add(amount.into(), 1));
             let found = amounts.could_crowd_out(wanted.into(), newcomer.into(), capacity.into());
             assert_eq!(found, expected, "{others:?}, {wanted} wanted, {newcomer} new");

@@ -9,7 +9,7 @@ use super::gpus::lists::{
 };
 use super::gpus::{Gpu, Memory};
 use super::inventory::{Enforcement, Inventory};
-use super::meter::Condition;
+use super::meter::GpuCondition;
 use super::trace::{MARKS, Mark};
 use super::{Error, Mib, Need, Share};
 use crate::Total;
@@ -36,7 +36,7 @@ impl<'a> Granted<'a> {
         inventory: &'a Inventory,
         need: Need,
         shares: &[Share],
-        conditions: &[Condition],
+        conditions: &[GpuCondition],
     ) -> Self {
         let list = &inventory.gpus.list;
         let placed = shares.iter().filter_map(|it| Some((inventory.gpus.position(it)?, it.share)));

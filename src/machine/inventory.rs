@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::SystemTime;
 use std::{env, thread};
 
-use super::account::{Account, Claim, Ledger, Portion, Waiter};
+use super::account::{Account, AccountClaim, AccountLedger, AccountWaiter, Portion};
 use super::environment::GPU_SHARE;
 use super::gpus::Gpus;
 use super::gpus::lists::MPS_PIPES;
@@ -37,7 +37,7 @@ impl Enforcement {
 #[derive(Debug)]
 pub struct Inventory {
     pub gpus: Gpus,
-    pub host: Host,
+    pub host: HostBudgets,
     pub account: Option<Account>,
     pub enforcement: Enforcement,
     /// Whether other programs' memory counts. Inside a job, that job's own would look like theirs.
@@ -48,7 +48,7 @@ pub struct Inventory {
 
 impl Inventory {
     /// Narrows `gpus` and `host` to what the holders around this process were given.
-    pub fn new(mut gpus: Gpus, mut host: Host, account: Option<Account>) -> Self {
+    pub fn new(mut gpus: Gpus, mut host: HostBudgets, account: Option<Account>) -> Self {
         let enclosing = account.as_ref().map_or(&[][..], Account::enclosing);
         enclosing.iter().for_each(|job| host.confine_to(job));
         let mut is_in_a_gpu_job = false;
@@ -74,15 +74,15 @@ impl Inventory {
     }
 
     /// Whether a need takes anything that the account counts.
-    pub fn is_counted(host: &Host, need: Need) -> bool {
+    pub fn is_counted(host: &HostBudgets, need: Need) -> bool {
         need.wants_gpus()
             || host.cpus.portion(need.cpu).is_some()
             || host.memory.portion(need.memory.0.into()).is_some()
     }
 
     /// A claim on `need` from now on, with no log and no tag.
-    pub fn claim(&self, trace: Trace, need: Need, gpus: Vec<Share>) -> Claim {
-        Claim {
+    pub fn claim(&self, trace: Trace, need: Need, gpus: Vec<Share>) -> AccountClaim {
+        AccountClaim {
             trace,
             log: PathBuf::new(),
             inside: self.account.as_ref().and_then(Account::gpu_scope).cloned(),
@@ -95,17 +95,23 @@ impl Inventory {
     }
 
     /// `gpus` are the positions of those that it could take.
-    pub fn waiter(&self, trace: Trace, need: Need, gpus: &[usize], since: SystemTime) -> Waiter {
+    pub fn waiter(
+        &self,
+        trace: Trace,
+        need: Need,
+        gpus: &[usize],
+        since: SystemTime,
+    ) -> AccountWaiter {
         let gpus = gpus.iter().map(|&at| self.gpus.list[at].share(Total::ZERO)).collect();
         let inside = self.account.as_ref().and_then(Account::waiting_scope).cloned();
-        Waiter {
-            claim: Claim { inside, since: Some(since), ..self.claim(trace, need, gpus) },
+        AccountWaiter {
+            claim: AccountClaim { inside, since: Some(since), ..self.claim(trace, need, gpus) },
             need,
         }
     }
 
     /// The claims on the GPUs that this process divides, to tell whose memory is whose.
-    pub fn gpu_rivals(&self) -> Result<Vec<Claim>, Error> {
+    pub fn gpu_rivals(&self) -> Result<Vec<AccountClaim>, Error> {
         let account = self.account.as_ref().filter(|_| !self.gpus.cards.is_empty());
         let Some(account) = account else { return Ok(Vec::new()) };
         let mut ledger = account.read_now()?;
@@ -115,7 +121,7 @@ impl Inventory {
     }
 
     /// Leaves in a ledger only what competes with this process.
-    pub fn keep_rivals(&self, ledger: &mut Ledger) {
+    pub fn keep_rivals(&self, ledger: &mut AccountLedger) {
         let Some(account) = &self.account else { return };
         let (mut claims, mut waiters) = (ledger.claims.split_off(0), ledger.waiters.split_off(0));
         for claim in &mut claims {
@@ -146,14 +152,14 @@ fn unclaimed_share() -> Option<Total> {
 const OF_JOB: &str = "job ";
 
 #[derive(Clone, Debug)]
-pub struct Host {
-    pub cpus: Budget,
+pub struct HostBudgets {
+    pub cpus: HostBudget,
     /// In MiB. Its size is zero where there is no /proc.
-    pub memory: Budget,
+    pub memory: HostBudget,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Budget {
+pub struct HostBudget {
     pub size: u64,
     /// The same in all processes that draw on it, and empty for the whole machine. A budget that the
     /// user has given has none, and stays out of the account.
@@ -162,10 +168,10 @@ pub struct Budget {
     spare: u64,
 }
 
-impl Host {
+impl HostBudgets {
     /// `cpus` and `memory` are budgets that the user has given.
     pub fn new(cpus: Option<u64>, memory: Option<Mib>) -> Self {
-        let own = |size| Budget { size, ..Budget::default() };
+        let own = |size| HostBudget { size, ..HostBudget::default() };
         Self {
             cpus: cpus.map_or_else(usable_cpus, own),
             memory: memory.map_or_else(usable_memory, |size| own(size.0)),
@@ -173,18 +179,18 @@ impl Host {
     }
 
     /// Narrows each budget to what an enclosing job was given of it, if anything.
-    pub(super) fn confine_to(&mut self, job: &Claim) {
+    pub(super) fn confine_to(&mut self, job: &AccountClaim) {
         for (budget, portion) in [(&mut self.cpus, &job.cpus), (&mut self.memory, &job.memory)] {
             if let Some(portion) = portion.as_ref().filter(|_| budget.name.is_some()) {
                 let size = rounded_up(portion.amount).unwrap_or(u64::MAX);
                 let name = Some(format!("{OF_JOB}{}", job.trace.mark));
-                *budget = Budget { size, name, spare: 0 };
+                *budget = HostBudget { size, name, spare: 0 };
             }
         }
     }
 }
 
-impl Budget {
+impl HostBudget {
     fn within(machine: u64, size: u64, limit: impl FnOnce() -> String) -> Self {
         let name = if size < machine { limit() } else { String::new() };
         Self { size, name: Some(name), spare: machine.saturating_sub(size) }
@@ -214,21 +220,21 @@ impl Budget {
     }
 }
 
-fn usable_cpus() -> Budget {
+fn usable_cpus() -> HostBudget {
     let count = thread::available_parallelism().map_or(1, NonZeroUsize::get) as u64;
     #[cfg(target_os = "linux")]
     if let Some(budget) = linux::cpus(count) {
         return budget;
     }
-    Budget::within(count, count, String::new)
+    HostBudget::within(count, count, String::new)
 }
 
-fn usable_memory() -> Budget {
+fn usable_memory() -> HostBudget {
     #[cfg(target_os = "linux")]
     if let Some(budget) = linux::memory() {
         return budget;
     }
-    Budget::within(0, 0, String::new)
+    HostBudget::within(0, 0, String::new)
 }
 
 #[cfg(target_os = "linux")]
@@ -239,24 +245,24 @@ mod linux {
     use procfs::process::Process;
     use procfs::{Current, CurrentSI, KernelStats, Meminfo, ProcessCGroup};
 
-    use super::Budget;
+    use super::HostBudget;
 
     /// What holds this process to `count` CPUs is its affinity, or else its control group's quota.
-    pub(super) fn cpus(count: u64) -> Option<Budget> {
+    pub(super) fn cpus(count: u64) -> Option<HostBudget> {
         let allowed = Process::myself().ok()?.status().ok()?.cpus_allowed_list?;
         let in_all: u32 = allowed.iter().map(|(first, last)| last - first + 1).sum();
         let limit = || {
             let with_quota = groups().into_iter().filter(|_| count < in_all.into());
             format!("{allowed:?}{}", with_quota.map(|it| it.pathname).collect::<String>())
         };
-        Some(Budget::within(KernelStats::current().ok()?.cpu_time.len() as u64, count, limit))
+        Some(HostBudget::within(KernelStats::current().ok()?.cpu_time.len() as u64, count, limit))
     }
 
-    pub(super) fn memory() -> Option<Budget> {
+    pub(super) fn memory() -> Option<HostBudget> {
         let machine = Meminfo::current().ok()?.mem_total >> 20;
         let lowest = lowest_limit(Path::new("/sys/fs/cgroup"), &groups());
         let (size, group) = lowest.unwrap_or((machine, PathBuf::new()));
-        Some(Budget::within(machine, size.min(machine), || group.display().to_string()))
+        Some(HostBudget::within(machine, size.min(machine), || group.display().to_string()))
     }
 
     fn groups() -> Vec<ProcessCGroup> {
@@ -304,12 +310,13 @@ mod linux {
 
 #[test]
 fn another_batch_job_counts_only_once_the_rest_of_the_machine_is_used_up() {
-    let budget = |size, name: &str| Budget::within(16, size, || name.to_owned());
+    let budget = |size, name: &str| HostBudget::within(16, size, || name.to_owned());
     let (first, second, whole) = (budget(4, "0-3"), budget(4, "4-7"), budget(16, "unused"));
-    let taken =
-        |by: &Budget, count: u64, of: &Budget| of.taken_by(by.portion(count.into()).iter()).floor();
+    let taken = |by: &HostBudget, count: u64, of: &HostBudget| {
+        of.taken_by(by.portion(count.into()).iter()).floor()
+    };
     assert_eq!([taken(&first, 3, &first), taken(&second, 4, &first)], [3, 0]);
     assert_eq!([taken(&first, 3, &whole), taken(&whole, 14, &first)], [3, 2]);
-    let own = Host::new(Some(4), None).cpus;
+    let own = HostBudgets::new(Some(4), None).cpus;
     assert_eq!([taken(&own, 4, &whole), taken(&whole, 16, &own)], [0, 0]);
 }

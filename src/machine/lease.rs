@@ -13,14 +13,16 @@ use std::{env, fs, thread};
 
 use parking_lot::Mutex;
 
-use super::account::{Account, Claim, Entry, FOLDER_VARIABLE, Ledger, Turn};
+use super::account::{
+    Account, AccountClaim, AccountEntry, AccountLedger, AccountTurn, FOLDER_VARIABLE,
+};
 use super::environment::{Granted, Variables};
 use super::gpus::Gpus;
 use super::gpus::lists::Lists;
-use super::inventory::{Enforcement, Host, Inventory};
-use super::meter::{Condition, Holder, Reading};
+use super::inventory::{Enforcement, HostBudgets, Inventory};
+use super::meter::{GpuCondition, GpuHolder, SmiReading};
 use super::processes::ProcessId;
-use super::room::{Room, Style};
+use super::room::{MachineRoom, Style};
 use super::trace::{MARKS, Mark, Trace};
 use super::{Error, Mib, Need, Obstacle, Share, delay};
 use crate::{Refusal, Total};
@@ -48,17 +50,17 @@ pub struct Machine {
     known: Mutex<[Option<Known>; 3]>,
 }
 
-type Known = (Surroundings, Arc<Site>);
+type Known = (Surroundings, Arc<WatchedGpus>);
 
 /// All that an inventory depends on and that a process can change.
 type Surroundings = (Lists, [Option<OsString>; 3], ProcessId);
 
 /// An inventory, with the latest news of its GPUs.
 #[derive(Debug)]
-struct Site {
+struct WatchedGpus {
     inventory: Inventory,
     /// Each GPU's condition, and when it was known.
-    news: Mutex<(Vec<Condition>, Instant)>,
+    news: Mutex<(Vec<GpuCondition>, Instant)>,
     is_being_read: AtomicBool,
 }
 
@@ -77,13 +79,13 @@ pub struct Terms {
 /// A place in the account's line. Dropping it gives the place up, and nothing is then held.
 #[derive(Debug)]
 pub struct Wait {
-    site: Arc<Site>,
+    site: Arc<WatchedGpus>,
     need: Need,
     trace: Trace,
     tag: Option<String>,
     avoided: Vec<usize>,
     since: SystemTime,
-    place: Option<Entry>,
+    place: Option<AccountEntry>,
     /// As of the last look.
     obstacle: Obstacle,
     refusal: Option<Box<Refusal>>,
@@ -98,11 +100,11 @@ pub struct Wait {
 /// every process that carries the [`environment`](Self::environment).
 #[derive(Debug)]
 pub struct Lease {
-    site: Arc<Site>,
+    site: Arc<WatchedGpus>,
     need: Need,
-    claim: Claim,
-    conditions: Vec<Condition>,
-    entry: Option<Entry>,
+    claim: AccountClaim,
+    conditions: Vec<GpuCondition>,
+    entry: Option<AccountEntry>,
 }
 
 impl Machine {
@@ -130,7 +132,7 @@ impl Machine {
         let site = match known {
             Some((_, site)) => site,
             None => {
-                let site = Site::new(find(need, now.0.clone())?)?;
+                let site = WatchedGpus::new(find(need, now.0.clone())?)?;
                 self.known.lock()[kind] = Some((now, Arc::clone(&site)));
                 site
             }
@@ -144,7 +146,7 @@ fn find(need: Need, lists: Lists) -> Result<Inventory, Error> {
     if need.wants_gpus() {
         gpus = Gpus::discover(None, lists, true, &mut Vec::new())?;
     }
-    let mut inventory = Inventory::new(gpus, Host::new(None, None), Some(Account::open()?));
+    let mut inventory = Inventory::new(gpus, HostBudgets::new(None, None), Some(Account::open()?));
     inventory.enforcement = Enforcement::Caps;
     if need.gpu_count() > 1 {
         // Without links, any GPUs serve.
@@ -153,11 +155,11 @@ fn find(need: Need, lists: Lists) -> Result<Inventory, Error> {
     Ok(inventory)
 }
 
-impl Site {
+impl WatchedGpus {
     fn new(inventory: Inventory) -> Result<Arc<Self>, Error> {
-        let news = (vec![Condition::default(); inventory.gpus.list.len()], Instant::now());
+        let news = (vec![GpuCondition::default(); inventory.gpus.list.len()], Instant::now());
         let site = Self { inventory, news: Mutex::new(news), is_being_read: false.into() };
-        site.learn_from(|| Some(Reading::first(&site.inventory.gpus)))?;
+        site.learn_from(|| Some(SmiReading::first(&site.inventory.gpus)))?;
         Ok(Arc::new(site))
     }
 
@@ -167,7 +169,7 @@ impl Site {
     }
 
     fn read(&self) -> Result<(), Error> {
-        self.learn_from(|| Reading::take().ok())
+        self.learn_from(|| SmiReading::take().ok())
     }
 
     fn read_in_background(self: &Arc<Self>) {
@@ -182,15 +184,15 @@ impl Site {
     }
 
     /// With no reading, the conditions stay as they were, but that no card stays closed for a holder.
-    fn learn_from(&self, read: impl FnOnce() -> Option<Reading>) -> Result<(), Error> {
+    fn learn_from(&self, read: impl FnOnce() -> Option<SmiReading>) -> Result<(), Error> {
         let mut conditions = self.news.lock().0.clone();
         conditions.iter_mut().for_each(|condition| condition.is_overdrawn = false);
         let before = self.inventory.gpu_rivals()?;
         if let Some(mut reading) = read() {
             let after = self.inventory.gpu_rivals()?;
-            let stays = |one: &Claim| after.iter().any(|it| it.trace.mark == one.trace.mark);
+            let stays = |one: &AccountClaim| after.iter().any(|it| it.trace.mark == one.trace.mark);
             reading.misses_a_departure = !before.iter().all(stays);
-            let holders: Vec<_> = after.iter().map(Holder::from).collect();
+            let holders: Vec<_> = after.iter().map(GpuHolder::from).collect();
             reading.assess(&self.inventory, &holders, &mut conditions);
         }
         *self.news.lock() = (conditions, Instant::now());
@@ -202,10 +204,10 @@ impl Wait {
     /// The wait of a command that is to replace this process.
     #[doc(hidden)]
     pub fn of_command(inventory: Inventory, need: Need) -> Result<Self, Error> {
-        Self::at(Site::new(inventory)?, need, Terms::default(), Mark::of_command())
+        Self::at(WatchedGpus::new(inventory)?, need, Terms::default(), Mark::of_command())
     }
 
-    fn at(site: Arc<Site>, need: Need, terms: Terms, mark: Mark) -> Result<Self, Error> {
+    fn at(site: Arc<WatchedGpus>, need: Need, terms: Terms, mark: Mark) -> Result<Self, Error> {
         let gpus = &site.inventory.gpus.list;
         let is_avoided = |&at: &usize| {
             let has =
@@ -213,7 +215,7 @@ impl Wait {
             has(&terms.avoiding_gpus) || !terms.on_gpus.as_ref().is_none_or(has)
         };
         let avoided: Vec<_> = (0..gpus.len()).filter(is_avoided).collect();
-        let mut idle = Room::new(&site.inventory)?;
+        let mut idle = MachineRoom::new(&site.inventory)?;
         if let Some(limit) = idle.limit_on(need, &avoided) {
             return Err(Error::Never { need, limit, refusal: idle.refusal(need) });
         }
@@ -273,7 +275,7 @@ impl Wait {
         let began = Instant::now();
         let lease = match &site.inventory.account {
             Some(account) => self.choose_in(account)?,
-            None => self.choose(&Ledger::default(), None)?,
+            None => self.choose(&AccountLedger::default(), None)?,
         };
         // A look is slow while it has to search for the processes of a killed holder.
         let pause = if self.ahead == 0 { LOOK.max(4 * began.elapsed()) } else { Duration::MAX };
@@ -290,9 +292,13 @@ impl Wait {
     }
 
     /// Takes a lease, or else a place in the line.
-    fn choose(&mut self, ledger: &Ledger, turn: Option<&Turn<'_>>) -> Result<Option<Lease>, Error> {
+    fn choose(
+        &mut self,
+        ledger: &AccountLedger,
+        turn: Option<&AccountTurn<'_>>,
+    ) -> Result<Option<Lease>, Error> {
         let (inventory, need) = (&self.site.inventory, self.need);
-        let mut room = Room::new(inventory)?;
+        let mut room = MachineRoom::new(inventory)?;
         room.conditions.clone_from(&self.site.news.lock().0);
         room.set_aside(&ledger.claims);
         let ahead: Vec<_> = ledger.waiters.iter().filter_map(|it| room.wanted_by(it)).collect();
@@ -302,7 +308,7 @@ impl Wait {
         self.ahead = if grant.is_some() { 0 } else { ahead.len() };
         if let Some(grant) = grant.filter(|_| is_current && ledger.unreadable.is_empty()) {
             let claim = inventory.claim(self.trace.clone(), need, room.shares(grant));
-            let claim = Claim { tag: self.tag.clone(), ..claim };
+            let claim = AccountClaim { tag: self.tag.clone(), ..claim };
             let entry = turn.map(|turn| turn.claim(&claim)).transpose()?;
             self.place = None;
             let (site, conditions) = (Arc::clone(&self.site), room.conditions);
@@ -346,14 +352,14 @@ impl Lease {
     }
 
     #[doc(hidden)]
-    pub fn claim(&self) -> &Claim {
+    pub fn claim(&self) -> &AccountClaim {
         &self.claim
     }
 
     /// Makes dropping release nothing. Returns the file whose lock holds the claim.
     #[doc(hidden)]
     pub fn disown(&mut self) -> Option<&fs::File> {
-        self.entry.as_mut().map(Entry::disown)
+        self.entry.as_mut().map(AccountEntry::disown)
     }
 }
 
@@ -395,8 +401,10 @@ pub struct User {
     pub memory: Mib,
 }
 
-impl From<Claim> for User {
-    fn from(Claim { trace, log, inside, gpus, cpus, memory, since, tag }: Claim) -> Self {
+impl From<AccountClaim> for User {
+    fn from(
+        AccountClaim { trace, log, inside, gpus, cpus, memory, since, tag }: AccountClaim,
+    ) -> Self {
         let memory = memory.map_or(0, |it| it.amount.floor().try_into().unwrap_or(u64::MAX));
         Self {
             mark: trace.mark.to_string(),
@@ -418,7 +426,7 @@ impl Machine {
         let account = Account::open()?;
         let ledger = account.read_now()?;
         let waiters = ledger.waiters.into_iter().map(|waiter| {
-            let empty = Claim { gpus: Vec::new(), cpus: None, memory: None, ..waiter.claim };
+            let empty = AccountClaim { gpus: Vec::new(), cpus: None, memory: None, ..waiter.claim };
             (empty.into(), waiter.need)
         });
         Ok(Status {

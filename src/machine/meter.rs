@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::time::{Duration, Instant};
 use std::{env, io, thread};
 
-use super::account::Claim;
+use super::account::AccountClaim;
 use super::environment::PROCESS_OVERHEAD;
 use super::gpus::lists::{MPS_PIPES, MPS_PIPES_PREFIX};
 use super::gpus::smi::{self, Card, GpuProcess, SmiError};
@@ -27,7 +27,7 @@ const COHERENT_MODELS: [&str; 3] = ["GH200", "GB200", "GB300"];
 
 /// What nvidia-smi shows of a GPU, beyond what the account does.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Condition {
+pub struct GpuCondition {
     pub used_by_others: Mib,
     /// The part of that which a share does not wait for: a desktop, and idle processes' contexts.
     pub tolerated: Mib,
@@ -37,7 +37,7 @@ pub struct Condition {
     pub is_overdrawn: bool,
 }
 
-impl Condition {
+impl GpuCondition {
     pub(super) fn tolerated_by(self, need: Need) -> Mib {
         if need.gpu_memory().is_some() { Mib::ZERO } else { self.tolerated }
     }
@@ -45,7 +45,7 @@ impl Condition {
 
 /// What nvidia-smi showed at one time.
 #[derive(Debug)]
-pub struct Reading {
+pub struct SmiReading {
     pub began: Instant,
     cards: Vec<Card>,
     processes: Vec<(GpuProcess, Lineage)>,
@@ -55,27 +55,27 @@ pub struct Reading {
 
 /// A running job, single command or lease.
 #[derive(Clone, Copy, Debug)]
-pub struct Holder<'a> {
+pub struct GpuHolder<'a> {
     pub trace: &'a Trace,
     pub shares: &'a [Share],
 }
 
-impl<'a> From<&'a Claim> for Holder<'a> {
-    fn from(claim: &'a Claim) -> Self {
+impl<'a> From<&'a AccountClaim> for GpuHolder<'a> {
+    fn from(claim: &'a AccountClaim) -> Self {
         Self { trace: &claim.trace, shares: &claim.gpus }
     }
 }
 
 /// What a reading shows of one holder.
 #[derive(Clone, Debug, Default)]
-pub struct Usage {
+pub struct GpuUsage {
     /// Its memory on each card, by UUID. Empty if none of its processes is listed.
     by_card: HashMap<String, Mib>,
     /// The cards on which that is more than its share.
     over_on: Vec<String>,
 }
 
-impl Usage {
+impl GpuUsage {
     pub fn peak(&self) -> Option<Mib> {
         self.by_card.values().copied().max()
     }
@@ -88,7 +88,7 @@ impl Usage {
     pub fn is_too_much<'a>(
         &self,
         enforcement: Enforcement,
-        others: impl Iterator<Item = Holder<'a>>,
+        others: impl Iterator<Item = GpuHolder<'a>>,
     ) -> bool {
         let mut shares = others.flat_map(|other| other.shares);
         self.is_over()
@@ -100,14 +100,14 @@ impl Usage {
 
 /// Takes readings until `deliver` returns false. It has its own thread, since nvidia-smi can be slow.
 pub fn watch(
-    deliver: impl Fn(Result<Reading, SmiError>) -> bool + Send + 'static,
+    deliver: impl Fn(Result<SmiReading, SmiError>) -> bool + Send + 'static,
 ) -> io::Result<()> {
     let watch = move || {
         let mut pause = PAUSE;
         loop {
             thread::sleep(pause);
             let began = Instant::now();
-            if !deliver(Reading::take()) {
+            if !deliver(SmiReading::take()) {
                 return;
             }
             // Each question takes a lock in the driver, so most of the time none is being asked.
@@ -117,7 +117,7 @@ pub fn watch(
     thread::Builder::new().spawn(watch).map(drop)
 }
 
-impl Reading {
+impl SmiReading {
     pub(super) fn take() -> Result<Self, SmiError> {
         let began = Instant::now();
         let cards = match smi::cards(PATIENCE) {
@@ -136,9 +136,9 @@ impl Reading {
     }
 
     /// Whether it lists no process that can be told, though memory is in use for these holders.
-    pub fn is_blind(&self, gpus: &Gpus, conditions: &[Condition]) -> bool {
+    pub fn is_blind(&self, gpus: &Gpus, conditions: &[GpuCondition]) -> bool {
         let is_known = |(it, _): &(GpuProcess, _)| it.used.is_some() && it.id.exists();
-        let is_filled = |(gpu, condition): (&Gpu, &Condition)| {
+        let is_filled = |(gpu, condition): (&Gpu, &GpuCondition)| {
             let card = self.cards.iter().find(|card| card.uuid == gpu.id);
             card.is_some_and(|card| card.used >= condition.used_by_others + PROCESS_OVERHEAD)
         };
@@ -151,9 +151,9 @@ impl Reading {
     pub fn assess(
         &self,
         inventory: &Inventory,
-        holders: &[Holder<'_>],
-        conditions: &mut [Condition],
-    ) -> Vec<Usage> {
+        holders: &[GpuHolder<'_>],
+        conditions: &mut [GpuCondition],
+    ) -> Vec<GpuUsage> {
         let gpus = &inventory.gpus;
         let (usages, strangers) = self.attribute(gpus, holders);
         for (gpu, condition) in gpus.list.iter().zip(conditions) {
@@ -166,7 +166,7 @@ impl Reading {
                 && usages.iter().any(|usage| usage.over_on.contains(&gpu.id));
             let (Some(card), Some(size)) = (card, gpu.size()) else { continue };
             if inventory.minds_other_programs {
-                let mut tally = Tally::of(gpu, holders, &usages, &strangers);
+                let mut tally = CardUse::of(gpu, holders, &usages, &strangers);
                 if self.misses_a_departure
                     || COHERENT_MODELS.iter().any(|it| card.model.contains(it))
                 {
@@ -184,14 +184,18 @@ impl Reading {
     }
 
     /// Each holder's usage, and the processes that are no holder's.
-    fn attribute(&self, gpus: &Gpus, holders: &[Holder<'_>]) -> (Vec<Usage>, Vec<&GpuProcess>) {
+    fn attribute(
+        &self,
+        gpus: &Gpus,
+        holders: &[GpuHolder<'_>],
+    ) -> (Vec<GpuUsage>, Vec<&GpuProcess>) {
         // Nothing tells apart the work of one process's leases, so they count as the first of them.
         let are_one = |one: &Trace, other: &Trace| {
             one.mark == other.mark
                 || one.keeper == other.keeper && one.mark.is_of_lease() && other.mark.is_of_lease()
         };
         let traces: Vec<_> = holders.iter().map(|holder| holder.trace).collect();
-        let (mut usages, mut strangers) = (vec![Usage::default(); holders.len()], Vec::new());
+        let (mut usages, mut strangers) = (vec![GpuUsage::default(); holders.len()], Vec::new());
         for (process, lineage) in &self.processes {
             let Some(at) = lineage.nearest(&traces) else {
                 strangers.push(process);
@@ -237,7 +241,7 @@ fn is_our_mps_server(process: ProcessId) -> bool {
 
 /// Whose the memory in use on one card is.
 #[derive(Default)]
-struct Tally {
+struct CardUse {
     /// Of holders, of an MPS server, which is there for them, and of this process, which can reuse it.
     explained: Mib,
     /// The shares of holders that have no listed process: they are starting, or a container hides ids.
@@ -247,8 +251,13 @@ struct Tally {
     of_idle_strangers: Mib,
 }
 
-impl Tally {
-    fn of(gpu: &Gpu, holders: &[Holder<'_>], usages: &[Usage], strangers: &[&GpuProcess]) -> Self {
+impl CardUse {
+    fn of(
+        gpu: &Gpu,
+        holders: &[GpuHolder<'_>],
+        usages: &[GpuUsage],
+        strangers: &[&GpuProcess],
+    ) -> Self {
         let mut tally = Self::default();
         for (holder, usage) in holders.iter().zip(usages) {
             let share = holder.shares.iter().find(|share| gpu.is_gpu_of(share));
@@ -283,7 +292,7 @@ impl Tally {
 mod tests {
     use super::*;
     use crate::machine::gpus::Memory;
-    use crate::machine::inventory::Host;
+    use crate::machine::inventory::HostBudgets;
 
     #[test]
     fn what_a_job_held_as_a_reading_began_is_not_another_programs() {
@@ -291,12 +300,12 @@ mod tests {
         let gpu = Gpu::new("0", "GPU-a", Ok(Memory { size, reserved: Mib::ZERO, card_size: size }));
         let cards = vec![Card { uuid: gpu.id.clone(), used: Mib(39_000), ..Card::default() }];
         let gpus = Gpus { list: vec![gpu], cards: cards.clone(), ..Gpus::default() };
-        let mut inventory = Inventory::new(Gpus::default(), Host::new(None, None), None);
+        let mut inventory = Inventory::new(Gpus::default(), HostBudgets::new(None, None), None);
         (inventory.gpus, inventory.minds_other_programs) = (gpus, true);
-        let mut conditions = [Condition::default()];
+        let mut conditions = [GpuCondition::default()];
         for (misses_a_departure, used) in [(true, Mib::ZERO), (false, Mib(39_000))] {
             let (began, cards) = (Instant::now(), cards.clone());
-            let reading = Reading { began, cards, processes: Vec::new(), misses_a_departure };
+            let reading = SmiReading { began, cards, processes: Vec::new(), misses_a_departure };
             reading.assess(&inventory, &[], &mut conditions);
             assert_eq!(conditions[0].used_by_others, used);
         }

@@ -17,7 +17,7 @@
 //! be used. This is the only module of the library that does I/O, and it needs Unix.
 
 // How the parts fit. An `Inventory` is what one process may hand out: its GPUs, CPUs and memory, and the
-// `account`. To grant, it takes the account's lock, sets the others' claims aside in a `Room`, lets
+// `account`. To grant, it takes the account's lock, sets the others' claims aside in a `MachineRoom`, lets
 // `delay` say whether it would hold up a waiter, and adds its own claim. The `meter` adds what
 // nvidia-smi sees beyond the claims, and a `trace` tells whether a claim's processes live.
 //

@@ -1,12 +1,12 @@
 //! What is free, and which GPUs a need should get. The allocator does the counting; this narrows its
 //! choice to the GPUs that suit.
 
-use super::account::{Claim, Waiter};
+use super::account::{AccountClaim, AccountWaiter};
 use super::delay::Waiting;
 use super::environment::{Allowance, PROCESS_OVERHEAD};
 use super::gpus::Gpu;
 use super::inventory::Inventory;
-use super::meter::Condition;
+use super::meter::GpuCondition;
 use super::need::{CPU, GPU, MEMORY};
 use super::{Error, Mib, Need, Obstacle, Share};
 use crate::{Allocator, GrantId, Holding, Refusal, Total};
@@ -22,7 +22,7 @@ pub enum Style {
 
 /// GPUs are known here by their positions in the inventory's list.
 #[derive(Debug)]
-pub struct Room<'a> {
+pub struct MachineRoom<'a> {
     inventory: &'a Inventory,
     gpus: &'a [Gpu],
     allocator: Allocator,
@@ -30,10 +30,10 @@ pub struct Room<'a> {
     held: Vec<Total>,
     /// The grants that stand for other processes' claims.
     set_aside: Vec<GrantId>,
-    pub conditions: Vec<Condition>,
+    pub conditions: Vec<GpuCondition>,
 }
 
-impl<'a> Room<'a> {
+impl<'a> MachineRoom<'a> {
     pub fn new(inventory: &'a Inventory) -> Result<Self, Error> {
         let Inventory { gpus, host, .. } = inventory;
         let builder = Allocator::builder().pool(GPU, gpus.pool()).quantity(CPU, host.cpus.size);
@@ -43,7 +43,7 @@ impl<'a> Room<'a> {
             allocator: builder.quantity(MEMORY, host.memory.size).build()?,
             held: vec![Total::ZERO; gpus.list.len()],
             set_aside: Vec::new(),
-            conditions: vec![Condition::default(); gpus.list.len()],
+            conditions: vec![GpuCondition::default(); gpus.list.len()],
         })
     }
 
@@ -85,7 +85,7 @@ impl<'a> Room<'a> {
     }
 
     /// Sets aside what other processes hold, in place of what they held before.
-    pub fn set_aside(&mut self, claims: &[Claim]) {
+    pub fn set_aside(&mut self, claims: &[AccountClaim]) {
         std::mem::take(&mut self.set_aside).into_iter().for_each(|grant| self.release(grant));
         let host = &self.inventory.host;
         let cpus = host.cpus.taken_by(claims.iter().flat_map(|claim| &claim.cpus));
@@ -143,7 +143,7 @@ impl<'a> Room<'a> {
     }
 
     /// What another process's waiter wants of this room.
-    pub fn wanted_by(&self, Waiter { claim, need }: &Waiter) -> Option<Waiting> {
+    pub fn wanted_by(&self, AccountWaiter { claim, need }: &AccountWaiter) -> Option<Waiting> {
         if need.wants_gpus() && claim.gpus.is_empty() {
             return None;
         }

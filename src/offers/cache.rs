@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use super::offer::Key;
+use super::offer::ResourceKey;
 use super::{AcceptError, Choice, Host, Offer, OfferError, combine};
 
 const REMEMBERED_RESCINDS: usize = 1024;
@@ -37,7 +37,7 @@ impl Held {
 struct Agent {
     arrivals: BTreeSet<Arrival>,
     /// For each resource name, a key that shows its type and the number of entries that use it.
-    types: BTreeMap<String, (Arc<Key>, usize)>,
+    types: BTreeMap<String, (Arc<ResourceKey>, usize)>,
 }
 
 /// A loan of offers to one scheduling round. Dropping it returns every offer not accepted.

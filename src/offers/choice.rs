@@ -6,9 +6,9 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::cover::{Cover, Problem, approximate};
+use super::cover::{Cover, CoverProblem, approximate};
 use super::host::{Draw, Drawn};
-use super::offer::{Key, Value};
+use super::offer::{ResourceKey, ResourceValue};
 use super::{Host, Offer, Resource, Scalar, search};
 
 const DEFAULT_BUDGET: u64 = 250_000;
@@ -74,7 +74,7 @@ impl Host {
             }
         }
 
-        let problem = Problem::new(&self.inventory, &self.needed, &accepted);
+        let problem = CoverProblem::new(&self.inventory, &self.needed, &accepted);
         let mut best = search::one_pass(&problem, &problem.candidates, |_| false);
         let is_proven = search::improve(&problem, &mut best, steps);
         if !is_proven {
@@ -102,7 +102,7 @@ impl Host {
 
     /// The one-pass method, with "any" ports counted and with the lowest ones fixed beforehand.
     /// Neither is always the better.
-    fn passes_as_given(&self, problem: &Problem) -> impl Iterator<Item = Cover> {
+    fn passes_as_given(&self, problem: &CoverProblem) -> impl Iterator<Item = Cover> {
         let mut order = problem.candidates.clone();
         order.sort_unstable_by_key(|&offer| self.positions[offer]);
 
@@ -134,9 +134,9 @@ impl Host {
 /// type, with only the role of each reservation, which is `*` if there is none.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Launch {
-    scalars: SmallVec<[(Arc<Key>, Scalar); 3]>,
-    ports: SmallVec<[(Arc<Key>, RangeInclusive<u64>); 2]>,
-    items: Vec<(Arc<Key>, Arc<str>)>,
+    scalars: SmallVec<[(Arc<ResourceKey>, Scalar); 3]>,
+    ports: SmallVec<[(Arc<ResourceKey>, RangeInclusive<u64>); 2]>,
+    items: Vec<(Arc<ResourceKey>, Arc<str>)>,
 }
 
 impl Launch {
@@ -155,9 +155,12 @@ impl Launch {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn resources(&self) -> impl Iterator<Item = Resource> {
-        let scalars = self.scalars.iter().map(|(key, it)| (key, Value::Scalar(it.to_f64())));
-        let ports = self.ports.iter().map(|(key, run)| (key, Value::Ranges(vec![run.clone()])));
-        let items = self.items.iter().map(|(key, item)| (key, Value::Set(vec![item.clone()])));
+        let scalars =
+            self.scalars.iter().map(|(key, it)| (key, ResourceValue::Scalar(it.to_f64())));
+        let ports =
+            self.ports.iter().map(|(key, run)| (key, ResourceValue::Ranges(vec![run.clone()])));
+        let items =
+            self.items.iter().map(|(key, item)| (key, ResourceValue::Set(vec![item.clone()])));
         scalars.chain(ports).chain(items).map(|(key, value)| key.resource(value))
     }
 

@@ -7,7 +7,7 @@
 use std::cmp::Ordering;
 use std::collections::BTreeMap;
 
-use super::inventory::{Dimension, Inventory};
+use super::inventory::{Dimension, OfferSum};
 use crate::support::natural::Natural;
 
 /// Offers that cover the need.
@@ -19,8 +19,8 @@ pub(super) struct Cover {
 }
 
 /// What is left to decide once the offers that hold named ports and items are accepted.
-pub(super) struct Problem<'a> {
-    inventory: &'a Inventory,
+pub(super) struct CoverProblem<'a> {
+    inventory: &'a OfferSum,
     /// What is still needed. Each dimension that is short has a column here.
     pub(super) need: Vec<u64>,
     /// The cost of one unit of each column.
@@ -34,8 +34,8 @@ pub(super) struct Problem<'a> {
     pub(super) margin: f64,
 }
 
-impl<'a> Problem<'a> {
-    pub(super) fn new(inventory: &'a Inventory, needed: &[u64], required: &[bool]) -> Self {
+impl<'a> CoverProblem<'a> {
+    pub(super) fn new(inventory: &'a OfferSum, needed: &[u64], required: &[bool]) -> Self {
         let mut short = needed.to_vec();
         for part in inventory.parts.iter().filter(|part| required[part.offer]) {
             short[part.dimension] = short[part.dimension].saturating_sub(narrow(part.amount));

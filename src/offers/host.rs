@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-use super::inventory::Inventory;
-use super::offer::{Key, Kind};
+use super::inventory::OfferSum;
+use super::offer::{ResourceKey, ValueType};
 use super::{Offer, OfferError, Scalar, TaskError};
 
 pub(super) const PORTS: &str = "ports";
@@ -30,7 +30,7 @@ pub fn combine(offers: impl IntoIterator<Item = Offer>) -> Result<Vec<Host>, Off
     while let Some((_, first)) = rest.as_slice().first() {
         let count = rest.as_slice().partition_point(|(_, offer)| host_of(offer) == host_of(first));
         let (positions, offers): (_, Vec<_>) = rest.by_ref().take(count).unzip();
-        let inventory = Inventory::new(&offers)?;
+        let inventory = OfferSum::new(&offers)?;
         hosts.push(Host {
             needed: vec![0; inventory.dimensions.len()],
             offers,
@@ -85,7 +85,7 @@ pub struct Host {
     offers: Vec<Offer>,
     /// Where each offer stood in the caller's list.
     pub(super) positions: Vec<usize>,
-    pub(super) inventory: Inventory,
+    pub(super) inventory: OfferSum,
     /// The sum of the draws on each dimension.
     pub(super) needed: Vec<u64>,
     pub(super) draws: Vec<Draw>,
@@ -113,7 +113,7 @@ impl Host {
 
     /// How much of a scalar no task has taken, over all reservations.
     pub fn free(&self, name: &str) -> Scalar {
-        let dimensions = self.family(name, Kind::Scalar).unwrap_or_default();
+        let dimensions = self.family(name, ValueType::Scalar).unwrap_or_default();
         Scalar(dimensions.map(|dimension| self.left(dimension)).fold(0, u64::saturating_add))
     }
 
@@ -139,7 +139,7 @@ impl Host {
         task.scalars.iter().try_for_each(|(name, value)| check_scalar(name, *value))?;
         for (name, value) in &task.scalars {
             let Some(asked @ Scalar(1..)) = Scalar::round(*value) else { continue };
-            let free = Scalar(self.draw_up_to(asked.0, name, Kind::Scalar, task)?);
+            let free = Scalar(self.draw_up_to(asked.0, name, ValueType::Scalar, task)?);
             if free < asked {
                 return Err(TaskError::TooLittle { resource: name.clone(), asked, free });
             }
@@ -148,7 +148,7 @@ impl Host {
             self.draw_port(port, task)?;
         }
         if let asked @ 1.. = task.any_ports {
-            let free = self.draw_up_to(asked, PORTS, Kind::Ranges, task)?;
+            let free = self.draw_up_to(asked, PORTS, ValueType::Ranges, task)?;
             if free < asked {
                 return Err(TaskError::TooFewPorts { asked, free });
             }
@@ -161,10 +161,10 @@ impl Host {
         &mut self,
         asked: u64,
         name: &str,
-        kind: Kind,
+        kind: ValueType,
         task: &Task,
     ) -> Result<u64, TaskError> {
-        let what = if kind == Kind::Scalar { Drawn::Scalar } else { Drawn::AnyPorts };
+        let what = if kind == ValueType::Scalar { Drawn::Scalar } else { Drawn::AnyPorts };
         let mut drawn = 0;
         for dimension in self.family(name, kind)? {
             if drawn < asked && self.can_draw(dimension, task) {
@@ -177,7 +177,7 @@ impl Host {
     }
 
     fn draw_port(&mut self, port: u64, task: &Task) -> Result<(), TaskError> {
-        let part = (self.family(PORTS, Kind::Ranges)?.next())
+        let part = (self.family(PORTS, ValueType::Ranges)?.next())
             .and_then(|dimension| self.inventory.find_port(dimension, port))
             .filter(|part| self.can_draw(part.dimension, task) && self.named_ports.insert(port))
             .ok_or(TaskError::PortUnavailable { port })?;
@@ -187,7 +187,7 @@ impl Host {
     }
 
     fn draw_item(&mut self, name: &str, wanted: &str, task: &Task) -> Result<(), TaskError> {
-        let (item, part) = (self.family(name, Kind::Set)?.next())
+        let (item, part) = (self.family(name, ValueType::Set)?.next())
             .and_then(|dimension| self.inventory.find_item(dimension, wanted))
             .map(|item| (item, self.inventory.parts[self.inventory.items[item].part]))
             .filter(|(item, part)| {
@@ -219,7 +219,7 @@ impl Host {
     }
 
     /// The dimensions named `name`, which must be of this kind if there are any.
-    fn family(&self, name: &str, kind: Kind) -> Result<Range<usize>, TaskError> {
+    fn family(&self, name: &str, kind: ValueType) -> Result<Range<usize>, TaskError> {
         let family = self.inventory.named(name);
         match self.inventory.dimensions[family.clone()].first() {
             Some(offered) if offered.key.kind != kind => Err(TaskError::MismatchedType {
@@ -289,7 +289,7 @@ impl Task {
         self
     }
 
-    pub(super) fn may_use(&self, key: &Key) -> bool {
+    pub(super) fn may_use(&self, key: &ResourceKey) -> bool {
         self.role.as_ref().is_none_or(|role| role == key.role())
     }
 }

@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::offer::{Entry, Key, Value};
+use super::offer::{OfferEntry, ResourceKey, ResourceValue};
 use super::{Offer, OfferError};
 
 /// One resource under one stack of reservations, measured in thousandths, ports or items.
 #[derive(Clone, Debug)]
 pub(super) struct Dimension {
-    pub(super) key: Arc<Key>,
+    pub(super) key: Arc<ResourceKey>,
     pub(super) total: u128,
     /// The first dimension with this name.
     family: usize,
@@ -18,7 +18,7 @@ pub(super) struct Dimension {
 
 /// What one entry of an offer adds to a dimension.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Part {
+pub(super) struct Supply {
     pub(super) offer: usize,
     pub(super) dimension: usize,
     pub(super) amount: u128,
@@ -26,7 +26,7 @@ pub(super) struct Part {
 
 /// An inclusive range within a part.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Span {
+pub(super) struct PortRange {
     family: usize,
     pub(super) begin: u64,
     pub(super) part: usize,
@@ -34,29 +34,29 @@ pub(super) struct Span {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Item {
+pub(super) struct SetItem {
     family: usize,
     pub(super) name: Arc<str>,
     pub(super) part: usize,
 }
 
 #[derive(Clone, Debug)]
-pub(super) struct Inventory {
+pub(super) struct OfferSum {
     /// Sorted by key.
     pub(super) dimensions: Vec<Dimension>,
     /// In the order of their offers.
-    pub(super) parts: Vec<Part>,
+    pub(super) parts: Vec<Supply>,
     /// Where each offer's parts start, and then where the last ones end.
     starts: Vec<usize>,
     /// Sorted, and disjoint within a family.
-    spans: Vec<Span>,
+    spans: Vec<PortRange>,
     /// Sorted, and distinct within a family.
-    pub(super) items: Vec<Item>,
+    pub(super) items: Vec<SetItem>,
     /// Two offers listed the same port or item, and only one of them is credited with it.
     pub(super) offers_overlap: bool,
 }
 
-impl Inventory {
+impl OfferSum {
     pub(super) fn new(offers: &[Offer]) -> Result<Self, OfferError> {
         let mut inventory = Self {
             dimensions: dimensions_of(offers)?,
@@ -90,20 +90,17 @@ impl Inventory {
             let (family, part) = (self.dimensions[dimension].family, self.parts.len());
             let mut amount = 0;
             match &entry.value {
-                Value::Scalar(scalar) => amount = scalar.0.into(),
-                Value::Ranges(ranges) => self.spans.extend(ranges.iter().map(|range| Span {
-                    family,
-                    begin: *range.start(),
-                    part,
-                    end: *range.end(),
+                ResourceValue::Scalar(scalar) => amount = scalar.0.into(),
+                ResourceValue::Ranges(ranges) => self.spans.extend(ranges.iter().map(|range| {
+                    PortRange { family, begin: *range.start(), part, end: *range.end() }
                 })),
-                Value::Set(items) => self.items.extend(items.iter().map(|name| Item {
+                ResourceValue::Set(items) => self.items.extend(items.iter().map(|name| SetItem {
                     family,
                     name: name.clone(),
                     part,
                 })),
             }
-            self.parts.push(Part { offer: index, dimension, amount });
+            self.parts.push(Supply { offer: index, dimension, amount });
         }
         self.starts.push(self.parts.len());
     }
@@ -111,7 +108,7 @@ impl Inventory {
     /// Credits each number to the first span that holds it.
     fn count_spans(&mut self) {
         self.spans.sort_unstable();
-        let mut previous: Option<Span> = None;
+        let mut previous: Option<PortRange> = None;
         self.spans.retain_mut(|span| {
             if let Some(last) = previous.filter(|p| p.family == span.family && p.end >= span.begin)
             {
@@ -144,7 +141,7 @@ impl Inventory {
         self.starts.len() - 1
     }
 
-    pub(super) fn parts_of(&self, offer: usize) -> &[Part] {
+    pub(super) fn parts_of(&self, offer: usize) -> &[Supply] {
         &self.parts[self.starts[offer]..self.starts[offer + 1]]
     }
 
@@ -155,14 +152,14 @@ impl Inventory {
     }
 
     /// The ranges of the resource that `dimension` belongs to, over all its roles, ascending.
-    pub(super) fn spans_beside(&self, dimension: usize) -> &[Span] {
+    pub(super) fn spans_beside(&self, dimension: usize) -> &[PortRange] {
         let family = self.dimensions[dimension].family;
         let spans = &self.spans[self.spans.partition_point(|span| span.family < family)..];
         &spans[..spans.partition_point(|span| span.family == family)]
     }
 
     /// The part that holds `port`, given any dimension of the ports.
-    pub(super) fn find_port(&self, dimension: usize, port: u64) -> Option<Part> {
+    pub(super) fn find_port(&self, dimension: usize, port: u64) -> Option<Supply> {
         let spans = self.spans_beside(dimension);
         let span = spans.get(spans.partition_point(|span| span.end < port))?;
         (span.begin <= port).then(|| self.parts[span.part])
@@ -177,7 +174,7 @@ impl Inventory {
 
 fn dimensions_of(offers: &[Offer]) -> Result<Vec<Dimension>, OfferError> {
     let mut first_offered_in = BTreeMap::new();
-    let mut previous: &[Entry] = &[];
+    let mut previous: &[OfferEntry] = &[];
     for offer in offers {
         let entries = offer.entries();
         for (index, entry) in entries.iter().enumerate() {

@@ -8,13 +8,13 @@ use std::sync::Arc;
 use super::OfferError;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Kind {
+pub(super) enum ValueType {
     Scalar,
     Ranges,
     Set,
 }
 
-impl Kind {
+impl ValueType {
     pub(super) fn mesos_name(self) -> &'static str {
         match self {
             Self::Scalar => "SCALAR",
@@ -26,23 +26,23 @@ impl Kind {
 
 /// What entries must share to add up.
 #[derive(Debug, PartialEq, Eq)]
-pub(super) struct Key {
+pub(super) struct ResourceKey {
     pub(super) name: String,
-    pub(super) kind: Kind,
+    pub(super) kind: ValueType,
     reservations: Vec<Reservation>,
 }
 
-impl Key {
+impl ResourceKey {
     pub(super) fn role(&self) -> &str {
         role_of(&self.reservations)
     }
 
-    pub(super) fn resource(&self, value: Value<f64>) -> Resource {
+    pub(super) fn resource(&self, value: ResourceValue<f64>) -> Resource {
         Resource { name: self.name.clone(), reservations: self.reservations.clone(), value }
     }
 
     /// Fails if `other` gives this key's name another type.
-    pub(super) fn check_against(&self, other: &Key, offer: &str) -> Result<(), OfferError> {
+    pub(super) fn check_against(&self, other: &ResourceKey, offer: &str) -> Result<(), OfferError> {
         if self.kind == other.kind || self.name != other.name {
             return Ok(());
         }
@@ -57,7 +57,7 @@ impl Key {
 
 /// Within a name, the order that tasks draw in: `eng/web`, then `eng`, then unreserved.
 /// Within a role, a static reservation comes before the dynamic ones.
-impl Ord for Key {
+impl Ord for ResourceKey {
     fn cmp(&self, other: &Self) -> Ordering {
         let [ours, theirs] = [self, other].map(|key| {
             let Self { name, kind, reservations } = key;
@@ -67,14 +67,14 @@ impl Ord for Key {
     }
 }
 
-impl PartialOrd for Key {
+impl PartialOrd for ResourceKey {
     fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
         Some(self.cmp(other))
     }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) enum Value<S = Scalar> {
+pub(super) enum ResourceValue<S = Scalar> {
     Scalar(S),
     Ranges(Vec<RangeInclusive<u64>>),
     Set(Vec<Arc<str>>),
@@ -85,13 +85,13 @@ pub(super) enum Value<S = Scalar> {
 pub struct Resource {
     name: String,
     reservations: Vec<Reservation>,
-    value: Value<f64>,
+    value: ResourceValue<f64>,
 }
 
 impl Resource {
     /// An unreserved scalar, such as `cpus` or `mem`. It is rounded to the nearest thousandth.
     pub fn scalar(name: impl Into<String>, value: f64) -> Self {
-        Self::unreserved(name.into(), Value::Scalar(value))
+        Self::unreserved(name.into(), ResourceValue::Scalar(value))
     }
 
     /// Unreserved ranges. Tasks get their ports from the ranges named `ports`.
@@ -99,13 +99,13 @@ impl Resource {
         name: impl Into<String>,
         ranges: impl IntoIterator<Item = RangeInclusive<u64>>,
     ) -> Self {
-        Self::unreserved(name.into(), Value::Ranges(ranges.into_iter().collect()))
+        Self::unreserved(name.into(), ResourceValue::Ranges(ranges.into_iter().collect()))
     }
 
     /// An unreserved set of items.
     pub fn set(name: impl Into<String>, items: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
         let items = items.into_iter().map(|item| item.as_ref().into()).collect();
-        Self::unreserved(name.into(), Value::Set(items))
+        Self::unreserved(name.into(), ResourceValue::Set(items))
     }
 
     /// Reserves it statically for this role, in place of any reservation; `*` is unreserved.
@@ -136,52 +136,52 @@ impl Resource {
 
     /// Its amount, if it is a scalar.
     pub fn as_scalar(&self) -> Option<f64> {
-        if let Value::Scalar(value) = self.value { Some(value) } else { None }
+        if let ResourceValue::Scalar(value) = self.value { Some(value) } else { None }
     }
 
     /// Its ranges, if it is of that type.
     pub fn as_ranges(&self) -> Option<&[RangeInclusive<u64>]> {
-        if let Value::Ranges(ranges) = &self.value { Some(ranges) } else { None }
+        if let ResourceValue::Ranges(ranges) = &self.value { Some(ranges) } else { None }
     }
 
     /// Its items, if it is a set.
     pub fn as_set(&self) -> Option<impl Iterator<Item = &str>> {
-        let Value::Set(items) = &self.value else { return None };
+        let ResourceValue::Set(items) = &self.value else { return None };
         Some(items.iter().map(|item| &**item))
     }
 
-    fn unreserved(name: String, value: Value<f64>) -> Self {
+    fn unreserved(name: String, value: ResourceValue<f64>) -> Self {
         Self { name, reservations: Vec::new(), value }
     }
 
-    pub(super) fn check(self, offer: &str) -> Result<Entry, OfferError> {
+    pub(super) fn check(self, offer: &str) -> Result<OfferEntry, OfferError> {
         let Self { name, reservations, value } = self;
         let (kind, value) = match value {
-            Value::Scalar(value) => {
+            ResourceValue::Scalar(value) => {
                 let scalar = Scalar::round(value).ok_or_else(|| OfferError::InvalidScalar {
                     offer: offer.into(),
                     resource: name.clone(),
                     value,
                 })?;
-                (Kind::Scalar, Value::Scalar(scalar))
+                (ValueType::Scalar, ResourceValue::Scalar(scalar))
             }
-            Value::Ranges(ranges) => {
+            ResourceValue::Ranges(ranges) => {
                 if let Some(range) = ranges.iter().find(|range| range.start() > range.end()) {
                     let (offer, begin, end) = (offer.into(), *range.start(), *range.end());
                     return Err(OfferError::ReversedRange { offer, resource: name, begin, end });
                 }
-                (Kind::Ranges, Value::Ranges(ranges))
+                (ValueType::Ranges, ResourceValue::Ranges(ranges))
             }
-            Value::Set(items) => (Kind::Set, Value::Set(items)),
+            ResourceValue::Set(items) => (ValueType::Set, ResourceValue::Set(items)),
         };
-        Ok(Entry { key: Arc::new(Key { name, kind, reservations }), value })
+        Ok(OfferEntry { key: Arc::new(ResourceKey { name, kind, reservations }), value })
     }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) struct Entry {
-    pub(super) key: Arc<Key>,
-    pub(super) value: Value,
+pub(super) struct OfferEntry {
+    pub(super) key: Arc<ResourceKey>,
+    pub(super) value: ResourceValue,
 }
 
 /// Resources of one agent, offered to one role. It is accepted or declined whole.
@@ -199,7 +199,7 @@ struct Contents {
     allocation_role: String,
     hostname: Option<String>,
     /// Sorted by key. A key may repeat.
-    entries: Vec<Entry>,
+    entries: Vec<OfferEntry>,
 }
 
 impl Offer {
@@ -254,7 +254,7 @@ impl Offer {
         self.0.hostname.as_deref()
     }
 
-    pub(super) fn entries(&self) -> &[Entry] {
+    pub(super) fn entries(&self) -> &[OfferEntry] {
         &self.0.entries
     }
 }

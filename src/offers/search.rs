@@ -2,16 +2,16 @@
 
 use std::cell::OnceCell;
 
-use super::cover::{Cover, Problem};
+use super::cover::{Cover, CoverProblem};
 
 /// Improves `best` for at most `budget` steps. Returns whether it is now proven to be the best.
-pub(super) fn improve(problem: &Problem, best: &mut Cover, budget: u64) -> bool {
+pub(super) fn improve(problem: &CoverProblem, best: &mut Cover, budget: u64) -> bool {
     if problem.need.is_empty() {
         return true;
     }
     let outlooks = outlooks(problem);
     let close_costs_are_equal = OnceCell::new();
-    let mut search = Search { problem, outlooks, best, budget, close_costs_are_equal };
+    let mut search = CoverSearch { problem, outlooks, best, budget, close_costs_are_equal };
     // Each arm gets its own copy of the search, with the loops over columns unrolled.
     let outcome = match problem.need.len() {
         2 => search.run(2),
@@ -34,7 +34,7 @@ struct Outlook {
 }
 
 /// A row of columns for each position, and one for the end.
-fn outlooks(problem: &Problem) -> Vec<Outlook> {
+fn outlooks(problem: &CoverProblem) -> Vec<Outlook> {
     let width = problem.need.len();
     let nothing = Outlook { own: 0, sum: 0, largest: 0, best_rate: f64::MAX };
     let mut outlooks = vec![nothing; (problem.candidates.len() + 1) * width];
@@ -54,27 +54,27 @@ fn outlooks(problem: &Problem) -> Vec<Outlook> {
 
 /// A candidate on the current branch.
 #[derive(Clone, Copy)]
-struct Taken {
+struct Branching {
     position: usize,
     cost_before: f64,
 }
 
-struct Search<'a> {
-    problem: &'a Problem<'a>,
+struct CoverSearch<'a> {
+    problem: &'a CoverProblem<'a>,
     outlooks: Vec<Outlook>,
     best: &'a mut Cover,
     budget: u64,
     close_costs_are_equal: OnceCell<bool>,
 }
 
-impl Search<'_> {
+impl CoverSearch<'_> {
     /// Tries each candidate first in, then out. Returns `None` if the budget ends first.
     #[inline(always)]
     fn run(&mut self, width: usize) -> Option<()> {
         let problem = self.problem;
         let candidates = &problem.candidates;
         let after_twins = after_twins(problem);
-        let mut branch: Vec<Taken> = Vec::with_capacity(candidates.len());
+        let mut branch: Vec<Branching> = Vec::with_capacity(candidates.len());
         // What is missing with none of the branch taken, with one, with two, and so on.
         let mut deficits = vec![0; (candidates.len() + 2) * width];
         deficits[..width].copy_from_slice(&problem.need);
@@ -93,7 +93,7 @@ impl Search<'_> {
                 }
                 let cost_after = cost + problem.costs[candidates[position]];
                 if helps && cost_after <= self.best.cost + problem.margin {
-                    branch.push(Taken { position, cost_before: cost });
+                    branch.push(Branching { position, cost_before: cost });
                     if missing != 0 {
                         (position, cost) = (position + 1, cost_after);
                         continue;
@@ -136,7 +136,7 @@ impl Search<'_> {
             || !self.close_costs_are_equal.get_or_init(|| self.problem.close_costs_are_equal())
     }
 
-    fn consider(&mut self, branch: &[Taken], cost: f64) {
+    fn consider(&mut self, branch: &[Branching], cost: f64) {
         let problem = self.problem;
         let offers = branch.iter().map(|taken| problem.candidates[taken.position]);
         // Copies and comparisons are charged too, or long branches would escape the budget.
@@ -157,7 +157,7 @@ impl Search<'_> {
 }
 
 /// For each position, the next one whose offer differs from it.
-fn after_twins(problem: &Problem) -> Vec<usize> {
+fn after_twins(problem: &CoverProblem) -> Vec<usize> {
     let mut after: Vec<usize> = (1..=problem.candidates.len()).collect();
     for (position, pair) in problem.candidates.windows(2).enumerate().rev() {
         if problem.are_twins(pair[0], pair[1]) {
@@ -176,7 +176,7 @@ fn larger(a: f64, b: f64) -> f64 {
 const PRICING_ROUNDS: u32 = 16;
 
 /// How far `offers` exceed the need, in each column.
-fn spare(problem: &Problem, offers: &[usize]) -> Vec<i128> {
+fn spare(problem: &CoverProblem, offers: &[usize]) -> Vec<i128> {
     let mut spare: Vec<i128> = problem.need.iter().map(|&need| -i128::from(need)).collect();
     for &offer in offers {
         for (spare, &supply) in spare.iter_mut().zip(problem.supply(offer)) {
@@ -189,7 +189,7 @@ fn spare(problem: &Problem, offers: &[usize]) -> Vec<i128> {
 /// Goes through `order`, leaving out each offer that the rest can do without, unless it is pinned.
 /// The offers in `order` must cover the need.
 pub(super) fn one_pass(
-    problem: &Problem,
+    problem: &CoverProblem,
     order: &[usize],
     is_pinned: impl Fn(usize) -> bool,
 ) -> Cover {
@@ -208,7 +208,7 @@ pub(super) fn one_pass(
 
 /// Passes that leave out the offers of least worth for their cost first. Between passes, a column
 /// that was overshot loses worth and a tight one gains it.
-pub(super) fn priced_passes<'a>(problem: &'a Problem) -> impl Iterator<Item = Cover> + 'a {
+pub(super) fn priced_passes<'a>(problem: &'a CoverProblem) -> impl Iterator<Item = Cover> + 'a {
     let mut prices = vec![1.0; problem.need.len()];
     let mut order = problem.candidates.clone();
     let mut worth = vec![0.0; problem.costs.len()];
@@ -236,7 +236,7 @@ pub(super) fn priced_passes<'a>(problem: &'a Problem) -> impl Iterator<Item = Co
 }
 
 /// Swaps accepted offers for cheaper kept ones while the need stays covered, in at most `tries`.
-pub(super) fn exchange(problem: &Problem, cover: &Cover, tries: u64) -> Cover {
+pub(super) fn exchange(problem: &CoverProblem, cover: &Cover, tries: u64) -> Cover {
     let mut accepted = cover.offers.clone();
     accepted.sort_unstable();
     let mut kept = problem.candidates.clone();

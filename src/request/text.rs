@@ -17,10 +17,10 @@ const MARKS: [char; 5] = [',', '=', '(', ')', '"'];
 /// Text that is not a [`Request`].
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error(transparent)]
-pub struct RequestError(Fault);
+pub struct RequestError(TextFault);
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-enum Fault {
+enum TextFault {
     #[error("expected {wanted} at {found:?}; write a request such as gpu=0.25,cpu=2")]
     Syntax { wanted: &'static str, found: String },
     #[error("for {resource:?}, {error}")]
@@ -76,16 +76,16 @@ impl FromStr for Request {
         if text.trim() == NOTHING {
             return Ok(Self::new());
         }
-        Reader { rest: text }.request().map_err(RequestError)
+        RequestReader { rest: text }.request().map_err(RequestError)
     }
 }
 
-struct Reader<'a> {
+struct RequestReader<'a> {
     rest: &'a str,
 }
 
-impl Reader<'_> {
-    fn request(mut self) -> Result<Request, Fault> {
+impl RequestReader<'_> {
+    fn request(mut self) -> Result<Request, TextFault> {
         let (mut request, mut named) = (Request::new(), Vec::new());
         loop {
             let name = self.word("a resource's name")?;
@@ -94,13 +94,13 @@ impl Reader<'_> {
             } else if !self.eat('=') {
                 return Err(self.expected("= and an amount"));
             } else if named.contains(&name) {
-                return Err(Fault::Twice(name));
+                return Err(TextFault::Twice(name));
             } else if named.len() == MAX_RESOURCES {
                 return Err(self.expected("no more than the 256 resources that a host can have"));
             } else {
                 let amount = self.word("an amount")?.parse::<Amount>();
                 let amount =
-                    amount.map_err(|error| Fault::Amount { resource: name.clone(), error })?;
+                    amount.map_err(|error| TextFault::Amount { resource: name.clone(), error })?;
                 request = request.with(&name, amount);
                 named.push(name);
             }
@@ -114,7 +114,7 @@ impl Reader<'_> {
         }
     }
 
-    fn arguments(&mut self) -> Result<Vec<String>, Fault> {
+    fn arguments(&mut self) -> Result<Vec<String>, TextFault> {
         let mut words = vec![self.word("a value")?];
         while self.eat(',') {
             words.push(self.word("a value")?);
@@ -122,7 +122,7 @@ impl Reader<'_> {
         if self.eat(')') { Ok(words) } else { Err(self.expected("a comma or )")) }
     }
 
-    fn word(&mut self, wanted: &'static str) -> Result<String, Fault> {
+    fn word(&mut self, wanted: &'static str) -> Result<String, TextFault> {
         if !self.eat('"') {
             let (word, rest) = self.rest.split_at(self.rest.find(MARKS).unwrap_or(self.rest.len()));
             if word.is_empty() {
@@ -150,13 +150,13 @@ impl Reader<'_> {
         self.rest.strip_prefix(mark).map(|rest| self.rest = rest).is_some()
     }
 
-    fn expected(&self, wanted: &'static str) -> Fault {
-        Fault::Syntax { wanted, found: self.rest.chars().take(24).collect() }
+    fn expected(&self, wanted: &'static str) -> TextFault {
+        TextFault::Syntax { wanted, found: self.rest.chars().take(24).collect() }
     }
 }
 
 /// A term that would replace an earlier one is an error, since text has no order of calls.
-fn with_term(request: Request, term: String, words: &[String]) -> Result<Request, Fault> {
+fn with_term(request: Request, term: String, words: &[String]) -> Result<Request, TextFault> {
     let count = |it: &Request| {
         it.rules().len() + usize::from(it.tag().is_some()) + usize::from(it.max_groups().is_some())
     };
@@ -176,7 +176,7 @@ fn with_term(request: Request, term: String, words: &[String]) -> Result<Request
             request.within_groups(groups)
         }
         ("tagged", [tag]) => request.tagged(tag),
-        _ => return Err(Fault::Term(term)),
+        _ => return Err(TextFault::Term(term)),
     };
-    if count(&request) > before { Ok(request) } else { Err(Fault::Twice(term)) }
+    if count(&request) > before { Ok(request) } else { Err(TextFault::Twice(term)) }
 }

@@ -4,7 +4,7 @@ use std::fmt;
 
 use super::handle::{Refresh, Shareable, Shared};
 use super::queue::{Answer, queued};
-use super::state::State;
+use super::state::Guarded;
 use crate::gang::Gang;
 use crate::plan::{Committed, Harm, Plan, StalePlan};
 use crate::{
@@ -171,7 +171,7 @@ impl Shared<Allocator> {
     }
 }
 
-impl State<Allocator> {
+impl Guarded<Allocator> {
     pub(super) fn admit(&mut self, requests: &[&Request]) -> Answer {
         let ids = self.queue.admit(&mut self.value, requests)?;
         self.mark_changed();

@@ -9,7 +9,7 @@ use std::task::{Poll, Waker};
 use std::time::{Duration, Instant};
 
 use super::queue::{Ticket, Waiter};
-use super::state::{Locked, Mutex, State, block_on};
+use super::state::{Guarded, Locked, Mutex, block_on};
 use crate::Snapshot;
 use crate::allocator::Allocator;
 use crate::cluster::{Cluster, ClusterSnapshot};
@@ -26,7 +26,7 @@ pub struct Shared<T: Shareable> {
 
 /// Where both locks are held, `recent` is taken first.
 struct Inner<T: Shareable> {
-    state: OwnCacheLine<Mutex<State<T>>>,
+    state: OwnCacheLine<Mutex<Guarded<T>>>,
     recent: OwnCacheLine<Mutex<Option<Recent<T::Snapshot>>>>,
 }
 
@@ -44,7 +44,7 @@ struct Recent<S> {
 impl<T: Shareable> Shared<T> {
     /// Puts a value behind the lock. An allocator's live grants stay valid under their ids.
     pub fn new(value: T) -> Self {
-        let state = OwnCacheLine(Mutex::new(State::new(value)));
+        let state = OwnCacheLine(Mutex::new(Guarded::new(value)));
         Self { inner: Arc::new(Inner { state, recent: OwnCacheLine(Mutex::new(None)) }) }
     }
 
@@ -247,7 +247,7 @@ struct QueueSnapshot {
 }
 
 impl<S> SharedSnapshot<S> {
-    pub(super) fn of<T: Shareable<Snapshot = S>>(state: &mut State<T>) -> Self {
+    pub(super) fn of<T: Shareable<Snapshot = S>>(state: &mut Guarded<T>) -> Self {
         let queue = T::HAS_QUEUE.then(|| QueueSnapshot {
             closed: state.queue.is_closed(),
             waiters: state.queue.waiters().cloned().collect(),

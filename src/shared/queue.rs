@@ -20,7 +20,7 @@ pub(super) type Answer = Result<SmallVec<[GrantId; 1]>, Refusal>;
 
 /// Where a request may take some of a resource.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-struct Source {
+struct ResourceUse {
     /// The resource's position on the host. Taking a device's memory overtakes whoever waits for the
     /// device, so a pool stands for its further capacities too.
     position: usize,
@@ -28,7 +28,7 @@ struct Source {
     barred: Box<[u64]>,
 }
 
-impl Source {
+impl ResourceUse {
     fn of(host: &Allocator, request: &Request, resource: &Name) -> Option<Self> {
         let position = position(host, resource)?;
         Some(Self {
@@ -47,23 +47,23 @@ impl Source {
 }
 
 /// A waiter's sources, sorted.
-type Lane = SmallVec<[Source; 4]>;
+type Lane = SmallVec<[ResourceUse; 4]>;
 
 #[derive(Default)]
 pub(super) struct Queue {
     closed: bool,
-    entries: BTreeMap<Ticket, Entry>,
+    entries: BTreeMap<Ticket, QueueEntry>,
     /// Every entry that does not need disabled addresses. No lane is empty.
     lanes: BTreeMap<Lane, BTreeSet<Ticket>>,
     /// The entries that are owed each source.
-    owed_to: BTreeMap<Source, BTreeSet<Ticket>>,
+    owed_to: BTreeMap<ResourceUse, BTreeSet<Ticket>>,
     /// Answers that their waiters have yet to collect. Grants in here are live.
     answers: BTreeMap<Ticket, Answer>,
     /// The host with nothing held, kept until its devices change.
     idle: Option<Box<Allocator>>,
 }
 
-struct Entry {
+struct QueueEntry {
     waiter: Waiter,
     lane: Lane,
     /// `None` until the first poll.
@@ -91,15 +91,15 @@ impl Queue {
         host: &Allocator,
         requests: impl IntoIterator<Item = &'a Request>,
     ) -> impl Iterator<Item = (&'a Name, Amount)> {
-        let is_owed = move |source: Source| self.creditors(host, &source).next().is_some();
+        let is_owed = move |source: ResourceUse| self.creditors(host, &source).next().is_some();
         let owed = asks(requests)
-            .filter(move |(it, ask)| Source::of(host, it, &ask.name).is_some_and(is_owed));
+            .filter(move |(it, ask)| ResourceUse::of(host, it, &ask.name).is_some_and(is_owed));
         owed.map(|(_, ask)| (&ask.name, ask.amount))
     }
 
     /// For each source that is owed and overlaps this one, the first who is owed it.
-    fn creditors(&self, host: &Allocator, source: &Source) -> impl Iterator<Item = Ticket> {
-        let from = Source { position: source.position, barred: Box::default() };
+    fn creditors(&self, host: &Allocator, source: &ResourceUse) -> impl Iterator<Item = Ticket> {
+        let from = ResourceUse { position: source.position, barred: Box::default() };
         let of_resource =
             self.owed_to.range(from..).take_while(|(it, _)| it.position == source.position);
         of_resource
@@ -129,7 +129,7 @@ impl Queue {
     ) -> Result<(), Refusal> {
         let needs_disabled = self.needs_disabled(host, &requests)?;
         let waiter = Waiter { requests, owed: SmallVec::new(), needs_disabled };
-        self.insert(host, ticket, Entry { waiter, lane: Lane::new(), waker: None });
+        self.insert(host, ticket, QueueEntry { waiter, lane: Lane::new(), waker: None });
         Ok(())
     }
 
@@ -220,7 +220,8 @@ impl Queue {
 
     /// From now on, the waiter is owed every resource that it is short of.
     fn record_shortage(&mut self, host: &Allocator, ticket: Ticket) {
-        let Entry { waiter, lane, .. } = self.entries.get_mut(&ticket).expect("the ticket is live");
+        let QueueEntry { waiter, lane, .. } =
+            self.entries.get_mut(&ticket).expect("the ticket is live");
         // A gang can be short of a resource that would do for each member alone.
         let refused = refusal(host, &*waiter.requests);
         let stock = host.stock();
@@ -232,14 +233,14 @@ impl Queue {
         }
     }
 
-    fn insert(&mut self, host: &Allocator, ticket: Ticket, mut entry: Entry) {
+    fn insert(&mut self, host: &Allocator, ticket: Ticket, mut entry: QueueEntry) {
         if entry.waiter.needs_disabled {
             entry.waiter.owed.clear();
             self.entries.insert(ticket, entry);
             return;
         }
-        let sources =
-            asks(&*entry.waiter.requests).filter_map(|(it, ask)| Source::of(host, it, &ask.name));
+        let sources = asks(&*entry.waiter.requests)
+            .filter_map(|(it, ask)| ResourceUse::of(host, it, &ask.name));
         entry.lane = sources.collect();
         entry.lane.sort_unstable();
         entry.lane.dedup();
@@ -251,7 +252,7 @@ impl Queue {
         self.record_shortage(host, ticket);
     }
 
-    fn remove(&mut self, ticket: Ticket) -> Option<Entry> {
+    fn remove(&mut self, ticket: Ticket) -> Option<QueueEntry> {
         let entry = self.entries.remove(&ticket)?;
         remove_ticket(&mut self.lanes, &entry.lane, ticket);
         for source in &entry.lane {
@@ -260,13 +261,13 @@ impl Queue {
         Some(entry)
     }
 
-    fn take_entries(&mut self) -> BTreeMap<Ticket, Entry> {
+    fn take_entries(&mut self) -> BTreeMap<Ticket, QueueEntry> {
         self.lanes.clear();
         self.owed_to.clear();
         std::mem::take(&mut self.entries)
     }
 
-    fn answer(&mut self, ticket: Ticket, entry: Entry, answer: Answer, due: &mut Vec<Waker>) {
+    fn answer(&mut self, ticket: Ticket, entry: QueueEntry, answer: Answer, due: &mut Vec<Waker>) {
         self.answers.insert(ticket, answer);
         due.extend(entry.waker);
     }
@@ -274,7 +275,7 @@ impl Queue {
 
 /// Makes a waiter owed its sources of the resource at a position. Tells whether that is new.
 fn owe(
-    owed_to: &mut BTreeMap<Source, BTreeSet<Ticket>>,
+    owed_to: &mut BTreeMap<ResourceUse, BTreeSet<Ticket>>,
     lane: &Lane,
     position: Option<usize>,
     ticket: Ticket,

@@ -20,7 +20,7 @@ use std::thread;
 
 use super::queue::{Queue, Ticket};
 
-pub(super) struct State<T> {
+pub(super) struct Guarded<T> {
     pub(super) value: T,
     pub(super) version: u64,
     /// Always empty and open unless `T` is `Allocator`.
@@ -32,7 +32,7 @@ pub(super) struct State<T> {
     last_ticket: Ticket,
 }
 
-impl<T> State<T> {
+impl<T> Guarded<T> {
     pub(super) fn new(value: T) -> Self {
         Self {
             value,
@@ -65,27 +65,27 @@ impl<T> State<T> {
 }
 
 /// The held lock. Dropping it, in a panic too, unlocks and only then runs the wakers that are due.
-pub(super) struct Locked<'a, T>(Option<MutexGuard<'a, State<T>>>);
+pub(super) struct Locked<'a, T>(Option<MutexGuard<'a, Guarded<T>>>);
 
 impl<'a, T> Locked<'a, T> {
     #[inline]
-    pub(super) fn new(guard: MutexGuard<'a, State<T>>) -> Self {
+    pub(super) fn new(guard: MutexGuard<'a, Guarded<T>>) -> Self {
         Self(Some(guard))
     }
 }
 
 impl<T> Deref for Locked<'_, T> {
-    type Target = State<T>;
+    type Target = Guarded<T>;
 
     #[inline]
-    fn deref(&self) -> &State<T> {
+    fn deref(&self) -> &Guarded<T> {
         self.0.as_ref().expect("the guard is kept until drop")
     }
 }
 
 impl<T> DerefMut for Locked<'_, T> {
     #[inline]
-    fn deref_mut(&mut self) -> &mut State<T> {
+    fn deref_mut(&mut self) -> &mut Guarded<T> {
         self.0.as_mut().expect("the guard is kept until drop")
     }
 }
@@ -102,7 +102,7 @@ impl<T> Drop for Locked<'_, T> {
 }
 
 #[cold]
-fn unlock_and_wake<T>(mut guard: MutexGuard<'_, State<T>>) {
+fn unlock_and_wake<T>(mut guard: MutexGuard<'_, Guarded<T>>) {
     let due = mem::take(&mut guard.due);
     drop(guard);
     for waker in due {

@@ -96,8 +96,8 @@ impl Shared<Allocator> {
 
     fn wait(&self, requests: &[&Request], timeout: Duration) -> Answer {
         match self.arrive(requests) {
-            Arrival::Answered(answer) => answer,
-            Arrival::Waiting(mut turn) => {
+            Admission::Answered(answer) => answer,
+            Admission::Waiting(mut turn) => {
                 block_on(timeout, |waker| turn.poll(waker)).unwrap_or_else(|| turn.time_out())
             }
         }
@@ -105,41 +105,41 @@ impl Shared<Allocator> {
 
     async fn wait_async(&self, requests: &[&Request]) -> Answer {
         match self.arrive(requests) {
-            Arrival::Answered(answer) => answer,
-            Arrival::Waiting(mut turn) => poll_fn(|context| turn.poll(context.waker())).await,
+            Admission::Answered(answer) => answer,
+            Admission::Waiting(mut turn) => poll_fn(|context| turn.poll(context.waker())).await,
         }
     }
 
     /// Tries the requests and, under the same hold of the lock, queues them if waiting may help.
-    fn arrive(&self, requests: &[&Request]) -> Arrival<'_> {
+    fn arrive(&self, requests: &[&Request]) -> Admission<'_> {
         let state = &mut *self.lock();
         match state.admit(requests) {
             Err(refusal) if !matches!(refusal.reason(), Reason::Never | Reason::Closed) => {}
-            answer => return Arrival::Answered(answer),
+            answer => return Admission::Answered(answer),
         }
         let ticket = state.draw_ticket();
         let requests = requests.iter().copied().cloned().collect();
         if let Err(refusal) = state.queue.join(&state.value, ticket, requests) {
-            return Arrival::Answered(Err(refusal));
+            return Admission::Answered(Err(refusal));
         }
         state.mark_changed();
-        Arrival::Waiting(Turn { host: self, ticket, is_over: false })
+        Admission::Waiting(PlaceInLine { host: self, ticket, is_over: false })
     }
 }
 
-enum Arrival<'a> {
+enum Admission<'a> {
     Answered(Answer),
-    Waiting(Turn<'a>),
+    Waiting(PlaceInLine<'a>),
 }
 
 /// A place in the queue. Dropping it gives up the place and anything granted to it.
-struct Turn<'a> {
+struct PlaceInLine<'a> {
     host: &'a Shared<Allocator>,
     ticket: Ticket,
     is_over: bool,
 }
 
-impl Turn<'_> {
+impl PlaceInLine<'_> {
     fn poll(&mut self, waker: &Waker) -> Poll<Answer> {
         // Cloning and dropping a waker run the caller's code, so both happen outside the lock.
         let waker = waker.clone();
@@ -169,7 +169,7 @@ impl Turn<'_> {
     }
 }
 
-impl Drop for Turn<'_> {
+impl Drop for PlaceInLine<'_> {
     fn drop(&mut self) {
         if self.is_over {
             return;

@@ -66,12 +66,12 @@ impl Discovery {
             r#""addresses": ["0", "1"]}]"#
         );
         let mut discovery = Self { resources: Vec::new(), warnings: Vec::new() };
-        let entries: Option<Vec<Option<Entry>>> =
+        let entries: Option<Vec<Option<FileEntry>>> =
             first_value(text, SHAPE, &mut discovery.warnings)?;
         if entries.as_ref().is_none_or(|entries| entries.iter().any(Option::is_none)) {
             discovery.warnings.push(Warning::NullEntry);
         }
-        for Entry { id, addresses, other_keys } in entries.into_iter().flatten().flatten() {
+        for FileEntry { id, addresses, other_keys } in entries.into_iter().flatten().flatten() {
             discovery.add(id.component_name.0, id.resource_name, addresses, other_keys);
         }
         Ok(discovery)
@@ -90,8 +90,8 @@ impl Discovery {
     fn add(
         &mut self,
         component: Option<String>,
-        name: Text,
-        listed: Option<Vec<Text>>,
+        name: JsonText,
+        listed: Option<Vec<JsonText>>,
         other_keys: OtherKeys,
     ) {
         let name = name.0.unwrap_or_default();
@@ -143,36 +143,36 @@ type OtherKeys = BTreeMap<String, IgnoredAny>;
 #[derive(serde::Deserialize)]
 #[serde(expecting = "an object")]
 struct ScriptOutput {
-    name: Text,
-    addresses: Option<Vec<Text>>,
+    name: JsonText,
+    addresses: Option<Vec<JsonText>>,
     #[serde(flatten)]
     other_keys: OtherKeys,
 }
 
 #[derive(serde::Deserialize)]
 #[serde(expecting = "an object")]
-struct Entry {
-    id: ResourceId,
-    addresses: Option<Vec<Text>>,
+struct FileEntry {
+    id: FileEntryId,
+    addresses: Option<Vec<JsonText>>,
     #[serde(flatten)]
     other_keys: OtherKeys,
 }
 
 #[derive(serde::Deserialize)]
 #[serde(expecting = "an object", rename_all = "camelCase")]
-struct ResourceId {
-    component_name: Text,
-    resource_name: Text,
+struct FileEntryId {
+    component_name: JsonText,
+    resource_name: JsonText,
     #[serde(flatten)]
     _other_keys: OtherKeys,
 }
 
 /// What Spark takes for a string: a string, a number or `null`.
-struct Text(Option<String>);
+struct JsonText(Option<String>);
 
-impl<'de> Deserialize<'de> for Text {
+impl<'de> Deserialize<'de> for JsonText {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_any(TextVisitor).map(Text)
+        deserializer.deserialize_any(TextVisitor).map(JsonText)
     }
 }
 

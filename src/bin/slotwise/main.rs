@@ -23,7 +23,7 @@ use slotwise::sizes;
 /// Exact slot accounting for GPUs and CPUs.
 #[derive(Parser)]
 #[command(name = "slotwise", version)]
-enum Command {
+enum Subcommand {
     Replay(replay::Args),
     #[cfg(unix)]
     Run(run::Args),
@@ -34,14 +34,14 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    let outcome = match Command::parse() {
-        Command::Replay(args) => replay::run(args),
+    let outcome = match Subcommand::parse() {
+        Subcommand::Replay(args) => replay::run(args),
         #[cfg(unix)]
-        Command::Run(args) => run::run(args),
+        Subcommand::Run(args) => run::run(args),
         #[cfg(unix)]
-        Command::Status(args) => status::run(args),
-        Command::Spark(args) => spark::run(args),
-        Command::Formula(args) => formula::run(args),
+        Subcommand::Status(args) => status::run(args),
+        Subcommand::Spark(args) => spark::run(args),
+        Subcommand::Formula(args) => formula::run(args),
     };
     match outcome {
         Ok(code) => code,

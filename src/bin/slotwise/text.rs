@@ -13,7 +13,7 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 const MAX_FILE_BYTES: u64 = 16 << 20;
 
 /// The encoding that a file's byte order mark names, if it has one.
-pub(crate) type Mark = Option<&'static Encoding>;
+pub(crate) type ByteOrderMark = Option<&'static Encoding>;
 
 /// Opens a file, or standard input for `-`, as UTF-8 in which every line ends in a line feed.
 /// A byte order mark selects the encoding, and bytes that are not UTF-8 are passed on as they are.
@@ -27,7 +27,7 @@ pub(crate) fn read(path: &Path) -> Result<String> {
 }
 
 /// Like [`read`], with the encoding that a byte order mark named, for a format in which one does harm.
-pub(crate) fn read_marked(path: &Path) -> Result<(String, Mark)> {
+pub(crate) fn read_marked(path: &Path) -> Result<(String, ByteOrderMark)> {
     let name = name_of(path);
     let mut bytes = Vec::new();
     let mut source = bytes_of(path)?.take(MAX_FILE_BYTES + 1);

@@ -16,7 +16,7 @@ use crate::machine::{Need, Share};
 
 /// What one job, single command or lease holds.
 #[derive(Clone, Debug)]
-pub struct Claim {
+pub struct AccountClaim {
     pub trace: Trace,
     /// A job's log. It is empty for the others.
     pub log: PathBuf,
@@ -38,10 +38,10 @@ pub struct Portion {
 
 /// A need that waits its turn.
 #[derive(Clone, Debug)]
-pub struct Waiter {
+pub struct AccountWaiter {
     /// What it waits to hold. Its `gpus` are all that it could take once their holders had gone, its
     /// `inside` is the innermost holder around it, and its `since` is its place in the line.
-    pub claim: Claim,
+    pub claim: AccountClaim,
     pub need: Need,
 }
 
@@ -94,7 +94,7 @@ fn version_of(bytes: &[u8]) -> Option<u32> {
     serde_json::from_slice(bytes).ok().map(|Versioned { version }| version)
 }
 
-impl Claim {
+impl AccountClaim {
     pub(super) fn read(bytes: &[u8]) -> Option<Self> {
         match version_of(bytes)? {
             1 => Self::from_v1(serde_json::from_slice(bytes).ok()?),
@@ -154,10 +154,10 @@ impl Claim {
     }
 }
 
-impl Waiter {
+impl AccountWaiter {
     pub(super) fn read(bytes: &[u8]) -> Option<Self> {
         let stored = serde_json::from_slice::<WaiterV1>(bytes).ok().filter(|it| it.version == 1)?;
-        Some(Self { need: stored.need.parse().ok()?, claim: Claim::from_v2(stored.claim)? })
+        Some(Self { need: stored.need.parse().ok()?, claim: AccountClaim::from_v2(stored.claim)? })
     }
 
     pub(super) fn write(&self) -> serde_json::Result<Vec<u8>> {

@@ -20,7 +20,7 @@ use std::{env, thread};
 use super::Error;
 use super::processes::ProcessId;
 use super::trace::{Lineage, Mark};
-pub use forms::{Claim, Portion, Waiter};
+pub use forms::{AccountClaim, AccountWaiter, Portion};
 
 pub(super) const FOLDER_VARIABLE: &str = "SLOTWISE_ACCOUNT_DIR";
 const CLAIM_SUFFIX: &str = ".claim";
@@ -39,22 +39,22 @@ pub struct Account {
     /// Whether the user named it. If not, it is in a place where others could have made it.
     is_named: bool,
     /// The holders that this process is inside, outermost first.
-    enclosing: Vec<Claim>,
+    enclosing: Vec<AccountClaim>,
 }
 
 /// Keeps other processes out of the account until it is dropped.
 #[derive(Debug)]
-pub struct Turn<'a> {
+pub struct AccountTurn<'a> {
     account: &'a Account,
     lock: File,
 }
 
 /// The live entries of the account.
 #[derive(Debug, Default)]
-pub struct Ledger {
-    pub claims: Vec<Claim>,
+pub struct AccountLedger {
+    pub claims: Vec<AccountClaim>,
     /// In order of arrival.
-    pub waiters: Vec<Waiter>,
+    pub waiters: Vec<AccountWaiter>,
     /// Claims that may hold anything.
     pub unreadable: Vec<PathBuf>,
     /// The marks of all claims, those left out of `claims` included.
@@ -63,7 +63,7 @@ pub struct Ledger {
 
 /// One of this process's entries, which ends when this is dropped.
 #[derive(Debug)]
-pub struct Entry {
+pub struct AccountEntry {
     path: PathBuf,
     bytes: Vec<u8>,
     file: File,
@@ -85,7 +85,7 @@ impl Account {
         }
         let (own, lineage) = (ProcessId::own(), Lineage::own());
         let mut claims = account.read_now()?.claims;
-        claims.retain(|Claim { trace, .. }| {
+        claims.retain(|AccountClaim { trace, .. }| {
             // Its own lease may be in its environment, and is still a rival of its next one.
             lineage.is_within(trace) && !(trace.mark.is_of_lease() && trace.keeper == own)
         });
@@ -98,7 +98,7 @@ impl Account {
         &self.folder
     }
 
-    pub(super) fn enclosing(&self) -> &[Claim] {
+    pub(super) fn enclosing(&self) -> &[AccountClaim] {
         &self.enclosing
     }
 
@@ -123,7 +123,7 @@ impl Account {
     }
 
     /// Gives `None` if another process keeps its turn for long, as it would if it were suspended.
-    pub fn take_turn(&self) -> Result<Option<Turn<'_>>, Error> {
+    pub fn take_turn(&self) -> Result<Option<AccountTurn<'_>>, Error> {
         let (began, mut pause) = (Instant::now(), Duration::from_micros(50));
         while began.elapsed() < TURN_PATIENCE {
             if let Some(turn) = self.try_turn().map_err(|cause| self.error(cause))? {
@@ -137,14 +137,14 @@ impl Account {
 
     /// The lock is opened anew each time: threads and forked children must not share it, and the
     /// folder may have been cleaned away.
-    fn try_turn(&self) -> io::Result<Option<Turn<'_>>> {
+    fn try_turn(&self) -> io::Result<Option<AccountTurn<'_>>> {
         let open = || File::options().append(true).create(true).open(self.folder.join("lock"));
         let lock = open().or_else(|_| self.make_folder().and_then(|()| open()))?;
         match lock.try_lock() {
             Err(TryLockError::WouldBlock) => return Ok(None),
             other => other?,
         }
-        let turn = Turn { account: self, lock };
+        let turn = AccountTurn { account: self, lock };
         let found = turn.lock.metadata()?;
         if !self.is_named && found.uid() != user() {
             return Err(io::Error::other("another user owns it"));
@@ -181,7 +181,7 @@ impl Account {
     }
 
     /// Not for granting, since it goes on with no turn if a suspended process has that.
-    pub(super) fn read_now(&self) -> Result<Ledger, Error> {
+    pub(super) fn read_now(&self) -> Result<AccountLedger, Error> {
         match self.take_turn()? {
             Some(turn) => turn.read(None),
             None => self.read(None, &mut Vec::new()).map_err(|cause| self.error(cause)),
@@ -189,8 +189,8 @@ impl Account {
     }
 
     /// Leaves out the entries of `runner`, and adds the paths of those that have ended to `dead`.
-    fn read(&self, runner: Option<&Mark>, dead: &mut Vec<PathBuf>) -> io::Result<Ledger> {
-        let mut ledger = Ledger::default();
+    fn read(&self, runner: Option<&Mark>, dead: &mut Vec<PathBuf>) -> io::Result<AccountLedger> {
+        let mut ledger = AccountLedger::default();
         for entry in fs::read_dir(&self.folder)? {
             let entry = entry?;
             let (name, path) = (entry.file_name().to_string_lossy().into_owned(), entry.path());
@@ -222,7 +222,7 @@ impl Account {
     }
 }
 
-impl Ledger {
+impl AccountLedger {
     /// Returns whether it is live.
     fn add_claim(&mut self, path: &Path, mark: &Mark, is_link: bool) -> io::Result<bool> {
         // The process behind a link may have gone, and another may have its id.
@@ -233,7 +233,7 @@ impl Ledger {
         let found = if is_link && is_astray() { None } else { Found::at(path)? };
         let is_locked = found.as_ref().is_some_and(|found| found.is_locked);
         let is_there = || path.symlink_metadata().is_ok();
-        match found.as_ref().and_then(|found| Claim::read(&found.bytes)) {
+        match found.as_ref().and_then(|found| AccountClaim::read(&found.bytes)) {
             Some(claim) if is_locked || is_there() && claim.trace.is_alive(&claim.log) => {
                 self.claims.push(claim);
             }
@@ -252,7 +252,7 @@ impl Ledger {
             return Ok(false);
         };
         let silence = found.file.metadata()?.modified()?.elapsed().unwrap_or_default();
-        self.waiters.extend(Waiter::read(&found.bytes).filter(|_| silence < MAX_SILENCE));
+        self.waiters.extend(AccountWaiter::read(&found.bytes).filter(|_| silence < MAX_SILENCE));
         Ok(true)
     }
 
@@ -289,21 +289,25 @@ impl Found {
     }
 }
 
-impl Turn<'_> {
+impl AccountTurn<'_> {
     /// Reads all entries but those of `runner`, and removes those whose processes are gone.
-    pub fn read(&self, runner: Option<&Mark>) -> Result<Ledger, Error> {
+    pub fn read(&self, runner: Option<&Mark>) -> Result<AccountLedger, Error> {
         let mut dead = Vec::new();
         let ledger = self.account.read(runner, &mut dead);
         dead.into_iter().for_each(|path| drop(fs::remove_file(path)));
         ledger.map_err(|cause| self.account.error(cause))
     }
 
-    pub fn claim(&self, claim: &Claim) -> Result<Entry, Error> {
+    pub fn claim(&self, claim: &AccountClaim) -> Result<AccountEntry, Error> {
         self.add(self.account.path_of(&claim.trace.mark, CLAIM_SUFFIX), claim.write())
     }
 
     /// Puts a waiter in the line, or shows that the one in `place` is still awake.
-    pub fn wait(&self, waiter: &Waiter, place: &mut Option<Entry>) -> Result<(), Error> {
+    pub fn wait(
+        &self,
+        waiter: &AccountWaiter,
+        place: &mut Option<AccountEntry>,
+    ) -> Result<(), Error> {
         let bytes = waiter.write();
         if let Some(entry) = place.as_mut().filter(|it| bytes.as_ref().ok() == Some(&it.bytes)) {
             self.restore(entry)?;
@@ -316,7 +320,7 @@ impl Turn<'_> {
     }
 
     /// Writes an entry again if it has been cleaned away.
-    pub fn restore(&self, entry: &mut Entry) -> Result<(), Error> {
+    pub fn restore(&self, entry: &mut AccountEntry) -> Result<(), Error> {
         if !entry.path.symlink_metadata().is_ok_and(|found| found.is_file()) {
             let _ = fs::remove_file(&entry.path);
             let file = create(&entry.path, &entry.bytes).map_err(|it| self.account.error(it))?;
@@ -325,10 +329,19 @@ impl Turn<'_> {
         Ok(())
     }
 
-    fn add(&self, path: PathBuf, bytes: serde_json::Result<Vec<u8>>) -> Result<Entry, Error> {
+    fn add(
+        &self,
+        path: PathBuf,
+        bytes: serde_json::Result<Vec<u8>>,
+    ) -> Result<AccountEntry, Error> {
         let add = || {
             let bytes = bytes?;
-            Ok(Entry { file: create(&path, &bytes)?, path, bytes, owner: Some(ProcessId::own()) })
+            Ok(AccountEntry {
+                file: create(&path, &bytes)?,
+                path,
+                bytes,
+                owner: Some(ProcessId::own()),
+            })
         };
         add().map_err(|cause| self.account.error(cause))
     }
@@ -342,14 +355,14 @@ fn create(path: &Path, bytes: &[u8]) -> io::Result<File> {
     Ok(file)
 }
 
-impl Drop for Turn<'_> {
+impl Drop for AccountTurn<'_> {
     fn drop(&mut self) {
         // Closing is not enough if a child has been forked meanwhile.
         let _ = self.lock.unlock();
     }
 }
 
-impl Entry {
+impl AccountEntry {
     pub fn path(&self) -> &Path {
         &self.path
     }
@@ -361,7 +374,7 @@ impl Entry {
     }
 }
 
-impl Drop for Entry {
+impl Drop for AccountEntry {
     fn drop(&mut self) {
         if self.owner == Some(ProcessId::own()) {
             // If this fails, the next process to look finds the claim dead.

@@ -29,7 +29,7 @@ pub struct Lists(pub BTreeMap<String, String>);
 
 /// One of [`Lists`].
 #[derive(Clone, Copy)]
-pub(super) struct List<'a> {
+pub(super) struct DeviceList<'a> {
     pub(super) variable: &'static str,
     pub(super) value: &'a str,
 }
@@ -49,21 +49,21 @@ impl Lists {
         self.0.get(variable).map(String::as_str)
     }
 
-    pub(super) fn list(&self, variable: &'static str) -> Option<List<'_>> {
-        Some(List { variable, value: self.get(variable)? })
+    pub(super) fn list(&self, variable: &'static str) -> Option<DeviceList<'_>> {
+        Some(DeviceList { variable, value: self.get(variable)? })
     }
 
-    pub(super) fn all(&self) -> impl Iterator<Item = List<'_>> {
+    pub(super) fn all(&self) -> impl Iterator<Item = DeviceList<'_>> {
         DEVICE_VARIABLES.into_iter().filter_map(|variable| self.list(variable))
     }
 
     /// The list that programs will obey.
-    pub(super) fn in_force(&self, are_nvidias: bool) -> Option<List<'_>> {
+    pub(super) fn in_force(&self, are_nvidias: bool) -> Option<DeviceList<'_>> {
         self.list(HIP_DEVICES).filter(|_| !are_nvidias).or_else(|| self.all().next())
     }
 }
 
-impl List<'_> {
+impl DeviceList<'_> {
     pub(super) fn names(self) -> Vec<String> {
         names_in(self.value)
     }

@@ -12,8 +12,8 @@ use std::time::Duration;
 use super::Mib;
 use crate::devices::Links;
 use crate::{Allocator, Pool, Total};
-use lists::{BUS_ORDER, DEVICE_ORDER, List, Lists, MAX_INDEX, MPS_PIPES, VISIBLE_DEVICES};
-use smi::{Card, Instance, SmiError};
+use lists::{BUS_ORDER, DEVICE_ORDER, DeviceList, Lists, MAX_INDEX, MPS_PIPES, VISIBLE_DEVICES};
+use smi::{Card, MigInstance, SmiError};
 
 /// A healthy nvidia-smi can take many seconds to wake eight cards.
 pub const PATIENCE: Duration = Duration::from_secs(20);
@@ -196,7 +196,7 @@ impl Gpus {
         warnings: &mut Vec<String>,
     ) -> Result<Self, GpuError> {
         let listed = listed.map(lists::parse).transpose()?;
-        let mut all_names: Vec<_> = lists.all().flat_map(List::names).collect();
+        let mut all_names: Vec<_> = lists.all().flat_map(DeviceList::names).collect();
         if let Some(empty) = lists.all().next().filter(|_| all_names.is_empty()) {
             return Err(empty.hides_all());
         }
@@ -220,10 +220,10 @@ impl Gpus {
             Err(cause) => Ok(trusted(names, cause, warnings)),
         };
         let all = || catalog.iter().flat_map(Catalog::indices).collect();
-        let allowed = inherited.map_or_else(all, List::names);
+        let allowed = inherited.map_or_else(all, DeviceList::names);
         let source = inherited.filter(|_| listed.is_none());
         let mut list = devices(listed.as_ref().unwrap_or(&allowed), source, warnings)?;
-        if let Some(List { variable, value }) = inherited.filter(|_| listed.is_some()) {
+        if let Some(DeviceList { variable, value }) = inherited.filter(|_| listed.is_some()) {
             let allowed = devices(&allowed, inherited, &mut Vec::new())?;
             if let Some(gpu) = list.iter().find(|gpu| allowed.iter().all(|it| it.id != gpu.id)) {
                 let (name, value) = (gpu.name.clone(), value.to_owned());
@@ -295,8 +295,8 @@ struct Numbering {
 }
 
 impl Numbering {
-    fn new(lists: &Lists, inherited: Option<List<'_>>, catalog: Option<&Catalog>) -> Self {
-        let names = inherited.map(List::names).unwrap_or_default();
+    fn new(lists: &Lists, inherited: Option<DeviceList<'_>>, catalog: Option<&Catalog>) -> Self {
+        let names = inherited.map(DeviceList::names).unwrap_or_default();
         let has_all = catalog.is_some_and(|it| it.indices().iter().all(|it| names.contains(it)));
         let is_ours_to_choose = has_all || names.iter().all(|name| lists::index(name).is_none());
         let is_under_mps = env::var_os(MPS_PIPES).is_some();
@@ -324,7 +324,7 @@ fn trusted(names: &[String], cause: &SmiError, warnings: &mut Vec<String>) -> Ve
 
 struct Catalog {
     cards: Vec<Card>,
-    instances: Vec<Instance>,
+    instances: Vec<MigInstance>,
 }
 
 /// Why a name gives no device.
@@ -368,7 +368,7 @@ impl Catalog {
     fn checked(
         &self,
         names: &[String],
-        source: Option<List<'_>>,
+        source: Option<DeviceList<'_>>,
         doubt: Option<&str>,
         warnings: &mut Vec<String>,
     ) -> Result<Vec<Gpu>, GpuError> {
@@ -389,7 +389,7 @@ impl Catalog {
             return Err(GpuError::NoneLeft { cause, known: self.indices() });
         }
         warnings.extend(causes);
-        let is_listed = |instance: &&Instance| list.iter().any(|gpu| gpu.id == instance.uuid);
+        let is_listed = |instance: &&MigInstance| list.iter().any(|gpu| gpu.id == instance.uuid);
         if self.instances.iter().filter(is_listed).any(|instance| instance.is_compute_instance) {
             let warning = "MIG compute instances count as separate GPUs, though they share memory";
             warnings.push(warning.to_owned());

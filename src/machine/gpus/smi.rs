@@ -75,7 +75,7 @@ pub struct Card {
 }
 
 /// A MIG instance.
-pub(super) struct Instance {
+pub(super) struct MigInstance {
     pub(super) card_index: u16,
     pub(super) uuid: String,
     /// Whether it is one of several on the same memory, with a profile such as `1c.3g.40gb`.
@@ -131,7 +131,7 @@ fn card(row: &[String]) -> Option<Card> {
 }
 
 /// Reads `-L`, where `  MIG 1g.10gb  Device  0: (UUID: MIG-...)` follows `GPU 0: ...`.
-pub(super) fn instances(patience: Duration) -> Result<Vec<Instance>> {
+pub(super) fn instances(patience: Duration) -> Result<Vec<MigInstance>> {
     let output = ask(&["-L"], patience)?;
     let (mut card_index, mut instances) = (None, Vec::new());
     for line in String::from_utf8_lossy(&output.stdout).lines().map(str::trim) {
@@ -141,7 +141,7 @@ pub(super) fn instances(patience: Duration) -> Result<Vec<Instance>> {
         {
             let uuid = uuid.trim_end_matches(')').to_owned();
             let profile = line.split_whitespace().nth(1).unwrap_or_default();
-            instances.push(Instance {
+            instances.push(MigInstance {
                 card_index,
                 uuid,
                 is_compute_instance: profile.contains("c."),

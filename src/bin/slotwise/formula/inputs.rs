@@ -51,7 +51,7 @@ enum Given {
 type Givens = BTreeMap<String, (String, Given)>;
 
 /// What one run is given.
-pub(super) struct Pool {
+pub(super) struct PoolState {
     pub(super) metrics: Metrics,
     pub(super) now: SystemTime,
     /// The variables that have a value or samples, as the user spelt them.
@@ -63,7 +63,7 @@ impl Inputs {
         self.inputs.as_deref()
     }
 
-    pub(super) fn gather(self) -> Result<Pool> {
+    pub(super) fn gather(self) -> Result<PoolState> {
         let (time_in_file, mut givens) = match self.path() {
             Some(path) => read(path)?,
             None => Default::default(),
@@ -82,7 +82,7 @@ impl Inputs {
                 },
             }
         }
-        Ok(Pool { metrics, now, given: givens.into_values().map(|(name, _)| name).collect() })
+        Ok(PoolState { metrics, now, given: givens.into_values().map(|(name, _)| name).collect() })
     }
 }
 

@@ -14,7 +14,7 @@ use slotwise::autoscale::formula::{
 };
 
 use crate::text;
-use inputs::{Inputs, Pool};
+use inputs::{Inputs, PoolState};
 
 /// Evaluate an Azure Batch autoscale formula offline.
 ///
@@ -42,13 +42,13 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
         args.file != stdin || args.inputs.path() != Some(stdin),
         "the formula and --inputs cannot both come from standard input"
     );
-    let Pool { metrics, now, given } = args.inputs.gather()?;
+    let PoolState { metrics, now, given } = args.inputs.gather()?;
     let warnings_of = |formula: &Formula| [formula.warnings(), formula.not_given(&given)].concat();
     if args.json {
         let formula = text::read(&args.file)?.parse::<Formula>();
         let warnings = formula.as_ref().map(warnings_of).unwrap_or_default();
         let outcome = formula.and_then(|formula| formula.evaluate(&metrics, now));
-        text::print_json(&Report::new(&outcome, &warnings))?;
+        text::print_json(&Answer::new(&outcome, &warnings))?;
         return Ok(if outcome.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE });
     }
 
@@ -77,7 +77,7 @@ fn note_truncation(evaluation: &Evaluation) -> Result<()> {
 
 /// The output of `--json`. Every field is always there, and is null where it does not apply.
 #[derive(Serialize)]
-struct Report<'a> {
+struct Answer<'a> {
     results: Option<String>,
     dedicated_nodes: Option<u64>,
     low_priority_nodes: Option<u64>,
@@ -86,7 +86,7 @@ struct Report<'a> {
     warnings: Vec<Finding<'a>>,
 }
 
-impl<'a> Report<'a> {
+impl<'a> Answer<'a> {
     fn new(outcome: &'a Result<Evaluation, FormulaError>, warnings: &'a [Warning]) -> Self {
         let (evaluation, error) = (outcome.as_ref().ok(), outcome.as_ref().err());
         let warnings = warnings.iter().map(|w| Finding::new(w.kind(), w.message(), w.location()));

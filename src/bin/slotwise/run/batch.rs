@@ -8,8 +8,8 @@ use std::{env, thread};
 use anyhow::{Context, Result, ensure};
 use slotwise::machine::gpus::lists::Lists;
 use slotwise::machine::inventory::Inventory;
-use slotwise::machine::meter::{self, Reading};
-use slotwise::machine::room::Room;
+use slotwise::machine::meter::{self, SmiReading};
+use slotwise::machine::room::MachineRoom;
 use slotwise::machine::trace::Mark;
 
 use super::args::{Args, DEFAULT_LOGS, Options};
@@ -144,14 +144,14 @@ impl Batch {
     }
 
     fn show_plan(mut self, as_json: bool) -> Result<()> {
-        let mut room = Room::new(&self.inventory)?;
+        let mut room = MachineRoom::new(&self.inventory)?;
         let mut queue = Queue::new(&self.jobs, &room);
         for (record, _) in self.history.replay(&self.jobs) {
             if !is_finished(&record, &self.options) {
                 queue.push(record.job, Vec::new());
             }
         }
-        Reading::first(&self.inventory.gpus).assess(&self.inventory, &[], &mut room.conditions);
+        SmiReading::first(&self.inventory.gpus).assess(&self.inventory, &[], &mut room.conditions);
         let (plan, obstacle) = queue::rehearse(queue, room);
         self.warnings.extend(obstacle.map(|obstacle| format!("a job would wait for {obstacle}")));
         words::warn_of(&self.warnings);
@@ -212,7 +212,7 @@ impl Batch {
     ) -> Result<(Summary<'a>, String)> {
         let (Self { jobs, options, origin, inventory, runner, .. }, folder) =
             (self, setting.folder);
-        let (room, gpus) = (Room::new(inventory)?, &inventory.gpus);
+        let (room, gpus) = (MachineRoom::new(inventory)?, &inventory.gpus);
         let queue = Queue::new(jobs, &room);
         if !gpus.cards.is_empty() {
             meter::watch(inbox.poster(Event::Measured))?;

@@ -9,7 +9,7 @@ use rustix::process::Signal;
 use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 use signal_hook::iterator::Signals;
 use slotwise::machine::gpus::smi::SmiError;
-use slotwise::machine::meter::Reading;
+use slotwise::machine::meter::SmiReading;
 use slotwise::machine::processes::ProcessId;
 
 use super::keeper::Report;
@@ -22,7 +22,7 @@ pub(super) enum Event {
     Terminate,
     Reported(Report),
     /// Or why nvidia-smi gave no reading.
-    Measured(Result<Reading, SmiError>),
+    Measured(Result<SmiReading, SmiError>),
 }
 
 pub(super) struct Inbox {

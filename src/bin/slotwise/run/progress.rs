@@ -27,7 +27,7 @@ pub(super) enum Phase {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(super) enum Status {
+pub(super) enum JobStatus {
     #[default]
     NotStarted,
     CouldNotStart,
@@ -42,7 +42,7 @@ pub(super) enum Status {
     Lost,
 }
 
-impl Status {
+impl JobStatus {
     pub(super) fn is_failure(self) -> bool {
         self.is_own_failure() || matches!(self, Self::CouldNotStart | Self::Lost)
     }
@@ -55,7 +55,7 @@ impl Status {
 
 #[derive(Clone, Debug, Default, Serialize)]
 pub(super) struct Outcome {
-    pub(super) status: Status,
+    pub(super) status: JobStatus,
     pub(super) exit_code: Option<i32>,
     pub(super) signal: Option<i32>,
     /// Why it could not start.
@@ -65,13 +65,13 @@ pub(super) struct Outcome {
 }
 
 impl Outcome {
-    pub(super) fn new(status: Status, exit: Option<ExitStatus>) -> Self {
+    pub(super) fn new(status: JobStatus, exit: Option<ExitStatus>) -> Self {
         let (exit_code, signal) = exit.map_or((None, None), |exit| (exit.code(), exit.signal()));
         Self { status, exit_code, signal, ..Self::default() }
     }
 
     pub(super) fn could_not_start(error: &anyhow::Error) -> Self {
-        Self { error: Some(format!("{error:#}")), ..Self::new(Status::CouldNotStart, None) }
+        Self { error: Some(format!("{error:#}")), ..Self::new(JobStatus::CouldNotStart, None) }
     }
 }
 
@@ -84,14 +84,14 @@ impl fmt::Display for Outcome {
         let exit =
             self.exit_code.map(|code| format!("exit {code}")).or(self.signal.map(signal_name));
         formatter.pad(&match (self.status, exit) {
-            (Status::Succeeded | Status::Failed, exit) => exit.unwrap_or_default(),
-            (Status::Stopped, Some(exit)) => format!("stopped ({exit})"),
-            (Status::Stopped, None) => "stopped".to_owned(),
-            (Status::NotStarted, _) => "not started".to_owned(),
-            (Status::CouldNotStart, _) => "could not start".to_owned(),
-            (Status::TimedOut, _) => "timed out".to_owned(),
-            (Status::OverMemory, _) => "over its memory".to_owned(),
-            (Status::Lost, _) => "lost".to_owned(),
+            (JobStatus::Succeeded | JobStatus::Failed, exit) => exit.unwrap_or_default(),
+            (JobStatus::Stopped, Some(exit)) => format!("stopped ({exit})"),
+            (JobStatus::Stopped, None) => "stopped".to_owned(),
+            (JobStatus::NotStarted, _) => "not started".to_owned(),
+            (JobStatus::CouldNotStart, _) => "could not start".to_owned(),
+            (JobStatus::TimedOut, _) => "timed out".to_owned(),
+            (JobStatus::OverMemory, _) => "over its memory".to_owned(),
+            (JobStatus::Lost, _) => "lost".to_owned(),
         })
     }
 }
@@ -140,7 +140,7 @@ impl<'a> Record<'a> {
     }
 
     pub(super) fn is_success(&self) -> bool {
-        self.outcome.status == Status::Succeeded
+        self.outcome.status == JobStatus::Succeeded
     }
 }
 

@@ -7,8 +7,8 @@ use std::collections::{BTreeMap, HashMap, VecDeque};
 
 use slotwise::GrantId;
 use slotwise::machine::delay::{self, Waiting};
-use slotwise::machine::meter::Condition;
-use slotwise::machine::room::{Room, Style};
+use slotwise::machine::meter::GpuCondition;
+use slotwise::machine::room::{MachineRoom, Style};
 use slotwise::machine::{Need, Obstacle, Share};
 
 use super::jobs::Job;
@@ -48,7 +48,7 @@ pub(super) struct Restraints {
 
 impl Kind {
     /// The GPUs to keep off, as far as others can serve.
-    fn avoided(&self, room: &Room<'_>, benched: &[usize]) -> Vec<usize> {
+    fn avoided(&self, room: &MachineRoom<'_>, benched: &[usize]) -> Vec<usize> {
         let is_heeded = !benched.is_empty() && room.could_serve(self.need, benched);
         let benched = if is_heeded { benched } else { &[] };
         let mut both = benched.to_vec();
@@ -61,7 +61,7 @@ impl Kind {
 
 impl<'a> Queue<'a> {
     /// An empty queue, to which any of `jobs` may be pushed.
-    pub(super) fn new(jobs: &[Job], idle: &Room<'_>) -> Self {
+    pub(super) fn new(jobs: &[Job], idle: &MachineRoom<'_>) -> Self {
         let mut at_once = HashMap::new();
         for &Job { need, .. } in jobs {
             let count = || idle.allocator().capacity_for(&need.request()).max(1);
@@ -84,7 +84,7 @@ impl<'a> Queue<'a> {
     /// The first job, and the GPUs that it keeps off.
     pub(super) fn first(
         &self,
-        room: &Room<'_>,
+        room: &MachineRoom<'_>,
         benched: &[usize],
     ) -> Option<(&'a Job, Vec<usize>)> {
         let (_, kind) =
@@ -97,7 +97,7 @@ impl<'a> Queue<'a> {
     }
 
     /// The needs of which enough is free, whatever else may keep them waiting.
-    pub(super) fn needs_with_room(&self, room: &Room<'_>) -> impl Iterator<Item = Need> {
+    pub(super) fn needs_with_room(&self, room: &MachineRoom<'_>) -> impl Iterator<Item = Need> {
         let needs = self.firsts().map(|(_, kind)| kind.need);
         needs.filter(|need| room.allocator().check(&need.request()).is_ok())
     }
@@ -105,7 +105,7 @@ impl<'a> Queue<'a> {
     /// Takes out the next job that may start now, with its grant.
     pub(super) fn pop(
         &mut self,
-        room: &mut Room<'_>,
+        room: &mut MachineRoom<'_>,
         restraints: &Restraints,
     ) -> Option<(&'a Job, GrantId)> {
         let mut firsts: Vec<_> = self.firsts().collect();
@@ -130,7 +130,7 @@ impl<'a> Queue<'a> {
         &self,
         at: usize,
         firsts: &[(&Kind, Vec<usize>)],
-        room: &mut Room<'_>,
+        room: &mut MachineRoom<'_>,
         restraints: &Restraints,
     ) -> Option<GrantId> {
         let (kind, avoided) = &firsts[at];
@@ -142,8 +142,9 @@ impl<'a> Queue<'a> {
         let mut ahead = self.waiting(firsts, |jobs| jobs.partition_point(|it| it.line < line));
         let outside = if at == 0 { restraints.before_first } else { restraints.waiters.len() };
         ahead.extend_from_slice(&restraints.waiters[..outside]);
-        let take =
-            |room: &mut Room<'_>, style| delay::take_behind(room, need, avoided, &ahead, style);
+        let take = |room: &mut MachineRoom<'_>, style| {
+            delay::take_behind(room, need, avoided, &ahead, style)
+        };
         let size = room.largest_piece(need);
         if !need.shares_a_gpu() || firsts.iter().all(|(it, _)| room.largest_piece(it.need) <= size)
         {
@@ -194,7 +195,7 @@ pub(super) struct Planned<'a> {
 /// Plays the run through as if every job took equally long. Also returns what it would wait for.
 pub(super) fn rehearse<'a>(
     mut queue: Queue<'a>,
-    mut room: Room<'_>,
+    mut room: MachineRoom<'_>,
 ) -> (Vec<Planned<'a>>, Option<Obstacle>) {
     let (mut plan, mut round, mut obstacle) = (Vec::new(), 1, None);
     while let Some((first, _)) = queue.first(&room, &[]) {
@@ -204,7 +205,7 @@ pub(super) fn rehearse<'a>(
             // The rest wait for other programs, which have to go at some time.
             assert!(obstacle.is_none(), "every job fits");
             obstacle = Some(room.obstacle(first.need, &[]));
-            room.conditions.fill(Condition::default());
+            room.conditions.fill(GpuCondition::default());
             continue;
         }
         for (job, grant) in started {

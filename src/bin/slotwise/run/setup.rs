@@ -8,9 +8,9 @@ use slotwise::machine::Need;
 use slotwise::machine::account::Account;
 use slotwise::machine::gpus::lists::Lists;
 use slotwise::machine::gpus::{Gpus, PATIENCE, smi};
-use slotwise::machine::inventory::{Enforcement, Host, Inventory};
+use slotwise::machine::inventory::{Enforcement, HostBudgets, Inventory};
 use slotwise::machine::need::Stated;
-use slotwise::machine::room::Room;
+use slotwise::machine::room::MachineRoom;
 
 use super::args::Options;
 use super::jobs::Job;
@@ -66,7 +66,7 @@ pub(super) fn inventory(
     may_open_account: bool,
     warnings: &mut Vec<String>,
 ) -> Result<Inventory> {
-    let host = Host::new(options.cpus.map(|count| count.get().into()), options.memory);
+    let host = HostBudgets::new(options.cpus.map(|count| count.get().into()), options.memory);
     let is_counted = needs.iter().any(|&need| Inventory::is_counted(&host, need));
     let account = (may_open_account && is_counted && !options.ignore_others).then(Account::open);
     let account = account.transpose().context("nothing was started (see --ignore-others)")?;
@@ -131,7 +131,7 @@ fn check_mps(needs: &[Need], gpus: &Gpus) -> Result<Option<String>> {
 }
 
 pub(super) fn check_all_can_fit(jobs: &[&Job], inventory: &Inventory) -> Result<()> {
-    let (mut idle, mut limits) = (Room::new(inventory)?, HashMap::new());
+    let (mut idle, mut limits) = (MachineRoom::new(inventory)?, HashMap::new());
     let problem = |&&Job { line, need, .. }: &&Job| {
         let limit = limits.entry(need).or_insert_with(|| idle.limit_on(need, &[])).as_ref()?;
         Some(format!("  line {line} needs {need}, but {limit}\n"))

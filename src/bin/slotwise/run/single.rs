@@ -19,7 +19,7 @@ use rustix::process::Signal;
 use serde::{Deserialize, Serialize};
 use slotwise::machine::gpus::lists::Lists;
 use slotwise::machine::gpus::{Gpus, Share};
-use slotwise::machine::meter::{self, Condition, Holder};
+use slotwise::machine::meter::{self, GpuCondition, GpuHolder};
 use slotwise::machine::trace::Trace;
 use slotwise::machine::{Lease, Need, Obstacle, Wait};
 
@@ -154,10 +154,10 @@ fn measure(
     let inventory = setup::inventory(gpus, &any_gpu, options, true, &mut Vec::new())?;
     Ok(meter::watch(move |reading| {
         let (Ok(reading), Ok(claims)) = (reading, inventory.gpu_rivals()) else { return true };
-        let others = claims.iter().filter(|it| it.trace.mark != trace.mark).map(Holder::from);
-        let own = Holder { trace: &trace, shares: &shares };
+        let others = claims.iter().filter(|it| it.trace.mark != trace.mark).map(GpuHolder::from);
+        let own = GpuHolder { trace: &trace, shares: &shares };
         let holders: Vec<_> = [own].into_iter().chain(others.clone()).collect();
-        let mut conditions = vec![Condition::default(); inventory.gpus.list.len()];
+        let mut conditions = vec![GpuCondition::default(); inventory.gpus.list.len()];
         let usage = reading.assess(&inventory, &holders, &mut conditions).swap_remove(0);
         if !usage.is_too_much(inventory.enforcement, others) {
             return true;

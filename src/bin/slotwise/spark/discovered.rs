@@ -6,7 +6,7 @@ use anyhow::{Result, bail, ensure};
 use slotwise::spark::{Discovery, ReadError};
 
 use super::{MASTER, Settings, executor_key};
-use crate::text::Mark;
+use crate::text::ByteOrderMark;
 
 /// How many distinct addresses the executor finds, by resource.
 #[derive(Default)]
@@ -24,7 +24,7 @@ impl Discovered {
     pub(super) fn read(
         &mut self,
         text: &str,
-        mark: Mark,
+        mark: ByteOrderMark,
         warnings: &mut Vec<String>,
     ) -> Result<()> {
         if text.starts_with("#!") {

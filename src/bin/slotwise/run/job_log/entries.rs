@@ -15,13 +15,13 @@ use slotwise::machine::{Mib, Share};
 use crate::run::args::Options;
 use crate::run::jobs::JobNumber;
 use crate::run::origin::Origin;
-use crate::run::progress::{Outcome, Status};
+use crate::run::progress::{JobStatus, Outcome};
 
 pub(super) const VERSION: u32 = 1;
 
 #[derive(Serialize, Deserialize)]
 #[serde(tag = "event", rename_all = "snake_case")]
-pub(in crate::run) enum Entry {
+pub(in crate::run) enum LogEntry {
     /// The first line, and one more for each `--resume`.
     Run(Run),
     Start(Start),
@@ -40,7 +40,7 @@ pub(in crate::run) enum Entry {
     Unknown,
 }
 
-impl Entry {
+impl LogEntry {
     /// A power cut or a full disk can leave half an entry, with the next one right after it. The half
     /// is passed over, so its job runs again.
     pub(super) fn read(line: &str) -> Option<Self> {
@@ -175,7 +175,7 @@ impl End {
 #[serde(remote = "Outcome")]
 struct OutcomeV1 {
     #[serde(with = "StatusV1")]
-    status: Status,
+    status: JobStatus,
     exit_code: Option<i32>,
     signal: Option<i32>,
     error: Option<String>,
@@ -183,7 +183,7 @@ struct OutcomeV1 {
 }
 
 #[derive(Serialize, Deserialize)]
-#[serde(remote = "Status", rename_all = "snake_case")]
+#[serde(remote = "JobStatus", rename_all = "snake_case")]
 enum StatusV1 {
     NotStarted,
     CouldNotStart,

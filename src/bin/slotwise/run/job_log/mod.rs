@@ -24,7 +24,7 @@ use super::origin::Origin;
 use super::progress::{Peak, Record};
 use crate::text::{self, counted};
 use entries::VERSION;
-pub(super) use entries::{End, Entry, LoggedShare, Run, Start, UnixTime};
+pub(super) use entries::{End, LogEntry, LoggedShare, Run, Start, UnixTime};
 
 const LOG_FILE: &str = "joblog.jsonl";
 const JOBS_FILE: &str = "jobs.txt";
@@ -38,12 +38,12 @@ pub(super) fn origin_in(folder: &Path) -> Option<Origin> {
 
 fn latest_run_in(log: &Path) -> Option<Run> {
     let text = String::from_utf8_lossy(&fs::read(log).ok()?).into_owned();
-    text.lines().rev().filter(|line| line.contains(r#""run""#)).find_map(|line| {
-        match Entry::read(line) {
-            Some(Entry::Run(run)) => Some(run),
+    text.lines().rev().filter(|line| line.contains(r#""run""#)).find_map(
+        |line| match LogEntry::read(line) {
+            Some(LogEntry::Run(run)) => Some(run),
             _ => None,
-        }
-    })
+        },
+    )
 }
 
 pub(super) struct JobLog {
@@ -55,7 +55,7 @@ impl JobLog {
     /// Stores the jobs and opens the log of a new run.
     pub(super) fn create(folder: &LogFolder, job_file: &str, run: Run) -> Result<Self> {
         folder.write_whole(JOBS_FILE, job_file)?;
-        let first = serde_json::to_string(&Entry::Run(run))?;
+        let first = serde_json::to_string(&LogEntry::Run(run))?;
         folder.write_whole(LOG_FILE, &(first + "\n"))?;
         Self::open_as_runner(folder)
     }
@@ -87,7 +87,7 @@ impl JobLog {
         Ok(log)
     }
 
-    pub(super) fn append(&self, entry: &Entry) -> Result<()> {
+    pub(super) fn append(&self, entry: &LogEntry) -> Result<()> {
         let line = serde_json::to_string(entry)? + "\n";
         (&self.file).write_all(line.as_bytes()).context("cannot write to the job log")
     }
@@ -97,15 +97,15 @@ impl JobLog {
         if !self.text()?.ends_with('\n') {
             (&self.file).write_all(b"\n").context("cannot write to the job log")?;
         }
-        self.append(&Entry::Run(run))
+        self.append(&LogEntry::Run(run))
     }
 
     /// How an attempt ended, if its keeper lived to say.
     pub(super) fn end_of(&self, mark: &Mark) -> Option<End> {
         let (text, quoted) = (self.text().ok()?, format!("\"{mark}\""));
         let mut lines = text.lines().rev().filter(|line| line.contains(&quoted));
-        lines.find_map(|line| match Entry::read(line) {
-            Some(Entry::End(end)) => Some(end),
+        lines.find_map(|line| match LogEntry::read(line) {
+            Some(LogEntry::End(end)) => Some(end),
             _ => None,
         })
     }
@@ -125,7 +125,7 @@ impl JobLog {
         );
         let (mut entries, mut damaged) = (Vec::new(), Vec::new());
         for (line, number) in text.lines().zip(1..).filter(|(line, _)| !line.trim().is_empty()) {
-            match Entry::read(line) {
+            match LogEntry::read(line) {
                 Some(entry) => entries.push(entry),
                 None => damaged.push(number),
             }
@@ -153,14 +153,14 @@ impl JobLog {
 
 /// What a job log held when it was read.
 #[derive(Default)]
-pub(super) struct History(Vec<Entry>);
+pub(super) struct History(Vec<LogEntry>);
 
 impl History {
     pub(super) fn latest_run(&self) -> Option<&Run> {
         self.0
             .iter()
             .rev()
-            .find_map(|entry| if let Entry::Run(run) = entry { Some(run) } else { None })
+            .find_map(|entry| if let LogEntry::Run(run) = entry { Some(run) } else { None })
     }
 
     /// Each job's record, with the start of its latest attempt if no end follows that.
@@ -171,30 +171,30 @@ impl History {
         let mut runner = String::new();
         for entry in &self.0 {
             let job = match entry {
-                Entry::Run(run) => {
+                LogEntry::Run(run) => {
                     runner = run.runner.to_string();
                     continue;
                 }
-                Entry::Start(Start { job, .. })
-                | Entry::End(End { job, .. })
-                | Entry::Peak { job, .. }
-                | Entry::Excuse { job } => job,
-                Entry::Unknown => continue,
+                LogEntry::Start(Start { job, .. })
+                | LogEntry::End(End { job, .. })
+                | LogEntry::Peak { job, .. }
+                | LogEntry::Excuse { job } => job,
+                LogEntry::Unknown => continue,
             };
             let Some((record, unended)) = by_number.get_mut(job) else { continue };
             match entry {
                 // A keeper that logs a start after its runner has gone starts nothing.
-                Entry::Start(start) if start.mark.runner() == runner => {
+                LogEntry::Start(start) if start.mark.runner() == runner => {
                     record.begin_attempt(start.shares());
                     *unended = Some(start.clone());
                 }
-                Entry::End(end) => {
+                LogEntry::End(end) => {
                     record.end_attempt(end.outcome.clone(), end.time());
                     *unended = None;
                 }
-                &Entry::Peak { mib, is_over, .. } => record.peak = Some(Peak { mib, is_over }),
-                Entry::Excuse { .. } => record.excuse(),
-                Entry::Run(_) | Entry::Start(_) | Entry::Unknown => {}
+                &LogEntry::Peak { mib, is_over, .. } => record.peak = Some(Peak { mib, is_over }),
+                LogEntry::Excuse { .. } => record.excuse(),
+                LogEntry::Run(_) | LogEntry::Start(_) | LogEntry::Unknown => {}
             }
         }
         states

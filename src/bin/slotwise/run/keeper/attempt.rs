@@ -13,9 +13,9 @@ use slotwise::machine::processes::ProcessId;
 
 use super::{Briefing, Launch};
 use crate::run::folder::{ATTEMPT_LINE, LogFolder};
-use crate::run::job_log::{Entry, JobLog, Start, UnixTime};
+use crate::run::job_log::{JobLog, LogEntry, Start, UnixTime};
 use crate::run::mps;
-use crate::run::progress::{Outcome, Status};
+use crate::run::progress::{JobStatus, Outcome};
 
 /// From SIGTERM to SIGKILL: the time to save a checkpoint.
 pub(in crate::run) const GRACE: Duration = Duration::from_secs(30);
@@ -59,7 +59,7 @@ pub(super) struct Attempt<'a> {
     deadline: Option<Instant>,
     was_sent_sigkill: bool,
     /// Why it was ended before it had a result of its own.
-    cause: Option<Status>,
+    cause: Option<JobStatus>,
 }
 
 impl<'a> Attempt<'a> {
@@ -76,7 +76,7 @@ impl<'a> Attempt<'a> {
         let (mark, gpus) = (launch.mark.clone(), launch.gpus.clone());
         let start =
             Start { job: launch.job, at: UnixTime::now(), mark, keeper: ProcessId::own(), gpus };
-        job_log.append(&Entry::Start(start))?;
+        job_log.append(&LogEntry::Start(start))?;
         // A run that resumes this one, or clears its claims, may have looked before these traces
         // were made. It can only have done so if the runner is gone by now.
         if !has_runner(briefing) {
@@ -111,7 +111,7 @@ impl<'a> Attempt<'a> {
             if has_runner(self.briefing) {
                 return Progress::Running;
             }
-            self.cause = Some(Status::Stopped);
+            self.cause = Some(JobStatus::Stopped);
         }
         if !has_processes {
             return Progress::Over;
@@ -126,7 +126,7 @@ impl<'a> Attempt<'a> {
                     return Progress::Stuck;
                 }
             }
-            None if self.time_left() == Some(Duration::ZERO) => self.end(Status::TimedOut),
+            None if self.time_left() == Some(Duration::ZERO) => self.end(JobStatus::TimedOut),
             None if self.time_since_exit() >= QUIET => return Progress::Lingering,
             _ => {}
         }
@@ -142,7 +142,7 @@ impl<'a> Attempt<'a> {
         }
     }
 
-    pub(super) fn end(&mut self, cause: Status) {
+    pub(super) fn end(&mut self, cause: JobStatus) {
         // A job that has just finished by itself keeps its result.
         let has_processes = self.reap();
         if has_processes || self.is_in_doubt() {
@@ -163,8 +163,11 @@ impl<'a> Attempt<'a> {
     pub(super) fn result(&self) -> (Outcome, Duration) {
         let shell = self.exit.map(|(status, _)| status);
         let exit = self.later_failure.filter(|_| shell.is_some_and(|it| it.success())).or(shell);
-        let own =
-            if exit.is_some_and(|it| it.success()) { Status::Succeeded } else { Status::Failed };
+        let own = if exit.is_some_and(|it| it.success()) {
+            JobStatus::Succeeded
+        } else {
+            JobStatus::Failed
+        };
         let outcome = Outcome::new(self.cause.unwrap_or(own), exit);
         let left_processes = self.time_since_exit() >= LINGER;
         (Outcome { left_processes, ..outcome }, self.started.elapsed())

@@ -15,7 +15,7 @@ use slotwise::machine::trace::{MARKS, Mark};
 
 use super::{Briefing, Launch, Order, Report};
 use crate::run::args::KEEPER_FLAG;
-use crate::run::progress::Status;
+use crate::run::progress::JobStatus;
 
 pub(in crate::run) struct Crew {
     folder: PathBuf,
@@ -67,7 +67,7 @@ impl Crew {
         self.send(keeper, &Order::Start(launch));
     }
 
-    pub(in crate::run) fn end(&mut self, keeper: ProcessId, status: Status) {
+    pub(in crate::run) fn end(&mut self, keeper: ProcessId, status: JobStatus) {
         self.send(keeper, &Order::End(status));
     }
 

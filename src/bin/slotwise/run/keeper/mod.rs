@@ -16,7 +16,7 @@ use slotwise::machine::trace::Mark;
 
 use crate::run::job_log::{End, LoggedShare};
 use crate::run::jobs::JobNumber;
-use crate::run::progress::Status;
+use crate::run::progress::JobStatus;
 
 mod attempt;
 mod crew;
@@ -42,7 +42,7 @@ enum Order {
     Brief(Briefing),
     Start(Launch),
     /// End the job, and give it this status.
-    End(Status),
+    End(JobStatus),
     /// Give a job that has been told to end no more time.
     Kill,
 }

@@ -17,8 +17,8 @@ use signal_hook::iterator::exfiltrator::SignalOnly;
 use super::attempt::{Attempt, Progress};
 use super::{Briefing, Launch, Order, Report};
 use crate::run::folder::LogFolder;
-use crate::run::job_log::{End, Entry, JobLog};
-use crate::run::progress::{Outcome, Status};
+use crate::run::job_log::{End, JobLog, LogEntry};
+use crate::run::progress::{JobStatus, Outcome};
 
 /// Keeps jobs until the runner is gone and the last of them is over.
 pub(in crate::run) fn serve(folder: PathBuf) -> Result<ExitCode> {
@@ -55,7 +55,7 @@ impl Keeper {
         let log_end = |outcome, time| {
             let end = End::now(launch.job, launch.mark.clone(), outcome, time);
             // If this fails so will the next start, which says why.
-            let _ = self.log.append(&Entry::End(end.clone()));
+            let _ = self.log.append(&LogEntry::End(end.clone()));
             end
         };
         let mut attempt = match Attempt::start(launch, &self.briefing, &self.folder, &self.log) {
@@ -142,7 +142,7 @@ impl Orders {
             self.read();
         }
         if self.signals.pending().filter(|&signal| signal == SIGTERM).count() > 0 {
-            self.received.push_back(Order::End(Status::Stopped));
+            self.received.push_back(Order::End(JobStatus::Stopped));
         }
     }
 

@@ -13,7 +13,7 @@ use crate::run::args::{DEFAULT_LOGS, Options};
 use crate::run::folder::LogFolder;
 use crate::run::jobs;
 use crate::run::origin::Origin;
-use crate::run::progress::{Record, Status};
+use crate::run::progress::{JobStatus, Record};
 use crate::run::words::{abridged, gpu_list, some_jobs, warning};
 use crate::text::{counted, printable, shell_word};
 use crate::{tables, times};
@@ -57,13 +57,14 @@ impl Summary<'_> {
     }
 
     pub(super) fn counts(&self) -> [(usize, &'static str); 4] {
-        let count =
-            |is: fn(Status) -> bool| self.records.iter().filter(|it| is(it.outcome.status)).count();
+        let count = |is: fn(JobStatus) -> bool| {
+            self.records.iter().filter(|it| is(it.outcome.status)).count()
+        };
         [
-            (count(|status| status == Status::Succeeded), "succeeded"),
-            (count(Status::is_failure), "failed"),
-            (count(|status| status == Status::Stopped), "stopped"),
-            (count(|status| status == Status::NotStarted), "not started"),
+            (count(|status| status == JobStatus::Succeeded), "succeeded"),
+            (count(JobStatus::is_failure), "failed"),
+            (count(|status| status == JobStatus::Stopped), "stopped"),
+            (count(|status| status == JobStatus::NotStarted), "not started"),
         ]
     }
 
@@ -76,7 +77,7 @@ impl Summary<'_> {
     /// The table of a long run.
     fn problems(&self) -> String {
         let is_problem = |record: &&Record<'_>| {
-            !matches!(record.outcome.status, Status::Succeeded | Status::NotStarted)
+            !matches!(record.outcome.status, JobStatus::Succeeded | JobStatus::NotStarted)
                 || record.peak.is_some_and(|peak| peak.is_over)
         };
         let problems: Vec<_> =
@@ -94,7 +95,7 @@ impl Summary<'_> {
             let log = || quoted_path(&self.folder.log_of(job.number));
             let remark = match (&outcome.error, outcome.status) {
                 (Some(cause), _) => printable(cause),
-                (_, Status::Lost) => {
+                (_, JobStatus::Lost) => {
                     format!("its keeper was killed, so its result is unknown; see {}", log())
                 }
                 (_, status) if status.is_failure() => {
@@ -206,7 +207,8 @@ pub(super) fn remarks(records: &[Record<'_>], gpus: &Gpus) -> String {
         let share = share_of(record).unwrap_or_default();
         let what = if peak > share {
             // One that was ended may have been on its way to more.
-            let least = if record.outcome.status == Status::OverMemory { "at least " } else { "" };
+            let least =
+                if record.outcome.status == JobStatus::OverMemory { "at least " } else { "" };
             let advice = suggestion(record, gpus).map(|need| format!("; ask for {least}[{need}]"));
             format!(
                 "it held {peak} of GPU memory, over its share of {share}{}",

@@ -6,13 +6,13 @@ use std::time::{Duration, Instant};
 
 use slotwise::machine::Share;
 use slotwise::machine::gpus::smi::SmiError;
-use slotwise::machine::meter::{Holder, Reading};
+use slotwise::machine::meter::{GpuHolder, SmiReading};
 
 use super::Supervisor;
-use crate::run::job_log::Entry;
+use crate::run::job_log::LogEntry;
 use crate::run::jobs::JobNumber;
 use crate::run::mps;
-use crate::run::progress::{Notice, Peak, Phase, Status};
+use crate::run::progress::{JobStatus, Notice, Peak, Phase};
 use crate::run::setup::{HIDDEN_PROCESSES, not_held};
 
 /// How many different jobs have to fail on a card, one after another, before it is rested.
@@ -47,16 +47,16 @@ impl Supervisor<'_> {
     }
 
     /// Learns from the end of an attempt on some GPUs. Returns whether it is to count for nothing.
-    pub(super) fn judge(&mut self, job: JobNumber, shares: &[Share], status: Status) -> bool {
+    pub(super) fn judge(&mut self, job: JobNumber, shares: &[Share], status: JobStatus) -> bool {
         let gpus = &self.setting.inventory.gpus;
         let positions: Vec<_> = shares.iter().filter_map(|share| gpus.position(share)).collect();
         match status {
             _ if positions.is_empty() => {}
-            Status::Succeeded => {
+            JobStatus::Succeeded => {
                 positions.iter().for_each(|&at| self.cards[at] = CardRecord::default())
             }
-            Status::Failed if self.is_servers_fault(job, shares) => return self.excuse(job),
-            Status::Failed => self.blame(job, &positions),
+            JobStatus::Failed if self.is_servers_fault(job, shares) => return self.excuse(job),
+            JobStatus::Failed => self.blame(job, &positions),
             _ => {}
         }
         false
@@ -121,7 +121,7 @@ impl Supervisor<'_> {
         if is_excused {
             record.excuse();
             // Without this line, a resumed run counts the failure.
-            let _ = self.setting.log.append(&Entry::Excuse { job });
+            let _ = self.setting.log.append(&LogEntry::Excuse { job });
         }
         is_excused
     }
@@ -157,7 +157,7 @@ impl Supervisor<'_> {
         };
         let is_struck = |share: &Share| outage.struck.iter().flatten().any(|it| it.id == share.id);
         for running in self.running.values_mut().filter(|it| it.shares.iter().any(is_struck)) {
-            running.end(Status::Stopped, &mut self.crew);
+            running.end(JobStatus::Stopped, &mut self.crew);
         }
         let has_clients = self.running.values().any(|it| !it.shares.is_empty() && !it.is_settled);
         if !has_clients && self.phase == Phase::Running && !self.queue.is_empty() {
@@ -168,11 +168,11 @@ impl Supervisor<'_> {
 }
 
 impl Supervisor<'_> {
-    pub(super) fn measure(&mut self, mut reading: Reading) {
+    pub(super) fn measure(&mut self, mut reading: SmiReading) {
         let inventory = self.setting.inventory;
         reading.misses_a_departure = self.last_departure.is_some_and(|at| at >= reading.began);
         let own = self.running.values().map(|running| running.holder());
-        let holders: Vec<_> = own.chain(self.rivals.iter().map(Holder::from)).collect();
+        let holders: Vec<_> = own.chain(self.rivals.iter().map(GpuHolder::from)).collect();
         let usages = reading.assess(inventory, &holders, &mut self.room.conditions);
         let mut usages: Vec<_> = self.running.keys().cloned().zip(usages).collect();
         self.warn_of_cards(&reading);
@@ -195,11 +195,12 @@ impl Supervisor<'_> {
             }
             let staying =
                 self.running.values().filter(|it| it.job.line != job.line && it.ending.is_none());
-            let others = staying.map(|it| it.holder()).chain(self.rivals.iter().map(Holder::from));
+            let others =
+                staying.map(|it| it.holder()).chain(self.rivals.iter().map(GpuHolder::from));
             if usage.is_too_much(inventory.enforcement, others)
                 && let Some(running) = self.running.get_mut(&mark)
             {
-                running.end(Status::OverMemory, &mut self.crew);
+                running.end(JobStatus::OverMemory, &mut self.crew);
             }
         }
     }
@@ -212,7 +213,7 @@ impl Supervisor<'_> {
         ));
     }
 
-    fn warn_of_cards(&mut self, reading: &Reading) {
+    fn warn_of_cards(&mut self, reading: &SmiReading) {
         let (inventory, conditions) = (self.setting.inventory, &self.room.conditions);
         for (gpu, _) in inventory.gpus.list.iter().zip(conditions).filter(|it| it.1.is_out_of_order)
         {

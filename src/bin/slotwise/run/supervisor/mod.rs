@@ -12,20 +12,20 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant, SystemTime};
 
 use slotwise::machine::Obstacle;
-use slotwise::machine::account::{self, Claim};
+use slotwise::machine::account::{AccountClaim, AccountEntry};
 use slotwise::machine::inventory::Inventory;
-use slotwise::machine::meter::Reading;
-use slotwise::machine::room::Room;
+use slotwise::machine::meter::SmiReading;
+use slotwise::machine::room::MachineRoom;
 use slotwise::machine::trace::Mark;
 
 use super::args::Options;
 use super::folder::LogFolder;
 use super::inbox::{Event, Inbox};
-use super::job_log::{End, Entry, JobLog, Start};
+use super::job_log::{End, JobLog, LogEntry, Start};
 use super::jobs::JobNumber;
 use super::keeper::{Crew, KILL_PATIENCE, Report};
 use super::mps;
-use super::progress::{Board, Notice, Outcome, Peak, Phase, Record, Status};
+use super::progress::{Board, JobStatus, Notice, Outcome, Peak, Phase, Record};
 use super::queue::Queue;
 use crate::text::counted;
 use faults::{CardRecord, Outage};
@@ -55,7 +55,7 @@ pub(super) struct Setting<'a> {
 
 pub(super) struct Supervisor<'a> {
     setting: &'a Setting<'a>,
-    room: Room<'a>,
+    room: MachineRoom<'a>,
     queue: Queue<'a>,
     crew: Crew,
     board: Board<'a>,
@@ -69,9 +69,9 @@ pub(super) struct Supervisor<'a> {
     /// Whether anybody else was in the account at the last look.
     has_rivals: bool,
     /// Their claims on this run's GPUs.
-    rivals: Vec<Claim>,
+    rivals: Vec<AccountClaim>,
     /// The first job's entry in the account's line, and since when it has been first.
-    place: Option<account::Entry>,
+    place: Option<AccountEntry>,
     first_since: SystemTime,
     /// The kinds of wait that the user has been told of.
     explained: HashSet<Discriminant<Obstacle>>,
@@ -97,7 +97,7 @@ pub(super) fn is_finished(record: &Record<'_>, options: &Options) -> bool {
 impl<'a> Supervisor<'a> {
     pub(super) fn new(
         setting: &'a Setting<'a>,
-        room: Room<'a>,
+        room: MachineRoom<'a>,
         queue: Queue<'a>,
         crew: Crew,
         board: Board<'a>,
@@ -141,7 +141,7 @@ impl<'a> Supervisor<'a> {
             self.records.insert(record.job.number, record);
         }
         self.tend_account();
-        self.measure(Reading::first(&self.setting.inventory.gpus));
+        self.measure(SmiReading::first(&self.setting.inventory.gpus));
         let mut patience = Duration::ZERO;
         loop {
             inbox.take(patience).for_each(|event| self.handle(event));
@@ -204,7 +204,7 @@ impl<'a> Supervisor<'a> {
             self.board.post(Notice::Entered(phase));
         }
         for running in self.running.values_mut().filter(|_| phase >= Phase::Ending) {
-            running.end(Status::Stopped, &mut self.crew);
+            running.end(JobStatus::Stopped, &mut self.crew);
             if phase == Phase::Killing {
                 running.cut_short(&mut self.crew);
             }
@@ -227,7 +227,7 @@ impl<'a> Supervisor<'a> {
                 if limit.is_some_and(|limit| running.started.elapsed() > limit)
                     && !running.trace.has_keeper()
                 {
-                    running.end(Status::TimedOut, &mut self.crew);
+                    running.end(JobStatus::TimedOut, &mut self.crew);
                 }
                 running.kill_if_due();
             }
@@ -238,21 +238,22 @@ impl<'a> Supervisor<'a> {
             self.retire(&end.mark, end.time(), end.outcome.clone());
         }
         for mark in given_up {
-            self.settle_stuck(&mark, None, Outcome::new(Status::Stopped, None));
+            self.settle_stuck(&mark, None, Outcome::new(JobStatus::Stopped, None));
         }
         self.next_tick = Instant::now() + TICK;
     }
 
     /// How a job ended whose keeper cannot report to this runner. `cause` is why this runner ended it.
-    fn end_of_unkept(&self, job: JobNumber, mark: Mark, cause: Option<Status>) -> End {
+    fn end_of_unkept(&self, job: JobNumber, mark: Mark, cause: Option<JobStatus>) -> End {
         let mut end = self.setting.log.end_of(&mark).unwrap_or_else(|| {
-            let end = End::now(job, mark, Outcome::new(cause.unwrap_or(Status::Lost), None), None);
+            let end =
+                End::now(job, mark, Outcome::new(cause.unwrap_or(JobStatus::Lost), None), None);
             // Without this line, a resumed run takes the job for lost and runs it again.
-            let _ = self.setting.log.append(&Entry::End(end.clone()));
+            let _ = self.setting.log.append(&LogEntry::End(end.clone()));
             end
         });
         // An earlier runner's keeper is told to end its job, but not why.
-        if let (Status::Stopped, Some(cause)) = (end.outcome.status, cause) {
+        if let (JobStatus::Stopped, Some(cause)) = (end.outcome.status, cause) {
             end.outcome.status = cause;
         }
         end
@@ -274,9 +275,9 @@ impl<'a> Supervisor<'a> {
         let (job, status) = (running.job.number, outcome.status);
         self.record_end(job, time, outcome);
         let was_cut_off = match status {
-            Status::Lost | Status::Stopped if running.watch == Watch::Adopted => true,
+            JobStatus::Lost | JobStatus::Stopped if running.watch == Watch::Adopted => true,
             // While the run goes on, it stops a job only to end an outage of MPS.
-            Status::Stopped if running.ending.is_some() && self.phase == Phase::Running => {
+            JobStatus::Stopped if running.ending.is_some() && self.phase == Phase::Running => {
                 self.excuse(job)
             }
             _ => self.judge(job, &running.shares, status),
@@ -313,7 +314,7 @@ impl<'a> Supervisor<'a> {
         let record = self.record(job).clone();
         if let Some(Peak { mib, is_over }) = record.peak {
             // Without this line, a resumed run lacks only a figure in its summary.
-            let _ = self.setting.log.append(&Entry::Peak { job, mib, is_over });
+            let _ = self.setting.log.append(&LogEntry::Peak { job, mib, is_over });
         }
         record
     }

@@ -8,10 +8,10 @@ use std::time::{Instant, SystemTime};
 
 use rustix::process::Signal;
 use slotwise::GrantId;
-use slotwise::machine::account::{Claim, Entry, Turn};
+use slotwise::machine::account::{AccountClaim, AccountEntry, AccountTurn};
 use slotwise::machine::environment::Granted;
 use slotwise::machine::inventory::Inventory;
-use slotwise::machine::meter::Holder;
+use slotwise::machine::meter::GpuHolder;
 use slotwise::machine::processes::ProcessId;
 use slotwise::machine::trace::Trace;
 use slotwise::machine::{Error, Obstacle, Share};
@@ -20,7 +20,7 @@ use super::Supervisor;
 use crate::run::job_log::{LoggedShare, Start};
 use crate::run::jobs::Job;
 use crate::run::keeper::{Crew, GRACE, Launch};
-use crate::run::progress::{Notice, Outcome, Phase, Status};
+use crate::run::progress::{JobStatus, Notice, Outcome, Phase};
 use crate::run::queue::Restraints;
 
 /// Python holds back what it prints to a file, and loses that when it is ended.
@@ -91,7 +91,7 @@ impl<'a> Supervisor<'a> {
     /// be used, nothing is done.
     fn with_turn(
         &mut self,
-        act: impl FnOnce(&mut Self, Option<&Turn<'_>>, Restraints) -> Result<bool, Error>,
+        act: impl FnOnce(&mut Self, Option<&AccountTurn<'_>>, Restraints) -> Result<bool, Error>,
     ) -> bool {
         let try_to_act = || {
             let Some(account) = &self.setting.inventory.account else {
@@ -106,7 +106,7 @@ impl<'a> Supervisor<'a> {
     }
 
     /// Gives `None` while a claim cannot be read.
-    fn read_account(&mut self, turn: &Turn<'_>) -> Result<Option<Restraints>, Error> {
+    fn read_account(&mut self, turn: &AccountTurn<'_>) -> Result<Option<Restraints>, Error> {
         let inventory = self.setting.inventory;
         let mut ledger = turn.read(Some(self.setting.runner))?;
         inventory.keep_rivals(&mut ledger);
@@ -116,7 +116,7 @@ impl<'a> Supervisor<'a> {
         self.room.set_aside(&ledger.claims);
         ledger.claims.retain(|claim| !claim.gpus.is_empty());
         let marks =
-            |claims: &[Claim]| Vec::from_iter(claims.iter().map(|it| it.trace.mark.clone()));
+            |claims: &[AccountClaim]| Vec::from_iter(claims.iter().map(|it| it.trace.mark.clone()));
         if marks(&ledger.claims) != marks(&self.rivals) {
             self.last_departure = Some(Instant::now());
             let all = || ledger.claims.iter().flat_map(|claim| &claim.gpus);
@@ -142,7 +142,7 @@ impl<'a> Supervisor<'a> {
     }
 
     /// Shows the first job in the account's line.
-    fn keep_place(&mut self, turn: Option<&Turn<'_>>) -> Result<(), Error> {
+    fn keep_place(&mut self, turn: Option<&AccountTurn<'_>>) -> Result<(), Error> {
         let (Some(turn), inventory) = (turn, self.setting.inventory) else { return Ok(()) };
         let first = self.queue.first(&self.room, &self.benched()).filter(|(job, _)| {
             self.phase == Phase::Running && Inventory::is_counted(&inventory.host, job.need)
@@ -164,7 +164,7 @@ impl<'a> Supervisor<'a> {
         &mut self,
         job: &'a Job,
         grant: GrantId,
-        turn: Option<&Turn<'_>>,
+        turn: Option<&AccountTurn<'_>>,
     ) -> Result<(), Error> {
         let (setting, gpus) = (self.setting, self.room.shares(grant));
         let attempt = self.records[&job.number].attempts + 1;
@@ -182,7 +182,7 @@ impl<'a> Supervisor<'a> {
         let prepare = || {
             let variables = self.variables(job, &trace, &gpus)?;
             let claim = setting.inventory.claim(trace.clone(), job.need, gpus.clone());
-            let claim = Claim { log: setting.absolute_folder.log_of(job.number), ..claim };
+            let claim = AccountClaim { log: setting.absolute_folder.log_of(job.number), ..claim };
             let turn = turn.filter(|_| Inventory::is_counted(&setting.inventory.host, job.need));
             Ok((variables, turn.map(|turn| turn.claim(&claim)).transpose()?))
         };
@@ -236,11 +236,11 @@ pub(super) struct Running<'a> {
     pub(super) trace: Trace,
     pub(super) shares: Vec<Share>,
     pub(super) grant: Option<GrantId>,
-    pub(super) claim: Option<Entry>,
+    pub(super) claim: Option<AccountEntry>,
     pub(super) started: Instant,
     pub(super) watch: Watch,
     /// Why it was told to end, and when it is due SIGKILL.
-    pub(super) ending: Option<(Status, Instant)>,
+    pub(super) ending: Option<(JobStatus, Instant)>,
     /// Whether its result is recorded already, though a process of it is stuck.
     pub(super) is_settled: bool,
 }
@@ -277,11 +277,11 @@ impl<'a> Running<'a> {
         }
     }
 
-    pub(super) fn holder(&self) -> Holder<'_> {
-        Holder { trace: &self.trace, shares: &self.shares }
+    pub(super) fn holder(&self) -> GpuHolder<'_> {
+        GpuHolder { trace: &self.trace, shares: &self.shares }
     }
 
-    pub(super) fn end(&mut self, cause: Status, crew: &mut Crew) {
+    pub(super) fn end(&mut self, cause: JobStatus, crew: &mut Crew) {
         if self.ending.is_some() {
             return;
         }

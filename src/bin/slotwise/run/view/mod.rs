@@ -24,7 +24,7 @@ use slotwise::machine::inventory::Inventory;
 use slotwise::machine::{Need, Share};
 
 use super::jobs::Job;
-use super::progress::{Notice, Phase, Record, Status};
+use super::progress::{JobStatus, Notice, Phase, Record};
 use super::words::{gpu_list, warning};
 use crate::text::printable;
 use crate::times;
@@ -104,7 +104,7 @@ fn began(job: &Job, verb: &str, gpus: &[Share]) -> String {
 }
 
 fn ended(Record { job, time, outcome, peak, .. }: &Record<'_>) -> String {
-    if outcome.status == Status::Lost {
+    if outcome.status == JobStatus::Lost {
         return format!("job {} ended unseen", job.number);
     }
     let peak = peak.map(|peak| format!(", peak {}", peak.mib)).unwrap_or_default();

@@ -129,7 +129,7 @@ impl<'a> Tally<'a> {
 mod tests {
     use super::*;
     use crate::run::jobs;
-    use crate::run::progress::{Outcome, Status};
+    use crate::run::progress::{JobStatus, Outcome};
 
     #[test]
     fn the_time_left_follows_each_needs_pace_and_width() {
@@ -143,8 +143,8 @@ mod tests {
             tally.finish(&record);
             tally.time_left().map(|left| left.as_secs() / 60)
         };
-        assert_eq!(finish(12, Status::Failed, 1), None);
-        assert_eq!(finish(0, Status::Succeeded, 10), Some(8 * 10 / 4 + 3 * 10));
-        assert_eq!(finish(9, Status::Succeeded, 60), Some(8 * 10 / 4 + 2 * 60));
+        assert_eq!(finish(12, JobStatus::Failed, 1), None);
+        assert_eq!(finish(0, JobStatus::Succeeded, 10), Some(8 * 10 / 4 + 3 * 10));
+        assert_eq!(finish(9, JobStatus::Succeeded, 60), Some(8 * 10 / 4 + 2 * 60));
     }
 }

@@ -5,7 +5,7 @@ use crate::shell::{MAX_DEPTH, is_in_name};
 
 /// `None` for any other operator, a variable that holds no integer, or an overflow.
 pub(super) fn evaluate(expression: &str, variables: &Variables) -> Option<i64> {
-    let mut reader = Reader { rest: expression, variables };
+    let mut reader = Calculator { rest: expression, variables };
     reader.sum(0).filter(|_| reader.rest.trim().is_empty())
 }
 
@@ -20,12 +20,12 @@ pub(super) fn assigned(expression: &str) -> Vec<String> {
     expression.split([',', ';']).filter_map(target).collect()
 }
 
-struct Reader<'a> {
+struct Calculator<'a> {
     rest: &'a str,
     variables: &'a Variables,
 }
 
-impl Reader<'_> {
+impl Calculator<'_> {
     fn sum(&mut self, depth: usize) -> Option<i64> {
         let mut sum = self.product(depth)?;
         while let Some(sign) = self.eat("+-") {

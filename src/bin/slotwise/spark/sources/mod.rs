@@ -24,7 +24,7 @@ use slotwise::spark::Conf;
 
 use super::shell::{self, Gaps};
 use super::{CORES, MASTER, Settings, TASK_CPUS};
-use crate::text::{self, Mark};
+use crate::text::{self, ByteOrderMark};
 pub(super) use group::Group;
 
 /// Bounds time and memory where many commands each start from one large properties file.
@@ -50,7 +50,12 @@ impl Reader {
         Self { pick, ..Self::default() }
     }
 
-    pub(super) fn read_file(&mut self, path: &Path, text: &str, mark: Mark) -> Result<Group> {
+    pub(super) fn read_file(
+        &mut self,
+        path: &Path,
+        text: &str,
+        mark: ByteOrderMark,
+    ) -> Result<Group> {
         self.folder = path.parent().unwrap_or(Path::new("")).to_owned();
         if let Some(json) = json::below_comments(text) {
             self.read_json(&json, "")?;
@@ -186,7 +191,7 @@ fn flags_to_state(settings: &Settings, stated: &Settings) -> String {
 }
 
 /// Reads a `spark-defaults.conf`, or Dataproc's properties.
-fn properties(text: &str, mark: Mark) -> Result<Group> {
+fn properties(text: &str, mark: ByteOrderMark) -> Result<Group> {
     let prefixed = dataproc::read_lines(text);
     if let Some(fault) = yaml::fault(text).filter(|_| prefixed.is_empty()) {
         return Ok(Group::refused(fault));
@@ -207,7 +212,7 @@ fn properties(text: &str, mark: Mark) -> Result<Group> {
 }
 
 /// Reads Java properties, unless their byte order mark would cost Spark a setting.
-fn conf(text: &str, mark: Mark) -> Result<Settings> {
+fn conf(text: &str, mark: ByteOrderMark) -> Result<Settings> {
     let read = |text: &str| {
         let conf = Conf::parse(text)?;
         anyhow::Ok(conf.settings().map(|(key, value)| (key.to_owned(), value.to_owned())).collect())

@@ -77,7 +77,7 @@ pub(super) fn read(words: &[String]) -> Group {
 /// Reads what is passed to `spark-submit`: options, the application, and then its arguments.
 /// Anything up to the program's own name is skipped.
 pub(super) fn read_arguments(words: &[String]) -> Group {
-    let mut options = Options::default();
+    let mut options = SubmitOptions::default();
     let mut rest = words.rsplit(|word| is_submit(word)).next().unwrap_or_default();
     while let Some((word, after)) = rest.split_first() {
         rest = match options.take(rest) {
@@ -109,7 +109,7 @@ pub(super) fn read_arguments(words: &[String]) -> Group {
 }
 
 fn read_anywhere(words: &[String]) -> Group {
-    let mut options = Options::default();
+    let mut options = SubmitOptions::default();
     let mut rest = words;
     while let Some((word, after)) = rest.split_first() {
         if is_unknown(word) && rest.len() < words.len() {
@@ -131,7 +131,7 @@ fn follows_application(words: &[String]) -> bool {
 
 pub(super) fn starts_with_option(words: &[String]) -> bool {
     let is_switch = words.first().is_some_and(|first| SWITCHES.contains(&first.as_str()));
-    is_switch || Options::default().take(words).is_some()
+    is_switch || SubmitOptions::default().take(words).is_some()
 }
 
 fn is_unknown(word: &str) -> bool {
@@ -139,13 +139,13 @@ fn is_unknown(word: &str) -> bool {
 }
 
 #[derive(Default)]
-struct Options {
+struct SubmitOptions {
     group: Group,
     by_own_option: Settings,
     loads_defaults: bool,
 }
 
-impl Options {
+impl SubmitOptions {
     /// Takes a leading option that has a value, and gives the words after it.
     fn take<'a>(&mut self, words: &'a [String]) -> Option<&'a [String]> {
         self.loads_defaults |= words.first()? == LOAD_DEFAULTS;
