@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::error::Warning;
+use super::error::{Excerpt, Warning};
 
 /// Java's blanks. Unicode's others are ordinary characters.
 const BLANKS: [char; 3] = [' ', '\t', '\x0c'];
@@ -19,18 +19,20 @@ impl Conf {
     ///
     /// # Errors
     ///
-    /// [`ReadError::BadEscape`] or [`ReadError::TooLarge`].
+    /// [`ReadError::BadEscape`], [`ReadError::LostSetting`] or [`ReadError::TooLarge`].
     pub fn parse(text: &str) -> Result<Self, ReadError> {
-        let mut warnings = Vec::new();
-        let mut settings = BTreeMap::new();
-        for (line, entry) in entries(body(text, &mut warnings)?) {
-            let (key, value) = split_entry(&entry);
-            let (key, value) =
-                unescape(key).zip(unescape(value)).ok_or(ReadError::BadEscape { line })?;
-            let is_trimmed = |it: char| it <= ' ' && it != '\n' && it != '\r';
-            settings.insert(key, value.trim_matches(is_trimmed).to_owned());
+        let seen = properties(within_limit(text)?)?;
+        let Some(unmarked) = text.strip_prefix('\u{feff}') else {
+            return Ok(Self { settings: seen, warnings: Vec::new() });
+        };
+        // To Spark, the mark is one more letter of the first line.
+        let settings = properties(unmarked)?;
+        let is_lost =
+            |key: &&String| key.starts_with("spark.") && seen.get(*key) != settings.get(*key);
+        match settings.keys().find(is_lost) {
+            Some(key) => Err(ReadError::LostSetting { key: key.clone() }),
+            None => Ok(Self { settings, warnings: vec![Warning::ByteOrderMark] }),
         }
-        Ok(Self { settings, warnings })
     }
 
     /// Every key and its value, in order of key.
@@ -42,6 +44,17 @@ impl Conf {
     pub fn warnings(&self) -> &[Warning] {
         &self.warnings
     }
+}
+
+fn properties(text: &str) -> Result<BTreeMap<String, String>, ReadError> {
+    let is_trimmed = |it: char| it <= ' ' && it != '\n' && it != '\r';
+    let setting = |(line, entry): (usize, String)| {
+        let (key, value) = split_entry(&entry);
+        let (key, value) =
+            unescape(key).zip(unescape(value)).ok_or(ReadError::BadEscape { line })?;
+        Ok((key, value.trim_matches(is_trimmed).to_owned()))
+    };
+    entries(text).map(setting).collect()
 }
 
 /// Each entry with its continued lines joined, and the number of the line on which it starts.
@@ -130,6 +143,16 @@ pub enum ReadError {
         /// The line on which the setting starts, counted from 1.
         line: usize,
     },
+    /// A byte order mark becomes part of the first key, so Spark would run without that setting.
+    #[error(
+        "the text starts with a byte order mark, so Spark never sees {}; save it as UTF-8 without one",
+        Excerpt(.key)
+    )]
+    #[non_exhaustive]
+    LostSetting {
+        /// The setting.
+        key: String,
+    },
     /// The text is not JSON, or not of the shape that Spark expects.
     #[error("{message}")]
     #[non_exhaustive]
@@ -139,12 +162,7 @@ pub enum ReadError {
     },
 }
 
-/// Checks the size of a file's text, and takes off a byte order mark.
-pub(super) fn body<'a>(text: &'a str, warnings: &mut Vec<Warning>) -> Result<&'a str, ReadError> {
-    if text.len() > MAX_FILE_BYTES {
-        return Err(ReadError::TooLarge { bytes: text.len() });
-    }
-    let unmarked = text.strip_prefix('\u{feff}');
-    warnings.extend(unmarked.map(|_| Warning::ByteOrderMark));
-    Ok(unmarked.unwrap_or(text))
+pub(super) fn within_limit(text: &str) -> Result<&str, ReadError> {
+    let bytes = text.len();
+    (bytes <= MAX_FILE_BYTES).then_some(text).ok_or(ReadError::TooLarge { bytes })
 }

@@ -5,7 +5,7 @@ use std::fmt;
 
 use serde::de::{self, Deserialize, DeserializeOwned, Deserializer, IgnoredAny, Visitor};
 
-use super::conf::{self, ReadError};
+use super::conf::{ReadError, within_limit};
 use super::error::Warning;
 
 /// The addresses that a discovery script or a resources file reports.
@@ -124,7 +124,11 @@ fn first_value<T: DeserializeOwned>(
     shape: &str,
     warnings: &mut Vec<Warning>,
 ) -> Result<T, ReadError> {
-    let mut json = serde_json::Deserializer::from_str(conf::body(text, warnings)?);
+    if text.starts_with('\u{feff}') {
+        let message = "Spark refuses JSON with a byte order mark; save it as UTF-8 without one";
+        return Err(ReadError::BadJson { message: message.to_owned() });
+    }
+    let mut json = serde_json::Deserializer::from_str(within_limit(text)?);
     let value = T::deserialize(&mut json).map_err(|error| {
         let (line, column, cause) = (error.line(), error.column(), error.to_string());
         let cause = cause.rsplit_once(" at line ").map_or(&*cause, |(cause, _)| cause);

@@ -26,6 +26,8 @@ pub enum ErrorKind {
     BadName,
     /// On Kubernetes, a resource has no `vendor` or no `discoveryScript`.
     MissingSetting,
+    /// Spark would lose a slot or overflow 32 bits on this value, and so run another number of tasks.
+    Miscounted,
 }
 
 /// A refused setting. The message gives the key, the value and what Spark would accept.
@@ -103,7 +105,7 @@ pub enum Warning {
         /// The key as it was written.
         key: String,
     },
-    /// Spark itself loses a slot or overflows on this task amount.
+    /// Spark loses a slot or overflows on this task amount, though another resource limits the tasks.
     #[non_exhaustive]
     SparkMiscounts {
         /// The setting.
@@ -115,7 +117,7 @@ pub enum Warning {
     },
     /// Tasks ask for a resource, but local mode does not schedule resources.
     LocalMode,
-    /// The text starts with a byte order mark, which Spark does not skip.
+    /// A conf starts with a byte order mark, which Spark does not skip. It costs no setting there.
     ByteOrderMark,
     /// Text follows the first JSON value.
     TrailingText,

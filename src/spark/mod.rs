@@ -1,4 +1,4 @@
-//! Apache Spark's resource rules, without its arithmetic faults.
+//! Apache Spark's resource rules, in exact arithmetic.
 //!
 //! A [`Profile`] reads an application's settings and says how many tasks an executor runs, what
 //! limits them and what is wasted. A [`Requirement`] is one task amount. [`SlotAllocator`] has
@@ -32,8 +32,8 @@ mod slots;
 
 #[cfg(feature = "spark")]
 pub use conf::{Conf, ReadError};
+#[cfg(feature = "spark")]
 pub use discovery::{DiscoveredResource, Discovery};
-
 pub use error::{ErrorKind, SettingError, Warning};
 pub use profile::{ExecutorResource, Profile};
 pub use requirement::{Requirement, Version};

@@ -74,7 +74,7 @@ impl Profile {
     ///
     /// # Errors
     ///
-    /// The first setting that this version of Spark would refuse; [`ErrorKind`] lists the kinds.
+    /// The first setting that this version of Spark would refuse or miscount; [`ErrorKind`] lists the kinds.
     pub fn new<K: AsRef<str>, V: AsRef<str>>(
         version: Version,
         settings: impl IntoIterator<Item = (K, V)>,
@@ -119,7 +119,28 @@ impl Profile {
             return Err(setting.refuse(ErrorKind::NoExecutorResource, advice));
         }
         let is_local = matches!(master, Master::Local { .. });
-        Ok(Self { version, is_local, cores, task_cpu_nanos, resources, warnings })
+        let profile = Self { version, is_local, cores, task_cpu_nanos, resources, warnings };
+        profile.check_count(&settings).map(|()| profile)
+    }
+
+    /// Refuses if Spark's arithmetic would come to another answer than this profile gives.
+    fn check_count(&self, settings: &Settings) -> Result<(), SettingError> {
+        let tasks = self.max_tasks();
+        for warning in &self.warnings {
+            if let Warning::SparkMiscounts { key, value, spark_tasks } = warning
+                && !u64::try_from(*spark_tasks).is_ok_and(|room| room > tasks)
+            {
+                let advice = format!(
+                    "Spark miscounts that as room for {spark_tasks} tasks; use a slightly different \
+                     share, with fewer digits"
+                );
+                return Err(Setting { key, value }.refuse(ErrorKind::Miscounted, advice));
+            }
+        }
+        i32::try_from(tasks).map(drop).map_err(|_| {
+            let advice = format!("Spark cannot count {tasks} tasks; raise it");
+            settings.or_one(TASK_CPUS).refuse(ErrorKind::Miscounted, advice)
+        })
     }
 
     /// How many tasks run at once on one executor. With nothing to limit them, Spark says 1.
@@ -172,7 +193,7 @@ impl Profile {
         &self.resources
     }
 
-    /// The settings that Spark would ignore or miscount without a word.
+    /// The settings that Spark would pass over without a word.
     pub fn warnings(&self) -> &[Warning] {
         &self.warnings
     }

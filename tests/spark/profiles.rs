@@ -20,23 +20,36 @@ fn a_requirement_converts_to_what_the_task_is_charged() {
 }
 
 #[test]
-fn a_printed_nth_runs_n_tasks() {
+fn a_printed_nth_runs_n_tasks_unless_spark_would_run_fewer() {
+    let mut refused = Vec::new();
     for n in (2..=1500).chain([3125, 100_000, 999_983]) {
         let share = (1.0 / n as f64).to_string();
         for version in [Spark3, Spark4] {
-            let profile = Profile::new(version, [(GPUS, "2"), (SHARE, &share)]).unwrap();
-            assert_eq!(profile.max_tasks(), 2 * n, "{share}");
-            assert_eq!(profile.allocator().unwrap().capacity_for(&profile.request()), 2 * n);
+            assert_eq!(Requirement::parse(version, &share).unwrap().unwrap().num_parts(), n);
+            match Profile::new(version, [(GPUS, "2"), (SHARE, &share)]) {
+                Ok(profile) => {
+                    assert_eq!(profile.max_tasks(), 2 * n, "{share}");
+                    assert_eq!(
+                        profile.allocator().unwrap().capacity_for(&profile.request()),
+                        2 * n
+                    );
+                }
+                Err(error) => refused.push((n, version, error.kind())),
+            }
         }
     }
+    assert_eq!(refused[0], (93, Spark3, ErrorKind::Miscounted));
+    assert!(refused.iter().any(|it| it.0 == 3125) && refused.len() < 500, "{refused:?}");
 }
 
 #[test]
-fn tiny_shares_let_the_cores_decide() {
-    for share in ["1e-9", "1e-10", "1e-17", "1e-300"] {
+fn tiny_shares_let_the_cores_decide_unless_sparks_count_overflows() {
+    for share in ["1e-10", "1e-17", "1e-300"] {
         let profile = gpu_profile(Spark4, ["8", "3", share]).unwrap();
         assert_eq!((profile.max_tasks(), profile.limiting()), (8, Some("cpus")));
         assert!(matches!(profile.warnings(), [Warning::SparkMiscounts { .. }]));
+        let error = gpu_profile(Spark4, ["8", "2", share]).unwrap_err();
+        assert_eq!((error.kind(), error.key()), (ErrorKind::Miscounted, Some(SHARE)));
     }
 }
 
@@ -46,7 +59,8 @@ fn task_cpus_are_exact_to_nine_places() {
     for tenth in ["0.1", "+.1", "1e-1", "10E-2", " 0.100000000000 ", "0.001e2"] {
         assert_eq!(tasks(tenth), Ok(30), "{tenth}");
     }
-    assert_eq!(tasks("1e-9"), Ok(3_000_000_000));
+    assert_eq!(tasks("2e-9"), Ok(1_500_000_000));
+    assert_eq!(tasks("1e-9").unwrap_err().kind(), ErrorKind::Miscounted);
     for refused in ["1e-10", "0.1000000001", "0", "-1", "2147483648", "1e99999999999"] {
         assert_eq!(tasks(refused).unwrap_err().kind(), ErrorKind::BadTaskCpus, "{refused}");
     }

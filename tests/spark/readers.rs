@@ -7,8 +7,11 @@ fn settings(text: &str) -> Vec<String> {
 }
 
 #[test]
-fn a_byte_order_mark_swallows_no_setting() {
-    assert_eq!(settings("\u{feff}a 1\r\nb 2\r\n"), ["a=1", "b=2"]);
+fn a_byte_order_mark_is_refused_only_where_it_costs_spark_a_setting() {
+    let error = Conf::parse("\u{feff}spark.a 1\r\nspark.b 2").unwrap_err();
+    assert!(matches!(error, ReadError::LostSetting { key, .. } if key == "spark.a"));
+    assert_eq!(settings("\u{feff}# Ours\r\nspark.b 2"), ["spark.b=2"]);
+    assert_eq!(settings("\u{feff}spark.b 1\r\nspark.b 2"), ["spark.b=2"]);
 }
 
 #[test]

@@ -38,6 +38,11 @@ pub(crate) fn read_marked(path: &Path) -> Result<(String, ByteOrderMark)> {
     Ok((text, Encoding::for_bom(&bytes).map(|(encoding, _)| encoding)))
 }
 
+/// The text as a program sees it that does not skip a mark.
+pub(crate) fn with_mark(text: &str, mark: ByteOrderMark) -> String {
+    mark.map(|_| '\u{feff}').into_iter().chain(text.chars()).collect()
+}
+
 /// The one place where bytes become text.
 pub(crate) fn decoded(bytes: impl Read) -> impl Read {
     let text = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes);

@@ -82,8 +82,12 @@ fn as_task_setting(version: Version, amount: &str, spark: &Value) {
             let warns = matches!(profile.warnings(), [Warning::IgnoredAmount { .. }]);
             assert_eq!(warns, spark["ignored"] == true);
         }
-        // `conf_ok` is about the amount alone, not about whether an executor can hold it.
-        Err(error) => assert_eq!(spark["conf_ok"], error.kind() == ErrorKind::ExecutorBelowTask),
+        // `conf_ok` is about the amount alone, not about whether an executor can hold or count it.
+        Err(error) => {
+            let is_of_executor =
+                matches!(error.kind(), ErrorKind::ExecutorBelowTask | ErrorKind::Miscounted);
+            assert_eq!(spark["conf_ok"], is_of_executor);
+        }
     }
 }
 

@@ -19,7 +19,8 @@ const INT_MAX: u64 = i32::MAX as u64;
 /// The rule by which a case differs, if it does.
 type Difference = Option<&'static str>;
 
-const LOST_SLOT: &str = "dividing doubles loses a slot; we count it";
+const LOST_SLOT: &str =
+    "dividing doubles loses a slot; we count it, and refuse a profile that it would change";
 const OVERFLOW: &str = "Spark's 32-bit counts stick or overflow; ours do not";
 
 /// Checks both versions' answers, and reports the first rule that applied.

@@ -3,11 +3,9 @@
 use std::collections::BTreeMap;
 
 use serde_json::Value;
-use slotwise::spark::{Profile, SettingError, Version, Warning};
+use slotwise::spark::{ErrorKind, Profile, Requirement, SettingError, Version, Warning};
 
-use super::{
-    Difference, INT_MAX, OVERFLOW, both_versions, compare_parts, fault_name, scaled, text, texts,
-};
+use super::{Difference, INT_MAX, OVERFLOW, both_versions, compare_parts, fault_name, text, texts};
 use crate::cases;
 
 type Conf<'a> = BTreeMap<&'a str, &'a str>;
@@ -19,9 +17,30 @@ fn profiles() {
         let conf: Conf = conf.iter().map(|(key, value)| (key.as_str(), text(value))).collect();
         both_versions(case, |version, spark| match Profile::new(version, &conf) {
             Ok(profile) => compare(&profile, &conf, spark),
+            Err(error) if error.kind() == ErrorKind::Miscounted => {
+                miscount(version, &conf, &error, spark)
+            }
             Err(error) => compare_refusal(version, &conf, &error, text(&spark["error"])),
         })
     });
+}
+
+/// The recorded answer must show the fault for which the settings were refused.
+fn miscount(version: Version, conf: &Conf, error: &SettingError, spark: &Value) -> Difference {
+    let name = error.key().unwrap().strip_prefix("spark.task.resource.");
+    let Some(name) = name.and_then(|it| it.strip_suffix(".amount")) else {
+        let tasks = spark["max_tasks"].as_i64().unwrap();
+        assert!(!(1..INT_MAX as i64).contains(&tasks), "{error}; Spark says {tasks}");
+        return Some(OVERFLOW);
+    };
+    let parts = Requirement::parse(version, error.value()).unwrap().unwrap().num_parts();
+    let count: u64 = conf[&*format!("spark.executor.resource.{name}.amount")].parse().unwrap();
+    let difference = compare_parts(error.value(), parts, spark["parts"][name].as_u64().unwrap());
+    Some(
+        difference
+            .or((count * parts > INT_MAX).then_some(OVERFLOW))
+            .expect("Spark counts it right"),
+    )
 }
 
 /// Spark meets resources in hash order, so of several faults it may name another. Then its fault
@@ -59,27 +78,10 @@ fn compare(profile: &Profile, conf: &Conf, spark: &Value) -> Difference {
     let warns = profile.warnings().iter().any(|it| matches!(it, Warning::SparkMiscounts { .. }));
     assert_eq!(warns, difference.is_some());
 
-    if difference.is_some() {
-        follows_from_the_right_parts(profile, conf, allowed);
-    } else {
-        let limiting = profile.limiting().unwrap_or("");
-        assert_eq!(spark["max_tasks"], profile.max_tasks());
-        assert!(spark["limiting"] == limiting || texts(&spark["tied"]).contains(&limiting));
-        assert_eq!(profile.wasted(), texts(&spark["wasted"]));
-    }
+    let limiting = profile.limiting().unwrap_or("");
+    assert_eq!(spark["max_tasks"], profile.max_tasks());
+    assert!(spark["limiting"] == limiting || texts(&spark["tied"]).contains(&limiting));
+    assert_eq!(profile.wasted(), texts(&spark["wasted"]));
     assert_eq!(profile.allocator().unwrap().capacity_for(&profile.request()), profile.max_tasks());
     difference
-}
-
-/// Spark's own rules, applied to the counts that it got wrong.
-fn follows_from_the_right_parts(profile: &Profile, conf: &Conf, mut allowed: BTreeMap<&str, u64>) {
-    if let Some(cores) = profile.cores() {
-        let nanos = scaled(conf.get("spark.task.cpus").unwrap_or(&"1"), 1_000_000_000).unwrap();
-        allowed.insert("cpus", u64::from(cores) * 1_000_000_000 / nanos as u64);
-    }
-    let least = *allowed.values().min().unwrap();
-    assert_eq!(profile.max_tasks(), least);
-    assert_eq!(allowed[profile.limiting().unwrap()], least);
-    allowed.retain(|_, tasks| *tasks > least && profile.cores().is_some());
-    assert_eq!(profile.wasted(), allowed.into_keys().collect::<Vec<_>>());
 }

@@ -7,7 +7,7 @@ use super::{Difference, both_versions, text};
 use crate::cases;
 
 const MARK: char = '\u{feff}';
-const MARK_RULE: &str = "a byte order mark is skipped, with a warning";
+const MARK_RULE: &str = "a byte order mark is refused, or skipped if it costs no setting";
 
 #[test]
 fn properties() {
@@ -16,6 +16,10 @@ fn properties() {
         both_versions(case, |_, spark| {
             let conf = match Conf::parse(source) {
                 Ok(conf) => conf,
+                Err(ReadError::LostSetting { key, .. }) => {
+                    assert!(spark["parsed"].get(&key).is_none(), "Spark sees {key}");
+                    return Some(MARK_RULE);
+                }
                 Err(error) => {
                     assert!(matches!(error, ReadError::BadEscape { .. }), "{error}");
                     assert_eq!(spark["error"], "bad_escape");
@@ -47,15 +51,9 @@ fn discovery() {
             "file" => Discovery::parse_resources_file,
             other => panic!("unknown kind {other}"),
         };
-        both_versions(case, |_, spark| match (parse(source), source.strip_prefix(MARK)) {
-            (Ok(found), None) => compare(&found, &spark["parsed"]),
-            (Ok(found), Some(unmarked)) => {
-                assert_eq!(spark["error"], "bad_json");
-                assert_eq!(found.resources(), parse(unmarked).unwrap().resources());
-                assert!(found.warnings().contains(&Warning::ByteOrderMark));
-                Some(MARK_RULE)
-            }
-            (Err(error), _) => {
+        both_versions(case, |_, spark| match parse(source) {
+            Ok(found) => compare(&found, &spark["parsed"]),
+            Err(error) => {
                 assert!(matches!(error, ReadError::BadJson { .. }), "{error}");
                 assert_eq!(spark["error"], "bad_json", "{error}");
                 None

@@ -2,11 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, bail};
 use slotwise::spark::{Discovery, ReadError};
 
 use super::{MASTER, Settings, executor_key};
-use crate::text::ByteOrderMark;
+use crate::text::{ByteOrderMark, with_mark};
 
 /// How many distinct addresses the executor finds, by resource.
 #[derive(Default)]
@@ -30,11 +30,7 @@ impl Discovered {
         if text.starts_with("#!") {
             bail!("this is a script, which slotwise never runs; give what it prints");
         }
-        ensure!(
-            mark.is_none(),
-            "Spark refuses JSON with a byte order mark; save it as UTF-8 without one"
-        );
-        let found = parse(text)?;
+        let found = parse(&with_mark(text, mark))?;
         warnings.extend(found.warnings().iter().map(ToString::to_string));
         for resource in found.resources() {
             if resource.component().is_none_or(|component| component == "spark.executor") {

@@ -11,7 +11,7 @@ use std::collections::BTreeMap;
 use std::io;
 use std::process::ExitCode;
 
-use anyhow::{Result, anyhow, bail, ensure};
+use anyhow::{Result, anyhow, ensure};
 use slotwise::spark::{ErrorKind, Profile, SettingError, Version, Warning};
 
 use crate::text;
@@ -100,16 +100,6 @@ fn judge(
     let profile = Profile::new(Version::Spark4, &*settings)?;
     // Counting cpus, a host has at most 256 resources.
     ensure!(profile.resources().len() < 256, "the executor is over the limit of 256 resources");
-    for warning in profile.warnings() {
-        if let Warning::SparkMiscounts { spark_tasks, .. } = *warning
-            && !u64::try_from(spark_tasks).is_ok_and(|tasks| tasks > profile.max_tasks())
-        {
-            bail!("{warning}");
-        }
-    }
-    let tasks = profile.max_tasks();
-    ensure!(i32::try_from(tasks).is_ok(), "Spark cannot count {tasks} tasks; raise {TASK_CPUS}");
-
     if let Err(error) = Profile::new(Version::Spark3, &*settings) {
         warnings.push(format!("Spark 3 would refuse these settings: {error}"));
     }

@@ -213,25 +213,11 @@ fn properties(text: &str, mark: ByteOrderMark) -> Result<Group> {
 
 /// Reads Java properties, unless their byte order mark would cost Spark a setting.
 fn conf(text: &str, mark: ByteOrderMark) -> Result<Settings> {
-    let read = |text: &str| {
-        let conf = Conf::parse(text)?;
-        anyhow::Ok(conf.settings().map(|(key, value)| (key.to_owned(), value.to_owned())).collect())
-    };
-    let settings: Settings = read(text)?;
-    let Some(encoding) = mark else { return Ok(settings) };
-    // To Spark, UTF-8's mark is one more letter of the first line, and UTF-16 has no key at all.
-    let seen = if encoding == UTF_8 { read(&format!("?{text}"))? } else { Settings::new() };
-    match settings
-        .iter()
-        .find(|(key, value)| group::is_spark_key(key) && seen.get(*key) != Some(value))
-    {
-        Some((key, _)) => bail!(
-            "it is saved as {} with a byte order mark, so Spark never sees {key}; save it as UTF-8 \
-             without one",
-            encoding.name()
-        ),
-        None => Ok(settings),
+    if let Some(other) = mark.filter(|&it| it != UTF_8) {
+        bail!("it is saved as {}, in which Spark sees no setting; save it as UTF-8", other.name());
     }
+    let conf = Conf::parse(&text::with_mark(text, mark))?;
+    Ok(conf.settings().map(|(key, value)| (key.to_owned(), value.to_owned())).collect())
 }
 
 /// The lines that are neither blank nor comments, without their indent.
