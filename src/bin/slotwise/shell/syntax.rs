@@ -64,7 +64,7 @@ impl<'a> Parser<'a> {
         let taken = &self.rest()[..bytes];
         self.at += bytes;
         if self.counts_lines {
-            self.line += taken.matches('\n').count();
+            self.line += taken.bytes().filter(|&it| it == b'\n').count();
         }
         taken
     }
@@ -82,7 +82,8 @@ impl<'a> Parser<'a> {
     }
 
     pub(super) fn eat_any(&mut self, prefixes: &[&'static str]) -> Option<&'static str> {
-        prefixes.iter().copied().find(|prefix| self.eat(prefix))
+        let next = self.rest().bytes().next();
+        prefixes.iter().copied().find(|prefix| prefix.bytes().next() == next && self.eat(prefix))
     }
 
     pub(super) fn nested<T>(&mut self, read: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {

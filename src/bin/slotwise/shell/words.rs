@@ -11,6 +11,11 @@ pub(crate) fn is_in_name(character: char) -> bool {
     character.is_ascii_alphanumeric() || character == '_'
 }
 
+/// Such characters mean nothing to a shell, so a run of them is taken at once.
+fn is_plain(character: char) -> bool {
+    is_in_name(character) || matches!(character, '-' | '.' | '/' | '=' | ',' | ':')
+}
+
 fn push_text(word: &mut Word, text: &str, is_quoted: bool) {
     match word.last_mut() {
         Some(Part { piece: Piece::Text(last), is_quoted: same }) if *same == is_quoted => {
@@ -29,9 +34,15 @@ impl<'a> Parser<'a> {
     fn word_until(&mut self, is_end: impl Fn(char) -> bool) -> Result<Word> {
         let mut word = Word::new();
         while let Some(next) = self.rest().chars().next() {
+            if is_plain(next) {
+                push_text(&mut word, self.take_while(is_plain), false);
+                continue;
+            }
             let follows_equals =
                 word.last().and_then(|part| part.piece.text()).is_some_and(|it| it.ends_with('='));
-            if let Some(length) = placeholder_length(self.rest()) {
+            if next == ' ' && is_end(next) {
+                break;
+            } else if let Some(length) = placeholder_length(self.rest()) {
                 push_text(&mut word, self.take(length), false);
             } else if follows_equals && self.eat("(") {
                 word.push(self.nested(Self::array)?.bare());

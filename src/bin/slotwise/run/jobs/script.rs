@@ -58,7 +58,9 @@ fn why_no_job(command: &str) -> Option<String> {
             flaw.to_string()
         }
         _ if line.ends_in_background => "it ends in &, which hides its result; remove the &".into(),
-        _ if sets_a_list(&line) => PICKS_ITS_OWN_GPUS.into(),
+        _ if command.contains("_VISIBLE_DEVICES") && sets_a_list(&line) => {
+            PICKS_ITS_OWN_GPUS.into()
+        }
         None if only_sets_up(&line, command) || defines_only_a_function(command) => {
             "it only sets up its own shell; do that before `slotwise run`, or join it to each \
              command with &&"
