@@ -61,10 +61,16 @@ impl Allocator {
 
     /// Releases every grant with this tag, as when its owner has died, and returns their ids.
     pub fn release_tagged(&mut self, tag: &str) -> Vec<GrantId> {
-        let mut ids: Vec<_> = self.ledger.tags.bearers(tag).collect();
-        ids.sort_unstable();
+        let mut ids: Vec<_> = self.tagged(tag).map(Grant::id).collect();
         ids.retain(|&id| self.release(id).is_ok());
         ids
+    }
+
+    /// The live grants with this tag, in order of their ids.
+    pub fn tagged<'a>(&'a self, tag: &str) -> impl Iterator<Item = Grant<'a>> + use<'a> {
+        let mut ids: Vec<_> = self.ledger.tags.bearers(tag).collect();
+        ids.sort_unstable();
+        ids.into_iter().filter_map(|id| self.grant(id).ok())
     }
 
     /// Whether [`acquire`](Self::acquire) would succeed now.

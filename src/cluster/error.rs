@@ -1,6 +1,6 @@
 //! The cluster's errors, other than a refusal.
 
-use crate::allocator::{HostError, RestoreError};
+use crate::allocator::{HostError, RestoreError, UnknownGrant};
 use crate::name::NameError;
 
 pub(super) const MAX_NODES: usize = 1_000_000;
@@ -21,14 +21,19 @@ pub enum NodeError {
     /// The cluster has a million nodes.
     #[error("this cluster is at the limit of {MAX_NODES} nodes; remove one, or split the cluster")]
     TooMany,
-    /// The other nodes have no room for the node's placements.
-    #[error("the placements on {name:?} do not all fit on other nodes; release some or add a node")]
+    /// There is no room elsewhere for the placements that are to leave the node.
+    #[error(
+        "what is to leave {name:?} does not all fit elsewhere; release some work or add a node"
+    )]
     #[non_exhaustive]
     NoRoomElsewhere { name: String },
     /// They may have room, but the search for it ran out.
     #[error("the search for room for what is on {name:?} ran out; release some or add a node")]
     #[non_exhaustive]
     EmptyingRanOut { name: String },
+    /// The placement is not live.
+    #[error(transparent)]
+    Placement(#[from] UnknownGrant),
     /// The name is empty or too long.
     #[error(transparent)]
     Name(#[from] NameError),

@@ -2,7 +2,7 @@
 
 use super::index::marks::{DeadEnds, Question};
 use super::members::NodeKey;
-use super::node::{NodeView, PlacementId};
+use super::node::{NodeView, Placement, PlacementId};
 use super::state::Cluster;
 use crate::allocator::{Refusal, ResizeError, UnknownGrant};
 use crate::request::Request;
@@ -90,6 +90,13 @@ impl Cluster {
         self.chooser.released();
         self.node_changed(node);
         Ok(())
+    }
+
+    /// Releases every placement with this tag, and returns their ids. It asks every node.
+    pub fn release_tagged(&mut self, tag: &str) -> Vec<PlacementId> {
+        let mut ids: Vec<_> = self.tagged(tag).map(Placement::id).collect();
+        ids.retain(|&id| self.release(id).is_ok());
+        ids
     }
 
     /// Changes what a placement holds, all or nothing. It keeps its id and its node, so what the

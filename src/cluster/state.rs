@@ -104,6 +104,18 @@ impl Cluster {
         Ok(Placement { node, grant: node.host().grant(id.grant)? })
     }
 
+    /// Every live placement, node by node.
+    pub fn placements(&self) -> impl Iterator<Item = Placement<'_>> {
+        self.nodes().flat_map(NodeView::placements)
+    }
+
+    /// The live placements with this tag. It asks every node.
+    pub fn tagged(&self, tag: &str) -> impl Iterator<Item = Placement<'_>> {
+        self.nodes().flat_map(move |node| {
+            node.host().tagged(tag).map(move |grant| Placement { node, grant })
+        })
+    }
+
     /// Copies the state of every node.
     ///
     /// In a shared cluster, snapshots have in common the nodes that did not change between them.

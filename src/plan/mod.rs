@@ -7,6 +7,7 @@
 //! | stop the least | [`Cluster::plan_victims`](crate::Cluster::plan_victims) | [`Allocator::plan_victims`](crate::Allocator::plan_victims) |
 //! | move the least | [`Cluster::plan_moves`](crate::Cluster::plan_moves) | [`Allocator::plan_moves`](crate::Allocator::plan_moves) |
 //! | empty a node | [`Cluster::plan_emptying`](crate::Cluster::plan_emptying) | |
+//! | leave a failed device | [`Cluster::plan_replacement`](crate::Cluster::plan_replacement) | |
 //! | carry it out | [`Cluster::commit_plan`](crate::Cluster::commit_plan) | [`Allocator::commit_plan`](crate::Allocator::commit_plan) |
 
 // Planning only reads the cluster. A `planner` works on an area: some nodes as they are, or as they

@@ -66,11 +66,31 @@ impl Cluster {
     /// If there is no such node, or its placements do not all fit on the others.
     pub fn plan_emptying(&self, name: &str) -> Result<Plan<PlacementId>, NodeError> {
         let node = self.view_at(self.key_of(name)?);
-        let movers = Movers::new(self, node.placements().map(|placement| (placement, 1)));
+        let elsewhere = |id| if id == node.id() { Usable::Nothing } else { Usable::Free };
+        self.plan_leaving(name, node.placements(), &elsewhere)
+    }
+
+    /// Plans a new place for one placement, as when its device has been disabled. It keeps to all that
+    /// it was asked with and to the rules of its gang, so replicas stay apart. If its own place
+    /// is still the best, the plan moves nothing.
+    ///
+    /// # Errors
+    /// If it is not live, or no place would do.
+    pub fn plan_replacement(&self, id: PlacementId) -> Result<Plan<PlacementId>, NodeError> {
+        let placement = self.placement(id)?;
+        self.plan_leaving(placement.node(), std::iter::once(placement), &all_free)
+    }
+
+    fn plan_leaving<'a>(
+        &self,
+        name: &str,
+        leaving: impl Iterator<Item = Placement<'a>>,
+        usable: &dyn Fn(NodeId) -> Usable<'static>,
+    ) -> Result<Plan<PlacementId>, NodeError> {
+        let movers = Movers::new(self, leaving.map(|placement| (placement, 1)));
         let (nobody, moving) = (Gang::new([]), Vec::from_iter(&movers.all));
         let effort = Effort::of(self, moving.len(), Gang::DEFAULT_BUDGET);
-        let elsewhere = |id| if id == node.id() { Usable::Nothing } else { Usable::Free };
-        let found = Planner::new(self, &nobody, &effort).relocate(&movers, &moving, &elsewhere);
+        let found = Planner::new(self, &nobody, &effort).relocate(&movers, &moving, usable);
         let found = found.ok_or_else(|| match effort.ran_out() {
             true => NodeError::EmptyingRanOut { name: name.to_owned() },
             false => NodeError::NoRoomElsewhere { name: name.to_owned() },

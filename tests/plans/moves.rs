@@ -2,7 +2,7 @@
 
 use slotwise::cluster::{Cluster, Node, NodeError, Policy};
 use slotwise::plan::Plan;
-use slotwise::{Holding, Pool, Reason, Total};
+use slotwise::{Change, Holding, Pool, Reason, Total};
 
 use crate::{ask, cluster, gang, host, occupy, policies};
 
@@ -191,4 +191,31 @@ fn a_resize_keeps_the_limit_on_groups_unless_it_has_its_own() {
     let id = cluster.place(&ask("gpu=1").in_one_group()).unwrap();
     assert!(cluster.resize(id, &ask("gpu=3")).is_err());
     cluster.resize(id, &ask("gpu=3").within_groups(2)).unwrap();
+}
+
+#[test]
+fn a_replica_leaves_a_failed_gpu_and_stays_apart_from_the_others() {
+    for policy in policies() {
+        let mut cluster = cluster(policy, &[("a", 1), ("b", 1)]);
+        let replicas = slotwise::Gang::new(vec![ask("gpu=0.25").tagged("model"); 2]);
+        let ids = cluster.place_gang(&replicas.on_different_nodes()).unwrap();
+        let id = *ids.iter().find(|&&id| cluster.placement(id).unwrap().node() == "a").unwrap();
+        assert_eq!(cluster.plan_replacement(id).unwrap().moves().len(), 0);
+
+        cluster.apply("a", &Change::disable("gpu", "0")).unwrap();
+        assert!(matches!(cluster.plan_replacement(id), Err(NodeError::NoRoomElsewhere { .. })));
+        cluster.apply("a", &Change::add_addresses("gpu", Pool::new(["1"]))).unwrap();
+        let plan = cluster.plan_replacement(id).unwrap();
+        let moved = cluster.commit_plan(plan).unwrap().moved()[0];
+        assert!(cluster.placement(moved).unwrap().grant().addresses("gpu").eq(["1"]));
+        assert!(matches!(cluster.plan_replacement(id), Err(NodeError::Placement(_))));
+        // The new placement is a member of the gang, as the old one was.
+        assert!(cluster.plan_emptying("b").is_err());
+
+        let other = cluster.place(&ask("gpu=0.5").tagged("other")).unwrap();
+        assert!(cluster.tagged("model").map(|it| it.node()).eq(["a", "b"]));
+        assert_eq!(cluster.release_tagged("model").len(), 2);
+        assert!(cluster.placements().map(|it| it.id()).eq([other]));
+        cluster.audit();
+    }
 }
