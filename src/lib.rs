@@ -21,11 +21,23 @@
 //!
 //! # Where to start
 //!
+//! Most programs need only these 16 types:
+//!
 //! | To | Use |
 //! |---|---|
-//! | keep the accounts of one host | [`Allocator`], with [`Pool`], [`Request`] and [`Amount`] |
+//! | describe a host | [`AllocatorBuilder`], [`Pool`], [`Strategy`] |
+//! | ask for room | [`Allocator`], [`Request`], [`Amount`] |
+//! | read the answer | [`GrantId`], [`Grant`], [`Refusal`], [`Reason`] |
+//! | see what is held and free | [`Snapshot`], [`Total`] |
+//! | follow a failed device or a restart | [`Change`], [`Holding`] |
+//! | share it among threads, and wait for room | [`SharedAllocator`], [`Lease`] |
+//!
+//! The rest is in modules:
+//!
+//! | To | Use |
+//! |---|---|
 //! | describe MIG partitions and NVLink | [`devices`] |
-//! | share it among threads, wait for room, or feed a UI | [`SharedAllocator`], in [`shared`] |
+//! | feed a UI | [`Shared`], and [`shared`] |
 //! | choose among many hosts | [`Cluster`] and [`Policy`], in [`cluster`] |
 //! | place a [`Gang`], or make room by stopping or moving work | [`plan`] |
 //! | queue jobs, with limits, quotas, backfill and preemption | [`scheduler`] |

@@ -8,17 +8,15 @@ macro_rules! pages {
 
 pages! {
     readme: "../README.md",
-    amounts: "../docs/amounts.md",
     linking: "../docs/linking.md",
     devices: "../docs/devices.md",
     sharing: "../docs/sharing.md",
-    machine: "../docs/machine.md",
+    run: "../docs/run.md",
     clusters: "../docs/clusters.md",
     plans: "../docs/plans.md",
     scheduling: "../docs/scheduling.md",
     lab_queue: "../docs/lab-queue.md",
-    packing: "../docs/packing.md",
     spark: "../docs/spark.md",
     offers: "../docs/offers.md",
-    formulas: "../docs/formulas.md",
+    autoscaling: "../docs/autoscaling.md",
 }

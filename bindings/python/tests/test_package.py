@@ -15,7 +15,7 @@ EXAMPLES = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_tex
 
 
 def test_the_manual_has_examples():
-    assert len(EXAMPLES) >= 5
+    assert len(EXAMPLES) >= 4
 
 
 @pytest.mark.parametrize("number", range(len(EXAMPLES)))

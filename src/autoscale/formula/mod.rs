@@ -20,7 +20,7 @@
 //! ```
 //!
 //! This module was written from Azure's documentation and **has not been run against Azure**.
-//! `docs/formulas.md` describes the language and marks each rule that is inferred.
+//! `docs/autoscaling.md` describes the language and marks each rule that is inferred.
 
 mod deallocation;
 mod diagnostic;

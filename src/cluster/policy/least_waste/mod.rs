@@ -6,6 +6,10 @@
 //! arrivals, a *review* turns these into a `valuation` of a node's free `space`. A `search` then
 //! looks among the `states` that nodes are in for the one whose value a request lowers least.
 //!
+//! The loss has four terms: the fall in the device's price, which approximates the dual of the
+//! cutting-stock linear program; the fall in what each class could still use on the node; devices
+//! newly left without the secondaries that even lean tasks need; and a pull towards fuller nodes.
+//!
 //! Floats only rank nodes here. Whether a request fits is always asked of the node's stock. Every
 //! tuned number is in `tuning`.
 
