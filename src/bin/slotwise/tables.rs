@@ -1,14 +1,17 @@
 //! The command's one layout of tables: no borders, and two spaces between columns.
 
-use comfy_table::{CellAlignment, Table, presets};
+use std::iter::repeat_n;
+
+use unicode_width::UnicodeWidthStr;
 
 use crate::text::printable;
 
 /// Rows that each have a name, to the left, and then figures, to the right.
 pub(crate) fn figures(rows: impl IntoIterator<Item = Vec<String>>) -> String {
-    let mut table = table_of(rows);
-    table.column_iter_mut().skip(1).for_each(|it| it.set_cell_alignment(CellAlignment::Right));
-    table.lines().map(|line| format!("{}\n", line.trim_end())).collect()
+    let rows = rows.into_iter().map(|row| row.iter().map(|cell| printable(cell)).collect());
+    padded(rows.collect(), |column| column > 0)
+        .map(|line| format!("{}\n", line.trim_end()))
+        .collect()
 }
 
 /// Rows of words that each end in free text, such as a command. A column with no entries is left
@@ -20,24 +23,28 @@ pub(crate) fn listing<const N: usize>(
     let rows: Vec<_> = [header.map(str::to_owned)].into_iter().chain(rows).collect();
     let is_used = |&column: &usize| rows[1..].iter().any(|row| !row[column].is_empty());
     let columns: Vec<_> = (0..N - 1).filter(is_used).collect();
-    let or_dash = |cell: &str| if cell.is_empty() { "-".to_owned() } else { cell.to_owned() };
+    let or_dash = |cell: &str| printable(if cell.is_empty() { "-" } else { cell });
     // The text stays out of the table, where one long command would pad every other.
     let words = rows.iter().map(|row| columns.iter().map(|&it| or_dash(&row[it])).collect());
-    let table = table_of(words);
-    let lines = table.lines().zip(&rows);
-    lines.map(|(line, row)| format!("{line}{}\n", printable(&row[N - 1]))).collect()
+    let lines = padded(words.collect(), |_| false).zip(&rows);
+    lines.map(|(line, row)| line + &printable(&row[N - 1]) + "\n").collect()
 }
 
-fn table_of(rows: impl IntoIterator<Item = Vec<String>>) -> Table {
-    let mut table = Table::new();
-    table.load_style(presets::NOTHING);
-    for row in rows {
-        table.add_row(row.iter().map(|cell| printable(cell)));
-    }
-    for column in table.column_iter_mut() {
-        column.set_padding((0, 2));
-    }
-    table
+fn padded(rows: Vec<Vec<String>>, is_right: fn(usize) -> bool) -> impl Iterator<Item = String> {
+    let widest =
+        |column| rows.iter().filter_map(|row| Some(row.get::<usize>(column)?.width())).max();
+    let widths: Vec<_> = (0..).map_while(widest).collect();
+    rows.into_iter().map(move |row| {
+        let mut line = String::with_capacity(widths.iter().map(|width| width + 2).sum());
+        for (column, (cell, width)) in row.iter().zip(&widths).enumerate() {
+            let spare = width - cell.width();
+            let before = if is_right(column) { spare } else { 0 };
+            line.extend(
+                repeat_n(' ', before).chain(cell.chars()).chain(repeat_n(' ', spare - before + 2)),
+            );
+        }
+        line
+    })
 }
 
 #[cfg(test)]

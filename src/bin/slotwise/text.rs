@@ -101,6 +101,9 @@ fn is_obeyed(character: char) -> bool {
 
 /// Spells out the characters that a terminal would obey instead of showing.
 pub(crate) fn printable(text: &str) -> String {
+    if text.bytes().all(|it| matches!(it, b' '..=b'~')) {
+        return text.to_owned();
+    }
     let mut shown = String::with_capacity(text.len());
     for character in text.chars() {
         if is_obeyed(character) {
