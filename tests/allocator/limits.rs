@@ -102,3 +102,23 @@ fn names() {
     assert!(pool_error(Pool::new([name(513, "a")])).contains("the address name"));
     assert!(pool_error(Pool::new([""])).contains("empty"));
 }
+
+#[test]
+fn labels_on_a_pool_and_bytes_in_them() {
+    let with = |keys| {
+        (0..keys).fold(Pool::numbered(2), |pool, key: u32| pool.label(key.to_string(), ["a", "b"]))
+    };
+    assert!(host_of(with(64)).check(&gpu("2").on_label("63", ["b"])).is_err());
+    assert!(pool_error(with(65)).contains("the limit is 64 labels"));
+    let (long, longer) = ("n".repeat(512), "n".repeat(513));
+    let host = host_of(Pool::numbered(2).label(&long, [&long, "b"]));
+    assert_eq!(host.capacity_for(&gpu("1").on_label(&long, [&long])), 1);
+    assert!(pool_error(Pool::numbered(1).label(&longer, ["a"])).contains("512"));
+    assert!(pool_error(Pool::numbered(1).label("a", [&longer])).contains("512"));
+}
+
+#[test]
+fn core_numbers() {
+    assert_eq!(take(&mut host_of(Pool::numbered(3).cores([65_535, 0, 65_535])), "2"), "0,2");
+    assert!(pool_error(Pool::numbered(1).cores([65_536])).contains("65536"));
+}
