@@ -38,7 +38,10 @@ fn estimates_are_the_time_limits_unless_there_are_none_or_exact_ones_are_asked_f
     assert_eq!(folder.starts("--backfill easy --column time_limit=ignore"), [100, 160, 120, 130]);
     assert_eq!(folder.starts("--estimates exact"), [100, 160, 120, 130]);
     let no_log = "--column submit=arrival --queue";
-    folder.assert_tells(no_log, &["time limits play no part without --backfill"]);
+    folder.assert_tells(
+        no_log,
+        &["4 tasks had a time limit, which plays no part without --backfill"],
+    );
     folder.assert_fails(&format!("{no_log} --estimates exact"), "--backfill");
 }
 

@@ -145,6 +145,6 @@ fn gpus_of_several_types_on_one_node_are_told_apart() {
             assert_eq!(json!(figures), json!([4, 60.0]), "{policy}");
         }
         assert_eq!(folder.placements(""), ["0,1,n,1|2", "1,2,n,0", "2,3,n,3", "3,4,n,0", "4,5,,"]);
-        assert_eq!(folder.json("--target-wait max=0")["steps"][0]["nodes"], 2);
+        assert_eq!(folder.json("--target-wait max=0 --skip-misfits")["steps"][0]["nodes"], 2);
     }
 }

@@ -48,8 +48,7 @@ fn what_is_ignored_is_noted_and_other_amounts_stay_resources() {
         ",gpu_num,exit_code,cluster,fpga,user\n0,1,5,east,1,pat\n1,1,9,7,1,sam\n2,0,0,west,0,pat\n";
     let folder = Folder::with("name,gpu,fpga,zone\nn,2,1,east\n", tasks);
     assert_eq!(folder.placements(""), ["0,row0,n,0", "1,row1,,", "2,row2,n,"]);
-    let notes =
-        ["column 1, as it has no heading", "`exit_code`", "`cluster`", "`zone`", "users and"];
+    let notes = ["column 1, as it has no heading", "`exit_code`", "`cluster`", "`zone`"];
     folder.assert_tells("", &notes);
     assert_eq!(folder.json("")["notes"].as_array().unwrap().len(), notes.len());
 }

@@ -233,3 +233,22 @@ fn a_pod_in_several_dumps_counts_once_and_ends_as_the_latest_says() {
     let summary = folder.json("--tasks again --queue");
     assert_eq!(json!([summary["tasks"], summary["succeeded"]]), json!([1, 1]));
 }
+
+#[test]
+fn a_daemon_keeps_no_node_in_a_sizing() {
+    let owned = |kind: &str, node: &str| {
+        let mut pod = pod(json!({"nodeName": node}), json!({}));
+        pod["metadata"]["ownerReferences"] = json!([{"kind": kind}]);
+        pod
+    };
+    let asks = json!({"containers": [{"resources": {"limits": {"nvidia.com/gpu": "1"}}}]});
+    let pods = list(&[
+        owned("Node", "kept"),
+        owned("Node", "east"),
+        owned("DaemonSet", "west"),
+        pod(asks, json!({})),
+    ]);
+    let folder = Folder::with(nodes(), pods);
+    assert_eq!(folder.json("--target-wait 0")["steps"][0]["nodes"], 1);
+    folder.assert_tells("--target-wait 0", &["3 pods came with a node"]);
+}

@@ -138,7 +138,6 @@ fn a_log_queues_backfills_and_spans_nodes_with_no_flag() {
     }
     let sacct = Folder::with(nodes, format!("{HEADER}{FEBRUARY}"));
     assert_eq!(figures(&sacct.json(""), ["backfill", "succeeded"]), json!(["conservative", 2]));
-    assert_eq!(sacct.json("--target-wait 1d")["steps"][2]["backfill"], "conservative");
 }
 
 #[test]

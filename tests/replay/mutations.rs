@@ -22,7 +22,7 @@ const FLAGS: [&str; 4] = [
     "--placements - --times",
     "--span-nodes --backfill conservative --plot -",
     "--user-quota=pat:gpu=1..2,cpu=8 --json",
-    "--target-wait=p99.5=1d --span-nodes",
+    "--target-wait=p99.5=1d --skip-misfits --plot -",
 ];
 /// Numbers are tiny or past every limit, since one in between is valid and only slow.
 const SCRAPS: [&str; 28] = [

@@ -56,7 +56,7 @@ fn mistakes_in_a_quota_are_named() {
     for (flags, message) in [
         ("--user-quota pat", "give a maximum such as gpu=16"),
         ("--user-quota gpu=4..2", "the guarantee, before `..`, is above the maximum"),
-        ("--user-quota Pat:gpu=1", "no task's user is `Pat`; they are written like `pat`"),
+        ("--user-quota pta:gpu=1", "no task's user is `pta`; they are written like `pat`"),
         ("--user-quota fpga=1", "the nodes have no `fpga`"),
         ("--user-quota memory=16", "give `memory` a unit"),
         ("--user-quota gpu=1 --user-quota memory=1GiB", "each user has two quotas"),
@@ -64,5 +64,12 @@ fn mistakes_in_a_quota_are_named() {
     ] {
         folder.assert_fails(flags, message);
     }
-    folder.assert_tells("--user-quota pat:gpu=1 --account-quota gpu=2", &["leaves out 3 tasks"]);
+}
+
+#[test]
+fn letter_case_tells_no_users_apart() {
+    let folder = Folder::with(NODES, "gpu,duration,user\n1,10,Pat\n1,10,pat\n1,10,PAT\n");
+    assert_eq!(folder.starts("--user-quota pAt:gpu=1"), [0, 10, 20]);
+    assert_eq!(folder.json("--user-quota gpu=1")["quotas"][0]["name"], "Pat");
+    folder.assert_tells("", &["the same name in another letter case: `PAT`, `pat`"]);
 }

@@ -191,3 +191,14 @@ fn shards_and_mps_are_shares_of_the_gpus() {
     assert_eq!(Folder::with(unlike, jobs(&["shard=4"])).placements(""), ["0,1,n,1"]);
     Folder::with("name,gpu\nn,2\n", jobs(&["shard=1"])).assert_fails("", "`capacity:shard`");
 }
+
+#[test]
+fn the_waits_of_a_real_slurm_are_matched() {
+    let folder = crate::docs::examples("replay");
+    let recorded =
+        |flags| folder.json(&format!("--nodes sinfo.txt --tasks {flags}"))["recorded"].take();
+    let by_arrival = recorded("sacct-fifo.txt");
+    assert!(by_arrival["mean_error_seconds"].as_f64().unwrap() <= 50.0, "{by_arrival}");
+    assert_eq!(json!([by_arrival["tasks"], by_arrival["agrees"]]), json!([229, true]));
+    assert_eq!(recorded("sacct-fair.txt")["agrees"], false);
+}

@@ -5,14 +5,15 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, ensure};
+use clap::ValueEnum;
 use serde::Serialize;
 use slotwise::autoscale::formula::Metrics;
 use slotwise::cluster::Policy;
 use slotwise::scheduler::Backfill;
 
 use super::input::{Measure, Rename, TaskKind};
-use super::quotas::QuotaFlag;
-use super::waits::Target;
+use super::queueing::QuotaFlag;
+use super::waits::WaitTarget;
 use crate::sizes;
 use crate::times;
 
@@ -78,7 +79,7 @@ pub(crate) struct Args {
     #[arg(long, value_enum, ignore_case = true, default_value_t = PolicyName::FirstFit)]
     pub(super) policy: PolicyName,
     /// Run every policy and show them in one table
-    #[arg(long, conflicts_with_all = ["policy", "placements"])]
+    #[arg(long, conflicts_with = "placements")]
     pub(super) compare: bool,
     /// Print the summary as JSON
     #[arg(long)]
@@ -100,6 +101,10 @@ pub(crate) struct Args {
 }
 
 impl Args {
+    pub(super) fn policies(&self) -> &[PolicyName] {
+        if self.compare { PolicyName::value_variants() } else { std::slice::from_ref(&self.policy) }
+    }
+
     pub(super) fn inputs(&self) -> impl Iterator<Item = &Path> {
         let paths = [&self.nodes, &self.order, &self.queueing.autoscale];
         paths.into_iter().flatten().chain(&self.tasks).map(PathBuf::as_path)
@@ -124,11 +129,14 @@ pub(super) struct QueueArgs {
     /// How long backfill expects each task to run [default: user]
     #[arg(long, value_enum, ignore_case = true)]
     pub(super) estimates: Option<Estimates>,
-    /// Find the fewest nodes that keep the wait within TIME, and what sharing GPUs, backfill and
-    /// each policy save. STATISTIC is mean, max or a percentile [default: p95]
+    /// Find the fewest nodes of each kind that keep the wait within TIME, and what sharing GPUs and
+    /// backfill save. STATISTIC is mean, max or a percentile [default: p95]
     #[arg(long, value_name = "[STATISTIC=]TIME", requires = "tasks")]
-    #[arg(conflicts_with_all = ["autoscale", "compare", "placements"])]
-    pub(super) target_wait: Option<Target>,
+    #[arg(conflicts_with_all = ["autoscale", "placements"])]
+    pub(super) target_wait: Option<WaitTarget>,
+    /// Size the cluster for the other tasks, where some fit no kind of node
+    #[arg(long, requires = "target_wait")]
+    pub(super) skip_misfits: bool,
     /// The most that a user's tasks may hold, such as pat:gpu=16,cpu=128. gpu=8..16 adds a
     /// guarantee of 8. With no NAME it is for each other user. May be repeated
     #[arg(long, value_name = "[NAME:]RESOURCE=MAX")]
@@ -169,7 +177,8 @@ impl QueueArgs {
             || self.max_parallel.is_some()
             || !self.limit.is_empty()
             || self.backfill.is_some()
-            || self.has_quotas()
+            || !self.user_quota.is_empty()
+            || !self.account_quota.is_empty()
             || self.adds_nodes()
     }
 
@@ -179,10 +188,6 @@ impl QueueArgs {
             TaskKind::SlurmLog => Some(BackfillName::Conservative),
             _ => (kind.is_log() || self.target_wait.is_some()).then_some(BackfillName::Easy),
         })
-    }
-
-    pub(super) fn has_quotas(&self) -> bool {
-        !self.user_quota.is_empty() || !self.account_quota.is_empty()
     }
 
     /// Whether the replay may have more nodes than the node file.
@@ -221,7 +226,7 @@ fn svg_path(text: &str) -> Result<PathBuf> {
     Ok(path)
 }
 
-#[derive(Clone, Copy, PartialEq, Serialize, clap::ValueEnum)]
+#[derive(Clone, Copy, PartialEq, Serialize, ValueEnum)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum BackfillName {
     /// Strict order: no task passes one that waits for room
@@ -248,7 +253,7 @@ impl fmt::Display for BackfillName {
     }
 }
 
-#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub(super) enum Estimates {
     /// Its time limit, or else its run time
     User,
@@ -256,7 +261,7 @@ pub(super) enum Estimates {
     Exact,
 }
 
-#[derive(Clone, Copy, PartialEq, Serialize, clap::ValueEnum)]
+#[derive(Clone, Copy, PartialEq, Serialize, ValueEnum)]
 #[serde(rename_all = "kebab-case")]
 pub(super) enum PolicyName {
     /// The first node in the file that fits

@@ -5,10 +5,10 @@ use std::ops::Range;
 use anyhow::Result;
 use plotters::coord::Shift;
 use plotters::prelude::*;
+pub(super) use plotters::style::RGBColor;
 use plotters::style::text_anchor::{HPos, Pos, VPos};
 
 use super::PolicyName;
-use super::curve::Curve;
 use super::format;
 use crate::text::printable;
 
@@ -31,6 +31,7 @@ const TITLE_HEIGHT: u32 = 76;
 /// Room to the right of a chart for the labels of its lines.
 const LABELS_WIDTH: u32 = 200;
 const LINE_HEIGHT: i32 = 18;
+const PARAGRAPH_PITCH: u32 = 22;
 const BAR_PITCH: i32 = 32;
 /// The text on either side of the bars gets room for at most this many letters.
 const MAX_BAR_LETTERS: usize = 45;
@@ -69,11 +70,81 @@ fn write(area: &Area, text: &str, at: (i32, i32), style: TextStyle) -> Result<()
     Ok(area.draw_text(&text, &style, at)?)
 }
 
+/// The height that [`paragraph`] takes for so many lines.
+pub(super) fn paragraph_height(lines: usize) -> u32 {
+    (lines as u32 + 1) * PARAGRAPH_PITCH
+}
+
+pub(super) fn paragraph(area: &Area, lines: &[String]) -> Result<()> {
+    let middles = (12..).step_by(PARAGRAPH_PITCH as usize);
+    lines
+        .iter()
+        .zip(middles)
+        .try_for_each(|(it, down)| write(area, it, (MARGIN, down), plain(17, INK)))
+}
+
 /// A user's name, cut to fit a label.
 pub(super) fn short(name: &str) -> String {
     match name.char_indices().nth(16) {
         Some((end, _)) => format!("{}...", &name[..end]),
         None => name.into(),
+    }
+}
+
+const MAX_POINTS: usize = 4096;
+const THINNED_COLUMNS: f64 = 500.0;
+
+/// Points from left to right. Long curves are thinned, but keep their peaks and troughs.
+#[derive(Default)]
+pub(super) struct Curve(Vec<(f64, f64)>);
+
+impl Curve {
+    pub(super) fn push(&mut self, x: f64, y: f64) {
+        self.0.push((x, y));
+        if self.0.len() > MAX_POINTS {
+            self.thin();
+        }
+    }
+
+    /// Keeps the last value up to `x`, and changes it there.
+    pub(super) fn step(&mut self, x: f64, y: f64) {
+        match self.0[..] {
+            [.., (_, before), (_, last)] if before == y && last == y => drop(self.0.pop()),
+            [.., (_, last)] if last != y => self.push(x, last),
+            _ => {}
+        }
+        self.push(x, y);
+    }
+
+    /// Carries it on, unchanged, as far as `x`.
+    pub(super) fn end_at(&mut self, x: f64) {
+        self.step(x, self.last().1);
+    }
+
+    pub(super) fn points(&self) -> &[(f64, f64)] {
+        &self.0
+    }
+
+    pub(super) fn last(&self) -> (f64, f64) {
+        self.0.last().copied().unwrap_or_default()
+    }
+
+    pub(super) fn peak(&self) -> f64 {
+        self.0.iter().map(|point| point.1).fold(0.0, f64::max)
+    }
+
+    fn thin(&mut self) {
+        let width = (self.last().0 / THINNED_COLUMNS).max(f64::MIN_POSITIVE);
+        let mut kept = Vec::with_capacity(MAX_POINTS);
+        for column in self.0.chunk_by(|a, b| (a.0 / width) as u64 == (b.0 / width) as u64) {
+            let by_height = |a: &usize, b: &usize| column[*a].1.total_cmp(&column[*b].1);
+            let lowest = (0..column.len()).min_by(by_height).unwrap_or(0);
+            let highest = (0..column.len()).max_by(by_height).unwrap_or(0);
+            let picks = [0, lowest.min(highest), lowest.max(highest), column.len() - 1];
+            kept.extend(picks.map(|index| column[index]));
+        }
+        kept.dedup();
+        self.0 = kept;
     }
 }
 
@@ -107,32 +178,46 @@ pub(super) fn color_of(policy: PolicyName) -> RGBColor {
     LINE_COLORS[policy as usize]
 }
 
+/// A point of a chart that has its own label.
+pub(super) struct Spot {
+    pub(super) at: (f64, f64),
+    pub(super) label: String,
+    pub(super) color: RGBColor,
+}
+
 pub(super) struct LineChart<'a> {
     pub(super) heading: String,
     pub(super) x_title: String,
     pub(super) x: (Range<f64>, Unit),
     pub(super) y: (Range<f64>, Unit),
     pub(super) lines: Vec<Line<'a>>,
+    pub(super) marks: Vec<Spot>,
 }
 
 impl LineChart<'_> {
     pub(super) fn draw(&self, area: &Area) -> Result<()> {
-        write(area, &self.heading, (MARGIN, 16), bold(18))?;
         let ((x, x_unit), (y, y_unit)) = (&self.x, &self.y);
-        let (scale, x_title) = match x_unit {
-            Unit::Seconds => {
-                let (scale, name) = time_unit(x.end);
-                (scale, format!("{name} {}", self.x_title))
-            }
-            _ => (1.0, self.x_title.clone()),
-        };
+        let unit_of = |unit: &Unit, end: f64| (*unit == Unit::Seconds).then(|| time_unit(end));
+        let (scale, x_title) = unit_of(x_unit, x.end)
+            .map_or((1.0, self.x_title.clone()), |(it, name)| {
+                (it, format!("{name} {}", self.x_title))
+            });
+        let (y_scale, heading) = unit_of(y_unit, y.end)
+            .map_or((1.0, self.heading.clone()), |(it, name)| {
+                (it, format!("{}, in {name}", self.heading))
+            });
+        let scaled = |(across, up): (f64, f64)| (across / scale, up.min(y.end) / y_scale);
+        write(area, &heading, (MARGIN, 16), bold(18))?;
         let mut chart = ChartBuilder::on(area)
             .margin_top(42)
             .margin_right(LABELS_WIDTH)
             .margin_bottom(10)
             .x_label_area_size(46)
             .y_label_area_size(80)
-            .build_cartesian_2d(x.start / scale..x.end / scale, y.clone())?;
+            .build_cartesian_2d(
+                x.start / scale..x.end / scale,
+                y.start / y_scale..y.end / y_scale,
+            )?;
         chart
             .configure_mesh()
             .disable_x_mesh()
@@ -151,7 +236,7 @@ impl LineChart<'_> {
         for line in &self.lines {
             let visible =
                 line.curve.points().iter().filter(|at| at.0 >= x.start && at.1 >= y.start);
-            let points = visible.map(|(at, value)| (at / scale, value.min(y.end)));
+            let points = visible.copied().map(scaled);
             let style = match line.is_reference {
                 true => line.color.mix(0.35).stroke_width(7),
                 false => line.color.stroke_width(2),
@@ -164,11 +249,25 @@ impl LineChart<'_> {
                 points.extend(last);
             }
             chart.draw_series(LineSeries::new(points, style))?;
-            let end = (x.end / scale, line.curve.last().1.clamp(y.start, y.end));
+            let end = scaled((x.end, line.curve.last().1.max(y.start)));
             let (across, down) = chart.backend_coord(&end);
-            labels.push(((across - left + 10, down - top), line));
+            labels.extend(
+                (!line.label.is_empty()).then_some(((across - left + 10, down - top), line)),
+            );
         }
-        let floor = chart.backend_coord(&(x.start, y.start)).1 - top;
+        let mut taken: Option<(i32, i32)> = None;
+        for Spot { at, label, color } in &self.marks {
+            let (across, down) = chart.backend_coord(&scaled(*at));
+            let (across, down) = (across - left, down - top);
+            area.draw(&Circle::new((across, down), 7, color.filled()))?;
+            // A label goes above the one before, if it would lie across it.
+            let before = taken.filter(|it| it.0.abs_diff(across) < 220 && it.1.abs_diff(down) < 22);
+            let above = before.map_or(down, |it| it.1 - 22);
+            area.draw(&PathElement::new([(across, down), (across + 6, above - 12)], color))?;
+            write(area, label, (across + 8, above - 20), bold(18).color(color))?;
+            taken = Some((across, above));
+        }
+        let floor = chart.backend_coord(&scaled((x.start, y.start))).1 - top;
         write_line_labels(area, labels, floor)
     }
 }
@@ -210,6 +309,8 @@ pub(super) struct BarChart {
     pub(super) heading: String,
     pub(super) parts: Vec<(String, RGBColor)>,
     pub(super) bars: Vec<Bar>,
+    /// Whether each part of a bar shows its value.
+    pub(super) has_figures: bool,
 }
 
 impl BarChart {
@@ -243,7 +344,7 @@ impl BarChart {
                     area.draw(&Rectangle::new(corners, color.filled()))?;
                 }
                 let figure = format::number((value * 10.0).round() / 10.0);
-                if right - left > 10 + 8 * figure.len() as i32 {
+                if self.has_figures && right - left > 10 + 8 * figure.len() as i32 {
                     let ink = if *color == PALE { INK } else { WHITE };
                     write(area, &figure, (left + 6, middle), plain(16, ink))?;
                 }
@@ -252,5 +353,21 @@ impl BarChart {
             write(area, &bar.note, (left + 10, middle), plain(17, INK))?;
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_long_curve_stays_small_and_in_order_and_keeps_its_peak_and_end() {
+        let mut curve = Curve::default();
+        for x in 0..50_000 {
+            curve.step(f64::from(x), if x == 777 { 99.0 } else { f64::from(x % 7) });
+        }
+        assert!(curve.points().len() <= MAX_POINTS);
+        assert!(curve.points().is_sorted_by_key(|point| point.0));
+        assert_eq!((curve.peak(), curve.last()), (99.0, (49_999.0, 5.0)));
     }
 }

@@ -17,6 +17,10 @@ pub(super) fn percent(part: f64, whole: f64) -> f64 {
     if whole > 0.0 { tidy(100.0 * part / whole) } else { 0.0 }
 }
 
+pub(super) fn share(percent: f64) -> String {
+    format!("{percent:.2}%")
+}
+
 /// With thousands grouped, and at most two decimals.
 pub(super) fn number(value: f64) -> String {
     if value < 0.0 {
@@ -48,6 +52,16 @@ pub(super) fn time(seconds: f64) -> String {
     times::shown(Duration::try_from_secs_f64(seconds).unwrap_or_default())
 }
 
+/// The same, to its two largest units.
+pub(super) fn rough_time(seconds: f64) -> String {
+    let step = match seconds {
+        86_400.0.. => 3600.0,
+        3600.0.. => 60.0,
+        _ => 0.01,
+    };
+    time((seconds / step).round() * step)
+}
+
 /// A row of a table, from cells of any type that displays.
 macro_rules! cells {
     ($($cell:expr),* $(,)?) => { vec![$($cell.to_string()),*] };
@@ -62,19 +76,16 @@ pub(super) fn as_object<S: Serializer>(
     serializer.collect_map(entries.iter().map(|(name, value)| (name, value)))
 }
 
-/// A table with a column for each list of named figures. All the lists have the same names.
-pub(super) fn side_by_side(
-    columns: impl Iterator<Item = (String, Vec<(impl ToString, String)>)>,
+/// A table of at most `shown` of the rows, which says how many more there are.
+pub(super) fn cut_table(
+    header: Vec<String>,
+    rows: impl ExactSizeIterator<Item = Vec<String>>,
+    shown: usize,
 ) -> String {
-    let mut rows = vec![cells![""]];
-    for (heading, figures) in columns {
-        rows[0].push(heading);
-        for (index, (name, figure)) in figures.into_iter().enumerate() {
-            match rows.get_mut(index + 1) {
-                Some(row) => row.push(figure),
-                None => rows.push(cells![name, figure]),
-            }
-        }
+    let more = rows.len().saturating_sub(shown);
+    let table = tables::figures([header].into_iter().chain(rows.take(shown)));
+    match more {
+        0 => table,
+        _ => format!("{table}and {} more, which --json lists\n", count(more as u64)),
     }
-    tables::figures(rows)
 }

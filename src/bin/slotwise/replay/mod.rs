@@ -2,44 +2,35 @@
 
 mod args;
 mod chart;
-mod clock;
-mod curve;
-mod footprint;
 mod format;
 mod input;
+mod memory;
+mod meter;
 mod misfits;
 mod output;
-mod placements;
 mod placing;
 mod queueing;
-mod quotas;
+mod report;
 mod sizing;
-mod unused;
+mod timeline;
 mod waits;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
-use clap::ValueEnum;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
 
 pub(crate) use self::args::Args;
 use self::args::PolicyName;
-use self::input::{Budget, Files, Options, Workload};
-use self::output::Output;
-use self::placements::Placements;
-use self::waits::Target;
+use self::input::{Files, Options, Workload};
+use self::memory::Budget;
+use self::output::{Output, Placements};
+use self::queueing::QueueRules;
+use self::report::{Findings, PolicyReport};
+use self::waits::WaitTarget;
 use crate::text;
-
-/// The outcome of a replay under one policy. The slices are never empty.
-trait Report: Serialize + Sized {
-    fn text(&self) -> String;
-    fn comparison(reports: &[Self]) -> String;
-    /// An SVG document.
-    fn plot(reports: &[Self]) -> Result<String>;
-}
 
 pub(crate) fn run(args: Args) -> Result<ExitCode> {
     check_paths(&args)?;
@@ -47,15 +38,11 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
     if let Some(target) = args.queueing.target_wait {
         size(&args, &workload, target)?;
     } else if args.queueing.any() || (workload.tasks.kind.queues() && args.order.is_none()) {
-        let settings = queueing::Settings::new(&args, &workload)?;
+        let rules = QueueRules::new(&args, &workload)?;
         report(&args, &workload, |policy, placements, progress| {
-            queueing::replay(&workload, &settings, policy, placements, progress)
+            queueing::replay(&workload, &rules, policy, placements, progress)
         })?;
     } else {
-        if workload.tasks.kind.queues() {
-            workload
-                .warn("with --order no task waits, so jobs, limits and dependencies play no part");
-        }
         report(&args, &workload, |policy, placements, progress| {
             placing::replay(&workload, policy, placements, progress)
         })?;
@@ -86,7 +73,13 @@ fn read(args: &Args) -> Result<Workload> {
         backfill.is_some() || args.queueing.estimates.is_none(),
         "--estimates is for backfill; add --backfill easy"
     );
-    workload.notes.extend(unused::notes(&workload.tasks.rows, &args.queueing, backfill));
+    if args.order.is_none() {
+        let estimates = args.queueing.estimates;
+        workload.notes.extend(queueing::notes_on_limits(&workload.tasks.rows, backfill, estimates));
+    } else if workload.tasks.kind.queues() {
+        let note = "with --order no task waits, so jobs, limits and dependencies play no part";
+        workload.notes.push(note.into());
+    }
     workload.notes.iter().for_each(|note| text::tell("note", note));
     for resource in workload.unknown_resources() {
         workload.warn(&format!(
@@ -112,21 +105,20 @@ impl<'a, R> Noted<'a, R> {
 }
 
 /// Replays under each policy asked for, then writes the files and the summary.
-fn report<R: Report>(
+fn report<F: Findings>(
     args: &Args,
     workload: &Workload,
-    replay: impl Fn(PolicyName, Option<&mut Placements>, &ProgressBar) -> Result<R>,
+    replay: impl Fn(PolicyName, Option<&mut Placements>, &ProgressBar) -> Result<PolicyReport<F>>,
 ) -> Result<()> {
     let placements = args.placements.as_deref().map(|path| Placements::create(path, args.times));
     let mut placements = placements.transpose()?;
     let mut plot = args.plot.as_deref().map(Output::create).transpose()?;
-    let policies = if args.compare { PolicyName::value_variants() } else { &[args.policy] };
     let mut reports = Vec::new();
-    for policy in policies {
-        reports.push(replay(*policy, placements.as_mut(), &progress_bar(*policy)?)?);
+    for policy in args.policies() {
+        reports.push(replay(*policy, placements.as_mut(), &progress_bar(policy.to_string())?)?);
     }
     if let Some(plot) = &mut plot {
-        plot.write_all(R::plot(&reports)?.as_bytes())?;
+        plot.write_all(F::plot(&reports)?.as_bytes())?;
     }
     placements.map(Placements::commit).transpose()?;
     plot.map(Output::commit).transpose()?;
@@ -138,17 +130,15 @@ fn report<R: Report>(
     match (args.json, args.compare) {
         (true, true) => text::print_json(&reports.iter().map(noted).collect::<Vec<_>>()),
         (true, false) => text::print_json(&noted(&reports[0])),
-        (false, true) => Ok(write!(io::stdout(), "{}", R::comparison(&reports))?),
-        (false, false) => Ok(write!(io::stdout(), "{}", reports[0].text())?),
+        (false, _) => Ok(write!(io::stdout(), "{}", report::text(&reports))?),
     }
 }
 
 /// Finds the fewest nodes for a target, then writes the plot and the table.
-fn size(args: &Args, workload: &Workload, target: Target) -> Result<()> {
-    let settings = queueing::Settings::new(args, workload)?;
+fn size(args: &Args, workload: &Workload, target: WaitTarget) -> Result<()> {
+    let rules = QueueRules::new(args, workload)?;
     let plot = args.plot.as_deref().map(Output::create).transpose()?;
-    let sizing =
-        sizing::size(workload, &settings, args.policy, target, &progress_bar(args.policy)?)?;
+    let sizing = sizing::size(workload, &rules, args, target, progress_bar("sizing".into())?)?;
     if let Some(mut plot) = plot {
         plot.write_all(sizing.plot()?.as_bytes())?;
         plot.commit()?;
@@ -161,9 +151,9 @@ fn size(args: &Args, workload: &Workload, target: Target) -> Result<()> {
 }
 
 /// Drawn only if standard error is a terminal.
-fn progress_bar(policy: PolicyName) -> Result<ProgressBar> {
+fn progress_bar(message: String) -> Result<ProgressBar> {
     let style = ProgressStyle::with_template("{msg} {wide_bar} {percent}% {elapsed}")?;
-    let bar = ProgressBar::no_length().with_style(style).with_message(policy.to_string());
+    let bar = ProgressBar::no_length().with_style(style).with_message(message);
     Ok(bar.with_finish(ProgressFinish::AndClear))
 }
 

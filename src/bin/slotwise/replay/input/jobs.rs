@@ -1,15 +1,15 @@
 //! The jobs that a workload's rows belong to, and the dependencies between the rows.
 
-use std::collections::HashMap;
 use std::fmt::Display;
 
 use anyhow::{Error, Result, bail, ensure};
+use foldhash::{HashMap, HashMapExt};
 
 use super::table::{Header, Row, excerpt};
 use super::{TaskRow, values};
 
 /// The job of the rows that name none.
-pub(super) const DEFAULT_JOB: &str = "default";
+pub(crate) const DEFAULT_JOB: &str = "default";
 
 /// A job's settings, which any of its rows may give.
 #[derive(Default)]
@@ -103,11 +103,13 @@ impl<'a> JobTable<'a> {
     pub(super) fn add(&mut self, row: &Row, header: &'a Header, columns: JobColumns) -> Result<()> {
         let place =
             |column: Option<usize>| Place { header, line: row.line, column: column.unwrap_or(0) };
-        let name = row.value(columns.job, values::name)?.unwrap_or_else(|| DEFAULT_JOB.into());
-        let position = *self.positions.entry(name).or_insert_with_key(|name| {
-            self.settings.push(JobSettings { name: name.clone(), ..JobSettings::default() });
-            self.settings.len() - 1
-        });
+        let name = Some(row.text(columns.job)).filter(|it| !it.is_empty()).unwrap_or(DEFAULT_JOB);
+        let position = self.positions.get(name).copied().unwrap_or(self.settings.len());
+        if position == self.settings.len() {
+            row.value(columns.job, values::name)?;
+            self.positions.insert(name.into(), position);
+            self.settings.push(JobSettings { name: name.into(), ..JobSettings::default() });
+        }
         let job = &mut self.settings[position];
         if row.text(columns.job).is_empty() {
             let priority = row.number(columns.priority, values::priority)?;

@@ -4,7 +4,6 @@
 //! [`nodes::NodeList`] or a [`tasks::TaskList`], which hold the rules that all formats share.
 //! Whatever a reader leaves out or replays only roughly goes into the [`Notes`].
 
-mod budget;
 mod generated;
 mod jobs;
 mod kubernetes;
@@ -26,19 +25,19 @@ use std::time::Duration;
 use anyhow::{Result, anyhow, bail, ensure};
 use parking_lot::Mutex;
 
-pub(super) use self::budget::Budget;
-pub(super) use self::jobs::{JobSettings, Jobs};
+pub(super) use self::jobs::{DEFAULT_JOB, JobSettings, Jobs};
 pub(super) use self::kubernetes::is_placement_label;
 pub(super) use self::nodes::{MAX_NODES, NodeRow, Nodes};
 pub(super) use self::reading::quoted;
 use self::reading::{Notes, Reading, Units};
-pub(super) use self::shape::{Part, Shape};
+pub(super) use self::shape::{Part, Shape, Shaper};
 pub(super) use self::sharing::Measure;
 use self::source::{Content, Source};
 pub(super) use self::table::Rename;
 use self::table::excerpt;
 use self::tasks::MAX_TASKS;
-pub(super) use self::tasks::{Owner, TaskKind, TaskRow, Tasks};
+pub(super) use self::tasks::{Roster, TaskKind, TaskRow, Tasks, Times};
+use super::memory::Budget;
 use crate::text;
 
 /// The resource that always has addresses, and that reports put first.

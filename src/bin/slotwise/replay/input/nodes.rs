@@ -1,7 +1,7 @@
 //! The nodes of a workload, whatever file they come from.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
-use std::rc::Rc;
+use std::sync::Arc;
 
 use anyhow::{Result, bail, ensure};
 use slotwise::cluster::{Cluster, Node, Policy};
@@ -38,7 +38,7 @@ pub(super) struct Devices {
 /// A row of identical nodes.
 pub(crate) struct NodeRow {
     pub(crate) batch: Batch,
-    hardware: Rc<Hardware>,
+    hardware: Arc<Hardware>,
     /// A label has one value. That of a node in several partitions, say, is all of them as `a|b`.
     pub(crate) labels: Vec<(String, String)>,
 }
@@ -77,6 +77,10 @@ pub(crate) struct Nodes {
     pub(crate) capacities: Vec<String>,
     /// Those of `resources` that some node cuts into partitions.
     pub(crate) partitioned: BTreeSet<String>,
+    /// Whether any device has sizes, slices or the like, by which a task may hold more than it asks.
+    pub(super) has_described_devices: bool,
+    /// Whether a task may take its amounts from any nodes, as in the sizing of an SWF log.
+    pub(crate) is_one_pool: bool,
     /// The values that each label has on some node.
     pub(crate) label_values: BTreeMap<String, BTreeSet<String>>,
     /// What Kubernetes says of each row, if the file is from there.
@@ -95,6 +99,11 @@ impl Nodes {
 
     pub(crate) fn has_resource(&self, name: &str) -> bool {
         self.resources.iter().any(|known| known == name)
+    }
+
+    /// The rows that have any nodes.
+    pub(crate) fn present(&self) -> impl Iterator<Item = &NodeRow> {
+        self.rows.iter().filter(|row| row.batch.count > 0)
     }
 
     /// The memory that [`Nodes::cluster`] takes.
@@ -151,7 +160,7 @@ impl NodeList {
         &mut self,
         totals: &[(String, Total)],
         reading: &mut Reading,
-    ) -> Result<Rc<Hardware>> {
+    ) -> Result<Arc<Hardware>> {
         self.hardware_with(totals, Devices::default(), reading)
     }
 
@@ -160,7 +169,7 @@ impl NodeList {
         totals: &[(String, Total)],
         mut devices: Devices,
         reading: &mut Reading,
-    ) -> Result<Rc<Hardware>> {
+    ) -> Result<Arc<Hardware>> {
         let (mut host, mut bytes) = (Allocator::builder(), Budget::NODE);
         let tables = devices.pools.len() as u64 * Budget::DEVICE_TABLES;
         let totals: Vec<_> = totals.iter().filter(|(_, total)| !total.is_zero()).cloned().collect();
@@ -181,7 +190,7 @@ impl NodeList {
         self.partitioned.extend(devices.partitioned);
         let next = HardwareKind(self.kinds.len());
         let kind = *self.kinds.entry((totals, devices.description)).or_insert(next);
-        Ok(Rc::new(Hardware { host: host.build()?, kind, bytes }))
+        Ok(Arc::new(Hardware { host: host.build()?, kind, bytes }))
     }
 
     pub(super) fn check_room(&self, count: u64) -> Result<()> {
@@ -192,7 +201,7 @@ impl NodeList {
     pub(super) fn add(
         &mut self,
         batch: Batch,
-        hardware: Rc<Hardware>,
+        hardware: Arc<Hardware>,
         labels: Vec<(String, String)>,
         reading: &mut Reading,
     ) -> Result<()> {
@@ -210,7 +219,7 @@ impl NodeList {
     }
 
     pub(super) fn finish(self, file: &str, reading: &Reading) -> Result<Nodes> {
-        let NodeList { rows, mut resources, capacities, partitioned, .. } = self;
+        let NodeList { rows, mut resources, capacities, partitioned, kinds, .. } = self;
         let is_listed = |pool: &&String| resources.iter().any(|it| plain::names_resource(pool, it));
         if let Some(pool) = reading.pools.iter().find(|pool| !is_listed(pool)) {
             bail!("--pool names `{pool}`, but {file} has no such resource");
@@ -223,7 +232,17 @@ impl NodeList {
         for (key, value) in rows.iter().flat_map(|row| &row.labels) {
             label_values.entry(key.clone()).or_default().insert(value.clone());
         }
-        Ok(Nodes { rows, resources, capacities, partitioned, label_values, kubernetes: None })
+        Ok(Nodes {
+            rows,
+            resources,
+            has_described_devices: !capacities.is_empty()
+                || kinds.keys().any(|(_, description)| !description.is_empty()),
+            capacities,
+            partitioned,
+            is_one_pool: false,
+            label_values,
+            kubernetes: None,
+        })
     }
 }
 

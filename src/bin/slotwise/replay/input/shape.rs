@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::iter;
-use std::rc::Rc;
+use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use slotwise::scheduler::Task;
@@ -19,46 +19,41 @@ use super::{Budget, CPU, GPU, plain};
 pub(super) type Labels = Vec<(String, Vec<String>)>;
 pub(super) type Amounts = Vec<(String, Amount)>;
 
+#[derive(Clone)]
 pub(crate) struct Shape {
     /// There is at least one.
     pub(crate) parts: SmallVec<[Part; 1]>,
-    pub(crate) labels: Rc<Labels>,
+    pub(crate) labels: Arc<Labels>,
     /// The parts written out, if the task runs on several nodes.
     pub(crate) gang: Option<Gang>,
+    /// What it asks of all its nodes, by the position of each of the nodes' resources. Units and
+    /// profiles have a size only on a device, so they count as on the first node that has room.
+    pub(crate) demand: Vec<(usize, Total)>,
+    /// Whether it holds exactly its `demand`, wherever it runs.
+    pub(crate) holds_its_demand: bool,
+    /// Whether its share of a GPU is what `--share-by` made of a whole one.
+    pub(crate) is_measured: bool,
 }
 
 /// Some of a task's nodes, of which it asks the same.
-#[derive(PartialEq)]
+#[derive(Clone, PartialEq)]
 pub(crate) struct Part {
     pub(crate) request: Request,
     pub(crate) nodes: u64,
 }
 
 impl Shape {
-    pub(super) fn new(parts: SmallVec<[Part; 1]>, labels: Rc<Labels>) -> Shape {
-        let mut shape = Shape { parts, labels, gang: None };
-        if shape.nodes() > 1 {
-            let members = |part: &Part| iter::repeat_n(part.request.clone(), part.nodes as usize);
-            shape.gang = Some(Gang::new(shape.parts.iter().flat_map(members)).on_different_nodes());
-        }
-        shape
-    }
-
     pub(crate) fn nodes(&self) -> u64 {
         self.parts.iter().map(|part| part.nodes).sum()
     }
 
-    pub(crate) fn task(&self) -> Task {
-        self.gang.clone().map_or_else(|| Task::new(&self.parts[0].request), Task::gang)
+    /// How many GPUs it takes all or part of, given what else a GPU has.
+    pub(crate) fn gpus(&self, capacities: &[String]) -> u64 {
+        self.parts.iter().map(|part| part.gpus(capacities).saturating_mul(part.nodes)).sum()
     }
 
-    /// As a cluster that shares no GPU would have to serve it. `capacities` are what else a GPU has.
-    pub(crate) fn with_whole_gpus(&self, capacities: &[String]) -> Shape {
-        let whole = |part: &Part| Part {
-            request: part.request.clone().with(GPU, part.gpus(capacities)),
-            nodes: part.nodes,
-        };
-        Shape::new(self.parts.iter().map(whole).collect(), Rc::clone(&self.labels))
+    pub(crate) fn task(&self) -> Task {
+        self.gang.clone().map_or_else(|| Task::new(&self.parts[0].request), Task::gang)
     }
 
     pub(crate) fn amounts(&self) -> impl Iterator<Item = (&str, Amount)> {
@@ -91,48 +86,90 @@ impl Part {
 }
 
 /// What a row asks for. Rows that ask the same share a [`Shape`].
-#[derive(Clone, PartialEq, Eq, Hash)]
-pub(super) struct Wish {
-    /// None is zero. A GPU's capacities are for each GPU, and the others for all nodes together.
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
+pub(super) struct RowAsk {
+    /// A GPU's capacities are for each GPU, and the others for all nodes together.
     pub(super) amounts: Amounts,
+    /// That one task runs on; 0 counts as 1.
     pub(super) nodes: u64,
     /// The most groups of devices that it may use on a node; 0 for any number.
     pub(super) max_groups: u32,
-    /// Whether it is split if its nodes cannot hold it.
-    pub(super) spans_nodes: bool,
+    pub(super) labels: LabelsId,
+    pub(super) is_measured: bool,
 }
 
-pub(super) struct Shaper<'a> {
+/// Labels that a list of tasks has taken in. The default restricts nothing.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+pub(super) struct LabelsId(pub(super) usize);
+
+/// Makes shapes for some nodes.
+pub(crate) struct Shaper<'a> {
     nodes: &'a Nodes,
     /// The rows of each kind of hardware.
     by_hardware: Vec<Vec<&'a NodeRow>>,
+    /// One of each kind, on which to see what a task is charged.
+    idle: Vec<Allocator>,
 }
 
 impl<'a> Shaper<'a> {
-    pub(super) fn new(nodes: &'a Nodes) -> Shaper<'a> {
+    pub(crate) fn new(nodes: &'a Nodes) -> Shaper<'a> {
         let mut by_hardware = BTreeMap::<_, Vec<_>>::new();
         let is_empty = nodes.count() == 0;
         for row in nodes.rows.iter().filter(|row| is_empty || row.batch.count > 0) {
             by_hardware.entry(row.hardware_kind()).or_default().push(row);
         }
-        Shaper { nodes, by_hardware: by_hardware.into_values().collect() }
+        let idle = by_hardware.values().map(|rows| rows[0].host().clone()).collect();
+        Shaper { nodes, by_hardware: by_hardware.into_values().collect(), idle }
     }
 
+    /// As a cluster that shares no GPU would have to serve it.
+    pub(crate) fn with_whole_gpus(&mut self, shape: &Shape) -> Shape {
+        let whole = |part: &Part| Part {
+            request: part.request.clone().with(GPU, part.gpus(&self.nodes.capacities)),
+            nodes: part.nodes,
+        };
+        self.of_parts(shape.parts.iter().map(whole).collect(), Arc::clone(&shape.labels))
+    }
+
+    fn of_parts(&mut self, parts: SmallVec<[Part; 1]>, labels: Arc<Labels>) -> Shape {
+        let members = |part: &Part| iter::repeat_n(part.request.clone(), part.nodes as usize);
+        let gang = (parts.len() > 1 || parts[0].nodes > 1)
+            .then(|| Gang::new(parts.iter().flat_map(members)).on_different_nodes());
+        let holds_its_demand = !self.nodes.has_described_devices;
+        let names = &self.nodes.resources;
+        let mut totals = vec![Total::ZERO; names.len()];
+        for Part { request, nodes } in &parts {
+            let charged = |idle: &mut Allocator| {
+                let grant = idle.acquire(request).ok()?;
+                let sizes = Vec::from_iter(names.iter().map(|name| idle.held(name)));
+                idle.release(grant).ok().map(|_| sizes)
+            };
+            let sizes = (!holds_its_demand).then(|| self.idle.iter_mut().find_map(charged));
+            let as_written = |name: &String| request.amount(name).total().unwrap_or_default();
+            let sizes = sizes.flatten().unwrap_or_else(|| names.iter().map(as_written).collect());
+            iter::zip(&mut totals, sizes).for_each(|(sum, it)| *sum += it.saturating_mul(*nodes));
+        }
+        let demand = totals.into_iter().enumerate().filter(|(_, it)| !it.is_zero()).collect();
+        Shape { parts, labels, gang, demand, holds_its_demand, is_measured: false }
+    }
+
+    /// `ask` has no amount of zero. If it `may_span`, a task that its nodes cannot hold is split.
     pub(super) fn shape(
-        &self,
-        wish: Wish,
-        labels: Rc<Labels>,
+        &mut self,
+        ask: RowAsk,
+        labels: Arc<Labels>,
+        may_span: bool,
         budget: &mut Budget,
     ) -> Result<Shape> {
         let values = labels.iter().flat_map(|(_, values)| values);
         let label_bytes: u64 = values.map(|value| Budget::LABEL + value.len() as u64).sum();
-        let bytes_each = Budget::RESOURCE * wish.amounts.len() as u64 + label_bytes;
+        let bytes_each = Budget::RESOURCE * ask.amounts.len() as u64 + label_bytes;
 
         let (per_gpu, totals): (Amounts, Amounts) =
-            wish.amounts.into_iter().partition(|(name, _)| self.nodes.capacities.contains(name));
+            ask.amounts.into_iter().partition(|(name, _)| self.nodes.capacities.contains(name));
         let asks_for_gpus = totals.iter().any(|(name, _)| name == GPU);
-        let width = wish.spans_nodes.then(|| self.width(&totals, &labels, wish.nodes)).flatten();
-        let nodes = width.map_or(wish.nodes, Width::nodes);
+        let width = may_span.then(|| self.width(&totals, &labels, ask.nodes)).flatten();
+        let nodes = width.map_or(ask.nodes, Width::nodes);
         ensure!(nodes <= MAX_NODES, "a task of {nodes} nodes is over the limit of 1,000,000");
         budget.charge(Budget::SHAPE + nodes * bytes_each, || "the kinds of task so far".into())?;
         let shares = match width {
@@ -141,7 +178,7 @@ impl<'a> Shaper<'a> {
         };
 
         let part = |(amounts, nodes): (Amounts, u64)| {
-            let mut request = Request::new().within_groups(wish.max_groups);
+            let mut request = Request::new().within_groups(ask.max_groups);
             request = amounts.iter().fold(request, |all, (name, ask)| all.with(name, *ask));
             let gpus = devices(request.amount(GPU));
             for (name, amount) in &per_gpu {
@@ -153,7 +190,7 @@ impl<'a> Shaper<'a> {
             Ok(Part { request, nodes })
         };
         let parts = shares.into_iter().map(part).collect::<Result<_>>()?;
-        Ok(Shape::new(parts, labels))
+        Ok(Shape { is_measured: ask.is_measured, ..self.of_parts(parts, labels) })
     }
 
     /// The width to span at, for a task that its `given` number of nodes cannot hold.

@@ -90,12 +90,11 @@ impl Source {
         let mut input = text::decoded(unpacked(path, &name)?);
         budget.check_file(&name, fs::metadata(path).map_or(0, |file| file.len()))?;
         // A pipe or a packed file has no size to ask for, so it is checked as it comes.
-        let (mut bytes, mut piece) = (Vec::new(), Vec::new());
+        let mut bytes = Vec::new();
         loop {
-            piece.clear();
-            let read = input.by_ref().take(2 * MAX_LINE_BYTES as u64).read_to_end(&mut piece);
-            read.with_context(|| format!("cannot read {name}"))?;
-            bytes.extend(&piece);
+            let read = input.by_ref().take(2 * MAX_LINE_BYTES as u64).read_to_end(&mut bytes);
+            let read = read.with_context(|| format!("cannot read {name}"))?;
+            let piece = &bytes[bytes.len() - read..];
             budget.check_file(&name, bytes.len() as u64)?;
             if piece.is_empty() || !(piece.contains(&b'\n') || is_json(&bytes)) {
                 break;
@@ -113,8 +112,7 @@ impl Source {
 
     /// Each line without its end, and its number from 1.
     pub(super) fn lines(&self) -> impl Iterator<Item = (u64, &[u8])> + Clone {
-        let lines = self.bytes.split_inclusive(|byte| *byte == b'\n');
-        (1..).zip(lines.map(|line| &line[..line.len() - 1]))
+        (1..).zip(lines_of(&self.bytes))
     }
 
     fn check_text(&self) -> Result<()> {
@@ -148,6 +146,12 @@ impl Source {
         refuse(&self.name, &UNREAD_JSON, |sign| keys.contains_key(sign))?;
         Ok(keys.contains_key("jobs"))
     }
+}
+
+/// Each line that has an end, without it.
+pub(super) fn lines_of(bytes: &[u8]) -> impl Iterator<Item = &[u8]> + Clone {
+    let ends = memchr::memchr_iter(b'\n', bytes);
+    ends.scan(0, |start, end| Some(&bytes[std::mem::replace(start, end + 1)..end]))
 }
 
 /// The bytes of a file, or of the files that gzip has packed in it.

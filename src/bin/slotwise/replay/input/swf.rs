@@ -3,7 +3,7 @@
 //! A line that starts with `;` is a comment, and may state a fact such as `MaxProcs: 100`. Every
 //! other line is a job of 18 numbers, in which -1 means unknown.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -11,9 +11,9 @@ use slotwise::Total;
 
 use super::jobs::Jobs;
 use super::nodes::NodeList;
-use super::shape::Labels;
+use super::shape::{Labels, RowAsk};
 use super::table::excerpt;
-use super::tasks::{Owner, Record, Repeats, TaskKind, TaskList, Times};
+use super::tasks::{Owner, Repeats, ShapeCache, TaskKind, TaskList, TaskRow, Times};
 use super::values::Batch;
 use super::{CPU, MEMORY, Nodes, PARTITION, Reading, Source, Tasks, values};
 use crate::{sizes, times};
@@ -37,6 +37,14 @@ enum Field {
     Partition = 16,
     PrecedingJob = 17,
 }
+
+/// Those that decide a job's shape.
+const SHAPE_FIELDS: [Field; 4] = [
+    Field::AllocatedProcessors,
+    Field::RequestedProcessors,
+    Field::KilobytesPerProcessor,
+    Field::Partition,
+];
 
 /// The statuses of a line that is one stretch of a job's run. The whole job may have a line too.
 const PARTIAL_RUNS: [&str; 3] = ["2", "3", "4"];
@@ -65,20 +73,21 @@ fn fact(source: &Source, name: &str) -> Option<String> {
     })
 }
 
-/// The whole machine as one node, since the format does not say which processors a job had. For
-/// sizing, which has to add and remove a part of it, it is its `MaxNodes` if those are alike.
+/// The machine is one pool, since the format does not say which processors a job had. Sizing adds
+/// and removes one of its `MaxNodes` at a time if those are alike, and else one processor.
 pub(super) fn read_machine(source: &Source, reading: &mut Reading) -> Result<Nodes> {
     let file = &source.name;
     let count = |name| values::whole(&fact(source, name)?).ok().filter(|count| *count > 0);
     let processors = count("MaxProcs").or_else(|| count("MaxNodes")).with_context(|| {
         format!("{file} has no line such as `; MaxProcs: 100`; add it, or give --nodes")
     })?;
-    let is_cut = |nodes: &u64| reading.options.is_sizing && processors.is_multiple_of(*nodes);
-    let count = count("MaxNodes").filter(is_cut).unwrap_or(1);
+    let is_sizing = reading.options.is_sizing;
+    let nodes = count("MaxNodes").filter(|nodes| processors.is_multiple_of(*nodes));
+    let count = if is_sizing { nodes.unwrap_or(processors) } else { 1 };
     let mut list = NodeList::default();
     let hardware = list.hardware(&[(CPU.into(), (processors / count).into())], reading)?;
     list.add(Batch { name: "machine".into(), count }, hardware, Vec::new(), reading)?;
-    list.finish(file, reading)
+    Ok(Nodes { is_one_pool: is_sizing, ..list.finish(file, reading)? })
 }
 
 pub(super) fn read_jobs(sources: &[Source], nodes: &Nodes, reading: &mut Reading) -> Result<Tasks> {
@@ -89,101 +98,130 @@ pub(super) fn read_jobs(sources: &[Source], nodes: &Nodes, reading: &mut Reading
     let starts = starts.collect::<Option<Vec<_>>>().unwrap_or(vec![Duration::ZERO; sources.len()]);
     let first = starts.iter().min().copied().unwrap_or_default();
     for (file, (source, start)) in sources.iter().zip(starts).enumerate() {
-        let mut stretched = runs_in_stretches(source)?;
-        each_job(source, |job| {
-            let mut run = job.value(Field::RunTime, times::duration)?;
-            if job.is_stretch() {
-                run = stretched.remove(job.name());
-                if run.is_none() {
-                    reading.notes.tally("line", "held a stretch of a job, which runs as one piece");
-                    return Ok(());
-                }
-            }
-            let repeats = Repeats::Elsewhere { dump: (file, 0), cells: None };
-            let Some(record) = job.record(start - first, run, &mut list, reading)? else {
-                reading.notes.tally("job", "had no submit time, run time or processors: left out");
-                return Ok(());
-            };
-            list.add(Record { repeats, ..record }, reading).map(drop)
-        })?;
+        let repeats = match sources.len() {
+            1 => Repeats::Never,
+            _ => Repeats::Elsewhere { dump: (file, 0), cells: None },
+        };
+        let (start, shapes) = (start - first, ShapeCache::default());
+        SwfLog { start, repeats, shapes, list: &mut list, reading }.read(source)?;
     }
     list.note_logged_memory(reading);
     let jobs = Jobs::independent(list.rows().len());
     list.finish(jobs, reading)
 }
 
-fn each_job(source: &Source, mut visit: impl FnMut(JobLine) -> Result<()>) -> Result<()> {
-    job_lines(source).try_for_each(|(number, line)| {
-        let visited = JobLine::split(&String::from_utf8_lossy(line)).and_then(&mut visit);
-        visited.with_context(|| format!("{}, line {number}", source.name))
-    })
+/// One file, as it is read.
+struct SwfLog<'a, 'n, 'o> {
+    /// When it begins, after the earliest file.
+    start: Duration,
+    repeats: Repeats,
+    shapes: ShapeCache,
+    list: &'a mut TaskList<'n>,
+    reading: &'a mut Reading<'o>,
 }
 
-/// The whole run time of each job that has only the lines of its stretches.
-fn runs_in_stretches(source: &Source) -> Result<HashMap<String, Duration>> {
-    let mut runs = HashMap::<_, Duration>::new();
-    each_job(source, |job| {
-        if job.is_stretch() {
-            let stretch = job.value(Field::RunTime, times::duration)?.unwrap_or_default();
-            let run = runs.entry(job.name().to_owned()).or_default();
-            *run = times::duration(&(*run + stretch).as_secs_f64().to_string())?;
+impl SwfLog<'_, '_, '_> {
+    fn read(&mut self, source: &Source) -> Result<()> {
+        let at = |number| move || format!("{}, line {number}", source.name);
+        let first_row = self.list.rows().len();
+        // The first line of each job that ran in stretches, and their run times together.
+        let (mut stretched, mut totals) = (Vec::new(), HashMap::new());
+        for (number, line) in job_lines(source) {
+            let mut read = || {
+                let job = JobLine::split(line)?;
+                let run = job.value(Field::RunTime, times::duration)?;
+                if !job.is_stretch() {
+                    return self.add(&job, run);
+                }
+                self.reading
+                    .notes
+                    .tally("line", "held a stretch of a job, which runs as one piece");
+                let total: &mut Duration = totals.entry(job.name()).or_insert_with(|| {
+                    stretched.push((number, job));
+                    Duration::ZERO
+                });
+                *total =
+                    times::duration(&(*total + run.unwrap_or_default()).as_secs_f64().to_string())?;
+                Ok(())
+            };
+            read().with_context(at(number))?;
         }
-        Ok(())
-    })?;
-    if !runs.is_empty() {
-        each_job(source, |job| {
-            if !job.is_stretch() {
-                runs.remove(job.name());
-            }
-            Ok(())
-        })?;
+        if !stretched.is_empty() {
+            let rows = self.list.rows()[first_row..].iter();
+            let whole: HashSet<_> = rows.map(|row| row.batch.name.as_str()).collect();
+            stretched.retain(|(_, job)| !whole.contains(job.name()));
+        }
+        stretched.into_iter().try_for_each(|(number, job)| {
+            self.add(&job, Some(totals[job.name()])).with_context(at(number))
+        })
     }
-    Ok(runs)
+
+    fn add(&mut self, job: &JobLine, duration: Option<Duration>) -> Result<()> {
+        let SwfLog { list, reading, .. } = self;
+        let count = |field| job.value(field, values::whole).map(|it| it.filter(|n| *n > 0));
+        let processors = count(Field::RequestedProcessors)?.or(count(Field::AllocatedProcessors)?);
+        let arrival = job.value(Field::Submit, times::duration)?;
+        let (Some(processors), Some(arrival), Some(_)) = (processors, arrival, duration) else {
+            reading.notes.tally("job", "had no submit time, run time or processors: left out");
+            return Ok(());
+        };
+        if job.text(Field::PrecedingJob).is_some_and(|job| job != "0") {
+            reading.notes.tally("job", "named a preceding job, which plays no part");
+        }
+        let asked = SHAPE_FIELDS.into_iter().map(|field| job.cell(field));
+        let shape = self.shapes.get_or(asked, || job.shape(processors, list, reading))?;
+        let limit = job.value(Field::RequestedTime, times::duration)?.filter(|it| !it.is_zero());
+        let recorded_wait = job.value(Field::Wait, times::duration)?;
+        let row = TaskRow {
+            batch: Batch::one(values::name(job.name())?),
+            shape,
+            times: Times { arrival: self.start + arrival, duration, limit, recorded_wait },
+            owner: Owner {
+                user: job.value(Field::User, |name| list.users.add(name))?,
+                account: job.value(Field::Group, |name| list.accounts.add(name))?,
+            },
+            fails: false,
+        };
+        list.add(row, self.repeats, reading).map(drop)
+    }
 }
 
-struct JobLine<'a>(Vec<&'a str>);
+#[derive(Clone, Copy)]
+struct JobLine<'a>([&'a str; FIELDS]);
 
 impl<'a> JobLine<'a> {
-    fn split(line: &'a str) -> Result<JobLine<'a>> {
-        let fields: Vec<&str> = line.split_whitespace().collect();
-        ensure!(fields.len() >= FIELDS, "a job has {FIELDS} fields, not {}", fields.len());
+    fn split(line: &'a [u8]) -> Result<JobLine<'a>> {
+        let words =
+            str::from_utf8(line).context("this is not UTF-8 text")?.split_ascii_whitespace();
+        let mut fields = [""; FIELDS];
+        let found = fields.iter_mut().zip(words).map(|(field, word)| *field = word).count();
+        ensure!(found == FIELDS, "a job has {FIELDS} fields, not {found}");
         Ok(JobLine(fields))
+    }
+
+    fn cell(&self, field: Field) -> &'a str {
+        self.0[field as usize - 1]
     }
 
     /// `None` if it is unknown.
     fn text(&self, field: Field) -> Option<&'a str> {
-        Some(self.0[field as usize - 1]).filter(|text| !text.parse().is_ok_and(|n: f64| n < 0.0))
+        let is_negative = |text: &str| text.starts_with('-') && text.parse::<f64>().is_ok();
+        Some(self.cell(field)).filter(|text| !is_negative(text))
     }
 
-    fn value<T>(&self, field: Field, parse: impl Fn(&str) -> Result<T>) -> Result<Option<T>> {
+    fn value<T>(&self, field: Field, parse: impl FnOnce(&str) -> Result<T>) -> Result<Option<T>> {
         self.text(field).map(parse).transpose().with_context(|| format!("field {}", field as usize))
     }
 
     fn name(&self) -> &'a str {
-        self.0[Field::Job as usize - 1]
+        self.cell(Field::Job)
     }
 
     fn is_stretch(&self) -> bool {
-        PARTIAL_RUNS.contains(&self.0[Field::Status as usize - 1])
+        PARTIAL_RUNS.contains(&self.cell(Field::Status))
     }
 
-    /// `None` if too little is known of it. `start` is when its log begins.
-    fn record(
-        &self,
-        start: Duration,
-        duration: Option<Duration>,
-        list: &mut TaskList,
-        reading: &mut Reading,
-    ) -> Result<Option<Record>> {
-        let count = |field| self.value(field, values::whole).map(|it| it.filter(|n| *n > 0));
-        let processors = count(Field::RequestedProcessors)?.or(count(Field::AllocatedProcessors)?);
-        let arrival = self.value(Field::Submit, times::duration)?;
-        let (Some(processors), Some(arrival), Some(_)) = (processors, arrival, duration) else {
-            return Ok(None);
-        };
-        if self.text(Field::PrecedingJob).is_some_and(|job| job != "0") {
-            reading.notes.tally("job", "named a preceding job, which plays no part");
-        }
+    fn shape(&self, processors: u64, list: &mut TaskList, reading: &mut Reading) -> Result<usize> {
         let memory = self.value(Field::KilobytesPerProcessor, |text| {
             let kilobytes: Total =
                 text.parse().with_context(|| format!("`{}` is not a size", excerpt(text)))?;
@@ -194,21 +232,8 @@ impl<'a> JobLine<'a> {
         let mut labels = Labels::new();
         let partition = self.text(Field::Partition).map(String::from);
         list.bind_if_labelled(&mut labels, PARTITION, partition.into_iter().collect());
-        let limit = self.value(Field::RequestedTime, times::duration)?;
-        Ok(Some(Record {
-            amounts: list.logged_amounts(totals, |resource| resource == CPU)?,
-            labels: list.labels(labels),
-            times: Times {
-                arrival: start + arrival,
-                duration,
-                limit: limit.filter(|it| *it > Duration::ZERO),
-                recorded_wait: self.value(Field::Wait, times::duration)?,
-            },
-            owner: Owner {
-                user: self.value(Field::User, values::name)?,
-                account: self.value(Field::Group, values::name)?,
-            },
-            ..Record::named(values::name(self.name())?)
-        }))
+        let amounts = list.logged_amounts(totals, |resource| resource == CPU)?;
+        let labels = list.labels(labels);
+        list.shape(RowAsk { amounts, labels, ..RowAsk::default() }, reading)
     }
 }

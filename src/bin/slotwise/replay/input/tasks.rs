@@ -1,18 +1,19 @@
 //! The tasks of a workload, whatever file they come from.
 
-use std::collections::{BTreeSet, HashMap};
-use std::hash::{BuildHasher, Hash, RandomState};
-use std::rc::Rc;
+use std::collections::BTreeSet;
+use std::hash::{BuildHasher, Hash};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
+use foldhash::HashMap;
+use foldhash::quality::RandomState;
 use slotwise::{Amount, Total};
 
 use super::jobs::Jobs;
 use super::nodes::MAX_RESOURCES;
-use super::shape::{Amounts, Labels, Shape, Shaper, Wish};
+use super::shape::{Amounts, Labels, LabelsId, RowAsk, Shape, Shaper};
 use super::sharing::GpuUse;
-use super::table::Row;
 use super::values::Batch;
 use super::{Budget, GPU, MEMORY, Nodes, Reading, plain, quoted, values};
 use crate::replay::format::counted;
@@ -49,19 +50,41 @@ impl Times {
     }
 }
 
-/// Whom a row's tasks are charged to.
-#[derive(Default)]
+/// Whom a row's tasks are charged to, as positions in [`Tasks::users`] and [`Tasks::accounts`].
+#[derive(Clone, Copy, Default)]
 pub(crate) struct Owner {
-    pub(crate) user: Option<String>,
-    pub(crate) account: Option<String>,
+    pub(crate) user: Option<usize>,
+    pub(crate) account: Option<usize>,
 }
 
-impl Owner {
-    pub(super) fn read(row: &Row, user: Option<usize>, account: Option<usize>) -> Result<Owner> {
-        Ok(Owner {
-            user: row.value(user, values::name)?,
-            account: row.value(account, values::name)?,
-        })
+/// The names of users, or of accounts. Letter case tells none apart, as in Slurm's accounting.
+#[derive(Default)]
+pub(crate) struct Roster {
+    /// As each was first written.
+    pub(crate) names: Vec<String>,
+    /// By each spelling so far, and by its lower case.
+    positions: HashMap<String, usize>,
+    respelled: BTreeSet<String>,
+}
+
+impl Roster {
+    pub(crate) fn find(&self, name: &str) -> Option<usize> {
+        self.positions.get(&name.to_lowercase()).copied()
+    }
+
+    pub(super) fn add(&mut self, name: &str) -> Result<usize> {
+        if let Some(position) = self.positions.get(name) {
+            if self.names[*position] != name && !self.respelled.contains(name) {
+                self.respelled.insert(name.into());
+            }
+            return Ok(*position);
+        }
+        let position = *self.positions.entry(name.to_lowercase()).or_insert(self.names.len());
+        if position == self.names.len() {
+            self.names.push(values::name(name)?);
+        }
+        self.positions.insert(name.into(), position);
+        self.add(name)
     }
 }
 
@@ -79,6 +102,8 @@ pub(crate) struct Tasks {
     pub(crate) rows: Vec<TaskRow>,
     pub(crate) shapes: Vec<Shape>,
     pub(crate) jobs: Jobs,
+    pub(crate) users: Roster,
+    pub(crate) accounts: Roster,
     pub(crate) kind: TaskKind,
 }
 
@@ -110,6 +135,10 @@ impl Tasks {
         self.rows.iter().map(|row| row.batch.count).sum()
     }
 
+    pub(crate) fn first_arrival(&self) -> Duration {
+        self.rows.iter().map(|row| row.times.arrival).min().unwrap_or_default()
+    }
+
     /// How many tasks of each shape some of the rows have.
     pub(crate) fn by_shape<'a>(&self, rows: impl IntoIterator<Item = &'a TaskRow>) -> Vec<u64> {
         let mut tasks = vec![0; self.shapes.len()];
@@ -118,44 +147,28 @@ impl Tasks {
     }
 }
 
-/// Labels that a [`TaskList`] has taken in. The default restricts nothing.
-#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
-pub(super) struct LabelsId(usize);
-
-/// A row as a reader finds it.
-pub(super) struct Record {
-    pub(super) batch: Batch,
-    /// That one task runs on.
-    pub(super) nodes: u64,
-    /// For all those nodes together.
-    pub(super) amounts: Amounts,
-    /// The most groups of devices that it may use on a node; 0 for any number.
-    pub(super) max_groups: u32,
-    pub(super) labels: LabelsId,
-    pub(super) times: Times,
-    pub(super) owner: Owner,
-    pub(super) fails: bool,
-    pub(super) gpu_use: GpuUse,
-    pub(super) repeats: Repeats,
+/// The shape that each run of cells has been read as, since most rows ask what an earlier one did.
+#[derive(Default)]
+pub(super) struct ShapeCache {
+    shapes: HashMap<Vec<u8>, usize>,
+    key: Vec<u8>,
 }
 
-impl Record {
-    /// One task on one node, which asks for nothing.
-    pub(super) fn named(name: String) -> Record {
-        let (amounts, max_groups, labels, times, owner, fails, gpu_use, repeats) =
-            Default::default();
-        let batch = Batch::one(name);
-        Record {
-            batch,
-            nodes: 1,
-            amounts,
-            max_groups,
-            labels,
-            times,
-            owner,
-            fails,
-            gpu_use,
-            repeats,
+impl ShapeCache {
+    pub(super) fn get_or<'a>(
+        &mut self,
+        cells: impl Iterator<Item = &'a str>,
+        read: impl FnOnce() -> Result<usize>,
+    ) -> Result<usize> {
+        self.key.clear();
+        for cell in cells {
+            self.key.extend_from_slice(cell.as_bytes());
+            // No UTF-8 has this byte.
+            self.key.push(0xff);
+        }
+        match self.shapes.get(&self.key) {
+            Some(shape) => Ok(*shape),
+            None => Ok(*self.shapes.entry(self.key.clone()).or_insert(read()?)),
         }
     }
 }
@@ -189,6 +202,10 @@ pub(super) struct TaskList<'a> {
     nodes: &'a Nodes,
     kind: TaskKind,
     spans_nodes: bool,
+    /// Whether the only node stands for a whole machine, so that a task's `nodes` plays no part.
+    is_pooled: bool,
+    pub(super) users: Roster,
+    pub(super) accounts: Roster,
     rows: Vec<TaskRow>,
     /// By a hash of what a repeat has in common with it.
     listed: HashMap<u64, Listed>,
@@ -196,9 +213,11 @@ pub(super) struct TaskList<'a> {
     has_gpu_use: bool,
     count: u64,
     shapes: Vec<Shape>,
-    shape_positions: HashMap<(Wish, LabelsId), usize>,
+    /// What each of `shapes` was made from.
+    asks: Vec<RowAsk>,
+    shape_positions: HashMap<RowAsk, usize>,
     shaper: Shaper<'a>,
-    labels: Vec<Rc<Labels>>,
+    labels: Vec<Arc<Labels>>,
     label_ids: HashMap<Labels, LabelsId>,
     /// The keys and values of the nodes' labels that have several items, such as `a|b`.
     lists_on_nodes: Vec<(&'a String, &'a String)>,
@@ -224,23 +243,27 @@ impl<'a> TaskList<'a> {
         // A batch system gives a wide job several nodes, and a sizing must not leave it out.
         let is_implied =
             kind.is_log() && !options.has_order || options.is_sizing && kind != TaskKind::Pods;
-        let has_several = nodes.count() > 1 || options.adds_nodes;
+        let has_several = !nodes.is_one_pool && (nodes.count() > 1 || options.adds_nodes);
         Ok(TaskList {
             nodes,
             kind,
-            spans_nodes: options.spans_nodes || is_implied && has_several,
-            listed: HashMap::new(),
-            hasher: RandomState::new(),
+            spans_nodes: !nodes.is_one_pool && options.spans_nodes || is_implied && has_several,
+            is_pooled: nodes.count() == 1 && !options.adds_nodes,
+            users: Roster::default(),
+            accounts: Roster::default(),
+            listed: HashMap::default(),
+            hasher: RandomState::default(),
             has_gpu_use: false,
-            rows: Vec::new(),
+            rows: Vec::with_capacity(rows as usize),
             count: 0,
             shapes: Vec::new(),
-            shape_positions: HashMap::new(),
+            asks: Vec::new(),
+            shape_positions: HashMap::default(),
             shaper: Shaper::new(nodes),
-            labels: vec![Rc::default()],
-            label_ids: HashMap::from([(Labels::new(), LabelsId::default())]),
+            labels: vec![Arc::default()],
+            label_ids: HashMap::from_iter([(Labels::new(), LabelsId::default())]),
             lists_on_nodes: labels.filter(|(_, value)| value.contains('|')).collect(),
-            node_names: HashMap::new(),
+            node_names: HashMap::default(),
             uncounted: BTreeSet::new(),
             unbound: BTreeSet::new(),
         })
@@ -317,45 +340,70 @@ impl<'a> TaskList<'a> {
                 let accepted: BTreeSet<_> = on_nodes.filter(serves).chain(values).collect();
                 (key.clone(), accepted.into_iter().cloned().collect())
             });
-            self.labels.push(Rc::new(widened.collect()));
+            self.labels.push(Arc::new(widened.collect()));
             LabelsId(self.labels.len() - 1)
         })
     }
 
-    /// Gives whether the record is a new row, and no repeat.
-    pub(super) fn add(&mut self, record: Record, reading: &mut Reading) -> Result<bool> {
-        let Record { batch, mut nodes, mut amounts, max_groups, labels, times, owner, .. } = record;
-        ensure!(batch.count <= MAX_TASKS - self.count, "over the limit of 100,000,000 tasks");
-        ensure!(amounts.len() <= MAX_RESOURCES, "over the limit of {MAX_RESOURCES} resources");
-        let is_pooled = nodes > 1 && self.nodes.count() == 1 && !reading.options.adds_nodes;
-        nodes = if is_pooled { 1 } else { nodes.max(1) };
-        amounts.retain(|(_, amount)| !amount.is_zero());
+    /// The position of what `ask` comes to among the shapes.
+    pub(super) fn shape(&mut self, mut ask: RowAsk, reading: &mut Reading) -> Result<usize> {
+        ensure!(ask.amounts.len() <= MAX_RESOURCES, "over the limit of {MAX_RESOURCES} resources");
+        ask.nodes = ask.nodes.max(1);
+        ask.amounts.retain(|(_, amount)| !amount.is_zero());
         // A refusal names the first resource that is short, whatever the order in the file.
-        amounts.sort_by(|(a, _), (b, _)| (a != GPU, a).cmp(&(b != GPU, b)));
-        let whole_gpu = amounts.first_mut().filter(|it| it.0 == GPU && it.1 == Amount::from(1));
-        let percent = record.gpu_use.percent(reading.options.share_by);
-        self.has_gpu_use |= percent.is_some();
-        let shared = whole_gpu.zip(percent.filter(|percent| *percent < 100));
-        let is_shared = shared.is_some();
-        if let Some(((_, amount), percent)) = shared {
-            *amount = Amount::ratio(percent, 100)?;
+        ask.amounts.sort_by(|(a, _), (b, _)| (a != GPU, a).cmp(&(b != GPU, b)));
+        if let Some(position) = self.shape_positions.get(&ask) {
+            return Ok(*position);
         }
+        let labels = Arc::clone(&self.labels[ask.labels.0]);
+        let served = RowAsk { nodes: if self.is_pooled { 1 } else { ask.nodes }, ..ask.clone() };
+        let shape = self.shaper.shape(served, labels, self.spans_nodes, &mut reading.budget)?;
+        self.shape_positions.insert(ask.clone(), self.shapes.len());
+        self.shapes.push(shape);
+        self.asks.push(ask);
+        Ok(self.shapes.len() - 1)
+    }
 
-        let wish = Wish { amounts, nodes, max_groups, spans_nodes: self.spans_nodes };
-        let shape = self.shape(wish, labels, reading)?;
-        let row = TaskRow { batch, shape, times, owner, fails: record.fails };
-        let Some(row) = self.unless_repeated(row, record.repeats) else {
-            reading.notes.tally("row", "repeated a job, which counts once");
+    /// The shape of a task that was seen to use that much of its GPU, under `--share-by`.
+    pub(super) fn measured(
+        &mut self,
+        shape: usize,
+        used: GpuUse,
+        reading: &mut Reading,
+    ) -> Result<usize> {
+        let Some(percent) = used.percent(reading.options.share_by) else { return Ok(shape) };
+        self.has_gpu_use = true;
+        let mut ask = RowAsk { is_measured: true, ..self.asks[shape].clone() };
+        match ask.amounts.first_mut() {
+            Some((name, amount)) if name == GPU && *amount == Amount::from(1) && percent < 100 => {
+                *amount = Amount::ratio(percent, 100)?;
+                self.shape(ask, reading)
+            }
+            _ => Ok(shape),
+        }
+    }
+
+    /// Gives whether the row is new, and no repeat.
+    pub(super) fn add(
+        &mut self,
+        row: TaskRow,
+        repeats: Repeats,
+        reading: &mut Reading,
+    ) -> Result<bool> {
+        let notes = &mut reading.notes;
+        ensure!(row.batch.count <= MAX_TASKS - self.count, "over the limit of 100,000,000 tasks");
+        let Some(row) = self.unless_repeated(row, repeats) else {
+            notes.tally("row", "repeated a job, which counts once");
             return Ok(false);
         };
-        if is_pooled {
-            reading.notes.tally("row", "of several nodes ran on the only node, as on one pool");
+        let (ask, nodes) = (&self.asks[row.shape], self.shapes[row.shape].nodes());
+        if nodes < ask.nodes {
+            notes.tally("row", "of several nodes ran on the only node, as on one pool");
+        } else if nodes > ask.nodes && !reading.options.spans_nodes {
+            notes.tally("row", "asked for more than a node has, and spanned several");
         }
-        if self.shapes[shape].nodes() > nodes && !reading.options.spans_nodes {
-            reading.notes.tally("row", "asked for more than a node has, and spanned several");
-        }
-        if is_shared {
-            reading.notes.tally("row", "of one GPU took only the share used, for the same time");
+        if ask.is_measured {
+            notes.tally("row", "of one GPU took only the share used, for the same time");
         }
         self.count += row.batch.count;
         self.rows.push(row);
@@ -371,7 +419,7 @@ impl<'a> TaskList<'a> {
         };
         fn identity(row: &TaskRow) -> impl Hash + Eq {
             let Times { arrival, recorded_wait, .. } = row.times;
-            (&row.batch.name, row.batch.count, &row.owner.user, arrival, recorded_wait)
+            (&row.batch.name, row.batch.count, row.owner.user, arrival, recorded_wait)
         }
         let first = Listed { row: self.rows.len(), repeats, is_alone: true };
         let key = self.hasher.hash_one((identity(&row), shape));
@@ -392,17 +440,6 @@ impl<'a> TaskList<'a> {
         None
     }
 
-    fn shape(&mut self, wish: Wish, id: LabelsId, reading: &mut Reading) -> Result<usize> {
-        let key = (wish, id);
-        if let Some(position) = self.shape_positions.get(&key) {
-            return Ok(*position);
-        }
-        let labels = Rc::clone(&self.labels[id.0]);
-        self.shapes.push(self.shaper.shape(key.0.clone(), labels, &mut reading.budget)?);
-        self.shape_positions.insert(key, self.shapes.len() - 1);
-        Ok(self.shapes.len() - 1)
-    }
-
     pub(super) fn finish(self, jobs: Jobs, reading: &mut Reading) -> Result<Tasks> {
         let notes = &mut reading.notes;
         if self.rows.is_empty() && self.kind.is_log() && notes.tallied().next().is_some() {
@@ -420,6 +457,11 @@ impl<'a> TaskList<'a> {
         for key in &self.unbound {
             notes.add(format!("no node has a `{key}`, so a task's own does not restrict it"));
         }
-        Ok(Tasks { rows: self.rows, shapes: self.shapes, jobs, kind: self.kind })
+        let TaskList { rows, shapes, kind, users, accounts, .. } = self;
+        if !(users.respelled.is_empty() && accounts.respelled.is_empty()) {
+            let names = quoted(users.respelled.iter().chain(&accounts.respelled));
+            notes.add(format!("taken for the same name in another letter case: {names}"));
+        }
+        Ok(Tasks { rows, shapes, jobs, users, accounts, kind })
     }
 }

@@ -1,7 +1,5 @@
 //! The replay in which each task is placed as it arrives, or refused for good.
 
-mod demand;
-mod plot;
 mod report;
 mod stranded;
 
@@ -13,15 +11,15 @@ use slotwise::cluster::{Cluster, PlacementId};
 use slotwise::{Reason, Total};
 use smallvec::{SmallVec, smallvec};
 
-use self::demand::Demands;
-pub(super) use self::report::Summary;
-use self::report::{Refused, ResourceSummary};
-use super::clock::{Arrival, Clock, Event};
-use super::curve::Curve;
-use super::format::{percent, tidy};
+use self::report::{PlacingFindings, RefusedTasks};
+use super::chart::Curve;
+use super::format::percent;
 use super::input::{TaskRow, Workload};
-use super::placements::{Placements, Stay, held};
-use super::{PolicyName, footprint, misfits};
+use super::meter::Meter;
+use super::output::{Placements, Stay};
+use super::report::PolicyReport;
+use super::timeline::{Arrival, Event, Timeline};
+use super::{PolicyName, memory, misfits};
 
 /// One for each node of a task, or none if it was refused.
 type Placed = SmallVec<[PlacementId; 1]>;
@@ -31,16 +29,15 @@ pub(super) fn replay(
     policy: PolicyName,
     mut placements: Option<&mut Placements>,
     progress: &ProgressBar,
-) -> Result<Summary> {
+) -> Result<PolicyReport<PlacingFindings>> {
     let mut rows: Vec<&TaskRow> =
         arriving(workload).map(|(_, row)| &workload.tasks.rows[row]).collect();
     rows.sort_by_key(|row| row.times.arrival);
-    footprint::check_placing(workload, &rows, tasks_leave(workload))?;
+    memory::check_placing(workload, &rows, tasks_leave(workload))?;
     let arrivals = rows.iter().map(|row| row.batch.count).sum();
     progress.set_length(arrivals);
 
-    let demands = Demands::of(workload);
-    let mut run = Run::new(workload, &demands, policy)?;
+    let mut run = Placer::new(workload, policy)?;
     run.play(arrivals, |cluster, arrival, placed| {
         progress.inc(1);
         let Some(placements) = &mut placements else { return Ok(()) };
@@ -57,7 +54,7 @@ pub(super) fn replay(
         stranded::measure(workload, &run.cluster, &rows)
     } else {
         // The fullest moment is known only afterwards. The same calls lead back to it.
-        let mut again = Run::new(workload, &demands, policy)?;
+        let mut again = Placer::new(workload, policy)?;
         progress.inc_length(run.fullest_arrival);
         again.play(run.fullest_arrival, |_, _, _| {
             progress.inc(1);
@@ -67,7 +64,7 @@ pub(super) fn replay(
     };
     // Only departures are left.
     run.play(u64::MAX, |_, _, _| Ok(()))?;
-    Ok(run.summarise(policy, stranded))
+    Ok(run.report(policy, stranded))
 }
 
 fn tasks_leave(workload: &Workload) -> bool {
@@ -82,34 +79,20 @@ fn arriving(workload: &Workload) -> Box<dyn Iterator<Item = (Duration, usize)> +
     }
 }
 
-/// How much of one resource is in use.
-#[derive(Default)]
-struct Usage {
-    capacity: Total,
-    /// What the tasks present ask for, refused ones included.
-    demand: Total,
-    peak_demand: Total,
-    held: Total,
-    peak_held: Total,
-    /// What was held when demand last stayed within capacity.
-    held_within_capacity: Total,
-}
-
-struct Run<'a> {
+struct Placer<'a> {
     workload: &'a Workload,
-    demands: &'a Demands,
     cluster: Cluster,
-    /// In the order of the workload's resources, whose first is the one that plots follow.
-    usage: Vec<Usage>,
+    meter: Meter<'a>,
     tasks_leave: bool,
-    first_arrival: Option<Duration>,
+    first_arrival: Duration,
+    now: Duration,
     /// A task that leaves is known by its shape and its placements.
-    clock: Clock<'a, (usize, Placed)>,
+    timeline: Timeline<'a, (usize, Placed)>,
     arrivals: u64,
     fullest_arrival: u64,
     running: u64,
     peak_running: u64,
-    refused: Refused,
+    refused: RefusedTasks,
     /// For each shape, its tasks that no node could hold.
     never: Vec<u64>,
     deciding: Duration,
@@ -117,29 +100,29 @@ struct Run<'a> {
     demand: Curve,
 }
 
-impl<'a> Run<'a> {
-    fn new(workload: &'a Workload, demands: &'a Demands, policy: PolicyName) -> Result<Run<'a>> {
-        let nodes = &workload.nodes;
-        let idle = |name: &String| Usage { capacity: nodes.capacity(name), ..Usage::default() };
-        let mut run = Run {
+impl<'a> Placer<'a> {
+    fn new(workload: &'a Workload, policy: PolicyName) -> Result<Placer<'a>> {
+        let cluster = workload.nodes.cluster(policy.policy())?;
+        let first_arrival = arriving(workload).map(|(time, _)| time).min().unwrap_or_default();
+        let mut run = Placer {
             workload,
-            demands,
-            cluster: nodes.cluster(policy.policy())?,
-            usage: nodes.resources.iter().map(idle).collect(),
+            meter: Meter::new(workload, &cluster),
+            cluster,
             tasks_leave: tasks_leave(workload),
-            first_arrival: None,
-            clock: Clock::new(&workload.tasks.rows, arriving(workload)),
+            first_arrival,
+            now: first_arrival,
+            timeline: Timeline::new(&workload.tasks.rows, arriving(workload)),
             arrivals: 0,
             fullest_arrival: 0,
             running: 0,
             peak_running: 0,
-            refused: Refused::default(),
+            refused: RefusedTasks::default(),
             never: vec![0; workload.tasks.shapes.len()],
             deciding: Duration::ZERO,
             allocation: Curve::default(),
             demand: Curve::default(),
         };
-        run.trace(Duration::ZERO);
+        run.trace();
         Ok(run)
     }
 
@@ -150,21 +133,26 @@ impl<'a> Run<'a> {
         mut tell: impl FnMut(&Cluster, Arrival, &[PlacementId]) -> Result<()>,
     ) -> Result<()> {
         while self.arrivals < arrivals
-            && let Some((now, event)) = self.clock.pop(Duration::MAX)
+            && let Some((now, event)) = self.timeline.pop(Duration::MAX)
         {
-            self.first_arrival.get_or_insert(now);
+            self.meter.pass(now - self.now);
+            self.now = now;
             match event {
                 Event::Arrival(arrival) => {
                     let row = &self.workload.tasks.rows[arrival.row];
                     let placed = self.arrive(row.shape)?;
                     tell(&self.cluster, arrival, &placed)?;
                     if let Some(duration) = row.times.duration.filter(|_| self.tasks_leave) {
-                        self.clock.depart_at(now + duration, arrival.number, (row.shape, placed));
+                        self.timeline.depart_at(
+                            now + duration,
+                            arrival.number,
+                            (row.shape, placed),
+                        );
                     }
                 }
                 Event::Departure((shape, placed)) => self.depart(shape, &placed)?,
             }
-            self.trace(now);
+            self.trace();
         }
         Ok(())
     }
@@ -179,7 +167,10 @@ impl<'a> Run<'a> {
         self.deciding += started.elapsed();
 
         match decision.as_ref().map_err(|refusal| refusal.reason()) {
-            Ok(_) => self.running += 1,
+            Ok(placed) => {
+                self.running += 1;
+                self.meter.start(asked, placed, &self.cluster)?;
+            }
             Err(Reason::Never) => {
                 self.refused.never += 1;
                 self.never[shape] += 1;
@@ -187,42 +178,33 @@ impl<'a> Run<'a> {
             Err(Reason::Fragmented) => self.refused.fragmented += 1,
             Err(_) => self.refused.busy += 1,
         }
-        let placed = decision.unwrap_or_default();
-        self.demands.of_shape(shape).for_each(|(at, asked)| self.usage[at].demand += asked);
-        for (usage, name) in self.usage.iter_mut().zip(&self.workload.nodes.resources) {
-            usage.held += held(&self.cluster, &placed, name)?;
-            usage.peak_demand = usage.peak_demand.max(usage.demand);
-            usage.peak_held = usage.peak_held.max(usage.held);
-            if usage.demand <= usage.capacity {
-                usage.held_within_capacity = usage.held;
-            }
-        }
+        self.meter.arrive(asked);
+        self.meter.note_peaks();
         self.arrivals += 1;
         self.peak_running = self.peak_running.max(self.running);
-        if self.usage[0].held == self.usage[0].peak_held {
+        if self.meter.lead().held == self.meter.lead().peak_held {
             self.fullest_arrival = self.arrivals;
         }
-        Ok(placed)
+        Ok(decision.unwrap_or_default())
     }
 
     fn depart(&mut self, shape: usize, placed: &[PlacementId]) -> Result<()> {
-        for (at, asked) in self.demands.of_shape(shape) {
-            self.usage[at].demand = self.usage[at].demand.saturating_sub(asked);
+        let shape = &self.workload.tasks.shapes[shape];
+        self.meter.leave(shape);
+        if !placed.is_empty() {
+            self.meter.end(shape, placed, &self.cluster)?;
+            self.running -= 1;
         }
-        for (usage, name) in self.usage.iter_mut().zip(&self.workload.nodes.resources) {
-            usage.held = usage.held.saturating_sub(held(&self.cluster, placed, name)?);
-        }
-        self.running -= u64::from(!placed.is_empty());
         placed.iter().try_for_each(|placement| Ok(self.cluster.release(*placement)?))
     }
 
     /// Extends the curves: over time if tasks leave, else over the demand that has arrived.
-    fn trace(&mut self, now: Duration) {
-        let lead = &self.usage[0];
+    fn trace(&mut self) {
+        let lead = self.meter.lead();
         let share = |total: Total| percent(total.to_f64(), lead.capacity.to_f64());
         let (held, demand) = (share(lead.held), share(lead.demand));
         if self.tasks_leave {
-            let seconds = (now - self.first_arrival.unwrap_or_default()).as_secs_f64();
+            let seconds = (self.now - self.first_arrival).as_secs_f64();
             self.allocation.step(seconds, held);
             self.demand.step(seconds, demand);
         } else {
@@ -230,39 +212,29 @@ impl<'a> Run<'a> {
         }
     }
 
-    fn summarise(self, policy: PolicyName, gpu_stranded: stranded::Stranded) -> Summary {
-        let resource = |(name, usage): (&String, &Usage)| {
-            let capacity = usage.capacity.to_f64();
-            let reached_capacity = !self.tasks_leave && usage.demand >= usage.capacity;
-            let summary = ResourceSummary {
-                unit: self.workload.unit_of(name),
-                capacity: tidy(capacity),
-                requested: tidy(usage.peak_demand.to_f64()),
-                allocated: tidy(usage.peak_held.to_f64()),
-                allocated_percent: percent(usage.peak_held.to_f64(), capacity),
-                allocated_percent_at_full_demand: reached_capacity
-                    .then(|| percent(usage.held_within_capacity.to_f64(), capacity)),
-            };
-            (name.clone(), summary)
-        };
-        let names = self.workload.nodes.resources.iter();
-        let nodes: Vec<_> =
-            self.workload.nodes.rows.iter().filter(|row| row.batch.count > 0).collect();
+    fn report(
+        self,
+        policy: PolicyName,
+        gpu_stranded: stranded::Stranded,
+    ) -> PolicyReport<PlacingFindings> {
+        let nodes = &self.workload.nodes;
         let seconds = self.deciding.as_secs_f64().max(1e-9);
-        Summary {
+        PolicyReport {
             policy,
-            nodes: self.workload.nodes.count(),
-            tasks: self.arrivals,
-            tasks_leave: self.tasks_leave,
-            placed: self.arrivals - self.refused.total(),
-            refused: self.refused,
-            misfits: misfits::explain(self.workload, &nodes, &self.never),
-            peak_parallel: self.peak_running,
-            resources: names.zip(&self.usage).map(resource).collect(),
-            gpu_stranded,
-            decisions_per_second: (self.arrivals as f64 / seconds) as u64,
-            allocation: self.allocation,
-            demand: self.demand,
+            metered: self.meter.read(!self.tasks_leave),
+            misfits: misfits::explain(self.workload, &Vec::from_iter(nodes.present()), &self.never),
+            findings: PlacingFindings {
+                nodes: nodes.count(),
+                tasks: self.arrivals,
+                tasks_leave: self.tasks_leave,
+                placed: self.arrivals - self.refused.total(),
+                refused: self.refused,
+                peak_parallel: self.peak_running,
+                gpu_stranded,
+                decisions_per_second: (self.arrivals as f64 / seconds) as u64,
+                allocation: self.allocation,
+                demand: self.demand,
+            },
         }
     }
 }

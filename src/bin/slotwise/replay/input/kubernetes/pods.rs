@@ -13,9 +13,10 @@ use super::{
     GPU_RESOURCE, MILLIGPU, Metadata, NVIDIA_GPU, Quantities, Totals, gpu_names, objects, placement,
 };
 use crate::replay::input::jobs::Jobs;
-use crate::replay::input::shape::Labels;
+use crate::replay::input::shape::{Labels, LabelsId, RowAsk};
 use crate::replay::input::table::excerpt;
-use crate::replay::input::tasks::{LabelsId, Owner, Record, Repeats, TaskKind, TaskList, Times};
+use crate::replay::input::tasks::{Owner, Repeats, TaskKind, TaskList, TaskRow, Times};
+use crate::replay::input::values::Batch;
 use crate::replay::input::{GPU, Nodes, Notes, Reading, Source, Tasks, values};
 use crate::times;
 
@@ -168,6 +169,10 @@ pub(crate) fn read(sources: &[Source], nodes: &mut Nodes, reading: &mut Reading)
                 return Ok(());
             };
             let (mut totals, gpu_name) = (pod.totals()?, pod.spec.gpu_name());
+            if reading.options.is_sizing && pod.belongs_to_its_node() && gpu_name.is_none() {
+                reading.notes.tally("pod", "came with a node, as a DaemonSet's do: left out");
+                return Ok(());
+            }
             totals.extend(nodes.has_resource(PODS).then(|| (PODS.into(), Total::ONE)));
             let mut amounts = list.logged_amounts(Vec::from_iter(totals), is_needed)?;
             if gpu_name.is_some_and(|name| sliced.contains(name)) {
@@ -178,19 +183,19 @@ pub(crate) fn read(sources: &[Source], nodes: &mut Nodes, reading: &mut Reading)
             let labels = labels.entry((position, gpu_name)).or_insert_with(|| {
                 list.labels(with_gpu_name(asked[position].clone(), gpu_name, nodes))
             });
-            let record = Record {
-                amounts,
-                labels: *labels,
+            let namespace = pod.metadata.namespace.as_deref();
+            let account = namespace.map(|name| list.accounts.add(name)).transpose()?;
+            let row = TaskRow {
+                batch: Batch::one(values::name(&pod.name())?),
+                shape: list
+                    .shape(RowAsk { amounts, labels: *labels, ..RowAsk::default() }, reading)?,
                 times,
-                owner: Owner { user: None, account: pod.metadata.namespace.clone() },
-                repeats: if pod.metadata.uid.is_some() {
-                    Repeats::Anywhere
-                } else {
-                    Repeats::Never
-                },
-                ..Record::named(values::name(&pod.name())?)
+                owner: Owner { user: None, account },
+                fails: false,
             };
-            if list.add(record, reading)? {
+            let repeats =
+                if pod.metadata.uid.is_some() { Repeats::Anywhere } else { Repeats::Never };
+            if list.add(row, repeats, reading)? {
                 priorities.push((list.rows().len() - 1, pod.spec.priority.unwrap_or(0)));
                 pod.spec.note_unreplayed(&mut reading.notes);
             }
@@ -247,11 +252,18 @@ impl Pod {
         namespace.as_ref().map_or(name.clone(), |namespace| format!("{namespace}/{name}"))
     }
 
+    fn is_owned_by(&self, kind: &str) -> bool {
+        self.metadata.owner_references.iter().any(|owner| owner.kind.as_deref() == Some(kind))
+    }
+
+    /// Whether it would go with its node, and so is no reason to keep that.
+    fn belongs_to_its_node(&self) -> bool {
+        self.is_owned_by("Node") || self.is_owned_by("DaemonSet")
+    }
+
     fn rules(&self) -> Rules {
-        let mut owners = self.metadata.owner_references.iter();
-        let is_static = owners.any(|owner| owner.kind.as_deref() == Some("Node"));
         let spec = &self.spec;
-        match spec.node_name.as_ref().filter(|_| is_static) {
+        match spec.node_name.as_ref().filter(|_| self.is_owned_by("Node")) {
             Some(node) => Rules::OnNode(node.clone()),
             None => Rules::Scheduled {
                 selector: spec.node_selector.clone(),

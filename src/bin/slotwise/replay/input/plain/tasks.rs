@@ -10,10 +10,10 @@ use super::clock::Clock;
 use super::headings::{self, FileKind, GPU_MEMORY_USED, GPU_MILLI, GPU_UTIL, NAME};
 use super::{Columns, LabelColumn, Origin};
 use crate::replay::input::jobs::{JobColumns, JobTable};
-use crate::replay::input::shape::{Amounts, Labels};
+use crate::replay::input::shape::{Amounts, Labels, LabelsId, RowAsk};
 use crate::replay::input::sharing::{GpuUse, Measure};
 use crate::replay::input::table::{Header, Row, Table, excerpt, key};
-use crate::replay::input::tasks::{LabelsId, Owner, Record, Repeats, TaskKind, TaskList};
+use crate::replay::input::tasks::{Owner, Repeats, ShapeCache, TaskKind, TaskList, TaskRow};
 use crate::replay::input::values::Batch;
 use crate::replay::input::{
     CALENDAR_TIMES, GPU, GPU_MEMORY, Nodes, Reading, Tasks, Units, quoted, values,
@@ -91,37 +91,45 @@ impl<'a> TaskFile<'a> {
         let asks = AskColumns::claim(columns, nodes, list, reading)?;
         let has_ids = name.is_some_and(|name| table.header.headings[name].key.ends_with("id"));
 
-        let mut rows = table.rows();
+        let blamed = count.or(node_count).or(name).unwrap_or(0);
+        let asked = Vec::from_iter(asks.columns().chain(node_count).chain(max_groups));
+
+        let (mut rows, mut shapes) = (table.rows(), ShapeCache::default());
         while let Some(row) = rows.next_row()? {
+            let blame = |cause| row.error(blamed, cause);
             if name.is_some() && row.text(name).is_empty() {
                 reading.notes.tally("row", "had no name, and went by number");
             }
             let name_given = row.value(name.or(job_columns.job), values::name)?;
-            let amounts = asks.amounts(&row, nodes, &mut reading.units)?;
             let Some(times) = clock.read(&row, &mut reading.notes)? else { continue };
+            let shape = shapes.get_or(asked.iter().map(|column| row.text(*column)), || {
+                let ask = RowAsk {
+                    amounts: asks.amounts(&row, nodes, &mut reading.units)?,
+                    nodes: row.number(node_count, values::whole)?.unwrap_or(1),
+                    max_groups: row.number(max_groups, group_count)?.unwrap_or(0),
+                    labels: asks.labels(&row, list),
+                    is_measured: false,
+                };
+                list.shape(ask, reading).map_err(blame)
+            })?;
             let (dump, cells) = ((position, row.headers_above), has_ids.then(|| row.hash()));
             let can_repeat = name_given.is_some() && clock.has_arrivals();
-            let record = Record {
+            let repeats =
+                if can_repeat { Repeats::Elsewhere { dump, cells } } else { Repeats::Never };
+            let task = TaskRow {
                 batch: Batch {
                     name: name_given.unwrap_or_else(|| format!("row{}", list.rows().len())),
                     count: row.number(count, values::whole)?.unwrap_or(1),
                 },
-                nodes: row.number(node_count, values::whole)?.unwrap_or(1),
-                amounts,
-                max_groups: row.number(max_groups, group_count)?.unwrap_or(0),
-                labels: asks.labels(&row, list),
+                shape: list.measured(shape, measures.read(&row)?, reading).map_err(blame)?,
                 times,
-                owner: Owner::read(&row, user, account)?,
-                fails: row.value(fails, values::yes_or_no)?.unwrap_or(false),
-                gpu_use: measures.read(&row)?,
-                repeats: if can_repeat {
-                    Repeats::Elsewhere { dump, cells }
-                } else {
-                    Repeats::Never
+                owner: Owner {
+                    user: row.value(user, |name| list.users.add(name))?,
+                    account: row.value(account, |name| list.accounts.add(name))?,
                 },
+                fails: row.value(fails, values::yes_or_no)?.unwrap_or(false),
             };
-            let blamed = count.or(node_count).or(name).unwrap_or(0);
-            if list.add(record, reading).map_err(|cause| row.error(blamed, cause))? {
+            if list.add(task, repeats, reading).map_err(blame)? {
                 jobs.add(&row, &table.header, job_columns)?;
             }
         }
@@ -223,6 +231,11 @@ impl AskColumns {
             check_shared_label(label, table, nodes)?;
         }
         Ok(AskColumns { resources, labels, gpu_share })
+    }
+
+    fn columns(&self) -> impl Iterator<Item = usize> {
+        let labels = self.labels.iter().map(|label| label.column);
+        self.resources.iter().map(|resource| resource.column).chain(labels).chain(self.gpu_share)
     }
 
     fn amounts(&self, row: &Row, nodes: &Nodes, units: &mut Units) -> Result<Amounts> {

@@ -1,17 +1,18 @@
 //! The jobs that `sacct` lists.
 
-use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
+use foldhash::{HashMap, HashMapExt, HashSet, HashSetExt};
 use slotwise::{Amount, Total};
 
 use super::{MPS, Resources, SHARES};
 use crate::replay::input::jobs::Jobs;
-use crate::replay::input::shape::{Amounts, Labels, Shape};
+use crate::replay::input::shape::{Amounts, Labels, LabelsId, RowAsk, Shape};
 use crate::replay::input::sharing::GpuUse;
 use crate::replay::input::table::{Dates, Header, Row, Table};
-use crate::replay::input::tasks::{LabelsId, Owner, Record, Repeats, TaskKind, TaskList, Times};
+use crate::replay::input::tasks::{Owner, Repeats, ShapeCache, TaskKind, TaskList, TaskRow, Times};
+use crate::replay::input::values::Batch;
 use crate::replay::input::{CPU, GPU, MEMORY, MODEL, Nodes, PARTITION, Reading, Tasks, values};
 use crate::times;
 
@@ -75,6 +76,14 @@ struct Log<'a> {
     unfinished: HashMap<String, Option<Duration>>,
 }
 
+/// A job that is held back until its steps have said what it used.
+struct ListedJob {
+    line: u64,
+    row: TaskRow,
+    repeats: Repeats,
+    used: GpuUse,
+}
+
 impl Log<'_> {
     fn read(&mut self, table: &Table, reading: &mut Reading) -> Result<()> {
         let header = &table.header;
@@ -83,17 +92,19 @@ impl Log<'_> {
         let dates = Dates::new(table, moments.into_iter().flatten().collect());
         let (mut rows, mut ids) = (table.slurm_rows(), Ids::default());
         let usage = columns.usage.filter(|_| !reading.options.share_by.is_empty());
-        // A job is held back until its steps have said what it used.
-        let mut latest: Option<(u64, Record)> = None;
+        let (mut latest, mut shapes) = (None, ShapeCache::default());
         while let Some(row) = rows.next_row()? {
             if let Some(id) = ids.job_of(&row, &columns) {
                 self.add(latest.take(), header, columns.id, reading)?;
-                let record = self.record(id, &row, &columns, &dates, reading)?;
-                latest = record.map(|record| (row.line, record));
+                if let Some(times) = self.times(id, columns.run(&row, &dates)?, reading) {
+                    let asked = columns.asked().map(|column| row.text(column));
+                    let shape = shapes.get_or(asked, || self.shape(&row, &columns, reading))?;
+                    latest = Some(self.job(id, &row, &columns, shape, times)?);
+                }
             }
-            if let Some((_, job)) = &mut latest {
+            if let Some(job) = &mut latest {
                 let used: GpuUse = row.value(usage, super::gpu_use)?.unwrap_or_default();
-                job.gpu_use = job.gpu_use.max(used);
+                job.used = job.used.max(used);
             }
         }
         self.add(latest, header, columns.id, reading)?;
@@ -112,61 +123,68 @@ impl Log<'_> {
 
     fn add(
         &mut self,
-        job: Option<(u64, Record)>,
+        job: Option<ListedJob>,
         header: &Header,
         column: usize,
         reading: &mut Reading,
     ) -> Result<()> {
-        let Some((line, record)) = job else { return Ok(()) };
-        let is_component = record.batch.name.contains('+');
-        let is_new = self.list.add(record, reading);
-        if is_new.map_err(|it| header.error_at(line, column, format!("{it:#}")))? && is_component {
+        let Some(ListedJob { line, mut row, repeats, used }) = job else { return Ok(()) };
+        let at_id = |cause| header.error_at(line, column, format!("{cause:#}"));
+        let is_component = row.batch.name.contains('+');
+        row.shape = self.list.measured(row.shape, used, reading).map_err(at_id)?;
+        if self.list.add(row, repeats, reading).map_err(at_id)? && is_component {
             reading.notes.tally("component", "of heterogeneous jobs ran as separate jobs");
         }
         Ok(())
     }
 
     /// `None` for a job that is left out.
-    fn record(
+    fn times(&mut self, id: &str, run: Run, reading: &mut Reading) -> Option<Times> {
+        match run {
+            Run::Ended(times) => return Some(times),
+            Run::Unfinished(times) => {
+                let so_far = self.unfinished.entry(id.into()).or_default();
+                *so_far = times.duration.max(*so_far);
+                return Some(times);
+            }
+            Run::Unstarted => drop(self.unstarted.insert(id.into())),
+            Run::Untimed => {
+                reading.notes.tally("job", "had no Elapsed, nor an End after its Start: left out");
+            }
+        }
+        None
+    }
+
+    fn shape(&mut self, row: &Row, columns: &Columns, reading: &mut Reading) -> Result<usize> {
+        let at_id = |cause| row.error(columns.id, format!("{cause:#}"));
+        let Resources { totals, models, nodes, .. } = columns.resources(row)?;
+        let nodes = nodes.unwrap_or(1).max(1);
+        let amounts = self.amounts(totals, nodes).map_err(at_id)?;
+        let labels = labels(row.text(columns.partition), models, self.nodes, &mut self.list);
+        let ask = RowAsk { amounts, nodes, labels, ..RowAsk::default() };
+        self.list.shape(ask, reading).map_err(at_id)
+    }
+
+    fn job(
         &mut self,
         id: &str,
         row: &Row,
         columns: &Columns,
-        dates: &Dates,
-        reading: &mut Reading,
-    ) -> Result<Option<Record>> {
-        let at_id = |cause| row.error(columns.id, format!("{cause:#}"));
-        let name = values::name(id).map_err(at_id)?;
-        let times = match columns.run(row, dates)? {
-            Run::Ended(times) => times,
-            Run::Unfinished(times) => {
-                let so_far = self.unfinished.entry(name.clone()).or_default();
-                *so_far = times.duration.max(*so_far);
-                times
-            }
-            Run::Unstarted => {
-                self.unstarted.insert(name);
-                return Ok(None);
-            }
-            Run::Untimed => {
-                reading.notes.tally("job", "had no Elapsed, nor an End after its Start: left out");
-                return Ok(None);
-            }
+        shape: usize,
+        times: Times,
+    ) -> Result<ListedJob> {
+        let batch = Batch::one(values::name(id).map_err(|cause| row.error(columns.id, cause))?);
+        let owner = Owner {
+            user: row.value(columns.user, |name| self.list.users.add(name))?,
+            account: row.value(columns.account, |name| self.list.accounts.add(name))?,
         };
-        let Resources { totals, models, nodes, .. } = columns.resources(row)?;
-        let nodes = nodes.unwrap_or(1).max(1);
         // With no times, a job that was requeued cannot be told from one that is listed twice.
-        let is_timed = columns.submit.or(columns.eligible).or(columns.start).is_some();
-        let by_cells = || Repeats::Elsewhere { dump: (0, 0), cells: Some(row.hash()) };
-        Ok(Some(Record {
-            nodes,
-            amounts: self.amounts(totals, nodes).map_err(at_id)?,
-            labels: labels(row.text(columns.partition), models, self.nodes, &mut self.list),
-            times,
-            owner: Owner::read(row, columns.user, columns.account)?,
-            repeats: if is_timed { Repeats::Anywhere } else { by_cells() },
-            ..Record::named(name)
-        }))
+        let repeats = match columns.submit.or(columns.eligible).or(columns.start) {
+            Some(_) => Repeats::Anywhere,
+            None => Repeats::Elsewhere { dump: (0, 0), cells: Some(row.hash()) },
+        };
+        let (line, row) = (row.line, TaskRow { batch, shape, times, owner, fails: false });
+        Ok(ListedJob { line, row, repeats, used: GpuUse::default() })
     }
 
     /// Shards and MPS are a part of one GPU on each of the job's nodes.
@@ -301,15 +319,21 @@ impl Columns {
         Ok(columns)
     }
 
+    /// Those that decide a job's shape.
+    fn asked(&self) -> impl Iterator<Item = usize> {
+        let counts = [self.cpus, self.nodes, self.memory, self.gres_in_all, self.gres_per_node];
+        [self.partition, self.allocated, self.requested].into_iter().chain(counts).flatten()
+    }
+
     fn run(&self, row: &Row, dates: &Dates) -> Result<Run> {
         let (start, end) = (dates.moment(row, self.start)?, dates.moment(row, self.end)?);
         let elapsed = row.value(self.elapsed, length)?.flatten();
         let elapsed = elapsed.or_else(|| end?.checked_sub(start?));
-        let state = row.text(self.state).to_uppercase();
+        let state = row.text(self.state);
         // A job that is cancelled in the queue may be given a start all the same.
         let had_nothing = self.allocated.is_some() && row.text(self.allocated).is_empty();
         if (self.start.is_some() && start.is_none())
-            || state == "PENDING"
+            || state.eq_ignore_ascii_case("PENDING")
             || row.text(self.node_list).eq_ignore_ascii_case("None assigned")
             || (had_nothing && elapsed.is_none_or(|elapsed| elapsed.is_zero()))
         {
@@ -327,7 +351,8 @@ impl Columns {
         let minutes = row.value(self.limit_in_minutes, length)?.flatten().map(|it| it * 60);
         times.limit = row.value(self.limit, length)?.flatten().or(minutes);
         times.duration = elapsed;
-        let is_running = state == "RUNNING" || (self.end.is_some() && end.is_none());
+        let is_running =
+            state.eq_ignore_ascii_case("RUNNING") || (self.end.is_some() && end.is_none());
         Ok(if is_running { Run::Unfinished(times) } else { Run::Ended(times) })
     }
 

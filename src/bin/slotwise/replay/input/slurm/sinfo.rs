@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::iter;
-use std::rc::Rc;
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use slotwise::{Pool, Total};
@@ -37,7 +37,7 @@ pub(crate) fn recognises(header: &Header) -> bool {
 
 struct Listed {
     name: String,
-    hardware: Rc<Hardware>,
+    hardware: Arc<Hardware>,
     models: String,
     partitions: BTreeSet<String>,
     /// Its row gave only the least that any of several nodes has.
@@ -117,7 +117,7 @@ impl Listed {
 
 /// GPUs of several types each get their own label. Shards and MPS are a capacity of the GPUs, so
 /// that a card goes out whole or in shares.
-fn hardware(had: &Resources, list: &mut NodeList, reading: &mut Reading) -> Result<Rc<Hardware>> {
+fn hardware(had: &Resources, list: &mut NodeList, reading: &mut Reading) -> Result<Arc<Hardware>> {
     let mut totals = had.totals.clone();
     totals.retain(|(name, _)| !SHARES.contains(&name.as_str()));
     let count = nodes::addresses(had.get(GPU).unwrap_or_default())?;

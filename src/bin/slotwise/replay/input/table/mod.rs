@@ -15,6 +15,7 @@ use csv::{ByteRecord, ReaderBuilder, Terminator};
 pub(crate) use self::header::Rename;
 use self::header::{ALIGNED, MAX_COLUMNS};
 pub(super) use self::header::{Header, Heading, NAME_HEADINGS};
+use super::source::lines_of;
 use super::{Notes, Source, values};
 use crate::replay::format::counted;
 use crate::times;
@@ -70,8 +71,7 @@ impl<'a> Table<'a> {
 
     /// No fewer than there are rows.
     pub(super) fn line_count(&self) -> u64 {
-        self.body.split(|byte| *byte == b'\n').filter(|line| !line.trim_ascii().is_empty()).count()
-            as u64
+        lines_of(&self.body).filter(|line| !line.trim_ascii().is_empty()).count() as u64
     }
 
     /// The rows of a file in which a cell may be quoted.

@@ -9,7 +9,7 @@ use std::time::Duration;
 use super::input::TaskRow;
 
 /// `T` is what a replay needs to know when a task leaves.
-pub(super) struct Clock<'a, T> {
+pub(super) struct Timeline<'a, T> {
     rows: &'a [TaskRow],
     /// The rows with tasks yet to arrive, the earliest first.
     coming: VecDeque<(Duration, usize)>,
@@ -33,7 +33,7 @@ pub(super) struct Arrival {
     pub(super) copy: u64,
 }
 
-impl<'a, T> Clock<'a, T> {
+impl<'a, T> Timeline<'a, T> {
     /// Each of `coming` is a time and one of `rows`. Those at one time arrive in the order given.
     pub(super) fn new(
         rows: &'a [TaskRow],
@@ -41,7 +41,13 @@ impl<'a, T> Clock<'a, T> {
     ) -> Self {
         let mut coming: Vec<_> = coming.filter(|(_, row)| rows[*row].batch.count > 0).collect();
         coming.sort_by_key(|(time, _)| *time);
-        Clock { rows, coming: coming.into(), copies: 0, arrivals: 0, departures: BTreeMap::new() }
+        Timeline {
+            rows,
+            coming: coming.into(),
+            copies: 0,
+            arrivals: 0,
+            departures: BTreeMap::new(),
+        }
     }
 
     pub(super) fn next_time(&self) -> Option<Duration> {
