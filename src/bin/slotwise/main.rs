@@ -24,7 +24,7 @@ use slotwise::sizes;
 #[derive(Parser)]
 #[command(name = "slotwise", version)]
 enum Subcommand {
-    Replay(replay::Args),
+    Replay(replay::ReplayArgs),
     #[cfg(unix)]
     Run(run::Args),
     #[cfg(unix)]

@@ -11,7 +11,7 @@ use slotwise::autoscale::formula::Metrics;
 use slotwise::cluster::Policy;
 use slotwise::scheduler::Backfill;
 
-use super::input::{Measure, Rename, TaskKind};
+use super::input::{GpuMeasure, Rename, TaskKind};
 use super::queueing::QuotaFlag;
 use super::waits::WaitTarget;
 use crate::sizes;
@@ -48,7 +48,7 @@ These are read as they are, as is a log in the Standard Workload Format (SWF):
 /// With no files, it runs a built-in, generated workload.
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
-pub(crate) struct Args {
+pub(crate) struct ReplayArgs {
     /// The nodes: a table such as CSV, or the output of sinfo or kubectl. An SWF log needs none
     #[arg(long, value_name = "FILE", requires = "tasks")]
     pub(super) nodes: Option<PathBuf>,
@@ -74,7 +74,7 @@ pub(crate) struct Args {
     /// Replay each task of one GPU as the share that the log measured it to use. With both
     /// measures, the larger counts
     #[arg(long, value_name = "use|memory=SIZE", requires = "tasks")]
-    pub(super) share_by: Vec<Measure>,
+    pub(super) share_by: Vec<GpuMeasure>,
     /// How a task's node is chosen
     #[arg(long, value_enum, ignore_case = true, default_value_t = PolicyName::FirstFit)]
     pub(super) policy: PolicyName,
@@ -100,7 +100,7 @@ pub(crate) struct Args {
     pub(super) queueing: QueueArgs,
 }
 
-impl Args {
+impl ReplayArgs {
     pub(super) fn policies(&self) -> &[PolicyName] {
         if self.compare { PolicyName::value_variants() } else { std::slice::from_ref(&self.policy) }
     }

@@ -12,7 +12,7 @@ use super::PolicyName;
 use super::format;
 use crate::text::printable;
 
-pub(super) type Area<'a> = DrawingArea<SVGBackend<'a>, Shift>;
+pub(super) type ChartArea<'a> = DrawingArea<SVGBackend<'a>, Shift>;
 
 /// Okabe and Ito's colours, which colour-blind readers can tell apart.
 const LINE_COLORS: [RGBColor; 4] =
@@ -41,7 +41,7 @@ pub(super) fn page(
     headline: &str,
     subtitle: &str,
     height: u32,
-    draw: impl FnOnce(&Area) -> Result<()>,
+    draw: impl FnOnce(&ChartArea) -> Result<()>,
 ) -> Result<String> {
     let mut svg = String::new();
     {
@@ -64,7 +64,7 @@ fn bold(size: u32) -> TextStyle<'static> {
     TextStyle { font: ("sans-serif", size, FontStyle::Bold).into_font(), ..plain(size, INK) }
 }
 
-fn write(area: &Area, text: &str, at: (i32, i32), style: TextStyle) -> Result<()> {
+fn write(area: &ChartArea, text: &str, at: (i32, i32), style: TextStyle) -> Result<()> {
     // The backend escapes markup; these are the characters that XML cannot hold at all.
     let text = printable(text).replace(['\u{fffe}', '\u{ffff}'], "\u{fffd}");
     Ok(area.draw_text(&text, &style, at)?)
@@ -75,7 +75,7 @@ pub(super) fn paragraph_height(lines: usize) -> u32 {
     (lines as u32 + 1) * PARAGRAPH_PITCH
 }
 
-pub(super) fn paragraph(area: &Area, lines: &[String]) -> Result<()> {
+pub(super) fn paragraph(area: &ChartArea, lines: &[String]) -> Result<()> {
     let middles = (12..).step_by(PARAGRAPH_PITCH as usize);
     lines
         .iter()
@@ -150,27 +150,31 @@ impl Curve {
 
 /// What the numbers along an axis are.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Unit {
+pub(super) enum AxisUnit {
     Percent,
     Count,
     Seconds,
 }
 
-pub(super) struct Line<'a> {
+pub(super) struct ChartLine<'a> {
     label: String,
     pub(super) curve: &'a Curve,
     color: RGBColor,
     is_reference: bool,
 }
 
-impl<'a> Line<'a> {
-    pub(super) fn new(label: impl ToString, curve: &'a Curve, color: RGBColor) -> Line<'a> {
-        Line { label: label.to_string(), curve, color, is_reference: false }
+impl<'a> ChartLine<'a> {
+    pub(super) fn new(label: impl ToString, curve: &'a Curve, color: RGBColor) -> ChartLine<'a> {
+        ChartLine { label: label.to_string(), curve, color, is_reference: false }
     }
 
     /// A line that is wide and pale, so that it shows behind another that follows it.
-    pub(super) fn reference(label: impl ToString, curve: &'a Curve, color: RGBColor) -> Line<'a> {
-        Line { is_reference: true, ..Line::new(label, curve, color) }
+    pub(super) fn reference(
+        label: impl ToString,
+        curve: &'a Curve,
+        color: RGBColor,
+    ) -> ChartLine<'a> {
+        ChartLine { is_reference: true, ..ChartLine::new(label, curve, color) }
     }
 }
 
@@ -179,7 +183,7 @@ pub(super) fn color_of(policy: PolicyName) -> RGBColor {
 }
 
 /// A point of a chart that has its own label.
-pub(super) struct Spot {
+pub(super) struct ChartSpot {
     pub(super) at: (f64, f64),
     pub(super) label: String,
     pub(super) color: RGBColor,
@@ -188,16 +192,17 @@ pub(super) struct Spot {
 pub(super) struct LineChart<'a> {
     pub(super) heading: String,
     pub(super) x_title: String,
-    pub(super) x: (Range<f64>, Unit),
-    pub(super) y: (Range<f64>, Unit),
-    pub(super) lines: Vec<Line<'a>>,
-    pub(super) marks: Vec<Spot>,
+    pub(super) x: (Range<f64>, AxisUnit),
+    pub(super) y: (Range<f64>, AxisUnit),
+    pub(super) lines: Vec<ChartLine<'a>>,
+    pub(super) marks: Vec<ChartSpot>,
 }
 
 impl LineChart<'_> {
-    pub(super) fn draw(&self, area: &Area) -> Result<()> {
+    pub(super) fn draw(&self, area: &ChartArea) -> Result<()> {
         let ((x, x_unit), (y, y_unit)) = (&self.x, &self.y);
-        let unit_of = |unit: &Unit, end: f64| (*unit == Unit::Seconds).then(|| time_unit(end));
+        let unit_of =
+            |unit: &AxisUnit, end: f64| (*unit == AxisUnit::Seconds).then(|| time_unit(end));
         let (scale, x_title) = unit_of(x_unit, x.end)
             .map_or((1.0, self.x_title.clone()), |(it, name)| {
                 (it, format!("{name} {}", self.x_title))
@@ -224,7 +229,7 @@ impl LineChart<'_> {
             .max_light_lines(0)
             .bold_line_style(GRID)
             .axis_style(PALE)
-            .y_labels(if *y_unit == Unit::Count { (y.end as usize + 2).min(8) } else { 8 })
+            .y_labels(if *y_unit == AxisUnit::Count { (y.end as usize + 2).min(8) } else { 8 })
             .label_style(("sans-serif", 16).into_font().color(&GREY))
             .x_label_formatter(&|value| tick(*value, *x_unit))
             .y_label_formatter(&|value| tick(*value, *y_unit))
@@ -242,7 +247,7 @@ impl LineChart<'_> {
                 false => line.color.stroke_width(2),
             };
             let mut points: Vec<_> = points.collect();
-            if *x_unit == Unit::Percent {
+            if *x_unit == AxisUnit::Percent {
                 // Points fall on whole pixels, so a slope through too many looks like stairs.
                 let last = points.last().copied();
                 points.dedup_by(|next, kept| next.0 - kept.0 < (x.end - x.start) / 80.0);
@@ -256,7 +261,7 @@ impl LineChart<'_> {
             );
         }
         let mut taken: Option<(i32, i32)> = None;
-        for Spot { at, label, color } in &self.marks {
+        for ChartSpot { at, label, color } in &self.marks {
             let (across, down) = chart.backend_coord(&scaled(*at));
             let (across, down) = (across - left, down - top);
             area.draw(&Circle::new((across, down), 7, color.filled()))?;
@@ -273,7 +278,11 @@ impl LineChart<'_> {
 }
 
 /// Writes each label beside the end of its line, moved as needed to keep them apart.
-fn write_line_labels(area: &Area, mut labels: Vec<((i32, i32), &Line)>, floor: i32) -> Result<()> {
+fn write_line_labels(
+    area: &ChartArea,
+    mut labels: Vec<((i32, i32), &ChartLine)>,
+    floor: i32,
+) -> Result<()> {
     labels.sort_by(|a, b| b.1.curve.last().1.total_cmp(&a.1.curve.last().1));
     let mut next_free = i32::MIN;
     for (index, ((across, down), line)) in labels.iter().enumerate() {
@@ -290,15 +299,15 @@ fn time_unit(seconds: f64) -> (f64, &'static str) {
     units.into_iter().find(|(unit, _)| seconds >= 3.0 * unit).unwrap_or((1.0, "seconds"))
 }
 
-fn tick(value: f64, unit: Unit) -> String {
+fn tick(value: f64, unit: AxisUnit) -> String {
     match unit {
-        Unit::Percent => format!("{}%", format::number(value)),
-        Unit::Count if (value - value.round()).abs() > 1e-6 => String::new(),
-        Unit::Count | Unit::Seconds => format::number(value),
+        AxisUnit::Percent => format!("{}%", format::number(value)),
+        AxisUnit::Count if (value - value.round()).abs() > 1e-6 => String::new(),
+        AxisUnit::Count | AxisUnit::Seconds => format::number(value),
     }
 }
 
-pub(super) struct Bar {
+pub(super) struct ChartBar {
     pub(super) name: String,
     /// One value for each of the chart's parts.
     pub(super) values: Vec<f64>,
@@ -308,7 +317,7 @@ pub(super) struct Bar {
 pub(super) struct BarChart {
     pub(super) heading: String,
     pub(super) parts: Vec<(String, RGBColor)>,
-    pub(super) bars: Vec<Bar>,
+    pub(super) bars: Vec<ChartBar>,
     /// Whether each part of a bar shows its value.
     pub(super) has_figures: bool,
 }
@@ -318,7 +327,7 @@ impl BarChart {
         (76 + BAR_PITCH * self.bars.len() as i32) as u32
     }
 
-    pub(super) fn draw(&self, area: &Area) -> Result<()> {
+    pub(super) fn draw(&self, area: &ChartArea) -> Result<()> {
         write(area, &self.heading, (MARGIN, 16), bold(18))?;
         let mut across = MARGIN;
         for (name, color) in &self.parts {
@@ -327,7 +336,7 @@ impl BarChart {
             across += 36 + 7 * name.chars().count() as i32;
         }
         let longest = self.bars.iter().map(|bar| bar.values.iter().sum()).fold(1e-9, f64::max);
-        let room_for = |text: fn(&Bar) -> &str| {
+        let room_for = |text: fn(&ChartBar) -> &str| {
             let letters = self.bars.iter().map(|bar| text(bar).chars().count()).max().unwrap_or(0);
             40 + 7 * letters.min(MAX_BAR_LETTERS) as u32
         };

@@ -9,18 +9,18 @@ use anyhow::{Result, ensure};
 use slotwise::Total;
 
 use super::format::{counted, number};
-use super::input::{Part, Shape, TaskRow, Workload};
+use super::input::{ShapePart, TaskRow, TaskShape, Workload};
 
 /// A file's text is kept while its rows are built, so it may take only this part of the limit.
 const FILE_SHARE: u64 = 4;
 
 #[derive(Clone, Copy)]
-pub(super) struct Budget {
+pub(super) struct MemoryBudget {
     limit: u64,
     used: u64,
 }
 
-impl Budget {
+impl MemoryBudget {
     /// A node, apart from its resources and labels.
     pub(super) const NODE: u64 = 1000;
     /// A resource of a node or of a kind of task.
@@ -48,8 +48,8 @@ impl Budget {
     /// A user's or an account's quota, with the job that is charged to it.
     pub(super) const QUOTA: u64 = 3000;
 
-    pub(super) fn new(limit_bytes: u64) -> Budget {
-        Budget { limit: limit_bytes, used: 0 }
+    pub(super) fn new(limit_bytes: u64) -> MemoryBudget {
+        MemoryBudget { limit: limit_bytes, used: 0 }
     }
 
     pub(super) fn charge(&mut self, bytes: u64, what: impl FnOnce() -> String) -> Result<()> {
@@ -101,10 +101,10 @@ pub(super) fn check_placing(
         true => most_present(arriving),
         false => arriving.iter().map(|row| row.batch.count).sum(),
     };
-    let widest = workload.tasks.shapes.iter().map(Shape::nodes).max().unwrap_or(1);
+    let widest = workload.tasks.shapes.iter().map(TaskShape::nodes).max().unwrap_or(1);
     let placed = (present * widest).min(most_placed(workload, arriving));
-    let departures = if tasks_leave { present * Budget::DEPARTURE } else { 0 };
-    let bytes = clusters * (placed * Budget::PLACED_TASK + departures);
+    let departures = if tasks_leave { present * MemoryBudget::DEPARTURE } else { 0 };
+    let bytes = clusters * (placed * MemoryBudget::PLACED_TASK + departures);
     budget.charge(bytes, || counted(present, "task") + " at once")
 }
 
@@ -113,16 +113,16 @@ pub(super) fn check_queueing(
     workload: &Workload,
     adds_nodes: bool,
     keeps_placements: bool,
-) -> Result<Budget> {
+) -> Result<MemoryBudget> {
     let (mut budget, tasks) = (workload.budget, workload.tasks.count());
     let jobs = workload.tasks.jobs.settings.len() as u64;
-    budget.charge(jobs * Budget::JOB, || counted(jobs, "job"))?;
+    budget.charge(jobs * MemoryBudget::JOB, || counted(jobs, "job"))?;
     let rows = Vec::from_iter(&workload.tasks.rows);
     let of_row = |row: &&TaskRow| row.batch.count * workload.tasks.shapes[row.shape].nodes();
     let members: u64 = rows.iter().map(of_row).sum();
     let running = if adds_nodes { members } else { most_placed(workload, &rows) };
-    let lines = if keeps_placements { members * Budget::PLACEMENT_LINE } else { 0 };
-    let bytes = tasks * Budget::QUEUED_TASK + running * Budget::PLACED_TASK + lines;
+    let lines = if keeps_placements { members * MemoryBudget::PLACEMENT_LINE } else { 0 };
+    let bytes = tasks * MemoryBudget::QUEUED_TASK + running * MemoryBudget::PLACED_TASK + lines;
     budget.charge(bytes, || counted(tasks, "task") + " in a queue")?;
     let (for_nodes, nodes) = (budget, &workload.nodes);
     budget.charge(nodes.cluster_bytes(), || counted(nodes.count(), "node"))?;
@@ -152,7 +152,7 @@ fn most_placed(workload: &Workload, arriving: &[&TaskRow]) -> u64 {
     let tasks = workload.tasks.by_shape(arriving.iter().copied());
     let names = &workload.nodes.resources;
     let capacities: Vec<Total> = names.iter().map(|name| workload.nodes.capacity(name)).collect();
-    let fitting = |(part, tasks): (&Part, u64)| {
+    let fitting = |(part, tasks): (&ShapePart, u64)| {
         let by_resource = names.iter().zip(&capacities).filter_map(|(name, capacity)| {
             let asked = part.request.amount(name).total().filter(|asked| !asked.is_zero())?;
             Some((capacity.to_f64() / asked.to_f64()).ceil() as u64)

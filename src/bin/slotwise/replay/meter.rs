@@ -8,10 +8,10 @@ use slotwise::cluster::{Cluster, PlacementId};
 use slotwise::{Allocator, Total};
 
 use super::format::{self, cells, number, percent, share, tidy};
-use super::input::{GPU, Shape, Workload};
+use super::input::{GPU, TaskShape, Workload};
 use crate::tables;
 
-pub(super) struct Meter<'a> {
+pub(super) struct ReplayMeter<'a> {
     workload: &'a Workload,
     /// In the order of the workload's resources.
     gauges: Vec<Gauge>,
@@ -40,10 +40,10 @@ impl Gauge {
     }
 }
 
-impl<'a> Meter<'a> {
-    pub(super) fn new(workload: &'a Workload, idle: &Cluster) -> Meter<'a> {
+impl<'a> ReplayMeter<'a> {
+    pub(super) fn new(workload: &'a Workload, idle: &Cluster) -> ReplayMeter<'a> {
         let gauges = vec![Gauge::default(); workload.nodes.resources.len()];
-        let mut meter = Meter { workload, gauges };
+        let mut meter = ReplayMeter { workload, gauges };
         idle.nodes().for_each(|node| meter.add_node(node.host()));
         meter
     }
@@ -78,11 +78,11 @@ impl<'a> Meter<'a> {
         }
     }
 
-    pub(super) fn arrive(&mut self, shape: &Shape) {
+    pub(super) fn arrive(&mut self, shape: &TaskShape) {
         shape.demand.iter().for_each(|(at, asked)| self.gauges[*at].demand += *asked);
     }
 
-    pub(super) fn leave(&mut self, shape: &Shape) {
+    pub(super) fn leave(&mut self, shape: &TaskShape) {
         for &(at, asked) in &shape.demand {
             self.gauges[at].demand = self.gauges[at].demand.saturating_sub(asked);
         }
@@ -91,7 +91,7 @@ impl<'a> Meter<'a> {
     /// `placed` may be left empty for a shape that holds its demand.
     pub(super) fn start(
         &mut self,
-        shape: &Shape,
+        shape: &TaskShape,
         placed: &[PlacementId],
         on: &Cluster,
     ) -> Result<()> {
@@ -101,7 +101,7 @@ impl<'a> Meter<'a> {
     /// The same, for placements that are about to be released.
     pub(super) fn end(
         &mut self,
-        shape: &Shape,
+        shape: &TaskShape,
         placed: &[PlacementId],
         on: &Cluster,
     ) -> Result<()> {
@@ -110,7 +110,7 @@ impl<'a> Meter<'a> {
 
     fn change_held(
         &mut self,
-        shape: &Shape,
+        shape: &TaskShape,
         placed: &[PlacementId],
         cluster: &Cluster,
         change: impl Fn(Total, Total) -> Total,

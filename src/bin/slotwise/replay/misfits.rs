@@ -7,7 +7,7 @@ use serde::Serialize;
 use slotwise::{Request, Total};
 
 use super::format::{counted, number};
-use super::input::{GPU, NodeRow, Shape, Workload, is_placement_label, quoted};
+use super::input::{GPU, NodeRow, TaskShape, Workload, is_placement_label, quoted};
 use crate::text::printable;
 
 /// Kinds of task are tried on every row of nodes, the commonest first, up to this many tries.
@@ -24,7 +24,7 @@ pub(super) struct Misfits {
 }
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-enum Cause<'a> {
+enum MisfitCause<'a> {
     /// No node has the label with any of these values.
     Label(&'a str, &'a [String]),
     KubernetesRules,
@@ -50,7 +50,7 @@ pub(super) fn explain(
     let mut shapes: Vec<_> = shapes.filter(|(_, tasks)| *tasks > 0).collect();
     shapes.sort_by_key(|(_, tasks)| Reverse(*tasks));
     // For each cause, its tasks and the least that one of them asks.
-    let mut causes: BTreeMap<Cause, (u64, Total)> = BTreeMap::new();
+    let mut causes: BTreeMap<MisfitCause, (u64, Total)> = BTreeMap::new();
     for (shape, tasks) in shapes.into_iter().take(MAX_TRIES.div_ceil(nodes.len())) {
         let (cause, asked) = cause_of(shape, nodes);
         let (all_tasks, least) = causes.entry(cause).or_insert((0, asked));
@@ -81,13 +81,17 @@ pub(super) fn paragraph(misfits: &[Misfits]) -> String {
 }
 
 /// The cause, and what the task asks of the resource that it names, if any.
-fn cause_of<'a>(shape: &'a Shape, nodes: &[&NodeRow]) -> (Cause<'a>, Total) {
+fn cause_of<'a>(shape: &'a TaskShape, nodes: &[&NodeRow]) -> (MisfitCause<'a>, Total) {
     for (key, values) in shape.labels.iter() {
         let is_accepted = |(name, value): &(String, String)| name == key && values.contains(value);
         if !nodes.iter().any(|node| node.labels.iter().any(is_accepted)) {
             let is_ours = is_placement_label(key);
             return (
-                if is_ours { Cause::KubernetesRules } else { Cause::Label(key, values) },
+                if is_ours {
+                    MisfitCause::KubernetesRules
+                } else {
+                    MisfitCause::Label(key, values)
+                },
                 Total::ZERO,
             );
         }
@@ -97,19 +101,22 @@ fn cause_of<'a>(shape: &'a Shape, nodes: &[&NodeRow]) -> (Cause<'a>, Total) {
     for (resource, amount) in shape.amounts() {
         let most = accepted.iter().map(|node| node.host().capacity(resource)).max();
         if let Some((asked, most)) = amount.total().zip(most).filter(|(asked, most)| asked > most) {
-            return (Cause::Amount(resource, most), asked);
+            return (MisfitCause::Amount(resource, most), asked);
         }
         if amount.total().is_none() && !fits(&Request::new().with(resource, amount)) {
-            return (Cause::Device(resource, amount.to_string()), Total::ZERO);
+            return (MisfitCause::Device(resource, amount.to_string()), Total::ZERO);
         }
     }
     let is_crowded = shape.gang.is_some() && shape.parts.iter().all(|part| fits(&part.request));
-    (if is_crowded { Cause::TooFewNodes(shape.nodes()) } else { Cause::Combination }, Total::ZERO)
+    (
+        if is_crowded { MisfitCause::TooFewNodes(shape.nodes()) } else { MisfitCause::Combination },
+        Total::ZERO,
+    )
 }
 
-fn describe(cause: &Cause, least_asked: Total, workload: &Workload) -> String {
+fn describe(cause: &MisfitCause, least_asked: Total, workload: &Workload) -> String {
     match *cause {
-        Cause::Label(key, values) => {
+        MisfitCause::Label(key, values) => {
             let wanted = format!("no node has the {key} {}", quoted(values));
             let Some(known) = workload.nodes.label_values.get(key) else {
                 return format!("{wanted}, or any {key}");
@@ -119,11 +126,13 @@ fn describe(cause: &Cause, least_asked: Total, workload: &Workload) -> String {
                 .sort_by_key(|known| !values.iter().any(|value| value.eq_ignore_ascii_case(known)));
             format!("{wanted}; there is {}", quoted(known))
         }
-        Cause::KubernetesRules => "no node meets the selector, affinity and tolerations".into(),
-        Cause::Amount(resource, most) if most.is_zero() => {
+        MisfitCause::KubernetesRules => {
+            "no node meets the selector, affinity and tolerations".into()
+        }
+        MisfitCause::Amount(resource, most) if most.is_zero() => {
             format!("no node that the task accepts has any {resource}")
         }
-        Cause::Amount(resource, most) => {
+        MisfitCause::Amount(resource, most) => {
             let unit = workload.unit_of(resource).map_or(String::new(), |unit| format!(" {unit}"));
             let (asked, most) = (least_asked.to_f64(), most.to_f64());
             let is_near = asked <= most * DECIMAL_SHORTFALL;
@@ -139,12 +148,12 @@ fn describe(cause: &Cause, least_asked: Total, workload: &Workload) -> String {
                 "{asked}{unit} or more of {resource} asked, and no node has over {most}{unit}{hint}"
             )
         }
-        Cause::Device(resource, ref amount) => {
+        MisfitCause::Device(resource, ref amount) => {
             format!("no node that the task accepts has devices for `{amount}` of {resource}")
         }
-        Cause::TooFewNodes(nodes) => {
+        MisfitCause::TooFewNodes(nodes) => {
             format!("{} needed at once, and fewer could hold a part", counted(nodes, "node"))
         }
-        Cause::Combination => "no one node has all that the task asks for".into(),
+        MisfitCause::Combination => "no one node has all that the task asks for".into(),
     }
 }

@@ -22,17 +22,17 @@ use anyhow::{Result, ensure};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
 
-pub(crate) use self::args::Args;
 use self::args::PolicyName;
-use self::input::{Files, Options, Workload};
-use self::memory::Budget;
-use self::output::{Output, Placements};
+pub(crate) use self::args::ReplayArgs;
+use self::input::{Files, ReadOptions, Workload};
+use self::memory::MemoryBudget;
+use self::output::{OutputFile, Placements};
 use self::queueing::QueueRules;
-use self::report::{Findings, PolicyReport};
+use self::report::{PolicyReport, ReplayFindings};
 use self::waits::WaitTarget;
 use crate::text;
 
-pub(crate) fn run(args: Args) -> Result<ExitCode> {
+pub(crate) fn run(args: ReplayArgs) -> Result<ExitCode> {
     check_paths(&args)?;
     let workload = read(&args)?;
     if let Some(target) = args.queueing.target_wait {
@@ -51,13 +51,13 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
 }
 
 /// Reads the workload, and says what was left out of it or looks wrong.
-fn read(args: &Args) -> Result<Workload> {
-    let budget = Budget::new(args.max_memory);
+fn read(args: &ReplayArgs) -> Result<Workload> {
+    let budget = MemoryBudget::new(args.max_memory);
     let mut workload = if args.tasks.is_empty() {
         Workload::generated(budget)?
     } else {
         let (nodes, order) = (args.nodes.as_deref(), args.order.as_deref());
-        let options = Options {
+        let options = ReadOptions {
             pools: &args.pool,
             renames: &args.column,
             share_by: &args.share_by,
@@ -105,14 +105,14 @@ impl<'a, R> Noted<'a, R> {
 }
 
 /// Replays under each policy asked for, then writes the files and the summary.
-fn report<F: Findings>(
-    args: &Args,
+fn report<F: ReplayFindings>(
+    args: &ReplayArgs,
     workload: &Workload,
     replay: impl Fn(PolicyName, Option<&mut Placements>, &ProgressBar) -> Result<PolicyReport<F>>,
 ) -> Result<()> {
     let placements = args.placements.as_deref().map(|path| Placements::create(path, args.times));
     let mut placements = placements.transpose()?;
-    let mut plot = args.plot.as_deref().map(Output::create).transpose()?;
+    let mut plot = args.plot.as_deref().map(OutputFile::create).transpose()?;
     let mut reports = Vec::new();
     for policy in args.policies() {
         reports.push(replay(*policy, placements.as_mut(), &progress_bar(policy.to_string())?)?);
@@ -121,7 +121,7 @@ fn report<F: Findings>(
         plot.write_all(F::plot(&reports)?.as_bytes())?;
     }
     placements.map(Placements::commit).transpose()?;
-    plot.map(Output::commit).transpose()?;
+    plot.map(OutputFile::commit).transpose()?;
 
     if args.outputs().any(output::is_standard_output) {
         return Ok(());
@@ -135,9 +135,9 @@ fn report<F: Findings>(
 }
 
 /// Finds the fewest nodes for a target, then writes the plot and the table.
-fn size(args: &Args, workload: &Workload, target: WaitTarget) -> Result<()> {
+fn size(args: &ReplayArgs, workload: &Workload, target: WaitTarget) -> Result<()> {
     let rules = QueueRules::new(args, workload)?;
-    let plot = args.plot.as_deref().map(Output::create).transpose()?;
+    let plot = args.plot.as_deref().map(OutputFile::create).transpose()?;
     let sizing = sizing::size(workload, &rules, args, target, progress_bar("sizing".into())?)?;
     if let Some(mut plot) = plot {
         plot.write_all(sizing.plot()?.as_bytes())?;
@@ -157,7 +157,7 @@ fn progress_bar(message: String) -> Result<ProgressBar> {
     Ok(bar.with_finish(ProgressFinish::AndClear))
 }
 
-fn check_paths(args: &Args) -> Result<()> {
+fn check_paths(args: &ReplayArgs) -> Result<()> {
     let mut taken: Vec<_> = args.inputs().map(output::resolve).collect();
     for path in args.outputs().filter(|path| !output::is_standard_output(path)) {
         let file = output::resolve(path);

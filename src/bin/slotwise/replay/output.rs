@@ -12,21 +12,21 @@ use slotwise::cluster::{Cluster, Placement, PlacementId};
 use super::input::GPU;
 use crate::text::printable;
 
-/// A file that takes its name only on [`Output::commit`]. Pipes and devices are written directly.
-pub(super) struct Output {
+/// A file that takes its name only on [`OutputFile::commit`]. Pipes and devices are written directly.
+pub(super) struct OutputFile {
     path: PathBuf,
     sink: Box<dyn Write>,
     /// The content so far. It has no name, so an interrupted run leaves nothing behind.
     draft: Option<File>,
 }
 
-impl Output {
-    pub(super) fn create(path: &Path) -> Result<Output> {
-        Output::open(path).with_context(|| format!("cannot write {}", path.display()))
+impl OutputFile {
+    pub(super) fn create(path: &Path) -> Result<OutputFile> {
+        OutputFile::open(path).with_context(|| format!("cannot write {}", path.display()))
     }
 
-    fn open(path: &Path) -> Result<Output> {
-        let direct = |sink| Ok(Output { path: path.into(), sink, draft: None });
+    fn open(path: &Path) -> Result<OutputFile> {
+        let direct = |sink| Ok(OutputFile { path: path.into(), sink, draft: None });
         if is_standard_output(path) {
             return direct(Box::new(io::stdout()));
         }
@@ -38,7 +38,7 @@ impl Output {
         }
         let path = resolve(path);
         let draft = tempfile::tempfile_in(folder_of(&path)?)?;
-        Ok(Output { path, sink: Box::new(draft.try_clone()?), draft: Some(draft) })
+        Ok(OutputFile { path, sink: Box::new(draft.try_clone()?), draft: Some(draft) })
     }
 
     pub(super) fn commit(mut self) -> Result<()> {
@@ -52,7 +52,7 @@ impl Output {
     }
 }
 
-impl Write for Output {
+impl Write for OutputFile {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         self.sink.write(bytes).map_err(|error| self.name_in(&error))
     }
@@ -126,14 +126,14 @@ impl NodeGpus {
 }
 
 pub(super) struct Placements {
-    writer: csv::Writer<Output>,
+    writer: csv::Writer<OutputFile>,
     has_times: bool,
     arrivals: u64,
 }
 
 impl Placements {
     pub(super) fn create(path: &Path, has_times: bool) -> Result<Placements> {
-        let writer = csv::Writer::from_writer(Output::create(path)?);
+        let writer = csv::Writer::from_writer(OutputFile::create(path)?);
         let mut placements = Placements { writer, has_times, arrivals: 0 };
         placements.write(["arrival", "task", "node", "gpus"], &["submit", "start", "end"])?;
         Ok(placements)

@@ -19,7 +19,7 @@ pub(super) struct PolicyReport<F> {
     pub(super) misfits: Vec<Misfits>,
 }
 
-pub(super) trait Findings: Serialize + Sized {
+pub(super) trait ReplayFindings: Serialize + Sized {
     /// What was replayed, whatever the policy.
     fn workload(&self) -> String;
     /// The text below the table of resources.
@@ -31,7 +31,7 @@ pub(super) trait Findings: Serialize + Sized {
 }
 
 /// One report in full, or several side by side.
-pub(super) fn text<F: Findings>(reports: &[PolicyReport<F>]) -> String {
+pub(super) fn text<F: ReplayFindings>(reports: &[PolicyReport<F>]) -> String {
     let (first, workload) = (&reports[0], reports[0].findings.workload());
     if reports.len() == 1 {
         let (resources, details) = (first.metered.table(), F::details(first));

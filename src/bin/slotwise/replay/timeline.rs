@@ -19,13 +19,13 @@ pub(super) struct Timeline<'a, T> {
     departures: BTreeMap<(Duration, usize), T>,
 }
 
-pub(super) enum Event<T> {
-    Arrival(Arrival),
+pub(super) enum TimelineEvent<T> {
+    Arrival(TaskArrival),
     Departure(T),
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Arrival {
+pub(super) struct TaskArrival {
     /// Counts all arrivals, from 0.
     pub(super) number: usize,
     pub(super) row: usize,
@@ -56,20 +56,20 @@ impl<'a, T> Timeline<'a, T> {
     }
 
     /// The next event and its time, unless that is after `until`.
-    pub(super) fn pop(&mut self, until: Duration) -> Option<(Duration, Event<T>)> {
+    pub(super) fn pop(&mut self, until: Duration) -> Option<(Duration, TimelineEvent<T>)> {
         let now = self.next_time().filter(|time| *time <= until)?;
         if let Some(departure) = self.departures.first_entry().filter(|next| next.key().0 == now) {
-            return Some((now, Event::Departure(departure.remove())));
+            return Some((now, TimelineEvent::Departure(departure.remove())));
         }
         let (_, row) = *self.coming.front()?;
-        let arrival = Arrival { number: self.arrivals, row, copy: self.copies };
+        let arrival = TaskArrival { number: self.arrivals, row, copy: self.copies };
         self.arrivals += 1;
         self.copies += 1;
         if self.copies == self.rows[row].batch.count {
             self.coming.pop_front();
             self.copies = 0;
         }
-        Some((now, Event::Arrival(arrival)))
+        Some((now, TimelineEvent::Arrival(arrival)))
     }
 
     /// Sets when the task with that arrival's number leaves.

@@ -9,9 +9,9 @@ use std::time::Duration;
 use anyhow::{Context, Error, Result};
 use serde::Serialize;
 
-use super::chart::{self, Bar, BarChart, Curve, GREY, RGBColor};
+use super::chart::{self, BarChart, ChartBar, Curve, GREY, RGBColor};
 use super::format::{self, cells, count, rough_time, tidy, time};
-use super::input::{TaskRow, Tasks};
+use super::input::{TaskRow, WorkloadTasks};
 use crate::times;
 
 const USERS_IN_A_TABLE: usize = 10;
@@ -151,7 +151,7 @@ impl RecordedWaits {
     /// Of each task that started, given by its row and its wait. `None` if the log has no waits.
     pub(super) fn of<'a>(
         started: impl Iterator<Item = (&'a TaskRow, Duration)>,
-        tasks: &Tasks,
+        tasks: &WorkloadTasks,
     ) -> Option<RecordedWaits> {
         let (mut all, mut by_user) = (Vec::new(), vec![Vec::new(); tasks.users.names.len()]);
         for (row, replayed) in started {
@@ -210,7 +210,7 @@ impl RecordedWaits {
     }
 
     pub(super) fn chart(&self, heading: &str, color: RGBColor) -> BarChart {
-        let bar = |name, values: [f64; 2]| Bar {
+        let bar = |name, values: [f64; 2]| ChartBar {
             name,
             values: values.into(),
             note: rough_time(values.iter().sum()),

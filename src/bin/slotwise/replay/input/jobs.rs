@@ -5,7 +5,7 @@ use std::fmt::Display;
 use anyhow::{Error, Result, bail, ensure};
 use foldhash::{HashMap, HashMapExt};
 
-use super::table::{Header, Row, excerpt};
+use super::table::{Header, TableRow, excerpt};
 use super::{TaskRow, values};
 
 /// The job of the rows that name none.
@@ -20,7 +20,7 @@ pub(crate) struct JobSettings {
     pub(crate) limits: Option<Vec<String>>,
 }
 
-pub(crate) struct Jobs {
+pub(crate) struct RowJobs {
     pub(crate) settings: Vec<JobSettings>,
     /// For each row, a position in `settings`.
     pub(crate) of_row: Vec<usize>,
@@ -30,10 +30,10 @@ pub(crate) struct Jobs {
     pub(crate) dependency_order: Vec<usize>,
 }
 
-impl Jobs {
+impl RowJobs {
     /// That many rows in the default job, with no dependencies.
-    pub(super) fn independent(rows: usize) -> Jobs {
-        Jobs {
+    pub(super) fn independent(rows: usize) -> RowJobs {
+        RowJobs {
             settings: vec![JobSettings { name: DEFAULT_JOB.into(), ..JobSettings::default() }],
             of_row: vec![0; rows],
             dependencies: vec![Vec::new(); rows],
@@ -93,16 +93,24 @@ pub(super) struct JobTable<'a> {
     positions: HashMap<String, usize>,
     of_row: Vec<usize>,
     /// The rows that depend on others, with the names of those.
-    depends_on: Vec<(usize, Place<'a>, Vec<String>)>,
+    depends_on: Vec<(usize, CellPlace<'a>, Vec<String>)>,
     /// The rows that have a priority and no job, and where each gives it.
     own_priorities: Vec<(usize, i32)>,
-    priority_places: Vec<Place<'a>>,
+    priority_places: Vec<CellPlace<'a>>,
 }
 
 impl<'a> JobTable<'a> {
-    pub(super) fn add(&mut self, row: &Row, header: &'a Header, columns: JobColumns) -> Result<()> {
-        let place =
-            |column: Option<usize>| Place { header, line: row.line, column: column.unwrap_or(0) };
+    pub(super) fn add(
+        &mut self,
+        row: &TableRow,
+        header: &'a Header,
+        columns: JobColumns,
+    ) -> Result<()> {
+        let place = |column: Option<usize>| CellPlace {
+            header,
+            line: row.line,
+            column: column.unwrap_or(0),
+        };
         let name = Some(row.text(columns.job)).filter(|it| !it.is_empty()).unwrap_or(DEFAULT_JOB);
         let position = self.positions.get(name).copied().unwrap_or(self.settings.len());
         if position == self.settings.len() {
@@ -132,15 +140,19 @@ impl<'a> JobTable<'a> {
         Ok(())
     }
 
-    pub(super) fn finish(self, rows: &[TaskRow]) -> Result<Jobs> {
+    pub(super) fn finish(self, rows: &[TaskRow]) -> Result<RowJobs> {
         let dependencies = self.dependencies(rows)?;
         let dependency_order = sort(&dependencies).map_err(|row| {
             let (_, place, _) = &self.depends_on[self.depends_on.partition_point(|it| it.0 < row)];
             let name = excerpt(&rows[row].batch.name);
             place.error(format!("`{name}` depends on itself, directly or through other tasks"))
         })?;
-        let mut jobs =
-            Jobs { settings: self.settings, of_row: self.of_row, dependencies, dependency_order };
+        let mut jobs = RowJobs {
+            settings: self.settings,
+            of_row: self.of_row,
+            dependencies,
+            dependency_order,
+        };
         settle_priorities(&mut jobs, &self.own_priorities).map_err(|position| {
             self.priority_places[position].error(
                 "rows with no `job` share one `max_parallel` and `limits`, and so one priority; \
@@ -176,13 +188,13 @@ impl<'a> JobTable<'a> {
 }
 
 /// A cell, for an error that shows only once every row is read.
-struct Place<'a> {
+struct CellPlace<'a> {
     header: &'a Header,
     line: u64,
     column: usize,
 }
 
-impl Place<'_> {
+impl CellPlace<'_> {
     fn error(&self, cause: impl Display) -> Error {
         self.header.error_at(self.line, self.column, cause)
     }
@@ -190,7 +202,7 @@ impl Place<'_> {
 
 /// One priority among the rows with no job is that of the default job, and several are each
 /// row's own. The error is the position of one that cannot be, as the default job has limits.
-fn settle_priorities(jobs: &mut Jobs, of_rows: &[(usize, i32)]) -> Result<(), usize> {
+fn settle_priorities(jobs: &mut RowJobs, of_rows: &[(usize, i32)]) -> Result<(), usize> {
     let Some(&(first_row, first)) = of_rows.first() else { return Ok(()) };
     let job = &mut jobs.settings[jobs.of_row[first_row]];
     match of_rows.iter().position(|(_, priority)| *priority != job.priority.unwrap_or(first)) {
@@ -243,25 +255,25 @@ impl<'a> RowNames<'a> {
 /// Orders rows after their dependencies, or gives a row that is on a cycle.
 fn sort(dependencies: &[Vec<usize>]) -> Result<Vec<usize>, usize> {
     #[derive(Clone, Copy, PartialEq)]
-    enum Mark {
+    enum SortMark {
         Unseen,
         OnPath,
         Sorted,
     }
-    let mut marks = vec![Mark::Unseen; dependencies.len()];
+    let mut marks = vec![SortMark::Unseen; dependencies.len()];
     let mut order = Vec::with_capacity(dependencies.len());
     let mut path = Vec::new();
     for first in 0..dependencies.len() {
-        if marks[first] == Mark::Unseen {
+        if marks[first] == SortMark::Unseen {
             path.push((first, dependencies[first].iter()));
         }
         while let Some((row, rest)) = path.last_mut() {
-            marks[*row] = Mark::OnPath;
-            match rest.find(|next| marks[**next] != Mark::Sorted) {
-                Some(&next) if marks[next] == Mark::OnPath => return Err(*row),
+            marks[*row] = SortMark::OnPath;
+            match rest.find(|next| marks[**next] != SortMark::Sorted) {
+                Some(&next) if marks[next] == SortMark::OnPath => return Err(*row),
                 Some(&next) => path.push((next, dependencies[next].iter())),
                 None => {
-                    marks[*row] = Mark::Sorted;
+                    marks[*row] = SortMark::Sorted;
                     order.push(*row);
                     path.pop();
                 }

@@ -2,7 +2,7 @@
 //!
 //! Each format has a reader, chosen by the file's content. Readers hand what they find to a
 //! [`nodes::NodeList`] or a [`tasks::TaskList`], which hold the rules that all formats share.
-//! Whatever a reader leaves out or replays only roughly goes into the [`Notes`].
+//! Whatever a reader leaves out or replays only roughly goes into the [`ReadNotes`].
 
 mod generated;
 mod jobs;
@@ -25,19 +25,19 @@ use std::time::Duration;
 use anyhow::{Result, anyhow, bail, ensure};
 use parking_lot::Mutex;
 
-pub(super) use self::jobs::{DEFAULT_JOB, JobSettings, Jobs};
+pub(super) use self::jobs::{DEFAULT_JOB, JobSettings, RowJobs};
 pub(super) use self::kubernetes::is_placement_label;
-pub(super) use self::nodes::{MAX_NODES, NodeRow, Nodes};
+pub(super) use self::nodes::{MAX_NODES, NodeRow, WorkloadNodes};
 pub(super) use self::reading::quoted;
-use self::reading::{Notes, Reading, Units};
-pub(super) use self::shape::{Part, Shape, Shaper};
-pub(super) use self::sharing::Measure;
-use self::source::{Content, Source};
+use self::reading::{ReadContext, ReadNotes, Units};
+pub(super) use self::shape::{ShapePart, Shaper, TaskShape};
+pub(super) use self::sharing::GpuMeasure;
+use self::source::{Content, WorkloadFile};
 pub(super) use self::table::Rename;
 use self::table::excerpt;
 use self::tasks::MAX_TASKS;
-pub(super) use self::tasks::{Roster, TaskKind, TaskRow, Tasks, Times};
-use super::memory::Budget;
+pub(super) use self::tasks::{Roster, RowTimes, TaskKind, TaskRow, WorkloadTasks};
+use super::memory::MemoryBudget;
 use crate::text;
 
 /// The resource that always has addresses, and that reports put first.
@@ -52,8 +52,8 @@ const PARTITION: &str = "partition";
 pub(super) const CALENDAR_TIMES: Duration = Duration::from_secs(500_000_000);
 
 pub(super) struct Workload {
-    pub(super) nodes: Nodes,
-    pub(super) tasks: Tasks,
+    pub(super) nodes: WorkloadNodes,
+    pub(super) tasks: WorkloadTasks,
     /// The rows of `tasks` that arrive, if an order file replaces their times.
     pub(super) order: Option<Vec<usize>>,
     pub(super) units: Units,
@@ -62,7 +62,7 @@ pub(super) struct Workload {
     /// What has looked like a mistake so far, in the files or in a replay of them.
     warnings: Mutex<Vec<String>>,
     /// With all that reading took already charged.
-    pub(super) budget: Budget,
+    pub(super) budget: MemoryBudget,
 }
 
 /// The files of a workload.
@@ -75,11 +75,11 @@ pub(super) struct Files<'a> {
 
 /// The flags that bear on how files are read.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Options<'a> {
+pub(super) struct ReadOptions<'a> {
     /// The resources that have addresses, besides `gpu`.
     pub(super) pools: &'a [String],
     pub(super) renames: &'a [Rename],
-    pub(super) share_by: &'a [Measure],
+    pub(super) share_by: &'a [GpuMeasure],
     /// Whether a task that is wider than any node is split, whatever its file.
     pub(super) spans_nodes: bool,
     /// Whether an order file takes the place of the tasks' times.
@@ -91,17 +91,25 @@ pub(super) struct Options<'a> {
 }
 
 impl Workload {
-    pub(super) fn generated(budget: Budget) -> Result<Workload> {
-        let nodes = Source::new("the built-in nodes", generated::NODES.into());
-        let tasks = Source::new("the built-in tasks", generated::tasks().into());
-        Workload::of_sources(Some(&nodes), &[tasks], Reading::new(Options::default(), budget))
+    pub(super) fn generated(budget: MemoryBudget) -> Result<Workload> {
+        let nodes = WorkloadFile::new("the built-in nodes", generated::NODES.into());
+        let tasks = WorkloadFile::new("the built-in tasks", generated::tasks().into());
+        Workload::of_sources(
+            Some(&nodes),
+            &[tasks],
+            ReadContext::new(ReadOptions::default(), budget),
+        )
     }
 
-    pub(super) fn read(files: &Files, options: Options, mut budget: Budget) -> Result<Workload> {
-        let mut read = |path: &Path| Source::read(path, &mut budget);
+    pub(super) fn read(
+        files: &Files,
+        options: ReadOptions,
+        mut budget: MemoryBudget,
+    ) -> Result<Workload> {
+        let mut read = |path: &Path| WorkloadFile::read(path, &mut budget);
         let nodes = files.nodes.map(&mut read).transpose()?;
         let tasks = files.tasks.iter().map(|path| read(path)).collect::<Result<Vec<_>>>()?;
-        let reading = Reading::new(options, budget);
+        let reading = ReadContext::new(options, budget);
         let mut workload = Workload::of_sources(nodes.as_ref(), &tasks, reading)?;
         if let Some(path) = files.order {
             workload.order = Some(read_order(path, &workload.tasks.rows, &mut workload.budget)?);
@@ -110,9 +118,9 @@ impl Workload {
     }
 
     fn of_sources(
-        node_source: Option<&Source>,
-        sources: &[Source],
-        mut reading: Reading,
+        node_source: Option<&WorkloadFile>,
+        sources: &[WorkloadFile],
+        mut reading: ReadContext,
     ) -> Result<Workload> {
         let renames = reading.options.renames;
         let node_content = node_source.map(|source| Content::of(source, renames)).transpose()?;
@@ -150,7 +158,7 @@ impl Workload {
         if is_tainted && tasks.kind != TaskKind::Pods {
             reading.notes.add("the nodes' taints bind only if the tasks are kubectl's too".into());
         }
-        let Reading { units, notes, budget, .. } = reading;
+        let ReadContext { units, notes, budget, .. } = reading;
         let (notes, warnings) = (notes.into_lines(), Mutex::default());
         Ok(Workload { nodes, tasks, order: None, units, notes, warnings, budget })
     }
@@ -193,7 +201,7 @@ impl Workload {
     /// The resources that tasks ask for and the node file does not mention.
     pub(super) fn unknown_resources(&self) -> Vec<&str> {
         let mut unknown = Vec::new();
-        for (name, _) in self.tasks.shapes.iter().flat_map(Shape::amounts) {
+        for (name, _) in self.tasks.shapes.iter().flat_map(TaskShape::amounts) {
             if !self.nodes.has_resource(name) && !unknown.contains(&name) {
                 unknown.push(name);
             }
@@ -203,11 +211,11 @@ impl Workload {
 }
 
 /// The rows of the task file as they arrive, one on each line.
-fn read_order(path: &Path, rows: &[TaskRow], budget: &mut Budget) -> Result<Vec<usize>> {
-    let source = Source::read(path, budget)?;
+fn read_order(path: &Path, rows: &[TaskRow], budget: &mut MemoryBudget) -> Result<Vec<usize>> {
+    let source = WorkloadFile::read(path, budget)?;
     let file = &source.name;
     let lines = source.lines().count() as u64;
-    budget.charge(lines * Budget::ORDER_LINE, || format!("the lines of {file}"))?;
+    budget.charge(lines * MemoryBudget::ORDER_LINE, || format!("the lines of {file}"))?;
     let (mut order, mut arrivals) = (Vec::new(), 0);
     for (number, line) in source.lines() {
         let line = String::from_utf8_lossy(line);

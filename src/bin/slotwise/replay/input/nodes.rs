@@ -8,8 +8,8 @@ use slotwise::cluster::{Cluster, Node, Policy};
 use slotwise::{Allocator, Pool, Total};
 
 use super::table::excerpt;
-use super::values::Batch;
-use super::{Budget, GPU, Reading, kubernetes, plain, values};
+use super::values::NamedCopies;
+use super::{GPU, MemoryBudget, ReadContext, kubernetes, plain, values};
 
 pub(crate) const MAX_NODES: u64 = 1_000_000;
 pub(super) const MAX_RESOURCES: usize = 256;
@@ -37,7 +37,7 @@ pub(super) struct Devices {
 
 /// A row of identical nodes.
 pub(crate) struct NodeRow {
-    pub(crate) batch: Batch,
+    pub(crate) batch: NamedCopies,
     hardware: Arc<Hardware>,
     /// A label has one value. That of a node in several partitions, say, is all of them as `a|b`.
     pub(crate) labels: Vec<(String, String)>,
@@ -64,12 +64,12 @@ impl NodeRow {
 
     fn label_bytes(&self) -> u64 {
         let texts = self.labels.iter().map(|(key, value)| (key.len() + value.len()) as u64);
-        texts.map(|text| Budget::LABEL + text).sum::<u64>() + 2 * self.batch.name.len() as u64
+        texts.map(|text| MemoryBudget::LABEL + text).sum::<u64>() + 2 * self.batch.name.len() as u64
     }
 }
 
 /// The nodes that a replay starts with. There is at least one row.
-pub(crate) struct Nodes {
+pub(crate) struct WorkloadNodes {
     pub(crate) rows: Vec<NodeRow>,
     /// In the file's order, but with `gpu` first, or last if no node has one.
     pub(crate) resources: Vec<String>,
@@ -87,7 +87,7 @@ pub(crate) struct Nodes {
     pub(super) kubernetes: Option<Vec<kubernetes::NodeTraits>>,
 }
 
-impl Nodes {
+impl WorkloadNodes {
     pub(crate) fn count(&self) -> u64 {
         self.rows.iter().map(|row| row.batch.count).sum()
     }
@@ -106,7 +106,7 @@ impl Nodes {
         self.rows.iter().filter(|row| row.batch.count > 0)
     }
 
-    /// The memory that [`Nodes::cluster`] takes.
+    /// The memory that [`WorkloadNodes::cluster`] takes.
     pub(crate) fn cluster_bytes(&self) -> u64 {
         self.rows.iter().map(|row| row.bytes_each() * row.batch.count).sum()
     }
@@ -159,7 +159,7 @@ impl NodeList {
     pub(super) fn hardware(
         &mut self,
         totals: &[(String, Total)],
-        reading: &mut Reading,
+        reading: &mut ReadContext,
     ) -> Result<Arc<Hardware>> {
         self.hardware_with(totals, Devices::default(), reading)
     }
@@ -168,18 +168,18 @@ impl NodeList {
         &mut self,
         totals: &[(String, Total)],
         mut devices: Devices,
-        reading: &mut Reading,
+        reading: &mut ReadContext,
     ) -> Result<Arc<Hardware>> {
-        let (mut host, mut bytes) = (Allocator::builder(), Budget::NODE);
-        let tables = devices.pools.len() as u64 * Budget::DEVICE_TABLES;
+        let (mut host, mut bytes) = (Allocator::builder(), MemoryBudget::NODE);
+        let tables = devices.pools.len() as u64 * MemoryBudget::DEVICE_TABLES;
         let totals: Vec<_> = totals.iter().filter(|(_, total)| !total.is_zero()).cloned().collect();
         for (name, total) in &totals {
             self.declare(name)?;
-            bytes += Budget::RESOURCE;
+            bytes += MemoryBudget::RESOURCE;
             host = if reading.is_pool(name) {
                 let addresses = addresses(*total)?;
                 let layers = 1 + if name == GPU { self.capacities.len() as u64 } else { 0 };
-                bytes += Budget::ADDRESS * u64::from(addresses) * layers;
+                bytes += MemoryBudget::ADDRESS * u64::from(addresses) * layers;
                 let described = devices.pools.extract_if(.., |(pool, _)| pool == name).next();
                 host.pool(name, described.map_or_else(|| Pool::numbered(addresses), |it| it.1))
             } else {
@@ -200,10 +200,10 @@ impl NodeList {
 
     pub(super) fn add(
         &mut self,
-        batch: Batch,
+        batch: NamedCopies,
         hardware: Arc<Hardware>,
         labels: Vec<(String, String)>,
-        reading: &mut Reading,
+        reading: &mut ReadContext,
     ) -> Result<()> {
         self.check_room(batch.count)?;
         for index in 0..batch.count {
@@ -218,7 +218,7 @@ impl NodeList {
         Ok(())
     }
 
-    pub(super) fn finish(self, file: &str, reading: &Reading) -> Result<Nodes> {
+    pub(super) fn finish(self, file: &str, reading: &ReadContext) -> Result<WorkloadNodes> {
         let NodeList { rows, mut resources, capacities, partitioned, kinds, .. } = self;
         let is_listed = |pool: &&String| resources.iter().any(|it| plain::names_resource(pool, it));
         if let Some(pool) = reading.pools.iter().find(|pool| !is_listed(pool)) {
@@ -232,7 +232,7 @@ impl NodeList {
         for (key, value) in rows.iter().flat_map(|row| &row.labels) {
             label_values.entry(key.clone()).or_default().insert(value.clone());
         }
-        Ok(Nodes {
+        Ok(WorkloadNodes {
             rows,
             resources,
             has_described_devices: !capacities.is_empty()

@@ -5,26 +5,26 @@ use std::collections::{HashMap, HashSet};
 use anyhow::{Result, ensure};
 
 use super::table::{excerpt, key};
-use super::{Budget, GPU, Options, plain};
+use super::{GPU, MemoryBudget, ReadOptions, plain};
 use crate::replay::format::counted;
 
 /// More names than this in one note are only counted.
 const MAX_NAMES_SHOWN: usize = 12;
 
 /// What the readers of one workload share.
-pub(super) struct Reading<'a> {
-    pub(super) options: Options<'a>,
-    /// The keys of [`Options::pools`].
+pub(super) struct ReadContext<'a> {
+    pub(super) options: ReadOptions<'a>,
+    /// The keys of [`ReadOptions::pools`].
     pub(super) pools: Vec<String>,
     pub(super) units: Units,
-    pub(super) notes: Notes,
-    pub(super) budget: Budget,
+    pub(super) notes: ReadNotes,
+    pub(super) budget: MemoryBudget,
 }
 
-impl<'a> Reading<'a> {
-    pub(super) fn new(options: Options<'a>, budget: Budget) -> Reading<'a> {
+impl<'a> ReadContext<'a> {
+    pub(super) fn new(options: ReadOptions<'a>, budget: MemoryBudget) -> ReadContext<'a> {
         let pools = options.pools.iter().map(|pool| key(pool)).collect();
-        Reading { options, pools, units: Units::default(), notes: Notes::default(), budget }
+        ReadContext { options, pools, units: Units::default(), notes: ReadNotes::default(), budget }
     }
 
     /// Whether a resource is separate devices.
@@ -35,13 +35,13 @@ impl<'a> Reading<'a> {
 
 /// What readers have left out or can replay only roughly, gathered so that each is said once.
 #[derive(Default)]
-pub(super) struct Notes {
+pub(super) struct ReadNotes {
     lines: Vec<String>,
     /// A noun, what holds of such things, and how many there are.
     tallies: Vec<(&'static str, &'static str, u64)>,
 }
 
-impl Notes {
+impl ReadNotes {
     pub(super) fn add(&mut self, note: String) {
         if !self.lines.contains(&note) {
             self.lines.push(note);

@@ -12,18 +12,18 @@ use slotwise::scheduler::Task;
 use slotwise::{Allocator, Amount, Gang, Request, Total};
 use smallvec::SmallVec;
 
-use super::nodes::{MAX_NODES, NodeRow, Nodes};
-use super::{Budget, CPU, GPU, plain};
+use super::nodes::{MAX_NODES, NodeRow, WorkloadNodes};
+use super::{CPU, GPU, MemoryBudget, plain};
 
 /// For each label that restricts a task, the values that it accepts, in order.
-pub(super) type Labels = Vec<(String, Vec<String>)>;
-pub(super) type Amounts = Vec<(String, Amount)>;
+pub(super) type AcceptedLabels = Vec<(String, Vec<String>)>;
+pub(super) type RowAmounts = Vec<(String, Amount)>;
 
 #[derive(Clone)]
-pub(crate) struct Shape {
+pub(crate) struct TaskShape {
     /// There is at least one.
-    pub(crate) parts: SmallVec<[Part; 1]>,
-    pub(crate) labels: Arc<Labels>,
+    pub(crate) parts: SmallVec<[ShapePart; 1]>,
+    pub(crate) labels: Arc<AcceptedLabels>,
     /// The parts written out, if the task runs on several nodes.
     pub(crate) gang: Option<Gang>,
     /// What it asks of all its nodes, by the position of each of the nodes' resources. Units and
@@ -37,12 +37,12 @@ pub(crate) struct Shape {
 
 /// Some of a task's nodes, of which it asks the same.
 #[derive(Clone, PartialEq)]
-pub(crate) struct Part {
+pub(crate) struct ShapePart {
     pub(crate) request: Request,
     pub(crate) nodes: u64,
 }
 
-impl Shape {
+impl TaskShape {
     pub(crate) fn nodes(&self) -> u64 {
         self.parts.iter().map(|part| part.nodes).sum()
     }
@@ -66,7 +66,7 @@ impl Shape {
 }
 
 /// Whether a task with the labels `wanted` may run on a node.
-pub(super) fn accepts(wanted: &Labels, of_node: &[(String, String)]) -> bool {
+pub(super) fn accepts(wanted: &AcceptedLabels, of_node: &[(String, String)]) -> bool {
     wanted.iter().all(|(wanted, values)| {
         of_node.iter().any(|(key, value)| key == wanted && values.binary_search(value).is_ok())
     })
@@ -77,7 +77,7 @@ pub(super) fn devices(amount: Amount) -> u64 {
     amount.whole_count().saturating_add(amount.part_count())
 }
 
-impl Part {
+impl ShapePart {
     /// How many GPUs it takes all or part of on one node, given what else a GPU has.
     pub(crate) fn gpus(&self, capacities: &[String]) -> u64 {
         let names = [GPU].into_iter().chain(capacities.iter().map(String::as_str));
@@ -85,11 +85,11 @@ impl Part {
     }
 }
 
-/// What a row asks for. Rows that ask the same share a [`Shape`].
+/// What a row asks for. Rows that ask the same share a [`TaskShape`].
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
 pub(super) struct RowAsk {
     /// A GPU's capacities are for each GPU, and the others for all nodes together.
-    pub(super) amounts: Amounts,
+    pub(super) amounts: RowAmounts,
     /// That one task runs on; 0 counts as 1.
     pub(super) nodes: u64,
     /// The most groups of devices that it may use on a node; 0 for any number.
@@ -104,7 +104,7 @@ pub(super) struct LabelsId(pub(super) usize);
 
 /// Makes shapes for some nodes.
 pub(crate) struct Shaper<'a> {
-    nodes: &'a Nodes,
+    nodes: &'a WorkloadNodes,
     /// The rows of each kind of hardware.
     by_hardware: Vec<Vec<&'a NodeRow>>,
     /// One of each kind, on which to see what a task is charged.
@@ -112,7 +112,7 @@ pub(crate) struct Shaper<'a> {
 }
 
 impl<'a> Shaper<'a> {
-    pub(crate) fn new(nodes: &'a Nodes) -> Shaper<'a> {
+    pub(crate) fn new(nodes: &'a WorkloadNodes) -> Shaper<'a> {
         let mut by_hardware = BTreeMap::<_, Vec<_>>::new();
         let is_empty = nodes.count() == 0;
         for row in nodes.rows.iter().filter(|row| is_empty || row.batch.count > 0) {
@@ -123,22 +123,26 @@ impl<'a> Shaper<'a> {
     }
 
     /// As a cluster that shares no GPU would have to serve it.
-    pub(crate) fn with_whole_gpus(&mut self, shape: &Shape) -> Shape {
-        let whole = |part: &Part| Part {
+    pub(crate) fn with_whole_gpus(&mut self, shape: &TaskShape) -> TaskShape {
+        let whole = |part: &ShapePart| ShapePart {
             request: part.request.clone().with(GPU, part.gpus(&self.nodes.capacities)),
             nodes: part.nodes,
         };
         self.of_parts(shape.parts.iter().map(whole).collect(), Arc::clone(&shape.labels))
     }
 
-    fn of_parts(&mut self, parts: SmallVec<[Part; 1]>, labels: Arc<Labels>) -> Shape {
-        let members = |part: &Part| iter::repeat_n(part.request.clone(), part.nodes as usize);
+    fn of_parts(
+        &mut self,
+        parts: SmallVec<[ShapePart; 1]>,
+        labels: Arc<AcceptedLabels>,
+    ) -> TaskShape {
+        let members = |part: &ShapePart| iter::repeat_n(part.request.clone(), part.nodes as usize);
         let gang = (parts.len() > 1 || parts[0].nodes > 1)
             .then(|| Gang::new(parts.iter().flat_map(members)).on_different_nodes());
         let holds_its_demand = !self.nodes.has_described_devices;
         let names = &self.nodes.resources;
         let mut totals = vec![Total::ZERO; names.len()];
-        for Part { request, nodes } in &parts {
+        for ShapePart { request, nodes } in &parts {
             let charged = |idle: &mut Allocator| {
                 let grant = idle.acquire(request).ok()?;
                 let sizes = Vec::from_iter(names.iter().map(|name| idle.held(name)));
@@ -150,34 +154,36 @@ impl<'a> Shaper<'a> {
             iter::zip(&mut totals, sizes).for_each(|(sum, it)| *sum += it.saturating_mul(*nodes));
         }
         let demand = totals.into_iter().enumerate().filter(|(_, it)| !it.is_zero()).collect();
-        Shape { parts, labels, gang, demand, holds_its_demand, is_measured: false }
+        TaskShape { parts, labels, gang, demand, holds_its_demand, is_measured: false }
     }
 
     /// `ask` has no amount of zero. If it `may_span`, a task that its nodes cannot hold is split.
     pub(super) fn shape(
         &mut self,
         ask: RowAsk,
-        labels: Arc<Labels>,
+        labels: Arc<AcceptedLabels>,
         may_span: bool,
-        budget: &mut Budget,
-    ) -> Result<Shape> {
+        budget: &mut MemoryBudget,
+    ) -> Result<TaskShape> {
         let values = labels.iter().flat_map(|(_, values)| values);
-        let label_bytes: u64 = values.map(|value| Budget::LABEL + value.len() as u64).sum();
-        let bytes_each = Budget::RESOURCE * ask.amounts.len() as u64 + label_bytes;
+        let label_bytes: u64 = values.map(|value| MemoryBudget::LABEL + value.len() as u64).sum();
+        let bytes_each = MemoryBudget::RESOURCE * ask.amounts.len() as u64 + label_bytes;
 
-        let (per_gpu, totals): (Amounts, Amounts) =
+        let (per_gpu, totals): (RowAmounts, RowAmounts) =
             ask.amounts.into_iter().partition(|(name, _)| self.nodes.capacities.contains(name));
         let asks_for_gpus = totals.iter().any(|(name, _)| name == GPU);
         let width = may_span.then(|| self.width(&totals, &labels, ask.nodes)).flatten();
         let nodes = width.map_or(ask.nodes, Width::nodes);
         ensure!(nodes <= MAX_NODES, "a task of {nodes} nodes is over the limit of 1,000,000");
-        budget.charge(Budget::SHAPE + nodes * bytes_each, || "the kinds of task so far".into())?;
+        budget.charge(MemoryBudget::SHAPE + nodes * bytes_each, || {
+            "the kinds of task so far".into()
+        })?;
         let shares = match width {
             Some(width) => width.span(totals)?,
             None => among_nodes(totals, nodes)?,
         };
 
-        let part = |(amounts, nodes): (Amounts, u64)| {
+        let part = |(amounts, nodes): (RowAmounts, u64)| {
             let mut request = Request::new().within_groups(ask.max_groups);
             request = amounts.iter().fold(request, |all, (name, ask)| all.with(name, *ask));
             let gpus = devices(request.amount(GPU));
@@ -187,17 +193,17 @@ impl<'a> Shaper<'a> {
                 request = request.with(name, amount);
             }
             request = labels.iter().fold(request, |all, (key, values)| all.on_label(key, values));
-            Ok(Part { request, nodes })
+            Ok(ShapePart { request, nodes })
         };
         let parts = shares.into_iter().map(part).collect::<Result<_>>()?;
-        Ok(Shape { is_measured: ask.is_measured, ..self.of_parts(parts, labels) })
+        Ok(TaskShape { is_measured: ask.is_measured, ..self.of_parts(parts, labels) })
     }
 
     /// The width to span at, for a task that its `given` number of nodes cannot hold.
     ///
     /// It is that on the largest nodes of which there are enough. A node that is larger than the
     /// size chosen holds any member too, so it counts towards enough.
-    fn width(&self, totals: &Amounts, labels: &Labels, given: u64) -> Option<Width> {
+    fn width(&self, totals: &RowAmounts, labels: &AcceptedLabels, given: u64) -> Option<Width> {
         let mut sizes = Vec::new();
         for rows in &self.by_hardware {
             let Some(width) = Width::of(totals, rows[0].host()) else { continue };
@@ -222,15 +228,15 @@ impl<'a> Shaper<'a> {
 const MILLION: u64 = 1_000_000;
 
 /// Each different share, with the number of nodes that get it.
-pub(super) type Shares = Vec<(Amounts, u64)>;
+pub(super) type Shares = Vec<(RowAmounts, u64)>;
 
 /// As evenly as can be.
-pub(super) fn among_nodes(totals: Amounts, nodes: u64) -> Result<Shares> {
+pub(super) fn among_nodes(totals: RowAmounts, nodes: u64) -> Result<Shares> {
     if nodes == 1 {
         return Ok(vec![(totals, 1)]);
     }
     let shares = totals.iter().map(|(name, amount)| {
-        Share::of(name, *amount, nodes)
+        NodeShare::of(name, *amount, nodes)
             .with_context(|| format!("`{amount}` of {name} cannot be divided among {nodes} nodes"))
     });
     let shares = shares.collect::<Result<Vec<_>>>()?;
@@ -249,19 +255,19 @@ pub(super) fn among_nodes(totals: Amounts, nodes: u64) -> Result<Shares> {
 }
 
 /// A node's part of a total. The first `larger` nodes get 1 more than `each`.
-struct Share {
+struct NodeShare {
     each: Total,
     larger: u64,
 }
 
-impl Share {
-    fn of(resource: &str, amount: Amount, nodes: u64) -> Option<Share> {
+impl NodeShare {
+    fn of(resource: &str, amount: Amount, nodes: u64) -> Option<NodeShare> {
         let total = millionths(amount)?;
         if stays_whole(resource, total) {
             let whole = total / MILLION;
-            return Some(Share { each: Total::from(whole / nodes), larger: whole % nodes });
+            return Some(NodeShare { each: Total::from(whole / nodes), larger: whole % nodes });
         }
-        Some(Share { each: Total::ratio(total, nodes.checked_mul(MILLION)?).ok()?, larger: 0 })
+        Some(NodeShare { each: Total::ratio(total, nodes.checked_mul(MILLION)?).ok()?, larger: 0 })
     }
 }
 
@@ -285,7 +291,7 @@ pub(super) struct Width {
 
 impl Width {
     /// `None` if no number of such nodes would do, or the totals cannot be divided.
-    pub(super) fn of(totals: &Amounts, host: &Allocator) -> Option<Width> {
+    pub(super) fn of(totals: &RowAmounts, host: &Allocator) -> Option<Width> {
         let mut widest = Width { asked: 0, capacity: 1 };
         for (name, amount) in totals {
             let capacity = host.capacity(name).saturating_mul(MILLION).floor();
@@ -310,12 +316,12 @@ impl Width {
     }
 
     /// Full nodes and one remainder, each with its proportion of the task's other resources.
-    pub(super) fn span(self, totals: Amounts) -> Result<Shares> {
+    pub(super) fn span(self, totals: RowAmounts) -> Result<Shares> {
         let (full, rest) = (self.asked / self.capacity, self.asked % self.capacity);
         if rest == 0 {
             return among_nodes(totals, full);
         }
-        let (mut on_full, mut remainder) = (Amounts::new(), Amounts::new());
+        let (mut on_full, mut remainder) = (RowAmounts::new(), RowAmounts::new());
         for (name, amount) in totals {
             let total = millionths(amount).context("the amount cannot be divided")?;
             // Below `total`, since `rest` is below `asked`.

@@ -9,24 +9,24 @@ use crate::sizes;
 
 /// A measure of how much of its GPU a task used.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Measure {
+pub(crate) enum GpuMeasure {
     /// The part of the time that the GPU was busy.
     Use,
     /// The memory that it held, of a card of this many MiB.
     Memory { card: u64 },
 }
 
-impl FromStr for Measure {
+impl FromStr for GpuMeasure {
     type Err = Error;
 
-    fn from_str(text: &str) -> Result<Measure> {
+    fn from_str(text: &str) -> Result<GpuMeasure> {
         let usage = "give `use`, or `memory` and the size of a card, as in memory=80GiB";
         let (name, size) = text.split_once('=').unwrap_or((text, ""));
         match (name.trim().to_lowercase().as_str(), sizes::mebibytes(size)?) {
-            ("use", _) if size.is_empty() => Ok(Measure::Use),
+            ("use", _) if size.is_empty() => Ok(GpuMeasure::Use),
             ("memory", Some(size)) => {
                 let card = sizes::rounded_up(size).filter(|card| *card > 0);
-                Ok(Measure::Memory { card: card.context(usage)? })
+                Ok(GpuMeasure::Memory { card: card.context(usage)? })
             }
             _ => bail!(usage),
         }
@@ -51,12 +51,12 @@ impl GpuUse {
 
     /// By the largest of the measures, rounded up so that the task has all that it used. `None`
     /// if one of them is missing, as the task may have filled its GPU by that one.
-    pub(super) fn percent(self, measures: &[Measure]) -> Option<u64> {
+    pub(super) fn percent(self, measures: &[GpuMeasure]) -> Option<u64> {
         let mut most = None;
         for measure in measures {
             let percent = match measure {
-                Measure::Use => sizes::rounded_up(self.busy_percent?)?,
-                Measure::Memory { card } => {
+                GpuMeasure::Use => sizes::rounded_up(self.busy_percent?)?,
+                GpuMeasure::Memory { card } => {
                     sizes::rounded_up(self.mebibytes?.saturating_mul(100))?.div_ceil(*card)
                 }
             };

@@ -10,8 +10,8 @@ use flate2::read::MultiGzDecoder;
 use serde::de::IgnoredAny;
 use serde_json::Deserializer;
 
-use super::table::{Rename, Table};
-use super::{Budget, plain, slurm, swf};
+use super::table::{InputTable, Rename};
+use super::{MemoryBudget, plain, slurm, swf};
 use crate::text;
 
 const MAX_LINE_BYTES: usize = 1 << 20;
@@ -70,22 +70,22 @@ const UNREAD_JSON: [Unread; 3] = [
     ("the JSON of LSF", MAKE_A_TABLE, &["RECORDS"]),
 ];
 
-pub(super) struct Source {
+pub(super) struct WorkloadFile {
     pub(super) name: String,
     /// Every line is ended by `\n` alone, so that lines count as an editor counts them.
     pub(super) bytes: Vec<u8>,
 }
 
-impl Source {
-    pub(super) fn new(name: &str, mut bytes: Vec<u8>) -> Source {
+impl WorkloadFile {
+    pub(super) fn new(name: &str, mut bytes: Vec<u8>) -> WorkloadFile {
         if bytes.last() != Some(&b'\n') {
             bytes.push(b'\n');
         }
-        Source { name: name.into(), bytes }
+        WorkloadFile { name: name.into(), bytes }
     }
 
     /// The JSON of `sacct` is kept as the table that it stands for, which is far smaller.
-    pub(super) fn read(path: &Path, budget: &mut Budget) -> Result<Source> {
+    pub(super) fn read(path: &Path, budget: &mut MemoryBudget) -> Result<WorkloadFile> {
         let name = text::name_of(path);
         let mut input = text::decoded(unpacked(path, &name)?);
         budget.check_file(&name, fs::metadata(path).map_or(0, |file| file.len()))?;
@@ -100,7 +100,7 @@ impl Source {
                 break;
             }
         }
-        let mut source = Source::new(&name, bytes);
+        let mut source = WorkloadFile::new(&name, bytes);
         if !is_json(&source.bytes) {
             source.check_text()?;
         } else if source.is_slurm_json()? {
@@ -191,26 +191,26 @@ fn is_json(bytes: &[u8]) -> bool {
 
 /// A file, by the reader that it needs.
 pub(super) enum Content<'a> {
-    Table(Table<'a>),
-    Kubernetes(&'a Source),
-    Swf(&'a Source),
+    Table(InputTable<'a>),
+    Kubernetes(&'a WorkloadFile),
+    Swf(&'a WorkloadFile),
 }
 
 impl<'a> Content<'a> {
-    pub(super) fn of(source: &'a Source, renames: &[Rename]) -> Result<Content<'a>> {
+    pub(super) fn of(source: &'a WorkloadFile, renames: &[Rename]) -> Result<Content<'a>> {
         if is_json(&source.bytes) {
             Ok(Content::Kubernetes(source))
         } else if swf::recognises(source) {
             Ok(Content::Swf(source))
         } else {
             let is_known = |key: &str| plain::knows(key) || slurm::knows(key);
-            let mut table = Table::new(source, renames, &is_known)?;
+            let mut table = InputTable::new(source, renames, &is_known)?;
             slurm::respell(&mut table.header);
             Ok(Content::Table(table))
         }
     }
 
-    pub(super) fn table(&self) -> Option<&Table<'a>> {
+    pub(super) fn table(&self) -> Option<&InputTable<'a>> {
         match self {
             Content::Table(table) => Some(table),
             Content::Kubernetes(_) | Content::Swf(_) => None,

@@ -9,13 +9,15 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use slotwise::Total;
 
-use super::jobs::Jobs;
+use super::jobs::RowJobs;
 use super::nodes::NodeList;
-use super::shape::{Labels, RowAsk};
+use super::shape::{AcceptedLabels, RowAsk};
 use super::table::excerpt;
-use super::tasks::{Owner, Repeats, ShapeCache, TaskKind, TaskList, TaskRow, Times};
-use super::values::Batch;
-use super::{CPU, MEMORY, Nodes, PARTITION, Reading, Source, Tasks, values};
+use super::tasks::{Owner, Repeats, RowTimes, ShapeCache, TaskKind, TaskList, TaskRow};
+use super::values::NamedCopies;
+use super::{
+    CPU, MEMORY, PARTITION, ReadContext, WorkloadFile, WorkloadNodes, WorkloadTasks, values,
+};
 use crate::{sizes, times};
 
 const FIELDS: usize = 18;
@@ -49,7 +51,7 @@ const SHAPE_FIELDS: [Field; 4] = [
 /// The statuses of a line that is one stretch of a job's run. The whole job may have a line too.
 const PARTIAL_RUNS: [&str; 3] = ["2", "3", "4"];
 
-pub(super) fn recognises(source: &Source) -> bool {
+pub(super) fn recognises(source: &WorkloadFile) -> bool {
     let Some((_, first)) = job_lines(source).next() else {
         return fact(source, "MaxProcs").is_some();
     };
@@ -59,12 +61,12 @@ pub(super) fn recognises(source: &Source) -> bool {
     is_numbers && (has_comment || first.split_whitespace().count() == FIELDS)
 }
 
-fn job_lines(source: &Source) -> impl Iterator<Item = (u64, &[u8])> {
+fn job_lines(source: &WorkloadFile) -> impl Iterator<Item = (u64, &[u8])> {
     source.lines().filter(|(_, line)| line.trim_ascii().first().is_some_and(|it| *it != b';'))
 }
 
 /// The first word of a fact that a comment states.
-fn fact(source: &Source, name: &str) -> Option<String> {
+fn fact(source: &WorkloadFile, name: &str) -> Option<String> {
     source.lines().find_map(|(_, line)| {
         let comment = str::from_utf8(line.trim_ascii().strip_prefix(b";")?).ok()?;
         let (_, value) =
@@ -75,7 +77,10 @@ fn fact(source: &Source, name: &str) -> Option<String> {
 
 /// The machine is one pool, since the format does not say which processors a job had. Sizing adds
 /// and removes one of its `MaxNodes` at a time if those are alike, and else one processor.
-pub(super) fn read_machine(source: &Source, reading: &mut Reading) -> Result<Nodes> {
+pub(super) fn read_machine(
+    source: &WorkloadFile,
+    reading: &mut ReadContext,
+) -> Result<WorkloadNodes> {
     let file = &source.name;
     let count = |name| values::whole(&fact(source, name)?).ok().filter(|count| *count > 0);
     let processors = count("MaxProcs").or_else(|| count("MaxNodes")).with_context(|| {
@@ -86,11 +91,15 @@ pub(super) fn read_machine(source: &Source, reading: &mut Reading) -> Result<Nod
     let count = if is_sizing { nodes.unwrap_or(processors) } else { 1 };
     let mut list = NodeList::default();
     let hardware = list.hardware(&[(CPU.into(), (processors / count).into())], reading)?;
-    list.add(Batch { name: "machine".into(), count }, hardware, Vec::new(), reading)?;
-    Ok(Nodes { is_one_pool: is_sizing, ..list.finish(file, reading)? })
+    list.add(NamedCopies { name: "machine".into(), count }, hardware, Vec::new(), reading)?;
+    Ok(WorkloadNodes { is_one_pool: is_sizing, ..list.finish(file, reading)? })
 }
 
-pub(super) fn read_jobs(sources: &[Source], nodes: &Nodes, reading: &mut Reading) -> Result<Tasks> {
+pub(super) fn read_jobs(
+    sources: &[WorkloadFile],
+    nodes: &WorkloadNodes,
+    reading: &mut ReadContext,
+) -> Result<WorkloadTasks> {
     let lines = sources.iter().flat_map(job_lines).count() as u64;
     let mut list = TaskList::new(nodes, lines, TaskKind::Log, reading)?;
     // Each log counts from its own start.
@@ -106,7 +115,7 @@ pub(super) fn read_jobs(sources: &[Source], nodes: &Nodes, reading: &mut Reading
         SwfLog { start, repeats, shapes, list: &mut list, reading }.read(source)?;
     }
     list.note_logged_memory(reading);
-    let jobs = Jobs::independent(list.rows().len());
+    let jobs = RowJobs::independent(list.rows().len());
     list.finish(jobs, reading)
 }
 
@@ -117,11 +126,11 @@ struct SwfLog<'a, 'n, 'o> {
     repeats: Repeats,
     shapes: ShapeCache,
     list: &'a mut TaskList<'n>,
-    reading: &'a mut Reading<'o>,
+    reading: &'a mut ReadContext<'o>,
 }
 
 impl SwfLog<'_, '_, '_> {
-    fn read(&mut self, source: &Source) -> Result<()> {
+    fn read(&mut self, source: &WorkloadFile) -> Result<()> {
         let at = |number| move || format!("{}, line {number}", source.name);
         let first_row = self.list.rows().len();
         // The first line of each job that ran in stretches, and their run times together.
@@ -173,9 +182,9 @@ impl SwfLog<'_, '_, '_> {
         let limit = job.value(Field::RequestedTime, times::duration)?.filter(|it| !it.is_zero());
         let recorded_wait = job.value(Field::Wait, times::duration)?;
         let row = TaskRow {
-            batch: Batch::one(values::name(job.name())?),
+            batch: NamedCopies::one(values::name(job.name())?),
             shape,
-            times: Times { arrival: self.start + arrival, duration, limit, recorded_wait },
+            times: RowTimes { arrival: self.start + arrival, duration, limit, recorded_wait },
             owner: Owner {
                 user: job.value(Field::User, |name| list.users.add(name))?,
                 account: job.value(Field::Group, |name| list.accounts.add(name))?,
@@ -221,7 +230,12 @@ impl<'a> JobLine<'a> {
         PARTIAL_RUNS.contains(&self.cell(Field::Status))
     }
 
-    fn shape(&self, processors: u64, list: &mut TaskList, reading: &mut Reading) -> Result<usize> {
+    fn shape(
+        &self,
+        processors: u64,
+        list: &mut TaskList,
+        reading: &mut ReadContext,
+    ) -> Result<usize> {
         let memory = self.value(Field::KilobytesPerProcessor, |text| {
             let kilobytes: Total =
                 text.parse().with_context(|| format!("`{}` is not a size", excerpt(text)))?;
@@ -229,7 +243,7 @@ impl<'a> JobLine<'a> {
         })?;
         let totals =
             vec![(CPU.into(), processors.into()), (MEMORY.into(), memory.unwrap_or_default())];
-        let mut labels = Labels::new();
+        let mut labels = AcceptedLabels::new();
         let partition = self.text(Field::Partition).map(String::from);
         list.bind_if_labelled(&mut labels, PARTITION, partition.into_iter().collect());
         let amounts = list.logged_amounts(totals, |resource| resource == CPU)?;

@@ -10,19 +10,19 @@ use foldhash::HashMap;
 use foldhash::quality::RandomState;
 use slotwise::{Amount, Total};
 
-use super::jobs::Jobs;
+use super::jobs::RowJobs;
 use super::nodes::MAX_RESOURCES;
-use super::shape::{Amounts, Labels, LabelsId, RowAsk, Shape, Shaper};
+use super::shape::{AcceptedLabels, LabelsId, RowAmounts, RowAsk, Shaper, TaskShape};
 use super::sharing::GpuUse;
-use super::values::Batch;
-use super::{Budget, GPU, MEMORY, Nodes, Reading, plain, quoted, values};
+use super::values::NamedCopies;
+use super::{GPU, MEMORY, MemoryBudget, ReadContext, WorkloadNodes, plain, quoted, values};
 use crate::replay::format::counted;
 
 pub(super) const MAX_TASKS: u64 = 100_000_000;
 
 /// When a row's tasks come and go.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Times {
+pub(crate) struct RowTimes {
     pub(crate) arrival: Duration,
     /// `None` for tasks that never leave.
     pub(crate) duration: Option<Duration>,
@@ -32,25 +32,25 @@ pub(crate) struct Times {
     pub(crate) recorded_wait: Option<Duration>,
 }
 
-impl Times {
+impl RowTimes {
     /// The arrival and wait of a job in a log. It arrives when it became eligible, since until then
     /// it waited for a dependency, a hold or a date, and no cluster would have started it.
     pub(super) fn of_job(
         submit: Option<Duration>,
         eligible: Option<Duration>,
         start: Option<Duration>,
-    ) -> Times {
+    ) -> RowTimes {
         let eligible = eligible.map(|time| time.min(start.unwrap_or(time)));
         let arrival = submit.max(eligible);
-        Times {
+        RowTimes {
             arrival: arrival.or(start).unwrap_or_default(),
             recorded_wait: start.zip(arrival).map(|(start, arrival)| start.saturating_sub(arrival)),
-            ..Times::default()
+            ..RowTimes::default()
         }
     }
 }
 
-/// Whom a row's tasks are charged to, as positions in [`Tasks::users`] and [`Tasks::accounts`].
+/// Whom a row's tasks are charged to, as positions in [`WorkloadTasks::users`] and [`WorkloadTasks::accounts`].
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Owner {
     pub(crate) user: Option<usize>,
@@ -90,18 +90,18 @@ impl Roster {
 
 /// A row of the task file: identical tasks, each on one node or several.
 pub(crate) struct TaskRow {
-    pub(crate) batch: Batch,
-    /// A position in [`Tasks::shapes`].
+    pub(crate) batch: NamedCopies,
+    /// A position in [`WorkloadTasks::shapes`].
     pub(crate) shape: usize,
-    pub(crate) times: Times,
+    pub(crate) times: RowTimes,
     pub(crate) owner: Owner,
     pub(crate) fails: bool,
 }
 
-pub(crate) struct Tasks {
+pub(crate) struct WorkloadTasks {
     pub(crate) rows: Vec<TaskRow>,
-    pub(crate) shapes: Vec<Shape>,
-    pub(crate) jobs: Jobs,
+    pub(crate) shapes: Vec<TaskShape>,
+    pub(crate) jobs: RowJobs,
     pub(crate) users: Roster,
     pub(crate) accounts: Roster,
     pub(crate) kind: TaskKind,
@@ -130,7 +130,7 @@ impl TaskKind {
     }
 }
 
-impl Tasks {
+impl WorkloadTasks {
     pub(crate) fn count(&self) -> u64 {
         self.rows.iter().map(|row| row.batch.count).sum()
     }
@@ -190,7 +190,7 @@ pub(super) enum Repeats {
 pub(super) type Dump = (usize, usize);
 
 /// The first row with some name, arrival and start.
-struct Listed {
+struct FirstListing {
     row: usize,
     repeats: Repeats,
     /// Whether its dump has no other, so that a repeat can only be of this one.
@@ -199,7 +199,7 @@ struct Listed {
 
 /// Gathers tasks from a reader.
 pub(super) struct TaskList<'a> {
-    nodes: &'a Nodes,
+    nodes: &'a WorkloadNodes,
     kind: TaskKind,
     spans_nodes: bool,
     /// Whether the only node stands for a whole machine, so that a task's `nodes` plays no part.
@@ -208,17 +208,17 @@ pub(super) struct TaskList<'a> {
     pub(super) accounts: Roster,
     rows: Vec<TaskRow>,
     /// By a hash of what a repeat has in common with it.
-    listed: HashMap<u64, Listed>,
+    listed: HashMap<u64, FirstListing>,
     hasher: RandomState,
     has_gpu_use: bool,
     count: u64,
-    shapes: Vec<Shape>,
+    shapes: Vec<TaskShape>,
     /// What each of `shapes` was made from.
     asks: Vec<RowAsk>,
     shape_positions: HashMap<RowAsk, usize>,
     shaper: Shaper<'a>,
-    labels: Vec<Arc<Labels>>,
-    label_ids: HashMap<Labels, LabelsId>,
+    labels: Vec<Arc<AcceptedLabels>>,
+    label_ids: HashMap<AcceptedLabels, LabelsId>,
     /// The keys and values of the nodes' labels that have several items, such as `a|b`.
     lists_on_nodes: Vec<(&'a String, &'a String)>,
     /// For each resource that a reader has named, what the nodes call it.
@@ -231,12 +231,12 @@ pub(super) struct TaskList<'a> {
 impl<'a> TaskList<'a> {
     /// Charges for `rows` at once, so that a file of too many is refused before it is read.
     pub(super) fn new(
-        nodes: &'a Nodes,
+        nodes: &'a WorkloadNodes,
         rows: u64,
         kind: TaskKind,
-        reading: &mut Reading,
+        reading: &mut ReadContext,
     ) -> Result<TaskList<'a>> {
-        reading.budget.charge(rows * Budget::ROW, || counted(rows, "row") + " of tasks")?;
+        reading.budget.charge(rows * MemoryBudget::ROW, || counted(rows, "row") + " of tasks")?;
         let labels = nodes.label_values.iter();
         let labels = labels.flat_map(|(key, values)| values.iter().map(move |value| (key, value)));
         let options = reading.options;
@@ -261,7 +261,7 @@ impl<'a> TaskList<'a> {
             shape_positions: HashMap::default(),
             shaper: Shaper::new(nodes),
             labels: vec![Arc::default()],
-            label_ids: HashMap::from_iter([(Labels::new(), LabelsId::default())]),
+            label_ids: HashMap::from_iter([(AcceptedLabels::new(), LabelsId::default())]),
             lists_on_nodes: labels.filter(|(_, value)| value.contains('|')).collect(),
             node_names: HashMap::default(),
             uncounted: BTreeSet::new(),
@@ -290,7 +290,7 @@ impl<'a> TaskList<'a> {
         &mut self,
         totals: Vec<(String, Total)>,
         is_needed: impl Fn(&str) -> bool,
-    ) -> Result<Amounts> {
+    ) -> Result<RowAmounts> {
         let mut amounts = Vec::new();
         for (name, total) in totals.into_iter().filter(|(_, total)| !total.is_zero()) {
             match self.on_nodes(&name) {
@@ -307,9 +307,9 @@ impl<'a> TaskList<'a> {
     }
 
     /// For a log that gives sizes of memory, which the node file may give with no unit.
-    pub(super) fn note_logged_memory(&mut self, reading: &mut Reading) {
+    pub(super) fn note_logged_memory(&mut self, reading: &mut ReadContext) {
         let Some(name) = self.on_nodes(MEMORY) else { return };
-        if self.shapes.iter().flat_map(Shape::amounts).any(|(asked, _)| asked == name) {
+        if self.shapes.iter().flat_map(TaskShape::amounts).any(|(asked, _)| asked == name) {
             reading.units.note_mebibytes(name);
             if reading.units.is_bare(name) {
                 reading.notes.add(format!("the nodes' `{name}` has no unit, and is taken as MiB"));
@@ -318,7 +318,12 @@ impl<'a> TaskList<'a> {
     }
 
     /// Adds a condition to `labels`, but only if some node has that label.
-    pub(super) fn bind_if_labelled(&mut self, labels: &mut Labels, key: &str, values: Vec<String>) {
+    pub(super) fn bind_if_labelled(
+        &mut self,
+        labels: &mut AcceptedLabels,
+        key: &str,
+        values: Vec<String>,
+    ) {
         if values.is_empty() {
             return;
         }
@@ -329,7 +334,7 @@ impl<'a> TaskList<'a> {
         }
     }
 
-    pub(super) fn labels(&mut self, labels: Labels) -> LabelsId {
+    pub(super) fn labels(&mut self, labels: AcceptedLabels) -> LabelsId {
         *self.label_ids.entry(labels).or_insert_with_key(|labels| {
             let widened = labels.iter().map(|(key, values)| {
                 // A node whose label is `a|b` serves a task that asks for `a`.
@@ -346,7 +351,7 @@ impl<'a> TaskList<'a> {
     }
 
     /// The position of what `ask` comes to among the shapes.
-    pub(super) fn shape(&mut self, mut ask: RowAsk, reading: &mut Reading) -> Result<usize> {
+    pub(super) fn shape(&mut self, mut ask: RowAsk, reading: &mut ReadContext) -> Result<usize> {
         ensure!(ask.amounts.len() <= MAX_RESOURCES, "over the limit of {MAX_RESOURCES} resources");
         ask.nodes = ask.nodes.max(1);
         ask.amounts.retain(|(_, amount)| !amount.is_zero());
@@ -369,7 +374,7 @@ impl<'a> TaskList<'a> {
         &mut self,
         shape: usize,
         used: GpuUse,
-        reading: &mut Reading,
+        reading: &mut ReadContext,
     ) -> Result<usize> {
         let Some(percent) = used.percent(reading.options.share_by) else { return Ok(shape) };
         self.has_gpu_use = true;
@@ -388,7 +393,7 @@ impl<'a> TaskList<'a> {
         &mut self,
         row: TaskRow,
         repeats: Repeats,
-        reading: &mut Reading,
+        reading: &mut ReadContext,
     ) -> Result<bool> {
         let notes = &mut reading.notes;
         ensure!(row.batch.count <= MAX_TASKS - self.count, "over the limit of 100,000,000 tasks");
@@ -418,10 +423,10 @@ impl<'a> TaskList<'a> {
             Repeats::Elsewhere { .. } => Some(row.shape),
         };
         fn identity(row: &TaskRow) -> impl Hash + Eq {
-            let Times { arrival, recorded_wait, .. } = row.times;
+            let RowTimes { arrival, recorded_wait, .. } = row.times;
             (&row.batch.name, row.batch.count, row.owner.user, arrival, recorded_wait)
         }
-        let first = Listed { row: self.rows.len(), repeats, is_alone: true };
+        let first = FirstListing { row: self.rows.len(), repeats, is_alone: true };
         let key = self.hasher.hash_one((identity(&row), shape));
         let listed = self.listed.entry(key).or_insert(first);
         let earlier = self.rows.get_mut(listed.row).filter(|it| identity(it) == identity(&row));
@@ -440,7 +445,7 @@ impl<'a> TaskList<'a> {
         None
     }
 
-    pub(super) fn finish(self, jobs: Jobs, reading: &mut Reading) -> Result<Tasks> {
+    pub(super) fn finish(self, jobs: RowJobs, reading: &mut ReadContext) -> Result<WorkloadTasks> {
         let notes = &mut reading.notes;
         if self.rows.is_empty() && self.kind.is_log() && notes.tallied().next().is_some() {
             bail!("no job is left to replay: {}", Vec::from_iter(notes.tallied()).join("; "));
@@ -462,6 +467,6 @@ impl<'a> TaskList<'a> {
             let names = quoted(users.respelled.iter().chain(&accounts.respelled));
             notes.add(format!("taken for the same name in another letter case: {names}"));
         }
-        Ok(Tasks { rows, shapes, jobs, users, accounts, kind })
+        Ok(WorkloadTasks { rows, shapes, jobs, users, accounts, kind })
     }
 }

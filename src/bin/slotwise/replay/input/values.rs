@@ -73,14 +73,14 @@ fn is_one_of(text: &str, words: &[&str]) -> bool {
 }
 
 /// A row's name, and how many nodes or tasks it stands for.
-pub(crate) struct Batch {
+pub(crate) struct NamedCopies {
     pub(crate) name: String,
     pub(crate) count: u64,
 }
 
-impl Batch {
-    pub(super) fn one(name: String) -> Batch {
-        Batch { name, count: 1 }
+impl NamedCopies {
+    pub(super) fn one(name: String) -> NamedCopies {
+        NamedCopies { name, count: 1 }
     }
 
     /// The name of one of them: the row's own if it is the only one, else `name-0` upward.

@@ -15,10 +15,10 @@ use self::report::{PlacingFindings, RefusedTasks};
 use super::chart::Curve;
 use super::format::percent;
 use super::input::{TaskRow, Workload};
-use super::meter::Meter;
+use super::meter::ReplayMeter;
 use super::output::{Placements, Stay};
 use super::report::PolicyReport;
-use super::timeline::{Arrival, Event, Timeline};
+use super::timeline::{TaskArrival, Timeline, TimelineEvent};
 use super::{PolicyName, memory, misfits};
 
 /// One for each node of a task, or none if it was refused.
@@ -82,7 +82,7 @@ fn arriving(workload: &Workload) -> Box<dyn Iterator<Item = (Duration, usize)> +
 struct Placer<'a> {
     workload: &'a Workload,
     cluster: Cluster,
-    meter: Meter<'a>,
+    meter: ReplayMeter<'a>,
     tasks_leave: bool,
     first_arrival: Duration,
     now: Duration,
@@ -106,7 +106,7 @@ impl<'a> Placer<'a> {
         let first_arrival = arriving(workload).map(|(time, _)| time).min().unwrap_or_default();
         let mut run = Placer {
             workload,
-            meter: Meter::new(workload, &cluster),
+            meter: ReplayMeter::new(workload, &cluster),
             cluster,
             tasks_leave: tasks_leave(workload),
             first_arrival,
@@ -130,7 +130,7 @@ impl<'a> Placer<'a> {
     fn play(
         &mut self,
         arrivals: u64,
-        mut tell: impl FnMut(&Cluster, Arrival, &[PlacementId]) -> Result<()>,
+        mut tell: impl FnMut(&Cluster, TaskArrival, &[PlacementId]) -> Result<()>,
     ) -> Result<()> {
         while self.arrivals < arrivals
             && let Some((now, event)) = self.timeline.pop(Duration::MAX)
@@ -138,7 +138,7 @@ impl<'a> Placer<'a> {
             self.meter.pass(now - self.now);
             self.now = now;
             match event {
-                Event::Arrival(arrival) => {
+                TimelineEvent::Arrival(arrival) => {
                     let row = &self.workload.tasks.rows[arrival.row];
                     let placed = self.arrive(row.shape)?;
                     tell(&self.cluster, arrival, &placed)?;
@@ -150,7 +150,7 @@ impl<'a> Placer<'a> {
                         );
                     }
                 }
-                Event::Departure((shape, placed)) => self.depart(shape, &placed)?,
+                TimelineEvent::Departure((shape, placed)) => self.depart(shape, &placed)?,
             }
             self.trace();
         }

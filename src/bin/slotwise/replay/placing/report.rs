@@ -7,11 +7,13 @@ use anyhow::Result;
 use serde::Serialize;
 
 use super::stranded::Stranded;
-use crate::replay::chart::{self, Area, Bar, BarChart, Curve, GREY, Line, LineChart, PALE, Unit};
+use crate::replay::chart::{
+    self, AxisUnit, BarChart, ChartArea, ChartBar, ChartLine, Curve, GREY, LineChart, PALE,
+};
 use crate::replay::format::{count, counted, number, share};
 use crate::replay::input::GPU;
 use crate::replay::misfits;
-use crate::replay::report::{Findings, PolicyReport};
+use crate::replay::report::{PolicyReport, ReplayFindings};
 use crate::text::printable;
 
 const CHART_HEIGHT: u32 = 400;
@@ -56,7 +58,7 @@ impl RefusedTasks {
     }
 }
 
-impl Findings for PlacingFindings {
+impl ReplayFindings for PlacingFindings {
     fn workload(&self) -> String {
         let (tasks, nodes) = (counted(self.tasks, "task"), counted(self.nodes, "node"));
         let times = if self.tasks_leave { "arriving and leaving" } else { "none leaving" };
@@ -165,18 +167,18 @@ fn subtitle(reports: &[PlacingReport]) -> String {
     format!("{}; {refused} refused", reports[0].findings.workload())
 }
 
-fn policy_lines(reports: &[PlacingReport]) -> impl Iterator<Item = Line<'_>> {
+fn policy_lines(reports: &[PlacingReport]) -> impl Iterator<Item = ChartLine<'_>> {
     reports.iter().map(|run| {
         let peak = if run.findings.tasks_leave { ", peak" } else { "" };
         let label = format!("{}{peak} {:.1}%", run.policy, allocated(run));
-        Line::new(label, &run.findings.allocation, chart::color_of(run.policy))
+        ChartLine::new(label, &run.findings.allocation, chart::color_of(run.policy))
     })
 }
 
-fn over_time(reports: &[PlacingReport], resource: &str, area: &Area) -> Result<()> {
+fn over_time(reports: &[PlacingReport], resource: &str, area: &ChartArea) -> Result<()> {
     let demand = &reports[0].findings.demand;
     let peak = number(demand.peak().round());
-    let reference = Line::reference(format!("demand, peak {peak}%"), demand, GREY);
+    let reference = ChartLine::reference(format!("demand, peak {peak}%"), demand, GREY);
     let cut = match demand.peak() > DEMAND_CEILING {
         true => format!(" (demand is cut off at the top, and peaks at {peak}%)"),
         false => String::new(),
@@ -184,15 +186,15 @@ fn over_time(reports: &[PlacingReport], resource: &str, area: &Area) -> Result<(
     let chart = LineChart {
         heading: format!("{resource} allocated, as a share of capacity{cut}"),
         x_title: "since the first arrival".into(),
-        x: (0.0..demand.last().0.max(1.0), Unit::Seconds),
-        y: (0.0..demand.peak().clamp(1.0, DEMAND_CEILING) * 1.05, Unit::Percent),
+        x: (0.0..demand.last().0.max(1.0), AxisUnit::Seconds),
+        y: (0.0..demand.peak().clamp(1.0, DEMAND_CEILING) * 1.05, AxisUnit::Percent),
         lines: [reference].into_iter().chain(policy_lines(reports)).collect(),
         marks: Vec::new(),
     };
     chart.draw(area)
 }
 
-fn over_demand(reports: &[PlacingReport], resource: &str, area: &Area) -> Result<()> {
+fn over_demand(reports: &[PlacingReport], resource: &str, area: &ChartArea) -> Result<()> {
     let end = reports[0].findings.allocation.last().0.max(1.0);
     // Policies part only as the cluster fills, so a long run shows just that stretch.
     let worst = reports.iter().map(allocated).fold(100.0, f64::min);
@@ -203,12 +205,12 @@ fn over_demand(reports: &[PlacingReport], resource: &str, area: &Area) -> Result
     for (demand, held) in [(start, start), (full, full), (end, full)] {
         ideal.push(demand, held);
     }
-    let reference = Line::reference("with no waste", &ideal, GREY);
+    let reference = ChartLine::reference("with no waste", &ideal, GREY);
     let chart = LineChart {
         heading: format!("{resource} allocated, as a share of capacity"),
         x_title: format!("{resource} demand that has arrived, as a share of capacity"),
-        x: (start..end, Unit::Percent),
-        y: (start..full, Unit::Percent),
+        x: (start..end, AxisUnit::Percent),
+        y: (start..full, AxisUnit::Percent),
         lines: [reference].into_iter().chain(policy_lines(reports)).collect(),
         marks: Vec::new(),
     };
@@ -235,7 +237,7 @@ fn stranded(reports: &[PlacingReport]) -> BarChart {
         let free = run.metered.gpus().map_or(0.0, |gpus| gpus.capacity - gpus.allocated);
         values.push((free - stranded.total).max(0.0));
         let note = format!("{} stranded", number((stranded.total * 10.0).round() / 10.0));
-        Bar { name: run.policy.to_string(), values, note }
+        ChartBar { name: run.policy.to_string(), values, note }
     };
     let names = causes.iter().map(|cause| stranded_where(&chart::short(cause)));
     let names = names.chain(has_others.then(|| stranded_where("others")));

@@ -12,7 +12,7 @@ use slotwise::cluster::Cluster;
 use slotwise::{Allocator, Amount, Request, Total};
 
 use crate::replay::format::{percent, tidy};
-use crate::replay::input::{GPU, NodeRow, Shape, TaskRow, Workload};
+use crate::replay::input::{GPU, NodeRow, TaskRow, TaskShape, Workload};
 
 /// The commonest shapes stand for the workload, which keeps the cost linear in the nodes.
 const MAX_SHAPES: usize = 512;
@@ -29,7 +29,7 @@ pub(crate) struct Stranded {
 
 #[derive(Clone, Copy)]
 struct GpuTask<'a> {
-    shape: &'a Shape,
+    shape: &'a TaskShape,
     /// What it asks of one of its nodes.
     request: &'a Request,
     arrivals: u64,

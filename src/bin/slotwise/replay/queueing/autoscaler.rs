@@ -22,7 +22,7 @@ use crate::replay::args::QueueArgs;
 use crate::replay::chart::Curve;
 use crate::replay::format::{counted, tidy, time};
 use crate::replay::input::{CALENDAR_TIMES, MAX_NODES, NodeRow, Workload};
-use crate::replay::memory::Budget;
+use crate::replay::memory::MemoryBudget;
 
 /// A formula is sampled and evaluated however little happens, so this bounds a run's time.
 const MAX_FORMULA_STEPS: u32 = 2_000_000;
@@ -50,7 +50,7 @@ pub(super) struct AutoscaleRule {
     /// The first arrival, on a formula's clock.
     start: SystemTime,
     /// With all but the nodes charged.
-    budget: Budget,
+    budget: MemoryBudget,
 }
 
 impl AutoscaleRule {
@@ -58,7 +58,7 @@ impl AutoscaleRule {
         rule: &Path,
         args: &QueueArgs,
         workload: &Workload,
-        budget: Budget,
+        budget: MemoryBudget,
     ) -> Result<AutoscaleRule> {
         let is_file = !rule.as_os_str().eq_ignore_ascii_case("needed");
         let formula = is_file.then(|| FormulaFile::load(rule)).transpose()?;

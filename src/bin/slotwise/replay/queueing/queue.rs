@@ -13,10 +13,10 @@ use slotwise::scheduler::{
 use super::rules::QueueRules;
 use crate::replay::args::BackfillName;
 use crate::replay::chart::Curve;
-use crate::replay::input::{NodeRow, Shape, TaskRow, Tasks, Workload};
-use crate::replay::meter::Meter;
+use crate::replay::input::{NodeRow, TaskRow, TaskShape, Workload, WorkloadTasks};
+use crate::replay::meter::ReplayMeter;
 use crate::replay::output::{Placements, Stay};
-use crate::replay::timeline::{Arrival, Event, Timeline};
+use crate::replay::timeline::{TaskArrival, Timeline, TimelineEvent};
 
 /// What has become of the tasks of a job or a quota, or of all.
 #[derive(Clone, Default)]
@@ -96,7 +96,7 @@ pub(crate) struct TaskQueue<'a> {
     pub(crate) now: Duration,
     /// The first arrival, in the task file's terms.
     pub(crate) origin: Duration,
-    pub(crate) meter: Meter<'a>,
+    pub(crate) meter: ReplayMeter<'a>,
     pub(super) total: TaskTally,
     pub(super) by_job: Vec<TaskTally>,
     pub(super) by_quota: Vec<TaskTally>,
@@ -108,7 +108,7 @@ pub(crate) struct TaskQueue<'a> {
     pub(super) curves: Option<QueueCurves>,
     /// For each of `submitted`, likewise.
     pub(super) stays: Option<Vec<Stay>>,
-    shapes: &'a [Shape],
+    shapes: &'a [TaskShape],
     /// The last task of each shape, which serves the next too: a wide gang is dear to copy.
     spare_tasks: Vec<Option<Task>>,
     /// Whether the scheduler is told how long tasks will run.
@@ -128,11 +128,11 @@ impl<'a> TaskQueue<'a> {
         workload: &'a Workload,
         rules: &'a QueueRules,
         idle: Cluster,
-        shapes: &'a [Shape],
+        shapes: &'a [TaskShape],
         backfill: Option<BackfillName>,
     ) -> Result<TaskQueue<'a>> {
         let (tasks, origin) = (&workload.tasks, workload.tasks.first_arrival());
-        let meter = Meter::new(workload, &idle);
+        let meter = ReplayMeter::new(workload, &idle);
         let mut scheduler = Scheduler::new(idle);
         scheduler.set_backfill(backfill.map(BackfillName::rule));
         Ok(TaskQueue {
@@ -181,8 +181,8 @@ impl<'a> TaskQueue<'a> {
         }
         while let Some((_, event)) = self.timeline.pop(now) {
             match event {
-                Event::Arrival(arrival) => self.submit(arrival)?,
-                Event::Departure(task) => {
+                TimelineEvent::Arrival(arrival) => self.submit(arrival)?,
+                TimelineEvent::Departure(task) => {
                     let fails = self.row_at(task.position).fails;
                     self.end(task, if fails { Outcome::Failed } else { Outcome::Succeeded })?;
                 }
@@ -204,8 +204,8 @@ impl<'a> TaskQueue<'a> {
         &self.workload.tasks.rows[self.submitted[position].row]
     }
 
-    fn submit(&mut self, Arrival { number, row, copy }: Arrival) -> Result<()> {
-        let Tasks { rows, jobs, .. } = &self.workload.tasks;
+    fn submit(&mut self, TaskArrival { number, row, copy }: TaskArrival) -> Result<()> {
+        let WorkloadTasks { rows, jobs, .. } = &self.workload.tasks;
         if copy == 0 {
             self.first_of_row[row] = number;
         }
@@ -238,7 +238,7 @@ impl<'a> TaskQueue<'a> {
     }
 
     /// A running task's placements, or none if nothing here has a use for them.
-    fn placed(&self, task: TaskId, shape: &Shape) -> Result<Vec<PlacementId>> {
+    fn placed(&self, task: TaskId, shape: &TaskShape) -> Result<Vec<PlacementId>> {
         let is_needed = !shape.holds_its_demand || self.stays.is_some() || self.on_nodes.is_some();
         Ok(if is_needed { self.scheduler.placements(task)? } else { Vec::new() })
     }
@@ -393,7 +393,7 @@ impl<'a> TaskQueue<'a> {
 }
 
 /// When each row is submitted. That is after those it depends on, and it could not run earlier.
-fn submissions(tasks: &Tasks, origin: Duration) -> impl Iterator<Item = (Duration, usize)> {
+fn submissions(tasks: &WorkloadTasks, origin: Duration) -> impl Iterator<Item = (Duration, usize)> {
     let mut times: Vec<_> = tasks.rows.iter().map(|row| row.times.arrival - origin).collect();
     for &row in &tasks.jobs.dependency_order {
         let dependencies = tasks.jobs.dependencies[row].iter();

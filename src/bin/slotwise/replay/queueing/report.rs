@@ -8,11 +8,11 @@ use serde::Serialize;
 use super::queue::{Leftovers, QueueCurves, TaskQueue, TaskTally};
 use super::quotas::OwnerKind;
 use crate::replay::args::BackfillName;
-use crate::replay::chart::{self, BarChart, Curve, GREY, Line, LineChart, Unit};
+use crate::replay::chart::{self, AxisUnit, BarChart, ChartLine, Curve, GREY, LineChart};
 use crate::replay::format::{self, cells, count, counted, number, rough_time, tidy, time};
 use crate::replay::input::DEFAULT_JOB;
 use crate::replay::misfits::{self, Misfits};
-use crate::replay::report::{Findings, PolicyReport};
+use crate::replay::report::{PolicyReport, ReplayFindings};
 use crate::replay::waits::{self, RecordedWaits, Statistic};
 use crate::tables;
 use crate::text::printable;
@@ -293,7 +293,7 @@ fn main_figures(PolicyReport { findings, metered, .. }: &QueueReport) -> Vec<(St
     figures
 }
 
-impl Findings for QueueFindings {
+impl ReplayFindings for QueueFindings {
     fn workload(&self) -> String {
         let jobs = counted(self.jobs.len() as u64, "job");
         let cluster = if self.autoscale.is_some() { "an autoscaled" } else { "a fixed" };
@@ -333,7 +333,8 @@ impl Findings for QueueFindings {
             Some(_) => over_time("Nodes against need", nodes(reports)),
             None => {
                 let mut lines = tasks(reports, "waiting", |curves| &curves.waiting);
-                let in_log = Line::reference("waiting in the log", &first.findings.log_curve, GREY);
+                let in_log =
+                    ChartLine::reference("waiting in the log", &first.findings.log_curve, GREY);
                 lines.extend(first.findings.recorded.is_some().then_some(in_log));
                 over_time("Tasks waiting", lines)
             }
@@ -379,18 +380,19 @@ fn headline(reports: &[QueueReport]) -> String {
     }
 }
 
-fn nodes(reports: &[QueueReport]) -> Vec<Line<'_>> {
+fn nodes(reports: &[QueueReport]) -> Vec<ChartLine<'_>> {
     if let [only] = reports {
-        let need = Line::reference("nodes needed", &only.findings.need_curve, GREY);
+        let need = ChartLine::reference("nodes needed", &only.findings.need_curve, GREY);
         return vec![
             need,
-            Line::new("nodes up", &only.findings.curves.nodes, chart::color_of(only.policy)),
+            ChartLine::new("nodes up", &only.findings.curves.nodes, chart::color_of(only.policy)),
         ];
     }
     let of_run = reports.iter().flat_map(|run| {
         let color = chart::color_of(run.policy);
-        let need = Line::reference(format!("{} need", run.policy), &run.findings.need_curve, color);
-        [need, Line::new(run.policy, &run.findings.curves.nodes, color)]
+        let need =
+            ChartLine::reference(format!("{} need", run.policy), &run.findings.need_curve, color);
+        [need, ChartLine::new(run.policy, &run.findings.curves.nodes, color)]
     });
     of_run.collect()
 }
@@ -399,22 +401,22 @@ fn tasks<'a>(
     reports: &'a [QueueReport],
     label: &str,
     curve: fn(&QueueCurves) -> &Curve,
-) -> Vec<Line<'a>> {
+) -> Vec<ChartLine<'a>> {
     let line = |run: &'a QueueReport| {
         let label = if reports.len() == 1 { label.into() } else { run.policy.to_string() };
-        Line::new(label, curve(&run.findings.curves), chart::color_of(run.policy))
+        ChartLine::new(label, curve(&run.findings.curves), chart::color_of(run.policy))
     };
     reports.iter().map(line).collect()
 }
 
-fn over_time<'a>(heading: &str, lines: Vec<Line<'a>>) -> LineChart<'a> {
+fn over_time<'a>(heading: &str, lines: Vec<ChartLine<'a>>) -> LineChart<'a> {
     let end = lines.iter().map(|line| line.curve.last().0).fold(1.0, f64::max);
     let top = lines.iter().map(|line| line.curve.peak()).fold(1.0, f64::max);
     LineChart {
         heading: heading.into(),
         x_title: "since the first arrival".into(),
-        x: (0.0..end, Unit::Seconds),
-        y: (0.0..top * 1.1, Unit::Count),
+        x: (0.0..end, AxisUnit::Seconds),
+        y: (0.0..top * 1.1, AxisUnit::Count),
         lines,
         marks: Vec::new(),
     }

@@ -8,31 +8,31 @@ use slotwise::scheduler::{Job, JobId, Limit, Scheduler};
 
 use super::autoscaler::AutoscaleRule;
 use super::quotas::QuotaTree;
-use crate::replay::args::{Args, BackfillName, Estimates, QueueArgs};
+use crate::replay::args::{BackfillName, Estimates, QueueArgs, ReplayArgs};
 use crate::replay::format::counted;
-use crate::replay::input::{JobSettings, Jobs, TaskRow, Times, Workload};
-use crate::replay::memory::{self, Budget};
+use crate::replay::input::{JobSettings, RowJobs, RowTimes, TaskRow, Workload};
+use crate::replay::memory::{self, MemoryBudget};
 
 pub(crate) struct QueueRules<'a> {
     args: &'a QueueArgs,
     pub(crate) backfill: Option<BackfillName>,
     pub(super) quotas: QuotaTree,
     /// With all of one replay charged but its nodes.
-    pub(crate) budget: Budget,
+    pub(crate) budget: MemoryBudget,
     pub(super) autoscale: Option<AutoscaleRule>,
     /// Whether to work out what only a plot shows.
     pub(super) has_plot: bool,
 }
 
 impl<'a> QueueRules<'a> {
-    pub(crate) fn new(all: &'a Args, workload: &Workload) -> Result<Self> {
+    pub(crate) fn new(all: &'a ReplayArgs, workload: &Workload) -> Result<Self> {
         let args = &all.queueing;
         check_limits(args, &workload.tasks.jobs.settings)?;
         let quotas = QuotaTree::new(args, workload)?;
         let mut budget =
             memory::check_queueing(workload, args.adds_nodes(), all.placements.is_some())?;
         let count = quotas.all.len() as u64;
-        budget.charge(count * Budget::QUOTA, || counted(count, "quota"))?;
+        budget.charge(count * MemoryBudget::QUOTA, || counted(count, "quota"))?;
         let rule = args.autoscale.as_deref();
         let autoscale =
             rule.map(|rule| AutoscaleRule::new(rule, args, workload, budget)).transpose()?;
@@ -57,7 +57,7 @@ impl<'a> QueueRules<'a> {
     /// Sets the limits and quotas, adds the jobs, and gives the job of each row.
     ///
     /// A scheduler's job has one quota, so a job of the file becomes one for each quota of its rows.
-    pub(super) fn apply(&self, jobs: &Jobs, to: &mut Scheduler) -> Result<Vec<JobId>> {
+    pub(super) fn apply(&self, jobs: &RowJobs, to: &mut Scheduler) -> Result<Vec<JobId>> {
         to.set_limit(Limit::Global, self.args.max_parallel)?;
         for (name, max) in &self.args.limit {
             to.set_limit(Limit::Named(name), Some(*max))?;
@@ -111,7 +111,7 @@ pub(crate) fn notes_on_limits(
     backfill: Option<BackfillName>,
     estimates: Option<Estimates>,
 ) -> Vec<String> {
-    let note = |is_so: fn(&Times) -> bool, fact: &str| {
+    let note = |is_so: fn(&RowTimes) -> bool, fact: &str| {
         let tasks = rows.iter().filter(|row| is_so(&row.times)).map(|row| row.batch.count).sum();
         (tasks > 0).then(|| format!("{} {fact}", counted(tasks, "task")))
     };

@@ -13,7 +13,7 @@ use anyhow::Result;
 use slotwise::cluster::{Cluster, Policy};
 use slotwise::{Allocator, Total};
 
-use crate::replay::input::{GPU, NodeRow, Shape, Workload};
+use crate::replay::input::{GPU, NodeRow, TaskShape, Workload};
 
 /// A number of nodes for each tier.
 pub(super) type TierCounts = Vec<u64>;
@@ -21,13 +21,13 @@ pub(super) type TierCounts = Vec<u64>;
 pub(super) struct NodeKinds<'a> {
     workload: &'a Workload,
     /// Those that can run the fewest tasks come first, and are filled first.
-    pub(super) tiers: Vec<Tier<'a>>,
+    pub(super) tiers: Vec<NodeTier<'a>>,
     pub(super) cohorts: Vec<Cohort>,
     /// `None` for a shape that no kind could hold.
     pub(super) cohort_of_shape: Vec<Option<usize>>,
 }
 
-pub(super) struct Tier<'a> {
+pub(super) struct NodeTier<'a> {
     /// The first row of each kind, and how many such nodes the file has. There is at least one.
     pub(super) kinds: Vec<(&'a NodeRow, u64)>,
     /// Whether the question is about these nodes: they have GPUs, or no task asks for any.
@@ -98,7 +98,7 @@ impl<'a> NodeKinds<'a> {
                 is_lead: *asks_for_gpus || !is_about_gpus,
                 widest_row: *widest,
             });
-        let tiers = by_service.iter().map(|((has_gpus, _), members)| Tier {
+        let tiers = by_service.iter().map(|((has_gpus, _), members)| NodeTier {
             kinds: members.iter().map(|kind| kinds[*kind]).collect(),
             is_lead: *has_gpus || !is_about_gpus,
             has_gpus: *has_gpus,
@@ -179,7 +179,7 @@ impl<'a> NodeKinds<'a> {
     }
 }
 
-impl Tier<'_> {
+impl NodeTier<'_> {
     pub(super) fn today(&self) -> u64 {
         self.kinds.iter().map(|(_, count)| count).sum()
     }
@@ -242,7 +242,7 @@ fn kinds_of(Workload { nodes, tasks, .. }: &Workload) -> Vec<(&NodeRow, u64)> {
 }
 
 /// Whether enough such nodes could run a task.
-fn can_run(node: &NodeRow, shape: &Shape, is_one_pool: bool) -> bool {
+fn can_run(node: &NodeRow, shape: &TaskShape, is_one_pool: bool) -> bool {
     let fits = match is_one_pool {
         true => shape.amounts().all(|(resource, _)| !node.host().capacity(resource).is_zero()),
         false => shape.parts.iter().all(|part| node.host().check(&part.request).is_ok()),
@@ -279,7 +279,7 @@ impl DemandChanges {
     pub(super) fn peaks(
         &self,
         kinds: &NodeKinds,
-        shapes: &[Shape],
+        shapes: &[TaskShape],
         weights: &[f64],
     ) -> Vec<DemandPeak> {
         let weighed = shapes.iter().zip(&kinds.cohort_of_shape).map(|(shape, cohort)| {

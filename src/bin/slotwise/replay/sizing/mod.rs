@@ -20,9 +20,9 @@ use self::report::{
     ClusterWaits, KindCount, SetBy, SizeCause, SizedCluster, Sizing, SizingMethod, SizingStep,
 };
 use self::search::{CohortWaits, SizeTrial};
-use super::args::{Args, BackfillName};
+use super::args::{BackfillName, ReplayArgs};
 use super::format::{counted, tidy};
-use super::input::{GPU, Shape, Shaper, TaskRow, Workload};
+use super::input::{GPU, Shaper, TaskRow, TaskShape, Workload};
 use super::misfits::{self, Misfits};
 use super::queueing::{QueueRules, TaskQueue};
 use super::waits::{RecordedWaits, WaitTarget};
@@ -41,14 +41,14 @@ struct Sizer<'a> {
     kinds: NodeKinds<'a>,
     demand: DemandChanges,
     /// The workload's shapes, with each part of a GPU rounded up to all of it.
-    whole_shapes: Vec<Shape>,
+    whole_shapes: Vec<TaskShape>,
     progress: ProgressBar,
 }
 
 pub(super) fn size(
     workload: &Workload,
     rules: &QueueRules,
-    args: &Args,
+    args: &ReplayArgs,
     target: WaitTarget,
     progress: ProgressBar,
 ) -> Result<Sizing> {
@@ -124,7 +124,7 @@ pub(super) fn size(
 }
 
 impl Sizer<'_> {
-    fn shapes(&self, method: SizingMethod) -> &[Shape] {
+    fn shapes(&self, method: SizingMethod) -> &[TaskShape] {
         if method.shares_gpus { &self.workload.tasks.shapes } else { &self.whole_shapes }
     }
 
@@ -164,7 +164,7 @@ impl Sizer<'_> {
         let causes = causes.trim_end();
         ensure!(!self.kinds.cohorts.is_empty(), "no task can run on such nodes{causes}");
         let matters =
-            |shape: &Shape| nodes.resources[0] != GPU || shape.gpus(&nodes.capacities) > 0;
+            |shape: &TaskShape| nodes.resources[0] != GPU || shape.gpus(&nodes.capacities) > 0;
         ensure!(
             may_skip
                 || !tasks
@@ -179,7 +179,7 @@ impl Sizer<'_> {
     }
 
     /// Each step that could change something, with the step that it builds on.
-    fn methods(&self, args: &Args) -> Vec<(SizingMethod, Option<usize>)> {
+    fn methods(&self, args: &ReplayArgs) -> Vec<(SizingMethod, Option<usize>)> {
         let (tasks, is_one_pool) = (&self.workload.tasks, self.workload.nodes.is_one_pool);
         let run = || (0..tasks.shapes.len()).filter(|it| self.kinds.cohort_of_shape[*it].is_some());
         let mut method =
@@ -226,7 +226,7 @@ impl Sizer<'_> {
 
     /// Whether a long log has more work than such nodes could do in its time. Those that it really
     /// ran on never are.
-    fn is_swamped(&self, counts: &[u64], shapes: &[Shape]) -> bool {
+    fn is_swamped(&self, counts: &[u64], shapes: &[TaskShape]) -> bool {
         let tasks = &self.workload.tasks;
         let run = |row: &TaskRow| row.times.duration.unwrap_or_default();
         let ends = tasks
@@ -245,7 +245,7 @@ impl Sizer<'_> {
     }
 
     /// The replay of the node file as it stands, with the tasks as the log has them.
-    fn today(&self, args: &Args) -> Result<(SizedCluster, Option<RecordedWaits>)> {
+    fn today(&self, args: &ReplayArgs) -> Result<(SizedCluster, Option<RecordedWaits>)> {
         let Workload { nodes, tasks, .. } = self.workload;
         let counts = Vec::from_iter(self.kinds.tiers.iter().map(|tier| tier.today()));
         let shapes = tasks.shapes.iter().zip(&self.whole_shapes);

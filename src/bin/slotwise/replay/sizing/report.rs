@@ -7,7 +7,9 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use crate::replay::args::{BackfillName, PolicyName};
-use crate::replay::chart::{self, Bar, BarChart, Curve, GREY, Line, LineChart, PALE, Spot, Unit};
+use crate::replay::chart::{
+    self, AxisUnit, BarChart, ChartBar, ChartLine, ChartSpot, Curve, GREY, LineChart, PALE,
+};
 use crate::replay::format::{cells, count, counted, number, rough_time, time};
 use crate::replay::input::{CALENDAR_TIMES, GPU, quoted};
 use crate::replay::misfits::{self, Misfits};
@@ -365,7 +367,7 @@ impl Sizing {
         notes.into_iter().map(|note| note.replace('`', "\"")).collect()
     }
 
-    fn draw_curve(&self, area: &chart::Area) -> Result<()> {
+    fn draw_curve(&self, area: &chart::ChartArea) -> Result<()> {
         let point = |it: &SizedCluster| Some((it.capacity, it.waits.wait_seconds?));
         let mut curve = Curve::default();
         self.curve.iter().filter_map(point).for_each(|(capacity, wait)| curve.push(capacity, wait));
@@ -373,7 +375,7 @@ impl Sizing {
         let color = chart::color_of(self.best().method.policy);
         let (mut left, mut right) = (self.curve.first().unwrap_or(best).capacity, curve.last().0);
         let mut top = curve.peak().max(2.0 * self.target_wait_seconds).max(1.0);
-        let spot = |at, name, cluster, color| Spot {
+        let spot = |at, name, cluster, color| ChartSpot {
             at,
             label: format!("{name}: {}", self.capacity(cluster)),
             color,
@@ -399,9 +401,12 @@ impl Sizing {
         let chart = LineChart {
             heading,
             x_title: chart::short(&measure(&self.resource, self.unit)),
-            x: (left..right, Unit::Count),
-            y: (0.0..top * 1.15, Unit::Seconds),
-            lines: vec![Line::reference(target_label, &target, GREY), Line::new("", &curve, color)],
+            x: (left..right, AxisUnit::Count),
+            y: (0.0..top * 1.15, AxisUnit::Seconds),
+            lines: vec![
+                ChartLine::reference(target_label, &target, GREY),
+                ChartLine::new("", &curve, color),
+            ],
             marks,
         };
         chart.draw(area)
@@ -415,12 +420,12 @@ impl Sizing {
                 .map(|it| format!(", longest wait {}", rough_time(it)));
             self.capacity(cluster) + &longest.unwrap_or_default()
         };
-        let bar = |step: &SizingStep| Bar {
+        let bar = |step: &SizingStep| ChartBar {
             name: self.label(step),
             values: vec![0.0, step.cluster.capacity, step.saved.unwrap_or_default().max(0.0)],
             note: note(&step.cluster),
         };
-        let today = Bar {
+        let today = ChartBar {
             name: "today".into(),
             values: vec![self.today.capacity],
             note: note(&self.today),

@@ -14,10 +14,10 @@ use anyhow::{Result, ensure};
 use rayon::prelude::*;
 
 use super::Sizer;
-use super::kinds::{Cohort, Tier, TierCounts};
+use super::kinds::{Cohort, NodeTier, TierCounts};
 use super::report::SizingMethod;
 use crate::replay::format::counted;
-use crate::replay::input::{MAX_NODES, Shape, TaskRow};
+use crate::replay::input::{MAX_NODES, TaskRow, TaskShape};
 use crate::replay::queueing::TaskQueue;
 use crate::replay::waits::{self, Statistic};
 
@@ -195,11 +195,11 @@ impl Sizer<'_> {
     }
 
     /// Nodes for the peak of demand. A cohort's is spread over its tiers as today's nodes are.
-    pub(super) fn guess(&self, shapes: &[Shape]) -> TierCounts {
+    pub(super) fn guess(&self, shapes: &[TaskShape]) -> TierCounts {
         let (kinds, resources) = (&self.kinds, &self.workload.nodes.resources);
         let sized_for = Vec::from_iter(kinds.cohorts.iter().map(|it| kinds.sized_for(it)));
         let today = |tier: &usize| kinds.tiers[*tier].today().max(1) as f64;
-        let of_tier = |(position, tier): (usize, &Tier)| {
+        let of_tier = |(position, tier): (usize, &NodeTier)| {
             let part = |tiers: &Vec<usize>| match tiers.contains(&position) {
                 true => today(&position) / tiers.iter().map(today).sum::<f64>(),
                 false => 0.0,

@@ -17,7 +17,7 @@ pub(super) use self::placement::NodeTraits;
 pub(crate) use self::placement::is_placement_label;
 pub(super) use self::pods::read as read_pods;
 use super::table::{excerpt, key};
-use super::{GPU, MEMORY, Source};
+use super::{GPU, MEMORY, WorkloadFile};
 use crate::sizes;
 
 /// What slotwise's extender has pods ask for: thousandths of [`NVIDIA_GPU`].
@@ -38,16 +38,16 @@ struct Metadata {
     #[serde(default)]
     labels: BTreeMap<String, String>,
     #[serde(default)]
-    owner_references: Vec<Kind>,
+    owner_references: Vec<ObjectKind>,
 }
 
 #[derive(Deserialize)]
-struct Kind {
+struct ObjectKind {
     kind: Option<String>,
 }
 
 /// The objects of a file, which may hold several dumps, one after another.
-fn objects<T: DeserializeOwned>(source: &Source, wanted: &str) -> Result<Vec<T>> {
+fn objects<T: DeserializeOwned>(source: &WorkloadFile, wanted: &str) -> Result<Vec<T>> {
     let command = format!("`kubectl get {}s -o json`", wanted.to_lowercase());
     let read = || -> Result<Vec<T>> {
         let json = source.bytes.trim_ascii_end();
@@ -65,15 +65,15 @@ fn objects<T: DeserializeOwned>(source: &Source, wanted: &str) -> Result<Vec<T>>
 /// A dump is a list of objects, a bare array of them, or just one.
 fn objects_of_dump<T: DeserializeOwned>(json: &[u8], wanted: &str) -> Result<Vec<T>> {
     #[derive(Deserialize)]
-    struct List<T> {
+    struct ObjectList<T> {
         kind: Option<String>,
         items: Option<Vec<T>>,
         metadata: Option<IgnoredAny>,
     }
 
     let is_array = json.trim_ascii_start().starts_with(b"[");
-    let outline: List<Kind> = match is_array {
-        true => List { kind: None, items: serde_json::from_slice(json)?, metadata: None },
+    let outline: ObjectList<ObjectKind> = match is_array {
+        true => ObjectList { kind: None, items: serde_json::from_slice(json)?, metadata: None },
         false => serde_json::from_slice(json)?,
     };
     let kinds = outline.items.iter().flatten().map(|item| &item.kind).chain([&outline.kind]);
@@ -82,7 +82,7 @@ fn objects_of_dump<T: DeserializeOwned>(json: &[u8], wanted: &str) -> Result<Vec
     }
     match outline.items {
         _ if is_array => Ok(serde_json::from_slice(json)?),
-        Some(_) => Ok(serde_json::from_slice::<List<T>>(json)?.items.unwrap_or_default()),
+        Some(_) => Ok(serde_json::from_slice::<ObjectList<T>>(json)?.items.unwrap_or_default()),
         None if outline.metadata.is_some() => Ok(vec![serde_json::from_slice(json)?]),
         None => bail!("it has no `items`"),
     }
@@ -90,10 +90,10 @@ fn objects_of_dump<T: DeserializeOwned>(json: &[u8], wanted: &str) -> Result<Vec
 
 type Quantities = BTreeMap<String, Value>;
 /// By the names that a replay uses, and with sizes in MiB.
-type Totals = BTreeMap<String, Total>;
+type ObjectTotals = BTreeMap<String, Total>;
 
-fn totals(quantities: &Quantities) -> Result<Totals> {
-    let mut totals = Totals::new();
+fn totals(quantities: &Quantities) -> Result<ObjectTotals> {
+    let mut totals = ObjectTotals::new();
     for (name, value) in quantities {
         let resource = if is_gpu(name) { GPU.into() } else { key(name) };
         let text = value.as_str().map_or_else(|| value.to_string(), String::from);

@@ -10,8 +10,8 @@ use super::placement::{NodeTraits, Taint};
 use super::{GPU_RESOURCE, MILLIGPU, Metadata, NVIDIA_GPU, Quantities, SHARED, gpu_names, objects};
 use crate::replay::input::nodes::{self, Devices, NodeList};
 use crate::replay::input::table::{excerpt, key};
-use crate::replay::input::values::Batch;
-use crate::replay::input::{GPU, MODEL, Nodes, Reading, Source, values};
+use crate::replay::input::values::NamedCopies;
+use crate::replay::input::{GPU, MODEL, ReadContext, WorkloadFile, WorkloadNodes, values};
 
 /// Where NVIDIA's, Google's and Amazon's tools put a node's kind of GPU.
 const MODEL_LABELS: [&str; 3] =
@@ -20,45 +20,45 @@ const MODEL_LABELS: [&str; 3] =
 const REPLICAS: &str = "nvidia.com/gpu.replicas";
 
 #[derive(Deserialize)]
-struct Node {
+struct NodeObject {
     metadata: Metadata,
     #[serde(default)]
-    spec: Spec,
+    spec: NodeSpec,
     #[serde(default)]
-    status: Status,
+    status: NodeStatus,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Spec {
+struct NodeSpec {
     unschedulable: bool,
     taints: Vec<Taint>,
 }
 
 #[derive(Default, Deserialize)]
-struct Status {
+struct NodeStatus {
     allocatable: Option<Quantities>,
     capacity: Option<Quantities>,
 }
 
-pub(crate) fn read(source: &Source, reading: &mut Reading) -> Result<Nodes> {
+pub(crate) fn read(source: &WorkloadFile, reading: &mut ReadContext) -> Result<WorkloadNodes> {
     let (mut list, mut traits) = (NodeList::default(), Vec::new());
-    let nodes = objects::<Node>(source, "Node")?;
+    let nodes = objects::<NodeObject>(source, "Node")?;
     let has_slices = nodes.iter().any(|node| node.slices().is_some());
     for node in nodes {
         let place = || format!("{}, node `{}`", source.name, excerpt(&node.metadata.name));
         node.add_to(&mut list, has_slices, reading).with_context(place)?;
         let sliced = node.slices().map(|(resource, _)| resource.to_owned());
-        let Node { metadata, spec, .. } = node;
+        let NodeObject { metadata, spec, .. } = node;
         if spec.unschedulable || spec.taints.iter().any(Taint::is_temporary) {
             reading.notes.tally("node", "cordoned or out of service counted as up");
         }
         traits.push(NodeTraits::new(metadata.name, metadata.labels, spec.taints, sliced));
     }
-    Ok(Nodes { kubernetes: Some(traits), ..list.finish(&source.name, reading)? })
+    Ok(WorkloadNodes { kubernetes: Some(traits), ..list.finish(&source.name, reading)? })
 }
 
-impl Node {
+impl NodeObject {
     fn quantities(&self) -> Option<&Quantities> {
         self.status.allocatable.as_ref().or(self.status.capacity.as_ref())
     }
@@ -85,7 +85,12 @@ impl Node {
 
     /// If the cluster `has_slices`, every card has a size, and a pod takes one unit of it: a slice
     /// on some nodes and the whole card on others.
-    fn add_to(&self, list: &mut NodeList, has_slices: bool, reading: &mut Reading) -> Result<()> {
+    fn add_to(
+        &self,
+        list: &mut NodeList,
+        has_slices: bool,
+        reading: &mut ReadContext,
+    ) -> Result<()> {
         let quantities = self.quantities().context("it has no `status.allocatable`")?;
         let (mut totals, cards) = (super::totals(quantities)?, self.cards(quantities)?);
         for (name, size) in totals.iter().filter(|(name, _)| super::is_size(name)) {
@@ -114,6 +119,6 @@ impl Node {
         );
         names.dedup();
         labels.extend((!names.is_empty()).then(|| (GPU_RESOURCE.into(), names.join("|"))));
-        list.add(Batch::one(values::name(&self.metadata.name)?), hardware, labels, reading)
+        list.add(NamedCopies::one(values::name(&self.metadata.name)?), hardware, labels, reading)
     }
 }

@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use serde::Deserialize;
 
 use crate::replay::input::NodeRow;
-use crate::replay::input::shape::Labels;
+use crate::replay::input::shape::AcceptedLabels;
 
 // No heading's key has a space in it, so these are nobody else's.
 const CLASS_LABEL: &str = "kubernetes class";
@@ -90,13 +90,13 @@ impl Toleration {
 /// Requirements that must all hold.
 #[derive(Clone, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub(super) struct Term {
-    match_expressions: Vec<Requirement>,
+pub(super) struct SelectorTerm {
+    match_expressions: Vec<SelectorRule>,
     /// The only field that Kubernetes allows here is the node's name.
-    match_fields: Vec<Requirement>,
+    match_fields: Vec<SelectorRule>,
 }
 
-impl Term {
+impl SelectorTerm {
     fn holds(&self, node: &NodeTraits) -> bool {
         let is_empty = self.match_expressions.is_empty() && self.match_fields.is_empty();
         !is_empty
@@ -106,7 +106,7 @@ impl Term {
 }
 
 #[derive(Clone, PartialEq, Eq, Hash, Deserialize)]
-struct Requirement {
+struct SelectorRule {
     key: String,
     operator: Operator,
     #[serde(default)]
@@ -123,7 +123,7 @@ enum Operator {
     Lt,
 }
 
-impl Requirement {
+impl SelectorRule {
     fn holds(&self, value: Option<&String>) -> bool {
         let is_listed = value.is_some_and(|value| self.values.contains(value));
         let number = |text: Option<&String>| text?.parse::<i64>().ok();
@@ -146,7 +146,7 @@ pub(super) enum Rules {
     Scheduled {
         selector: BTreeMap<String, String>,
         /// One must hold, if there is a list.
-        terms: Option<Vec<Term>>,
+        terms: Option<Vec<SelectorTerm>>,
         tolerations: Vec<Toleration>,
     },
 }
@@ -170,8 +170,12 @@ impl Rules {
 }
 
 /// Labels the nodes, and gives what a pod with each of the `rules` must ask for.
-pub(super) fn label(rules: &[Rules], traits: &[NodeTraits], rows: &mut [NodeRow]) -> Vec<Labels> {
-    let mut asked = vec![Labels::new(); rules.len()];
+pub(super) fn label(
+    rules: &[Rules],
+    traits: &[NodeTraits],
+    rows: &mut [NodeRow],
+) -> Vec<AcceptedLabels> {
+    let mut asked = vec![AcceptedLabels::new(); rules.len()];
     // For each node, the rules that it passes among those that part the nodes into classes.
     let mut passed = vec![Vec::new(); traits.len()];
     for (position, rules) in rules.iter().enumerate() {

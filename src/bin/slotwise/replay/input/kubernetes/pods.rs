@@ -8,16 +8,19 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use slotwise::{Amount, Total};
 
-use super::placement::{Rules, Term, Toleration};
+use super::placement::{Rules, SelectorTerm, Toleration};
 use super::{
-    GPU_RESOURCE, MILLIGPU, Metadata, NVIDIA_GPU, Quantities, Totals, gpu_names, objects, placement,
+    GPU_RESOURCE, MILLIGPU, Metadata, NVIDIA_GPU, ObjectTotals, Quantities, gpu_names, objects,
+    placement,
 };
-use crate::replay::input::jobs::Jobs;
-use crate::replay::input::shape::{Labels, LabelsId, RowAsk};
+use crate::replay::input::jobs::RowJobs;
+use crate::replay::input::shape::{AcceptedLabels, LabelsId, RowAsk};
 use crate::replay::input::table::excerpt;
-use crate::replay::input::tasks::{Owner, Repeats, TaskKind, TaskList, TaskRow, Times};
-use crate::replay::input::values::Batch;
-use crate::replay::input::{GPU, Nodes, Notes, Reading, Source, Tasks, values};
+use crate::replay::input::tasks::{Owner, Repeats, RowTimes, TaskKind, TaskList, TaskRow};
+use crate::replay::input::values::NamedCopies;
+use crate::replay::input::{
+    GPU, ReadContext, ReadNotes, WorkloadFile, WorkloadNodes, WorkloadTasks, values,
+};
 use crate::times;
 
 /// The resource that bounds the pods of a node.
@@ -27,14 +30,14 @@ const INFEASIBLE: &str = "Infeasible";
 #[derive(Deserialize)]
 struct Pod {
     metadata: Metadata,
-    spec: Spec,
+    spec: PodSpec,
     #[serde(default)]
-    status: Status,
+    status: PodStatus,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Spec {
+struct PodSpec {
     containers: Vec<Container>,
     #[serde(default)]
     init_containers: Vec<Container>,
@@ -100,14 +103,14 @@ struct Required<T> {
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct NodeSelector {
-    node_selector_terms: Vec<Term>,
+    node_selector_terms: Vec<SelectorTerm>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Status {
+struct PodStatus {
     phase: String,
-    conditions: Vec<Condition>,
+    conditions: Vec<PodCondition>,
     /// Before Kubernetes 1.33, what is now a condition.
     resize: String,
     start_time: Option<String>,
@@ -117,7 +120,7 @@ struct Status {
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Condition {
+struct PodCondition {
     r#type: String,
     reason: String,
 }
@@ -143,7 +146,11 @@ struct Terminated {
     finished_at: Option<String>,
 }
 
-pub(crate) fn read(sources: &[Source], nodes: &mut Nodes, reading: &mut Reading) -> Result<Tasks> {
+pub(crate) fn read(
+    sources: &[WorkloadFile],
+    nodes: &mut WorkloadNodes,
+    reading: &mut ReadContext,
+) -> Result<WorkloadTasks> {
     let (mut pods, mut files) = (Vec::new(), Vec::new());
     for source in sources {
         pods.extend(objects::<Pod>(source, "Pod")?);
@@ -156,7 +163,7 @@ pub(crate) fn read(sources: &[Source], nodes: &mut Nodes, reading: &mut Reading)
     let first_arrival = created.min().unwrap_or_default();
     // A node lists all that it has, unless a pod has been given what no node lists.
     let bound = pods.iter().filter(|pod| pod.is_bound()).filter_map(|pod| pod.totals().ok());
-    let given: HashSet<String> = bound.flat_map(Totals::into_keys).collect();
+    let given: HashSet<String> = bound.flat_map(ObjectTotals::into_keys).collect();
     let is_needed = |name: &str| name == GPU || nodes.kubernetes.is_some() && !given.contains(name);
     let traits = nodes.kubernetes.iter().flatten();
     let sliced: HashSet<&str> = traits.filter_map(|node| node.sliced.as_deref()).collect();
@@ -186,7 +193,7 @@ pub(crate) fn read(sources: &[Source], nodes: &mut Nodes, reading: &mut Reading)
             let namespace = pod.metadata.namespace.as_deref();
             let account = namespace.map(|name| list.accounts.add(name)).transpose()?;
             let row = TaskRow {
-                batch: Batch::one(values::name(&pod.name())?),
+                batch: NamedCopies::one(values::name(&pod.name())?),
                 shape: list
                     .shape(RowAsk { amounts, labels: *labels, ..RowAsk::default() }, reading)?,
                 times,
@@ -204,13 +211,17 @@ pub(crate) fn read(sources: &[Source], nodes: &mut Nodes, reading: &mut Reading)
         add().with_context(|| format!("{file}, pod `{}`", excerpt(&pod.name())))?;
     }
     list.note_logged_memory(reading);
-    let mut jobs = Jobs::independent(list.rows().len());
+    let mut jobs = RowJobs::independent(list.rows().len());
     jobs.set_priorities(&priorities);
     list.finish(jobs, reading)
 }
 
 /// Binds a pod to the GPUs that it names, if the nodes have any others.
-fn with_gpu_name(mut labels: Labels, name: Option<&str>, nodes: &Nodes) -> Labels {
+fn with_gpu_name(
+    mut labels: AcceptedLabels,
+    name: Option<&str>,
+    nodes: &WorkloadNodes,
+) -> AcceptedLabels {
     let name = name.map(|name| if name == MILLIGPU { NVIDIA_GPU } else { name });
     let mut on_nodes = nodes.label_values.get(GPU_RESOURCE).into_iter().flatten();
     if let Some(name) = name.filter(|name| on_nodes.any(|other| other != name)) {
@@ -222,14 +233,14 @@ fn with_gpu_name(mut labels: Labels, name: Option<&str>, nodes: &Nodes) -> Label
 /// The different labels that pods must ask for, and each pod's position among them.
 fn placement_labels(
     pods: &[Pod],
-    nodes: &mut Nodes,
-    notes: &mut Notes,
-) -> (Vec<Labels>, Vec<usize>) {
+    nodes: &mut WorkloadNodes,
+    notes: &mut ReadNotes,
+) -> (Vec<AcceptedLabels>, Vec<usize>) {
     let Some(traits) = &nodes.kubernetes else {
         for _ in pods.iter().filter(|pod| pod.rules().selects()) {
             notes.tally("pod", "selected nodes, which binds only if the nodes are kubectl's too");
         }
-        return (vec![Labels::new()], vec![0; pods.len()]);
+        return (vec![AcceptedLabels::new()], vec![0; pods.len()]);
     };
     let (mut distinct, mut positions) = (Vec::new(), HashMap::new());
     let position = |pod: &Pod| {
@@ -279,13 +290,13 @@ impl Pod {
     }
 
     /// `None` for a pod that has ended, if it does not say when.
-    fn times(&self, first_arrival: Duration) -> Result<Option<Times>> {
+    fn times(&self, first_arrival: Duration) -> Result<Option<RowTimes>> {
         let status = &self.status;
         let arrival = moment(&self.metadata.creation_timestamp)?.unwrap_or(first_arrival);
         let limit =
             self.spec.active_deadline_seconds.map(|limit| Duration::from_secs(limit.into()));
         let start = moment(&status.start_time)?;
-        let times = Times { limit, ..Times::of_job(Some(arrival), None, start) };
+        let times = RowTimes { limit, ..RowTimes::of_job(Some(arrival), None, start) };
         if status.phase != "Succeeded" && status.phase != "Failed" {
             return Ok(Some(times));
         }
@@ -296,7 +307,7 @@ impl Pod {
             }
         }
         let duration = end.map(|end| end.saturating_sub(start.unwrap_or(arrival)));
-        Ok(duration.map(|_| Times { duration, ..times }))
+        Ok(duration.map(|_| RowTimes { duration, ..times }))
     }
 
     fn is_bound(&self) -> bool {
@@ -305,14 +316,14 @@ impl Pod {
 
     /// In a resize, a container holds the larger of what it asks for and what it has. If the resize
     /// cannot be made, it holds only what it has.
-    fn held_by(&self, container: &Container) -> Result<Totals> {
+    fn held_by(&self, container: &Container) -> Result<ObjectTotals> {
         let (status, mut asked) = (&self.status, container.resources.totals()?);
         let mut statuses = status.container_statuses.iter().chain(&status.init_container_statuses);
         let Some(own) = statuses.find(|it| it.name == container.name) else { return Ok(asked) };
         let mut had = super::totals(&own.resources.requests)?;
         raise(&mut had, &super::totals(&own.allocated_resources)?);
         let is_refusal =
-            |it: &Condition| it.r#type == "PodResizePending" && it.reason == INFEASIBLE;
+            |it: &PodCondition| it.r#type == "PodResizePending" && it.reason == INFEASIBLE;
         if status.resize == INFEASIBLE || status.conditions.iter().any(is_refusal) {
             asked.extend(had);
         } else {
@@ -324,8 +335,8 @@ impl Pod {
     /// What the scheduler sets aside: the most that the pod's containers need at any one time.
     /// Init containers run one by one before the others, but one that restarts is a sidecar, and
     /// keeps running.
-    fn totals(&self) -> Result<Totals> {
-        let (mut running, mut peak) = (Totals::new(), Totals::new());
+    fn totals(&self) -> Result<ObjectTotals> {
+        let (mut running, mut peak) = (ObjectTotals::new(), ObjectTotals::new());
         for container in &self.spec.init_containers {
             let with_it = sum(running.clone(), self.held_by(container)?);
             raise(&mut peak, &with_it);
@@ -342,7 +353,7 @@ impl Pod {
     }
 }
 
-impl Spec {
+impl PodSpec {
     fn all_containers(&self) -> impl Iterator<Item = &Container> {
         self.containers.iter().chain(&self.init_containers)
     }
@@ -354,7 +365,7 @@ impl Spec {
         lists.flat_map(gpu_names).next()
     }
 
-    fn note_unreplayed(&self, notes: &mut Notes) {
+    fn note_unreplayed(&self, notes: &mut ReadNotes) {
         let Affinity { pod_affinity, pod_anti_affinity, .. } = &self.affinity;
         if pod_affinity.rule.or(pod_anti_affinity.rule).is_some()
             || !self.topology_spread_constraints.is_empty()
@@ -376,21 +387,21 @@ impl Spec {
 
 impl Requirements {
     /// A limit with no request is the request too.
-    fn totals(&self) -> Result<Totals> {
+    fn totals(&self) -> Result<ObjectTotals> {
         let mut totals = super::totals(&self.limits)?;
         totals.extend(super::totals(&self.requests)?);
         Ok(totals)
     }
 }
 
-fn sum(mut totals: Totals, more: Totals) -> Totals {
+fn sum(mut totals: ObjectTotals, more: ObjectTotals) -> ObjectTotals {
     for (name, total) in more {
         *totals.entry(name).or_default() += total;
     }
     totals
 }
 
-fn raise(peak: &mut Totals, totals: &Totals) {
+fn raise(peak: &mut ObjectTotals, totals: &ObjectTotals) {
     for (name, total) in totals {
         let most = peak.entry(name.clone()).or_default();
         *most = (*most).max(*total);

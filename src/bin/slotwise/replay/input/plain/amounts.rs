@@ -3,8 +3,8 @@
 use anyhow::{Context, Result, bail, ensure};
 use slotwise::{Amount, Pool, Total};
 
-use super::headings::Unit;
-use crate::replay::input::table::{Row, excerpt};
+use super::headings::HeadingUnit;
+use crate::replay::input::table::{TableRow, excerpt};
 use crate::replay::input::{Units, values};
 use crate::sizes;
 
@@ -12,22 +12,24 @@ use crate::sizes;
 pub(super) struct ResourceColumn {
     pub(super) column: usize,
     pub(super) name: String,
-    pub(super) unit: Unit,
+    pub(super) unit: HeadingUnit,
 }
 
 impl ResourceColumn {
     /// An empty cell is none of the resource.
-    pub(super) fn read(&self, row: &Row, units: &mut Units) -> Result<Amount> {
+    pub(super) fn read(&self, row: &TableRow, units: &mut Units) -> Result<Amount> {
         let amount = row.number(self.column, |text| self.amount(text, units))?;
         Ok(amount.unwrap_or(Amount::ZERO))
     }
 
     /// What a task asks of a GPU's capacity: `20GiB` or `30` units, `25%` of it, or `2x` one of those.
-    pub(super) fn read_capacity(&self, row: &Row, units: &mut Units) -> Result<Amount> {
+    pub(super) fn read_capacity(&self, row: &TableRow, units: &mut Units) -> Result<Amount> {
         let amount = row.number(self.column, |text| {
             on_each_device(text, |text| match plain_amount(text) {
                 Ok(share) if text.ends_with('%') => Amount::each(1, share).map_err(Into::into),
-                Ok(share) if self.unit == Unit::AsWritten && share.whole_count() == 0 => Ok(share),
+                Ok(share) if self.unit == HeadingUnit::AsWritten && share.whole_count() == 0 => {
+                    Ok(share)
+                }
                 _ => in_units(self.amount(text, units)?),
             })
         })?;
@@ -35,7 +37,7 @@ impl ResourceColumn {
     }
 
     /// What a task asks of a pool with partitions, where a profile or a size is an amount too.
-    pub(super) fn read_partition(&self, row: &Row, units: &mut Units) -> Result<Amount> {
+    pub(super) fn read_partition(&self, row: &TableRow, units: &mut Units) -> Result<Amount> {
         let amount = row.number(self.column, |text| match plain_amount(text) {
             Ok(amount) if amount.total().is_none() => Ok(amount),
             _ if !text.ends_with(['b', 'B', 'i', 'G']) => self.amount(text, units),
@@ -57,7 +59,7 @@ impl ResourceColumn {
     }
 
     /// A measure of memory, in MiB.
-    pub(super) fn read_size(&self, row: &Row) -> Result<Option<Total>> {
+    pub(super) fn read_size(&self, row: &TableRow) -> Result<Option<Total>> {
         let size = row.number(self.column, |text| {
             if values::is_no_time(text) {
                 return Ok(None);
@@ -77,14 +79,14 @@ impl ResourceColumn {
     fn amount(&self, text: &str, units: &mut Units) -> Result<Amount> {
         match self.unit {
             _ if values::is_none(text) => Ok(Amount::ZERO),
-            Unit::Hundredths => plain_amount(&format!("{}%", text.trim_end_matches('%'))),
-            Unit::Thousandths => Ok(Amount::ratio(values::whole(text)?, 1000)?),
+            HeadingUnit::Hundredths => plain_amount(&format!("{}%", text.trim_end_matches('%'))),
+            HeadingUnit::Thousandths => Ok(Amount::ratio(values::whole(text)?, 1000)?),
             // MiB is what sizes are counted in, so a bare number elsewhere is taken for it.
-            Unit::Size("mib") if !has_unit(text) => {
+            HeadingUnit::Size("mib") if !has_unit(text) => {
                 units.note_mebibytes(&self.name);
                 plain_amount(text)
             }
-            Unit::Size(unit) if !has_unit(text) => {
+            HeadingUnit::Size(unit) if !has_unit(text) => {
                 let unit = if unit == "bytes" { "b" } else { unit };
                 self.parse(&format!("{text} {unit}"), units)
             }

@@ -124,7 +124,7 @@ pub(super) enum FileKind {
 
 /// What a bare number under a heading counts.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Unit {
+pub(super) enum HeadingUnit {
     AsWritten,
     Hundredths,
     Thousandths,
@@ -137,12 +137,12 @@ pub(super) enum Unit {
 pub(super) struct Meaning {
     /// One of the vocabularies' meanings, `label:KEY`, or the name of a resource.
     pub(super) name: String,
-    pub(super) unit: Unit,
+    pub(super) unit: HeadingUnit,
 }
 
 impl Meaning {
     pub(super) fn plain(name: &str) -> Meaning {
-        Meaning { name: name.into(), unit: Unit::AsWritten }
+        Meaning { name: name.into(), unit: HeadingUnit::AsWritten }
     }
 }
 
@@ -175,9 +175,9 @@ pub(super) fn own(key: &str) -> Option<Meaning> {
         }
     }
     let (stem, unit) = match key.rsplit_once('_') {
-        Some((_, "milli")) if key == GPU_MILLI => (key, Unit::Thousandths),
-        Some((stem, "milli")) => (stem, Unit::Thousandths),
-        Some((stem, "mib")) => (stem, Unit::Size("mib")),
+        Some((_, "milli")) if key == GPU_MILLI => (key, HeadingUnit::Thousandths),
+        Some((stem, "milli")) => (stem, HeadingUnit::Thousandths),
+        Some((stem, "mib")) => (stem, HeadingUnit::Size("mib")),
         _ => return look_up(OWN, key).map(Meaning::plain),
     };
     Some(Meaning { name: look_up(OWN, stem).unwrap_or(stem).into(), unit })
@@ -201,7 +201,7 @@ pub(super) fn borrowed(key: &str, kind: FileKind) -> Option<Meaning> {
     let (last, stem) = words.split_last().filter(|(_, stem)| !stem.is_empty())?;
     if let Some((_, seconds)) = TIME_UNITS.iter().find(|(spellings, _)| has_word(spellings, last)) {
         let name = look_up(by_kind, &stem.concat()).or(find(stem).filter(|name| *name == UNUSED))?;
-        return Some(Meaning { name: name.into(), unit: Unit::Seconds(*seconds) });
+        return Some(Meaning { name: name.into(), unit: HeadingUnit::Seconds(*seconds) });
     }
     let size = SIZE_UNITS.iter().find(|unit| *unit == last);
     let mut stem = if size.is_some() { stem.to_vec() } else { words.clone() };
@@ -209,7 +209,7 @@ pub(super) fn borrowed(key: &str, kind: FileKind) -> Option<Meaning> {
     let is_shortened = !stem.is_empty() && stem.len() < words.len();
     is_shortened.then(|| Meaning {
         name: find(&stem).map_or_else(|| stem.join("_"), String::from),
-        unit: size.map_or(Unit::AsWritten, |unit| Unit::Size(unit)),
+        unit: size.map_or(HeadingUnit::AsWritten, |unit| HeadingUnit::Size(unit)),
     })
 }
 
@@ -226,8 +226,8 @@ pub(super) fn is_in_percent(key: &str) -> bool {
 fn in_parts(key: &str, words: &[&str]) -> Option<Meaning> {
     let is_milli = |word: &&str| has_word("m milli millis millicores", word);
     let unit = match words.last() {
-        _ if is_in_percent(key) => Unit::Hundredths,
-        Some(last) if is_milli(last) => Unit::Thousandths,
+        _ if is_in_percent(key) => HeadingUnit::Hundredths,
+        Some(last) if is_milli(last) => HeadingUnit::Thousandths,
         _ => return None,
     };
     let is_unit = |word: &&str| is_milli(word) || has_word("pct percent", word);

@@ -1,12 +1,12 @@
 //! Plain tables: a row for each kind of node or task, and a column for each resource.
 //!
-//! [`Columns`] gives each column its meaning, and hands the columns out to the readers.
+//! [`UnclaimedColumns`] gives each column its meaning, and hands the columns out to the readers.
 
 mod amounts;
-mod clock;
 mod headings;
 mod nodes;
 mod tasks;
+mod times;
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -14,13 +14,13 @@ use anyhow::Result;
 use slotwise::scheduler::SLOTS;
 
 use self::amounts::ResourceColumn;
-use self::headings::{CAPACITY, FileKind, GPU_MILLI, Meaning, NAME, UNUSED, Unit};
+use self::headings::{CAPACITY, FileKind, GPU_MILLI, HeadingUnit, Meaning, NAME, UNUSED};
 pub(super) use self::headings::{is_synonym, knows, names_resource};
 pub(super) use self::nodes::read as read_nodes;
 pub(super) use self::tasks::read as read_tasks;
 use super::nodes::MAX_RESOURCES;
-use super::table::{Header, Heading, NAME_HEADINGS, Table, excerpt, key};
-use super::{CPU, GPU, MEMORY, Notes, quoted, values};
+use super::table::{ColumnHeading, Header, InputTable, NAME_HEADINGS, excerpt, key};
+use super::{CPU, GPU, MEMORY, ReadNotes, quoted, values};
 use crate::text::shell_word;
 
 const REPEATED: &str = "another column has the same meaning";
@@ -28,7 +28,7 @@ const NOT_AMOUNTS: &str = "they hold no amounts; a heading such as `label:zone` 
 
 /// How a column came by its meaning. Of two with the same meaning, the earlier kind is read.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Origin {
+enum HeadingOrigin {
     Flag,
     Own,
     /// The other file has a resource or a label of this name.
@@ -38,13 +38,13 @@ enum Origin {
     Borrowed,
 }
 
-struct Column {
+struct MeantColumn {
     index: usize,
     meaning: Meaning,
-    origin: Origin,
+    origin: HeadingOrigin,
 }
 
-impl Column {
+impl MeantColumn {
     fn is_unknown(&self) -> bool {
         !headings::is_meaning(&self.meaning.name)
     }
@@ -53,20 +53,20 @@ impl Column {
 struct LabelColumn {
     column: usize,
     key: String,
-    origin: Origin,
+    origin: HeadingOrigin,
 }
 
 impl LabelColumn {
     /// A trace's `partition` says where a job ran, which matters only if the nodes say so too.
     fn is_borrowed(&self) -> bool {
-        self.origin == Origin::Borrowed
+        self.origin == HeadingOrigin::Borrowed
     }
 
     /// The values in a cell. Slurm parts them by commas, and marks its default partition with `*`.
     fn values(&self, text: &str) -> Vec<String> {
         match text {
             "<none>" | "(null)" => Vec::new(),
-            _ if self.origin >= Origin::Shared && values::is_none(text) => Vec::new(),
+            _ if self.origin >= HeadingOrigin::Shared && values::is_none(text) => Vec::new(),
             _ if self.is_borrowed() => values::list(&text.replace(',', "|").replace('*', "")),
             _ => values::list(text),
         }
@@ -74,22 +74,22 @@ impl LabelColumn {
 }
 
 /// The columns of a table that no reader has claimed yet.
-struct Columns<'a> {
-    table: &'a Table<'a>,
+struct UnclaimedColumns<'a> {
+    table: &'a InputTable<'a>,
     /// The columns of a task file that the node file has shown to be resources.
     on_nodes: Vec<usize>,
-    unclaimed: Vec<Column>,
+    unclaimed: Vec<MeantColumn>,
     /// The headings that are passed over, by the reason.
     ignored: BTreeMap<&'static str, Vec<&'a str>>,
 }
 
-impl<'a> Columns<'a> {
+impl<'a> UnclaimedColumns<'a> {
     /// `is_shared` says whether the other file has a resource of some name.
     fn of(
-        table: &'a Table<'a>,
+        table: &'a InputTable<'a>,
         kind: FileKind,
         is_shared: &dyn Fn(&str) -> bool,
-    ) -> Result<Columns<'a>> {
+    ) -> Result<UnclaimedColumns<'a>> {
         let header = &table.header;
         let names = name_column(header, kind);
         let mut found = Vec::new();
@@ -97,31 +97,38 @@ impl<'a> Columns<'a> {
             values::name(&heading.key).map_err(|cause| header.error(index, cause))?;
             let is_passed = heading.is_dropped() || headings::is_remark(&heading.key);
             if Some(index) == names {
-                found.push(Column { index, meaning: Meaning::plain(NAME), origin: Origin::Flag });
+                found.push(MeantColumn {
+                    index,
+                    meaning: Meaning::plain(NAME),
+                    origin: HeadingOrigin::Flag,
+                });
             } else if !is_passed && !heading.key.is_empty() {
                 let (meaning, origin) = interpret(heading, header, kind, is_shared);
-                let origin =
-                    if heading.is_renamed && meaning.name != NAME { Origin::Flag } else { origin };
-                found.push(Column { index, meaning, origin });
+                let origin = if heading.is_renamed && meaning.name != NAME {
+                    HeadingOrigin::Flag
+                } else {
+                    origin
+                };
+                found.push(MeantColumn { index, meaning, origin });
             }
         }
         let on_nodes =
             found.iter().filter(|it| kind == FileKind::Tasks && is_shared(&it.meaning.name));
         let on_nodes = on_nodes.map(|column| column.index).collect();
         let mut columns =
-            Columns { table, on_nodes, unclaimed: Vec::new(), ignored: BTreeMap::new() };
+            UnclaimedColumns { table, on_nodes, unclaimed: Vec::new(), ignored: BTreeMap::new() };
         columns.keep_one_of_each(found)?;
         Ok(columns)
     }
 
     /// Makes a label of each unknown column that `is_label`.
-    fn label_with(&mut self, is_label: impl Fn(&Column) -> bool) {
+    fn label_with(&mut self, is_label: impl Fn(&MeantColumn) -> bool) {
         for position in 0..self.unclaimed.len() {
             let column = &self.unclaimed[position];
             let label = format!("label:{}", column.meaning.name);
             if is_label(column) && column.is_unknown() && !self.has(&label) {
                 let column = &mut self.unclaimed[position];
-                (column.meaning.name, column.origin) = (label, Origin::Shared);
+                (column.meaning.name, column.origin) = (label, HeadingOrigin::Shared);
             }
         }
     }
@@ -134,10 +141,11 @@ impl<'a> Columns<'a> {
             true => !arrivals.iter().any(|it| self.has(it)),
             false => !self.has(meaning),
         };
-        for column in self.unclaimed.iter().filter(|column| column.origin != Origin::Shared) {
+        for column in self.unclaimed.iter().filter(|column| column.origin != HeadingOrigin::Shared)
+        {
             let name = &column.meaning.name;
             let is_near = |known: &&String| headings::is_slip(name, known) && lacks(known);
-            if column.origin == Origin::Flag
+            if column.origin == HeadingOrigin::Flag
                 || resources.iter().any(|known| known == name || is_synonym(known, name))
             {
                 continue;
@@ -150,17 +158,19 @@ impl<'a> Columns<'a> {
         Ok(())
     }
 
-    fn keep_one_of_each(&mut self, mut found: Vec<Column>) -> Result<()> {
+    fn keep_one_of_each(&mut self, mut found: Vec<MeantColumn>) -> Result<()> {
         // A limit gives way to any other heading for its resource.
         let headings = &self.table.header.headings;
         found.sort_by_key(|it| (it.origin, headings[it.index].key.ends_with("_limit")));
-        let mut kept: HashMap<String, (usize, Origin)> = HashMap::new();
+        let mut kept: HashMap<String, (usize, HeadingOrigin)> = HashMap::new();
         for column in found {
             match kept.get(&column.meaning.name) {
                 _ if column.meaning.name == UNUSED => {
                     self.ignore(column.index, "a replay has no use for them");
                 }
-                Some(&(first, origin)) if origin == column.origin && origin != Origin::Borrowed => {
+                Some(&(first, origin))
+                    if origin == column.origin && origin != HeadingOrigin::Borrowed =>
+                {
                     return Err(repeated(&self.table.header, column.index, first));
                 }
                 Some(_) => self.ignore(column.index, REPEATED),
@@ -184,15 +194,18 @@ impl<'a> Columns<'a> {
 
     /// Whether the file has a meaning under a heading of another tool's.
     fn has_borrowed(&self, meaning: &str) -> bool {
-        self.unclaimed.iter().any(|it| it.meaning.name == meaning && it.origin == Origin::Borrowed)
+        self.unclaimed
+            .iter()
+            .any(|it| it.meaning.name == meaning && it.origin == HeadingOrigin::Borrowed)
     }
 
     fn claim(&mut self, meaning: &str) -> Option<usize> {
         self.claim_with_unit(meaning).map(|(column, _)| column)
     }
 
-    fn claim_with_unit(&mut self, meaning: &str) -> Option<(usize, Unit)> {
-        let is_meant = |it: &Column| it.meaning.name == meaning && it.origin != Origin::Shared;
+    fn claim_with_unit(&mut self, meaning: &str) -> Option<(usize, HeadingUnit)> {
+        let is_meant =
+            |it: &MeantColumn| it.meaning.name == meaning && it.origin != HeadingOrigin::Shared;
         let column = self.unclaimed.remove(self.unclaimed.iter().position(is_meant)?);
         Some((column.index, column.meaning.unit))
     }
@@ -206,14 +219,16 @@ impl<'a> Columns<'a> {
 
     /// Claims every column whose meaning is wanted.
     fn claim_all(&mut self, is_wanted: impl Fn(&str) -> bool) -> Vec<(usize, Meaning)> {
-        let is_meant = |it: &mut Column| it.origin != Origin::Shared && is_wanted(&it.meaning.name);
+        let is_meant = |it: &mut MeantColumn| {
+            it.origin != HeadingOrigin::Shared && is_wanted(&it.meaning.name)
+        };
         self.unclaimed.extract_if(.., is_meant).map(|it| (it.index, it.meaning)).collect()
     }
 
     /// Claims every `label:KEY` column.
     fn labels(&mut self) -> Vec<LabelColumn> {
         let labels = self.unclaimed.extract_if(.., |it| it.meaning.name.starts_with("label:"));
-        let label = |column: Column| LabelColumn {
+        let label = |column: MeantColumn| LabelColumn {
             column: column.index,
             key: column.meaning.name["label:".len()..].trim_matches('_').into(),
             origin: column.origin,
@@ -225,14 +240,14 @@ impl<'a> Columns<'a> {
     /// if the other file has it too.
     fn labels_and_resources(
         mut self,
-        notes: &mut Notes,
+        notes: &mut ReadNotes,
     ) -> Result<(Vec<LabelColumn>, Vec<ResourceColumn>)> {
         let mut labels = self.labels();
         let header = &self.table.header;
-        let is_doubtful = |column: &&Column| match column.origin {
-            Origin::Flag => false,
+        let is_doubtful = |column: &&MeantColumn| match column.origin {
+            HeadingOrigin::Flag => false,
             _ if self.on_nodes.binary_search(&column.index).is_ok() => false,
-            Origin::Shared => true,
+            HeadingOrigin::Shared => true,
             _ => ![GPU, GPU_MILLI, CPU, MEMORY, SLOTS].contains(&column.meaning.name.as_str()),
         };
         let doubtful: Vec<_> =
@@ -242,14 +257,14 @@ impl<'a> Columns<'a> {
             let (name, is_text) =
                 (&column.meaning.name, texts.binary_search(&column.index).is_ok());
             is_text
-                && column.origin == Origin::Shared
+                && column.origin == HeadingOrigin::Shared
                 && headings::borrowed(name, FileKind::Tasks).is_none()
                 && labels.iter().all(|label| label.key != *name)
         });
         labels.extend(self.labels());
 
         let mut resources: Vec<ResourceColumn> = Vec::new();
-        for Column { index, meaning, origin } in std::mem::take(&mut self.unclaimed) {
+        for MeantColumn { index, meaning, origin } in std::mem::take(&mut self.unclaimed) {
             if texts.binary_search(&index).is_ok() {
                 self.ignore(index, NOT_AMOUNTS);
                 continue;
@@ -263,7 +278,7 @@ impl<'a> Columns<'a> {
                 return Err(header.error(index, cause));
             }
             let other = headings::borrowed(&name, FileKind::Tasks).filter(|it| it.name == "nodes");
-            if origin == Origin::Shared && other.is_some() {
+            if origin == HeadingOrigin::Shared && other.is_some() {
                 notes.add(format!("`{name}` is in both files, so it is a resource, not a count"));
             }
             resources.push(ResourceColumn { column: index, name, unit: meaning.unit });
@@ -282,7 +297,7 @@ impl<'a> Columns<'a> {
 
     /// Those of `doubtful` in which most cells are not amounts. One slip among amounts is an
     /// error, not a reason to drop the column. Also notes the columns with cells and no heading.
-    fn text_columns(&self, doubtful: &[usize], notes: &mut Notes) -> Result<Vec<usize>> {
+    fn text_columns(&self, doubtful: &[usize], notes: &mut ReadNotes) -> Result<Vec<usize>> {
         let header = &self.table.header;
         let mut blank: Vec<usize> = (0..header.headings.len()).collect();
         blank.retain(|column| header.headings[*column].text.is_empty());
@@ -315,16 +330,16 @@ fn name_column(header: &Header, kind: FileKind) -> Option<usize> {
 }
 
 fn interpret(
-    heading: &Heading,
+    heading: &ColumnHeading,
     header: &Header,
     kind: FileKind,
     is_shared: &dyn Fn(&str) -> bool,
-) -> (Meaning, Origin) {
+) -> (Meaning, HeadingOrigin) {
     let key = heading.key.as_str();
     // One `--column` can make a heading of both files a capacity.
     let key = key.strip_prefix(CAPACITY).filter(|_| kind == FileKind::Tasks).unwrap_or(key);
     if let Some(meaning) = headings::own(key) {
-        return (meaning, Origin::Own);
+        return (meaning, HeadingOrigin::Own);
     }
     let borrowed = headings::borrowed(key, kind);
     // GPUs are devices, and labels and the only column of names are text, in both files or not.
@@ -333,19 +348,21 @@ fn interpret(
         it.name == GPU || it.name.starts_with("label:") || names_rows
     };
     if is_shared(key) && !heading.is_renamed && !borrowed.as_ref().is_some_and(is_fixed) {
-        return (Meaning::plain(key), Origin::Shared);
+        return (Meaning::plain(key), HeadingOrigin::Shared);
     }
     // As in Kubernetes, it is the request that takes room, and a limit stands in for a missing one.
     if let Some(stem) = key.strip_suffix("_limit").filter(|_| borrowed.is_none()) {
         let request = format!("{stem}_request");
         if header.headings.iter().any(|other| self::key(&other.text) == request) {
-            return (Meaning::plain(UNUSED), Origin::Borrowed);
+            return (Meaning::plain(UNUSED), HeadingOrigin::Borrowed);
         }
         if let Some(resource) = [GPU, CPU, MEMORY].into_iter().find(|it| is_synonym(stem, it)) {
-            return (Meaning::plain(resource), Origin::Borrowed);
+            return (Meaning::plain(resource), HeadingOrigin::Borrowed);
         }
     }
-    borrowed.map_or((Meaning::plain(key), Origin::Unknown), |meaning| (meaning, Origin::Borrowed))
+    borrowed.map_or((Meaning::plain(key), HeadingOrigin::Unknown), |meaning| {
+        (meaning, HeadingOrigin::Borrowed)
+    })
 }
 
 fn slip(header: &Header, column: usize, meant: &str) -> anyhow::Error {

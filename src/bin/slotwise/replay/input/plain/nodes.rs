@@ -8,19 +8,23 @@ use anyhow::{Context, Result, bail, ensure};
 use slotwise::devices::{Links, Partitions, Profile};
 use slotwise::{Allocator, Pool, Total};
 
-use super::Columns;
+use super::UnclaimedColumns;
 use super::amounts::ResourceColumn;
 use super::headings::{CAPACITY, DEVICE_TRAITS, FileKind, NAME};
 use crate::replay::input::nodes::{Devices, NodeList};
-use crate::replay::input::table::{Header, Row, Table, excerpt, key};
-use crate::replay::input::values::Batch;
-use crate::replay::input::{GPU, MODEL, Nodes, Reading, Units, nodes, values};
+use crate::replay::input::table::{Header, InputTable, TableRow, excerpt, key};
+use crate::replay::input::values::NamedCopies;
+use crate::replay::input::{GPU, MODEL, ReadContext, Units, WorkloadNodes, nodes, values};
 use crate::text;
 
-pub(crate) fn read(table: &Table, tasks: &[&Table], reading: &mut Reading) -> Result<Nodes> {
+pub(crate) fn read(
+    table: &InputTable,
+    tasks: &[&InputTable],
+    reading: &mut ReadContext,
+) -> Result<WorkloadNodes> {
     let header = &table.header;
     let is_shared = |key: &str| tasks.iter().any(|it| it.header.position(&[key]).is_some());
-    let mut columns = Columns::of(table, FileKind::Nodes, &is_shared)?;
+    let mut columns = UnclaimedColumns::of(table, FileKind::Nodes, &is_shared)?;
     columns.refuse_slips(FileKind::Nodes, &[])?;
     let (name, count) = (columns.claim(NAME), columns.claim("count"));
     let mut device_columns = DeviceColumns::claim(&mut columns, header, reading)?;
@@ -65,30 +69,30 @@ pub(crate) fn read(table: &Table, tasks: &[&Table], reading: &mut Reading) -> Re
 
 /// The nodes of a row: `count` of one name, or one of each name in a host list.
 fn batches(
-    row: &Row,
+    row: &TableRow,
     name: Option<usize>,
     count: Option<usize>,
     number: u64,
-) -> Result<Vec<Batch>> {
+) -> Result<Vec<NamedCopies>> {
     let given = row.number(count, values::whole)?;
     let Some(column) = name else {
-        return Ok(vec![Batch { name: format!("row{number}"), count: given.unwrap_or(1) }]);
+        return Ok(vec![NamedCopies { name: format!("row{number}"), count: given.unwrap_or(1) }]);
     };
     let batches = row.value(column, |text| {
         if !values::is_host_list(text) {
-            return Ok(vec![Batch { name: values::name(text)?, count: given.unwrap_or(1) }]);
+            return Ok(vec![NamedCopies { name: values::name(text)?, count: given.unwrap_or(1) }]);
         }
         let hosts = values::hosts(text)?;
         values::check_host_count(&hosts, given.filter(|count| *count != 1))?;
-        Ok(hosts.into_iter().map(Batch::one).collect())
+        Ok(hosts.into_iter().map(NamedCopies::one).collect())
     })?;
     batches.ok_or_else(|| row.error(column, "the name is empty"))
 }
 
 fn capacity(
-    row: &Row,
+    row: &TableRow,
     resource: &ResourceColumn,
-    reading: &mut Reading,
+    reading: &mut ReadContext,
 ) -> Result<(String, Total)> {
     let amount = resource.read(row, &mut reading.units)?;
     let checked = || -> Result<Total> {
@@ -136,7 +140,11 @@ pub(super) struct DeviceColumns {
 }
 
 impl DeviceColumns {
-    pub(super) fn claim(columns: &mut Columns, header: &Header, reading: &Reading) -> Result<Self> {
+    pub(super) fn claim(
+        columns: &mut UnclaimedColumns,
+        header: &Header,
+        reading: &ReadContext,
+    ) -> Result<Self> {
         let mut found = Vec::new();
         for (column, meaning) in columns.claim_all(|name| name.starts_with(CAPACITY)) {
             let name = meaning.name[CAPACITY.len()..].into();
@@ -177,7 +185,7 @@ impl DeviceColumns {
     }
 
     /// The node's own label, if its devices each have a model: all of them, as `a|b`.
-    fn models(&self, row: &Row) -> Result<Option<String>> {
+    fn models(&self, row: &TableRow) -> Result<Option<String>> {
         let column = self.columns.iter().find(|column| matches!(column.fact, Fact::Models));
         let column = column.map(|it| it.column).filter(|it| !values::is_none(row.text(*it)));
         row.value(column, |text| values::name(&values::list(text).join("|")))
@@ -186,7 +194,7 @@ impl DeviceColumns {
     /// What a row says of its pools, whose sizes are among `totals`.
     pub(super) fn read(
         &mut self,
-        row: &Row,
+        row: &TableRow,
         totals: &[(String, Total)],
         units: &mut Units,
     ) -> Result<Devices> {
@@ -229,7 +237,7 @@ impl DeviceColumn {
         &self,
         pool: Pool,
         count: u32,
-        row: &Row,
+        row: &TableRow,
         folder: &Path,
         units: &mut Units,
     ) -> Result<Pool> {

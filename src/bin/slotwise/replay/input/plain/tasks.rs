@@ -6,20 +6,25 @@ use anyhow::{Result, bail, ensure};
 use slotwise::{Amount, Total};
 
 use super::amounts::ResourceColumn;
-use super::clock::Clock;
 use super::headings::{self, FileKind, GPU_MEMORY_USED, GPU_MILLI, GPU_UTIL, NAME};
-use super::{Columns, LabelColumn, Origin};
+use super::times::TimeColumns;
+use super::{HeadingOrigin, LabelColumn, UnclaimedColumns};
 use crate::replay::input::jobs::{JobColumns, JobTable};
-use crate::replay::input::shape::{Amounts, Labels, LabelsId, RowAsk};
-use crate::replay::input::sharing::{GpuUse, Measure};
-use crate::replay::input::table::{Header, Row, Table, excerpt, key};
+use crate::replay::input::shape::{AcceptedLabels, LabelsId, RowAmounts, RowAsk};
+use crate::replay::input::sharing::{GpuMeasure, GpuUse};
+use crate::replay::input::table::{Header, InputTable, TableRow, excerpt, key};
 use crate::replay::input::tasks::{Owner, Repeats, ShapeCache, TaskKind, TaskList, TaskRow};
-use crate::replay::input::values::Batch;
+use crate::replay::input::values::NamedCopies;
 use crate::replay::input::{
-    CALENDAR_TIMES, GPU, GPU_MEMORY, Nodes, Reading, Tasks, Units, quoted, values,
+    CALENDAR_TIMES, GPU, GPU_MEMORY, ReadContext, Units, WorkloadNodes, WorkloadTasks, quoted,
+    values,
 };
 
-pub(crate) fn read(tables: &[&Table], nodes: &Nodes, reading: &mut Reading) -> Result<Tasks> {
+pub(crate) fn read(
+    tables: &[&InputTable],
+    nodes: &WorkloadNodes,
+    reading: &mut ReadContext,
+) -> Result<WorkloadTasks> {
     let files = tables.iter().map(|table| TaskFile::of(table, nodes));
     let files = files.collect::<Result<Vec<_>>>()?;
     let kind = files.iter().map(TaskFile::kind).max().unwrap_or(TaskKind::Plain);
@@ -39,15 +44,16 @@ pub(crate) fn read(tables: &[&Table], nodes: &Nodes, reading: &mut Reading) -> R
 }
 
 struct TaskFile<'a> {
-    table: &'a Table<'a>,
+    table: &'a InputTable<'a>,
     job_columns: JobColumns,
-    clock: Clock<'a>,
-    rest: Columns<'a>,
+    clock: TimeColumns<'a>,
+    rest: UnclaimedColumns<'a>,
 }
 
 impl<'a> TaskFile<'a> {
-    fn of(table: &'a Table<'a>, nodes: &Nodes) -> Result<TaskFile<'a>> {
-        let mut columns = Columns::of(table, FileKind::Tasks, &|key| nodes.has_resource(key))?;
+    fn of(table: &'a InputTable<'a>, nodes: &WorkloadNodes) -> Result<TaskFile<'a>> {
+        let mut columns =
+            UnclaimedColumns::of(table, FileKind::Tasks, &|key| nodes.has_resource(key))?;
         columns.label_with(|column| {
             let name = &column.meaning.name;
             nodes.label_values.contains_key(name) && !nodes.has_resource(name)
@@ -60,7 +66,7 @@ impl<'a> TaskFile<'a> {
             limits: columns.claim("limits"),
             depends_on: columns.claim("depends_on"),
         };
-        let clock = Clock::claim(&mut columns, table);
+        let clock = TimeColumns::claim(&mut columns, table);
         Ok(TaskFile { table, job_columns, clock, rest: columns })
     }
 
@@ -78,10 +84,10 @@ impl<'a> TaskFile<'a> {
     fn read(
         self,
         position: usize,
-        nodes: &Nodes,
+        nodes: &WorkloadNodes,
         list: &mut TaskList,
         jobs: &mut JobTable<'a>,
-        reading: &mut Reading,
+        reading: &mut ReadContext,
     ) -> Result<()> {
         let TaskFile { table, job_columns, mut clock, rest: mut columns } = self;
         let [name, count, node_count, user, account, fails, max_groups] =
@@ -117,7 +123,7 @@ impl<'a> TaskFile<'a> {
             let repeats =
                 if can_repeat { Repeats::Elsewhere { dump, cells } } else { Repeats::Never };
             let task = TaskRow {
-                batch: Batch {
+                batch: NamedCopies {
                     name: name_given.unwrap_or_else(|| format!("row{}", list.rows().len())),
                     count: row.number(count, values::whole)?.unwrap_or(1),
                 },
@@ -148,7 +154,11 @@ struct MeasureColumns {
 }
 
 impl MeasureColumns {
-    fn claim(columns: &mut Columns, nodes: &Nodes, reading: &mut Reading) -> Result<Self> {
+    fn claim(
+        columns: &mut UnclaimedColumns,
+        nodes: &WorkloadNodes,
+        reading: &mut ReadContext,
+    ) -> Result<Self> {
         let (table, mut found) = (columns.table, MeasureColumns::default());
         let share_by = reading.options.share_by;
         let is_measure = |name: &str| {
@@ -161,7 +171,7 @@ impl MeasureColumns {
             .sort_by_key(|(_, meaning)| headings::measure(&meaning.name) != Some(GPU_MEMORY_USED));
         for (column, meaning) in measures {
             let is_busy = headings::measure(&meaning.name) == Some(GPU_UTIL);
-            let is_wanted = share_by.iter().any(|it| (*it == Measure::Use) == is_busy);
+            let is_wanted = share_by.iter().any(|it| (*it == GpuMeasure::Use) == is_busy);
             if !is_wanted {
                 let heading = excerpt(&table.header.headings[column].text);
                 let flag = if is_busy { "use" } else { "memory=SIZE" };
@@ -185,12 +195,12 @@ impl MeasureColumns {
         Ok(found)
     }
 
-    fn busy(&self, row: &Row) -> Result<Option<Total>> {
+    fn busy(&self, row: &TableRow) -> Result<Option<Total>> {
         let column = self.busy.filter(|column| !values::is_no_time(row.text(*column)));
         row.number(column, |text| Ok(text.trim_end_matches('%').trim().parse()?))
     }
 
-    fn read(&self, row: &Row) -> Result<GpuUse> {
+    fn read(&self, row: &TableRow) -> Result<GpuUse> {
         let scale = if self.has_fractions { 100 } else { 1 };
         Ok(GpuUse {
             busy_percent: self.busy(row)?.map(|busy| busy.saturating_mul(scale)),
@@ -208,10 +218,10 @@ struct AskColumns {
 
 impl AskColumns {
     fn claim(
-        mut columns: Columns,
-        nodes: &Nodes,
+        mut columns: UnclaimedColumns,
+        nodes: &WorkloadNodes,
         list: &mut TaskList,
-        reading: &mut Reading,
+        reading: &mut ReadContext,
     ) -> Result<Self> {
         let table = columns.table;
         let gpu_share = columns.has(GPU).then(|| columns.claim(GPU_MILLI)).flatten();
@@ -227,7 +237,7 @@ impl AskColumns {
             resources.into_iter().partition(|it| it.name == GPU || nodes.has_resource(&it.name));
         check_resources(&resources, &uncounted, &table.header, nodes)?;
         uncounted.into_iter().for_each(|resource| list.leave_uncounted(resource.name));
-        for label in labels.iter().filter(|label| label.origin == Origin::Shared) {
+        for label in labels.iter().filter(|label| label.origin == HeadingOrigin::Shared) {
             check_shared_label(label, table, nodes)?;
         }
         Ok(AskColumns { resources, labels, gpu_share })
@@ -238,7 +248,12 @@ impl AskColumns {
         self.resources.iter().map(|resource| resource.column).chain(labels).chain(self.gpu_share)
     }
 
-    fn amounts(&self, row: &Row, nodes: &Nodes, units: &mut Units) -> Result<Amounts> {
+    fn amounts(
+        &self,
+        row: &TableRow,
+        nodes: &WorkloadNodes,
+        units: &mut Units,
+    ) -> Result<RowAmounts> {
         let read = |resource: &ResourceColumn| {
             let amount = match self.gpu_share {
                 Some(share) if resource.name == GPU => gpu_amount(row, resource.column, share)?,
@@ -255,8 +270,8 @@ impl AskColumns {
         self.resources.iter().map(read).collect()
     }
 
-    fn labels(&self, row: &Row, list: &mut TaskList) -> LabelsId {
-        let mut labels = Labels::new();
+    fn labels(&self, row: &TableRow, list: &mut TaskList) -> LabelsId {
+        let mut labels = AcceptedLabels::new();
         for label in &self.labels {
             let accepted = label.values(row.text(label.column));
             if label.is_borrowed() {
@@ -274,7 +289,7 @@ fn check_resources(
     counted: &[ResourceColumn],
     uncounted: &[ResourceColumn],
     header: &Header,
-    nodes: &Nodes,
+    nodes: &WorkloadNodes,
 ) -> Result<()> {
     let asks_for_gpus =
         counted.iter().any(|it| it.name == GPU || nodes.capacities.contains(&it.name));
@@ -307,7 +322,11 @@ fn check_resources(
 }
 
 /// Two files may use one word for different things, as a `type` of node and a `type` of job.
-fn check_shared_label(label: &LabelColumn, table: &Table, nodes: &Nodes) -> Result<()> {
+fn check_shared_label(
+    label: &LabelColumn,
+    table: &InputTable,
+    nodes: &WorkloadNodes,
+) -> Result<()> {
     let on_nodes = nodes.label_values.get(&label.key).into_iter().flatten();
     let on_nodes: BTreeSet<String> = on_nodes.flat_map(|value| values::list(value)).collect();
     let (mut rows, mut is_blank) = (table.rows(), true);
@@ -331,7 +350,7 @@ fn group_count(text: &str) -> Result<u32> {
     Ok(values::whole(text)?.try_into().unwrap_or(0))
 }
 
-fn gpu_amount(row: &Row, devices: usize, share: usize) -> Result<Amount> {
+fn gpu_amount(row: &TableRow, devices: usize, share: usize) -> Result<Amount> {
     let devices = row.number(devices, values::whole)?.unwrap_or(0);
     let amount = row.number(share, |text| {
         let thousandths = values::whole(text)?;

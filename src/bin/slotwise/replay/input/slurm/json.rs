@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use serde::Deserialize;
 use serde_json::{Deserializer, Value};
 
-use crate::replay::input::Source;
+use crate::replay::input::WorkloadFile;
 
 const HEADINGS: [&str; 14] = [
     "JobID",
@@ -28,30 +28,30 @@ const HEADINGS: [&str; 14] = [
 const NO_VALUE: u64 = 0xffff_fffe;
 
 #[derive(Deserialize)]
-struct Dump {
-    jobs: Vec<Job>,
+struct JsonDump {
+    jobs: Vec<JsonJob>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Job {
+struct JsonJob {
     job_id: u64,
-    array: Member,
-    het: Member,
+    array: JsonMember,
+    het: JsonMember,
     user: Option<String>,
     account: Option<String>,
     partition: Option<String>,
     state: Value,
     /// The jobs of `squeue` and `scontrol` have none.
-    time: Option<Times>,
+    time: Option<JsonTimes>,
     tres: JobResources,
-    steps: Vec<Step>,
+    steps: Vec<JsonStep>,
 }
 
 /// A job's place in an array or in a heterogeneous job.
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Member {
+struct JsonMember {
     job_id: u64,
     #[serde(alias = "task_id", alias = "job_offset")]
     index: Value,
@@ -59,7 +59,7 @@ struct Member {
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Times {
+struct JsonTimes {
     submission: Value,
     eligible: Value,
     start: Value,
@@ -72,13 +72,13 @@ struct Times {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct JobResources {
-    allocated: Vec<Resource>,
-    requested: Vec<Resource>,
+    allocated: Vec<JsonResource>,
+    requested: Vec<JsonResource>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Step {
+struct JsonStep {
     tres: StepResources,
 }
 
@@ -86,28 +86,28 @@ struct Step {
 #[serde(default)]
 struct StepResources {
     /// Slurm's name for what the step was measured to use.
-    requested: Usage,
+    requested: JsonUsage,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Usage {
-    total: Vec<Resource>,
+struct JsonUsage {
+    total: Vec<JsonResource>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Resource {
+struct JsonResource {
     r#type: String,
     name: Option<String>,
     count: Value,
 }
 
 /// The file may hold several dumps, one after another.
-pub(crate) fn table_of_json(source: &Source) -> Result<Source> {
+pub(crate) fn table_of_json(source: &WorkloadFile) -> Result<WorkloadFile> {
     let (name, mut table) = (&source.name, csv::Writer::from_writer(Vec::new()));
     table.write_record(HEADINGS)?;
-    for dump in Deserializer::from_slice(&source.bytes).into_iter::<Dump>() {
+    for dump in Deserializer::from_slice(&source.bytes).into_iter::<JsonDump>() {
         let dump = dump.with_context(|| format!("{name} is not what `sacct --json` prints"))?;
         for job in dump.jobs {
             let row = job.row().with_context(|| {
@@ -122,10 +122,10 @@ pub(crate) fn table_of_json(source: &Source) -> Result<Source> {
             }
         }
     }
-    Ok(Source::new(&format!("{name} (as a table)"), table.into_inner()?))
+    Ok(WorkloadFile::new(&format!("{name} (as a table)"), table.into_inner()?))
 }
 
-impl Job {
+impl JsonJob {
     fn row(&self) -> Option<[String; HEADINGS.len()]> {
         let time = self.time.as_ref()?;
         let text = |text: &Option<String>| text.clone().unwrap_or_default();
@@ -152,7 +152,7 @@ impl Job {
     }
 
     fn id(&self) -> String {
-        let of = |member: &Member, mark| {
+        let of = |member: &JsonMember, mark| {
             let index = small(&member.index).filter(|_| member.job_id > 0)?;
             Some(format!("{}{mark}{index}", member.job_id))
         };
@@ -160,15 +160,15 @@ impl Job {
     }
 }
 
-impl Resource {
+impl JsonResource {
     fn is_gres(&self) -> bool {
         self.r#type == "gres"
     }
 }
 
 /// Such as `cpu=4,gres/gpu=1`.
-fn listed<'a>(resources: impl IntoIterator<Item = &'a Resource>) -> String {
-    let item = |resource: &Resource| {
+fn listed<'a>(resources: impl IntoIterator<Item = &'a JsonResource>) -> String {
+    let item = |resource: &JsonResource| {
         let (kind, count) = (&resource.r#type, number(&resource.count)?);
         Some(match resource.name.as_deref().unwrap_or_default() {
             "" => format!("{kind}={count}"),

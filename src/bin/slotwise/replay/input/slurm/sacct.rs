@@ -7,13 +7,17 @@ use foldhash::{HashMap, HashMapExt, HashSet, HashSetExt};
 use slotwise::{Amount, Total};
 
 use super::{MPS, Resources, SHARES};
-use crate::replay::input::jobs::Jobs;
-use crate::replay::input::shape::{Amounts, Labels, LabelsId, RowAsk, Shape};
+use crate::replay::input::jobs::RowJobs;
+use crate::replay::input::shape::{AcceptedLabels, LabelsId, RowAmounts, RowAsk, TaskShape};
 use crate::replay::input::sharing::GpuUse;
-use crate::replay::input::table::{Dates, Header, Row, Table};
-use crate::replay::input::tasks::{Owner, Repeats, ShapeCache, TaskKind, TaskList, TaskRow, Times};
-use crate::replay::input::values::Batch;
-use crate::replay::input::{CPU, GPU, MEMORY, MODEL, Nodes, PARTITION, Reading, Tasks, values};
+use crate::replay::input::table::{Dates, Header, InputTable, TableRow};
+use crate::replay::input::tasks::{
+    Owner, Repeats, RowTimes, ShapeCache, TaskKind, TaskList, TaskRow,
+};
+use crate::replay::input::values::NamedCopies;
+use crate::replay::input::{
+    CPU, GPU, MEMORY, MODEL, PARTITION, ReadContext, WorkloadNodes, WorkloadTasks, values,
+};
 use crate::times;
 
 // The headings that say the same thing, the best first.
@@ -41,7 +45,11 @@ pub(crate) fn recognises(header: &Header) -> bool {
     has(TRES) || (has(IDS) && (has(CPUS) || has(OTHER_AMOUNTS) || has(ELAPSED)) && !is_plain)
 }
 
-pub(crate) fn read(tables: &[&Table], nodes: &Nodes, reading: &mut Reading) -> Result<Tasks> {
+pub(crate) fn read(
+    tables: &[&InputTable],
+    nodes: &WorkloadNodes,
+    reading: &mut ReadContext,
+) -> Result<WorkloadTasks> {
     let lines = tables.iter().map(|table| table.line_count()).sum();
     let list = TaskList::new(nodes, lines, TaskKind::SlurmLog, reading)?;
     let mut log = Log { nodes, list, unstarted: HashSet::new(), unfinished: HashMap::new() };
@@ -55,11 +63,11 @@ pub(crate) fn read(tables: &[&Table], nodes: &Nodes, reading: &mut Reading) -> R
     }
     unstarted.iter().for_each(|_| reading.notes.tally("job", "never started: left out"));
     list.note_logged_memory(reading);
-    let jobs = Jobs::independent(list.rows().len());
+    let jobs = RowJobs::independent(list.rows().len());
     let tasks = list.finish(jobs, reading)?;
     let is_of_gpus = |(name, _): (&str, _)| name == GPU || SHARES.contains(&name);
     if !nodes.capacity(GPU).is_zero()
-        && !tasks.shapes.iter().flat_map(Shape::amounts).any(is_of_gpus)
+        && !tasks.shapes.iter().flat_map(TaskShape::amounts).any(is_of_gpus)
     {
         let note = "the nodes have GPUs, but no job does; Slurm records them only if \
                     AccountingStorageTRES lists gres/gpu";
@@ -69,7 +77,7 @@ pub(crate) fn read(tables: &[&Table], nodes: &Nodes, reading: &mut Reading) -> R
 }
 
 struct Log<'a> {
-    nodes: &'a Nodes,
+    nodes: &'a WorkloadNodes,
     list: TaskList<'a>,
     /// The jobs that some dump shows as waiting, and as running. Another may show the rest.
     unstarted: HashSet<String>,
@@ -85,9 +93,9 @@ struct ListedJob {
 }
 
 impl Log<'_> {
-    fn read(&mut self, table: &Table, reading: &mut Reading) -> Result<()> {
+    fn read(&mut self, table: &InputTable, reading: &mut ReadContext) -> Result<()> {
         let header = &table.header;
-        let columns = Columns::of(header)?;
+        let columns = SacctColumns::of(header)?;
         let moments = [columns.submit, columns.eligible, columns.start, columns.end];
         let dates = Dates::new(table, moments.into_iter().flatten().collect());
         let (mut rows, mut ids) = (table.slurm_rows(), Ids::default());
@@ -126,7 +134,7 @@ impl Log<'_> {
         job: Option<ListedJob>,
         header: &Header,
         column: usize,
-        reading: &mut Reading,
+        reading: &mut ReadContext,
     ) -> Result<()> {
         let Some(ListedJob { line, mut row, repeats, used }) = job else { return Ok(()) };
         let at_id = |cause| header.error_at(line, column, format!("{cause:#}"));
@@ -139,23 +147,28 @@ impl Log<'_> {
     }
 
     /// `None` for a job that is left out.
-    fn times(&mut self, id: &str, run: Run, reading: &mut Reading) -> Option<Times> {
+    fn times(&mut self, id: &str, run: JobRun, reading: &mut ReadContext) -> Option<RowTimes> {
         match run {
-            Run::Ended(times) => return Some(times),
-            Run::Unfinished(times) => {
+            JobRun::Ended(times) => return Some(times),
+            JobRun::Unfinished(times) => {
                 let so_far = self.unfinished.entry(id.into()).or_default();
                 *so_far = times.duration.max(*so_far);
                 return Some(times);
             }
-            Run::Unstarted => drop(self.unstarted.insert(id.into())),
-            Run::Untimed => {
+            JobRun::Unstarted => drop(self.unstarted.insert(id.into())),
+            JobRun::Untimed => {
                 reading.notes.tally("job", "had no Elapsed, nor an End after its Start: left out");
             }
         }
         None
     }
 
-    fn shape(&mut self, row: &Row, columns: &Columns, reading: &mut Reading) -> Result<usize> {
+    fn shape(
+        &mut self,
+        row: &TableRow,
+        columns: &SacctColumns,
+        reading: &mut ReadContext,
+    ) -> Result<usize> {
         let at_id = |cause| row.error(columns.id, format!("{cause:#}"));
         let Resources { totals, models, nodes, .. } = columns.resources(row)?;
         let nodes = nodes.unwrap_or(1).max(1);
@@ -168,12 +181,13 @@ impl Log<'_> {
     fn job(
         &mut self,
         id: &str,
-        row: &Row,
-        columns: &Columns,
+        row: &TableRow,
+        columns: &SacctColumns,
         shape: usize,
-        times: Times,
+        times: RowTimes,
     ) -> Result<ListedJob> {
-        let batch = Batch::one(values::name(id).map_err(|cause| row.error(columns.id, cause))?);
+        let batch =
+            NamedCopies::one(values::name(id).map_err(|cause| row.error(columns.id, cause))?);
         let owner = Owner {
             user: row.value(columns.user, |name| self.list.users.add(name))?,
             account: row.value(columns.account, |name| self.list.accounts.add(name))?,
@@ -188,7 +202,7 @@ impl Log<'_> {
     }
 
     /// Shards and MPS are a part of one GPU on each of the job's nodes.
-    fn amounts(&mut self, mut totals: Vec<(String, Total)>, nodes: u64) -> Result<Amounts> {
+    fn amounts(&mut self, mut totals: Vec<(String, Total)>, nodes: u64) -> Result<RowAmounts> {
         let is_share = |it: &mut (String, Total)| SHARES.contains(&&*it.0) && !it.1.is_zero();
         let share = totals.extract_if(.., is_share).last();
         totals.retain(|(name, _)| name != GPU || share.is_none());
@@ -222,7 +236,7 @@ struct Ids {
 
 impl Ids {
     /// The id of the job, or `None` for a step.
-    fn job_of<'a>(&mut self, row: &Row<'a>, columns: &Columns) -> Option<&'a str> {
+    fn job_of<'a>(&mut self, row: &TableRow<'a>, columns: &SacctColumns) -> Option<&'a str> {
         let id = row.text(columns.id);
         // A job comes before its steps, which have no partition or user.
         let is_job = |id: &&str| {
@@ -238,16 +252,21 @@ impl Ids {
 }
 
 /// How far a job had come when it was listed.
-enum Run {
+enum JobRun {
     Unstarted,
-    Unfinished(Times),
-    Ended(Times),
+    Unfinished(RowTimes),
+    Ended(RowTimes),
     /// Its times are local, so one that ran as the clocks went back may seem to end too early.
     Untimed,
 }
 
-fn labels(partitions: &str, models: Vec<String>, nodes: &Nodes, list: &mut TaskList) -> LabelsId {
-    let mut labels = Labels::new();
+fn labels(
+    partitions: &str,
+    models: Vec<String>,
+    nodes: &WorkloadNodes,
+    list: &mut TaskList,
+) -> LabelsId {
+    let mut labels = AcceptedLabels::new();
     list.bind_if_labelled(&mut labels, PARTITION, values::list(&partitions.replace(',', "|")));
     // The accounts may spell a type in another letter case than the nodes do.
     let as_on_nodes = |model: String| {
@@ -259,7 +278,7 @@ fn labels(partitions: &str, models: Vec<String>, nodes: &Nodes, list: &mut TaskL
     list.labels(labels)
 }
 
-struct Columns {
+struct SacctColumns {
     id: usize,
     user: Option<usize>,
     account: Option<usize>,
@@ -283,11 +302,11 @@ struct Columns {
     usage: Option<usize>,
 }
 
-impl Columns {
-    fn of(header: &Header) -> Result<Columns> {
+impl SacctColumns {
+    fn of(header: &Header) -> Result<SacctColumns> {
         let one = |key| header.position(&[key]);
         let lacks = |what| header.lacks(format!("{what}; `{COMMAND}` prints all that is needed"));
-        let columns = Columns {
+        let columns = SacctColumns {
             id: header.position(IDS).ok_or_else(|| lacks("JobID, which tells jobs from steps"))?,
             user: header.position(&["user", "uid"]),
             account: one("account"),
@@ -325,7 +344,7 @@ impl Columns {
         [self.partition, self.allocated, self.requested].into_iter().chain(counts).flatten()
     }
 
-    fn run(&self, row: &Row, dates: &Dates) -> Result<Run> {
+    fn run(&self, row: &TableRow, dates: &Dates) -> Result<JobRun> {
         let (start, end) = (dates.moment(row, self.start)?, dates.moment(row, self.end)?);
         let elapsed = row.value(self.elapsed, length)?.flatten();
         let elapsed = elapsed.or_else(|| end?.checked_sub(start?));
@@ -337,27 +356,27 @@ impl Columns {
             || row.text(self.node_list).eq_ignore_ascii_case("None assigned")
             || (had_nothing && elapsed.is_none_or(|elapsed| elapsed.is_zero()))
         {
-            return Ok(Run::Unstarted);
+            return Ok(JobRun::Unstarted);
         }
         if elapsed.is_none() {
-            return Ok(Run::Untimed);
+            return Ok(JobRun::Untimed);
         }
         let (submit, eligible) =
             (dates.moment(row, self.submit)?, dates.moment(row, self.eligible)?);
         let mut times = match (submit.or(eligible).or(start), self.submit.or(self.eligible)) {
             (None, Some(column)) => return Err(row.error(column, "the job has no such time")),
-            _ => Times::of_job(submit, eligible, start),
+            _ => RowTimes::of_job(submit, eligible, start),
         };
         let minutes = row.value(self.limit_in_minutes, length)?.flatten().map(|it| it * 60);
         times.limit = row.value(self.limit, length)?.flatten().or(minutes);
         times.duration = elapsed;
         let is_running =
             state.eq_ignore_ascii_case("RUNNING") || (self.end.is_some() && end.is_none());
-        Ok(if is_running { Run::Unfinished(times) } else { Run::Ended(times) })
+        Ok(if is_running { JobRun::Unfinished(times) } else { JobRun::Ended(times) })
     }
 
     /// What the job had on all its nodes together.
-    fn resources(&self, row: &Row) -> Result<Resources> {
+    fn resources(&self, row: &TableRow) -> Result<Resources> {
         let mut found = row.value(self.allocated, Resources::of_tres)?.unwrap_or_default();
         let mut requested = row.value(self.requested, Resources::of_tres)?.unwrap_or_default();
         // Where Slurm hands out no memory, a job is still recorded as asking for a whole node's.

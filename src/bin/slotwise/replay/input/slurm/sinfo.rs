@@ -9,9 +9,11 @@ use slotwise::{Pool, Total};
 
 use super::{Resources, SHARES};
 use crate::replay::input::nodes::{self, Devices, Hardware, NodeList};
-use crate::replay::input::table::{Header, Row, Table, excerpt};
-use crate::replay::input::values::Batch;
-use crate::replay::input::{CPU, GPU, MEMORY, MODEL, Nodes, PARTITION, Reading, values};
+use crate::replay::input::table::{Header, InputTable, TableRow, excerpt};
+use crate::replay::input::values::NamedCopies;
+use crate::replay::input::{
+    CPU, GPU, MEMORY, MODEL, PARTITION, ReadContext, WorkloadNodes, values,
+};
 
 const NAMES: &[&str] = &["nodelist", "hostnames", "hostname", "nodename"];
 const CPUS: &str = "cpus";
@@ -35,7 +37,7 @@ pub(crate) fn recognises(header: &Header) -> bool {
     (is_as_printed || has_slurm_amounts) && !super::has_plain_heading(header)
 }
 
-struct Listed {
+struct ListedNode {
     name: String,
     hardware: Arc<Hardware>,
     models: String,
@@ -44,7 +46,7 @@ struct Listed {
     is_rough: bool,
 }
 
-pub(crate) fn read(table: &Table, reading: &mut Reading) -> Result<Nodes> {
+pub(crate) fn read(table: &InputTable, reading: &mut ReadContext) -> Result<WorkloadNodes> {
     let header = &table.header;
     let one = |key| header.position(&[key]);
     if header.position(AMOUNTS).is_none() {
@@ -53,7 +55,7 @@ pub(crate) fn read(table: &Table, reading: &mut Reading) -> Result<Nodes> {
     }
     let names = header.position(NAMES).unwrap_or(0);
     let mut list = NodeList::default();
-    let (mut listed, mut positions) = (Vec::<Listed>::new(), HashMap::new());
+    let (mut listed, mut positions) = (Vec::<ListedNode>::new(), HashMap::new());
     let mut rows = table.slurm_rows();
     while let Some(row) = rows.next_row()? {
         let count = row.value(one("nodes"), values::whole)?;
@@ -78,7 +80,7 @@ pub(crate) fn read(table: &Table, reading: &mut Reading) -> Result<Nodes> {
                     reading.notes.tally("node", "out of service counted as up");
                 }
                 let (hardware, models) = (hardware.clone(), had.models.join("|"));
-                listed.push(Listed {
+                listed.push(ListedNode {
                     name,
                     hardware,
                     models,
@@ -98,8 +100,8 @@ pub(crate) fn read(table: &Table, reading: &mut Reading) -> Result<Nodes> {
     list.finish(&header.file, reading)
 }
 
-impl Listed {
-    fn add_to(self, list: &mut NodeList, reading: &mut Reading) -> Result<()> {
+impl ListedNode {
+    fn add_to(self, list: &mut NodeList, reading: &mut ReadContext) -> Result<()> {
         if self.is_rough {
             let fact = "got the least of a row with a `+` in it; `sinfo -N` gives each its own";
             reading.notes.tally("node", fact);
@@ -111,13 +113,17 @@ impl Listed {
         let labels = labels.collect::<Result<_>>().with_context(|| {
             format!("the partitions or GPU types of `{}`, together", excerpt(&self.name))
         })?;
-        list.add(Batch::one(self.name), self.hardware, labels, reading)
+        list.add(NamedCopies::one(self.name), self.hardware, labels, reading)
     }
 }
 
 /// GPUs of several types each get their own label. Shards and MPS are a capacity of the GPUs, so
 /// that a card goes out whole or in shares.
-fn hardware(had: &Resources, list: &mut NodeList, reading: &mut Reading) -> Result<Arc<Hardware>> {
+fn hardware(
+    had: &Resources,
+    list: &mut NodeList,
+    reading: &mut ReadContext,
+) -> Result<Arc<Hardware>> {
     let mut totals = had.totals.clone();
     totals.retain(|(name, _)| !SHARES.contains(&name.as_str()));
     let count = nodes::addresses(had.get(GPU).unwrap_or_default())?;
@@ -158,7 +164,12 @@ fn shares_of_each(share: &str, had: &Resources, models: &[&str]) -> Option<Vec<u
 }
 
 /// What each of the row's nodes has.
-fn resources(row: &Row, header: &Header, nodes: usize, reading: &mut Reading) -> Result<Resources> {
+fn resources(
+    row: &TableRow,
+    header: &Header,
+    nodes: usize,
+    reading: &mut ReadContext,
+) -> Result<Resources> {
     let one = |key| header.position(&[key]);
     let count = |text: &str| super::count(text.trim_end_matches('+'));
     let by_layout = |text: &str| {

@@ -11,7 +11,7 @@ use anyhow::{Error, Result, anyhow, bail};
 use csv::ReaderBuilder;
 
 use super::{excerpt, is_comment, is_filler, key};
-use crate::replay::input::Source;
+use crate::replay::input::WorkloadFile;
 
 const MAX_TITLE_LINES: usize = 100;
 /// As many as a spreadsheet has.
@@ -45,7 +45,7 @@ impl FromStr for Rename {
 }
 
 impl Rename {
-    pub(in crate::replay::input) fn check_used(all: &[Rename], headers: &[&Header]) -> Result<()> {
+    pub(crate) fn check_used(all: &[Rename], headers: &[&Header]) -> Result<()> {
         for (position, Rename { from, .. }) in all.iter().enumerate() {
             let mut headings = headers.iter().flat_map(|header| &header.headings);
             if !headings.any(|heading| key(&heading.text) == *from) {
@@ -59,7 +59,7 @@ impl Rename {
     }
 }
 
-pub(crate) struct Heading {
+pub(crate) struct ColumnHeading {
     /// As the file has it.
     pub(crate) text: String,
     /// The [`key`] of the text, or of what `--column` reads it as.
@@ -67,12 +67,12 @@ pub(crate) struct Heading {
     pub(crate) is_renamed: bool,
 }
 
-impl Heading {
-    fn new(text: &str, renames: &[Rename]) -> Heading {
+impl ColumnHeading {
+    fn new(text: &str, renames: &[Rename]) -> ColumnHeading {
         let key = key(text);
         let renamed = renames.iter().find(|rename| rename.from == key);
         let key = renamed.map_or(key, |rename| rename.to.clone());
-        Heading { text: text.trim().into(), key, is_renamed: renamed.is_some() }
+        ColumnHeading { text: text.trim().into(), key, is_renamed: renamed.is_some() }
     }
 
     pub(crate) fn is_dropped(&self) -> bool {
@@ -82,7 +82,7 @@ impl Heading {
 
 pub(crate) struct Header {
     pub(crate) file: String,
-    pub(crate) headings: Vec<Heading>,
+    pub(crate) headings: Vec<ColumnHeading>,
     pub(super) line: u64,
     pub(super) text: String,
     pub(super) separator: u8,
@@ -90,7 +90,7 @@ pub(crate) struct Header {
 
 /// How like a header a line is. The fields are in order of weight.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct Likeness {
+struct HeaderLikeness {
     /// It has two known headings, or one of names and another.
     is_convincing: bool,
     has_no_number: bool,
@@ -100,7 +100,7 @@ struct Likeness {
     is_delimited: bool,
 }
 
-impl Likeness {
+impl HeaderLikeness {
     fn is_flawless(&self) -> bool {
         self.is_convincing && self.has_no_number && self.is_no_comment && self.is_delimited
     }
@@ -108,13 +108,13 @@ impl Likeness {
 
 impl Header {
     pub(super) fn find(
-        source: &Source,
+        source: &WorkloadFile,
         renames: &[Rename],
         is_known: &dyn Fn(&str) -> bool,
     ) -> Result<Header> {
         let lines = source.lines().take(MAX_TITLE_LINES);
         let lines: Vec<_> = lines.filter(|(_, line)| !is_filler(line)).collect();
-        let mut best: Option<(Likeness, Header)> = None;
+        let mut best: Option<(HeaderLikeness, Header)> = None;
         for (position, (number, line)) in lines.iter().enumerate() {
             let below = lines.get(position + 1).map_or(&[][..], |(_, line)| line);
             for separator in SEPARATORS {
@@ -131,7 +131,13 @@ impl Header {
         best.map(|(_, header)| header).ok_or_else(|| not_found(&source.name, &lines))
     }
 
-    fn split(source: &Source, line: u64, text: &[u8], separator: u8, renames: &[Rename]) -> Header {
+    fn split(
+        source: &WorkloadFile,
+        line: u64,
+        text: &[u8],
+        separator: u8,
+        renames: &[Rename],
+    ) -> Header {
         let mut text = String::from_utf8_lossy(text).into_owned();
         // A header may itself be written as a comment, while a lone `#` heads row numbers.
         let heads_numbers = separator != ALIGNED && text.as_bytes().get(1) == Some(&separator);
@@ -141,17 +147,22 @@ impl Header {
         let headings = if separator == ALIGNED {
             text.split_ascii_whitespace()
                 .take(MAX_COLUMNS)
-                .map(|word| Heading::new(word, renames))
+                .map(|word| ColumnHeading::new(word, renames))
                 .collect()
         } else {
             let mut reader = ReaderBuilder::new().delimiter(separator).from_reader(text.as_bytes());
             let cells = reader.headers().into_iter().flatten();
-            cells.take(MAX_COLUMNS).map(|cell| Heading::new(cell, renames)).collect()
+            cells.take(MAX_COLUMNS).map(|cell| ColumnHeading::new(cell, renames)).collect()
         };
         Header { file: source.name.clone(), headings, line, text, separator }
     }
 
-    fn likeness(&self, line: &[u8], below: &[u8], is_known: &dyn Fn(&str) -> bool) -> Likeness {
+    fn likeness(
+        &self,
+        line: &[u8],
+        below: &[u8],
+        is_known: &dyn Fn(&str) -> bool,
+    ) -> HeaderLikeness {
         let named = self.headings.iter().filter(|heading| !heading.text.is_empty());
         let named: Vec<_> = named.take(MAX_COLUMNS_JUDGED).collect();
         let is_delimited = self.separator != ALIGNED;
@@ -160,7 +171,7 @@ impl Header {
         let known = named.iter().filter(|it| !is_whole && (it.is_renamed || is_known(&it.key)));
         let known = known.count();
         let mut words = named.iter().flat_map(|heading| heading.text.split_whitespace());
-        Likeness {
+        HeaderLikeness {
             is_convincing: known > 1 || (self.has_names() && named.len() > 1 && is_delimited),
             has_no_number: !words
                 .any(|word| word.starts_with(|first: char| first.is_ascii_digit())),

@@ -14,9 +14,9 @@ use csv::{ByteRecord, ReaderBuilder, Terminator};
 
 pub(crate) use self::header::Rename;
 use self::header::{ALIGNED, MAX_COLUMNS};
-pub(super) use self::header::{Header, Heading, NAME_HEADINGS};
+pub(super) use self::header::{ColumnHeading, Header, NAME_HEADINGS};
 use super::source::lines_of;
-use super::{Notes, Source, values};
+use super::{ReadNotes, WorkloadFile, values};
 use crate::replay::format::counted;
 use crate::times;
 use crate::times::DateOrder;
@@ -46,19 +46,19 @@ fn is_filler(line: &[u8]) -> bool {
     is_rule || line.starts_with(b"```") || line.trim_ascii().is_empty()
 }
 
-pub(super) struct Table<'a> {
+pub(super) struct InputTable<'a> {
     pub(super) header: Header,
     /// The lines below the header. Aligned columns are parted by tabs here.
     body: Cow<'a, [u8]>,
 }
 
-impl<'a> Table<'a> {
+impl<'a> InputTable<'a> {
     /// `is_known` says whether a reader understands a heading, which tells a header from a title.
     pub(super) fn new(
-        source: &'a Source,
+        source: &'a WorkloadFile,
         renames: &[Rename],
         is_known: &dyn Fn(&str) -> bool,
-    ) -> Result<Table<'a>> {
+    ) -> Result<InputTable<'a>> {
         let header = Header::find(source, renames, is_known)?;
         let above = source.lines().take(header.line as usize);
         let body = &source.bytes[above.map(|(_, line)| line.len() + 1).sum()..];
@@ -66,7 +66,7 @@ impl<'a> Table<'a> {
             ALIGNED => with_tabs(&header.text, body).into(),
             _ => body.into(),
         };
-        Ok(Table { header, body })
+        Ok(InputTable { header, body })
     }
 
     /// No fewer than there are rows.
@@ -107,7 +107,7 @@ impl<'a> Table<'a> {
 
 /// One pass over a table.
 pub(super) struct Rows<'a> {
-    table: &'a Table<'a>,
+    table: &'a InputTable<'a>,
     reader: csv::Reader<&'a [u8]>,
     record: ByteRecord,
     /// The line of the latest row, if it is named as a spreadsheet names its sums.
@@ -120,7 +120,7 @@ pub(super) struct Rows<'a> {
 
 impl Rows<'_> {
     /// The next row that is not blank, a comment or the header again.
-    pub(super) fn next_row(&mut self) -> Result<Option<Row<'_>>> {
+    pub(super) fn next_row(&mut self) -> Result<Option<TableRow<'_>>> {
         let header = &self.table.header;
         while let Some((line, is_comment)) = self.read_record()? {
             if self.is_header() {
@@ -129,8 +129,10 @@ impl Rows<'_> {
                 let is_full = self.record.len() > 1 && self.record.len() == header.headings.len();
                 self.commented_out += u64::from(is_full);
             } else if !is_filler(self.record.as_slice()) {
-                let row =
-                    Row { headers_above: self.headers, ..Row::new(header, line, &self.record)? };
+                let row = TableRow {
+                    headers_above: self.headers,
+                    ..TableRow::new(header, line, &self.record)?
+                };
                 let is_total = TOTALS.iter().any(|word| row.text(0).eq_ignore_ascii_case(word));
                 self.total_line = is_total.then_some(line);
                 return Ok(Some(row));
@@ -152,7 +154,7 @@ impl Rows<'_> {
     }
 
     /// Says how many comments might have been rows.
-    pub(super) fn note_comments(&self, notes: &mut Notes) {
+    pub(super) fn note_comments(&self, notes: &mut ReadNotes) {
         if self.commented_out > 0 {
             let rows = counted(self.commented_out, "row");
             notes.add(format!("{}: skipped {rows} starting with `#`", self.table.header.file));
@@ -181,7 +183,7 @@ impl Rows<'_> {
 }
 
 /// One row, with a cell under every heading that is not blank.
-pub(super) struct Row<'a> {
+pub(super) struct TableRow<'a> {
     pub(super) line: u64,
     /// How many times the header is repeated above it.
     pub(super) headers_above: usize,
@@ -189,8 +191,8 @@ pub(super) struct Row<'a> {
     cells: Vec<&'a str>,
 }
 
-impl<'a> Row<'a> {
-    fn new(header: &'a Header, line: u64, record: &'a ByteRecord) -> Result<Row<'a>> {
+impl<'a> TableRow<'a> {
+    fn new(header: &'a Header, line: u64, record: &'a ByteRecord) -> Result<TableRow<'a>> {
         let error = |column, cause: &str| header.error_at(line, column, cause);
         let mut cells = Vec::with_capacity(record.len());
         for (column, cell) in record.iter().enumerate() {
@@ -210,7 +212,7 @@ impl<'a> Row<'a> {
         if missing.any(|heading| !heading.text.is_empty()) {
             return Err(error(cells.len(), "the row ends before this column"));
         }
-        Ok(Row { line, headers_above: 0, header, cells })
+        Ok(TableRow { line, headers_above: 0, header, cells })
     }
 
     /// The same for rows with the same cells, but for any row number that has no heading.
@@ -238,7 +240,7 @@ impl<'a> Row<'a> {
         parse(self.text(column)).map(Some).map_err(|cause| self.error(column, format!("{cause:#}")))
     }
 
-    /// As [`Row::value`], with a decimal comma read as a point.
+    /// As [`TableRow::value`], with a decimal comma read as a point.
     pub(super) fn number<T>(
         &self,
         column: impl Into<Option<usize>>,
@@ -315,7 +317,7 @@ const SERIAL_DATES: RangeInclusive<f64> = 35_000.0..=60_000.0;
 /// The moments in a table's cells. A date such as `01/07/2025` is read in the order that the
 /// table's other dates show, such as `30/06/2025`.
 pub(super) struct Dates<'a> {
-    table: &'a Table<'a>,
+    table: &'a InputTable<'a>,
     columns: Vec<usize>,
     /// Looked for only when a date needs it.
     order: OnceCell<Option<DateOrder>>,
@@ -324,14 +326,14 @@ pub(super) struct Dates<'a> {
 }
 
 impl<'a> Dates<'a> {
-    pub(super) fn new(table: &'a Table<'a>, columns: Vec<usize>) -> Dates<'a> {
+    pub(super) fn new(table: &'a InputTable<'a>, columns: Vec<usize>) -> Dates<'a> {
         Dates { table, columns, order: OnceCell::new(), are_all_serial: Cell::new(None) }
     }
 
     /// `None` for a cell that is empty or says that there is no such time.
     pub(super) fn moment(
         &self,
-        row: &Row,
+        row: &TableRow,
         column: impl Into<Option<usize>>,
     ) -> Result<Option<Duration>> {
         let column = column.into();

@@ -4,19 +4,19 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 
-use super::Columns;
-use super::headings::Unit;
-use crate::replay::input::table::{Dates, Row, Table};
-use crate::replay::input::tasks::Times;
-use crate::replay::input::{CALENDAR_TIMES, Notes, values};
+use super::UnclaimedColumns;
+use super::headings::HeadingUnit;
+use crate::replay::input::table::{Dates, InputTable, TableRow};
+use crate::replay::input::tasks::RowTimes;
+use crate::replay::input::{CALENDAR_TIMES, ReadNotes, values};
 use crate::times;
 
 const CLOCK_CHANGE: Duration = Duration::from_hours(1);
 
-type TimeColumn = Option<(usize, Unit)>;
+type TimeColumn = Option<(usize, HeadingUnit)>;
 
-pub(super) struct Clock<'a> {
-    table: &'a Table<'a>,
+pub(super) struct TimeColumns<'a> {
+    table: &'a InputTable<'a>,
     dates: Dates<'a>,
     arrival: TimeColumn,
     eligible: TimeColumn,
@@ -44,8 +44,11 @@ struct Seen {
     has_calendar_time: bool,
 }
 
-impl<'a> Clock<'a> {
-    pub(super) fn claim(columns: &mut Columns, table: &'a Table<'a>) -> Clock<'a> {
+impl<'a> TimeColumns<'a> {
+    pub(super) fn claim(
+        columns: &mut UnclaimedColumns,
+        table: &'a InputTable<'a>,
+    ) -> TimeColumns<'a> {
         if columns.has("arrival") {
             columns.drop_repeated("submit");
         }
@@ -67,7 +70,7 @@ impl<'a> Clock<'a> {
             None => (start, None, None),
         };
         let moments = [arrival, eligible, start, departure].into_iter().flatten();
-        Clock {
+        TimeColumns {
             table,
             dates: Dates::new(table, moments.map(|(column, _)| column).collect()),
             arrival,
@@ -97,12 +100,16 @@ impl<'a> Clock<'a> {
     }
 
     /// `None` for a task that is left out, as nobody knows how long it would have run.
-    pub(super) fn read(&mut self, row: &Row, notes: &mut Notes) -> Result<Option<Times>> {
+    pub(super) fn read(
+        &mut self,
+        row: &TableRow,
+        notes: &mut ReadNotes,
+    ) -> Result<Option<RowTimes>> {
         let (submit, eligible) =
             (self.moment(row, self.arrival)?, self.moment(row, self.eligible)?);
         let mut start = self.moment(row, self.start)?;
         // Traces write -1 for what they do not know.
-        let is_known = |it: &(usize, Unit)| !row.text(it.0).starts_with('-');
+        let is_known = |it: &(usize, HeadingUnit)| !row.text(it.0).starts_with('-');
         let mut duration = length(row, self.duration.filter(|it| !self.needs_end || is_known(it)))?;
         if self.start.is_some() && start.is_none() && duration.is_none() {
             notes.tally("row", "had no start time: left out as never started");
@@ -120,11 +127,11 @@ impl<'a> Clock<'a> {
         }
         self.seen.add(row, submit, self.arrival);
         let limit = length(row, self.limit.filter(is_known))?.filter(|it| !it.is_zero());
-        Ok(Some(Times { duration, limit, ..Times::of_job(submit, eligible, start) }))
+        Ok(Some(RowTimes { duration, limit, ..RowTimes::of_job(submit, eligible, start) }))
     }
 
     /// The replay does not rest on it, so a cell that holds no wait stops nothing.
-    fn recorded_wait(&self, row: &Row, notes: &mut Notes) -> Option<Duration> {
+    fn recorded_wait(&self, row: &TableRow, notes: &mut ReadNotes) -> Option<Duration> {
         let wait = length(row, self.wait).ok();
         let wait = wait.filter(|wait| wait.is_none_or(|wait| wait < CALENDAR_TIMES));
         if wait.is_none() {
@@ -140,7 +147,7 @@ impl<'a> Clock<'a> {
         departure: Duration,
         began: Option<Duration>,
         duration: Option<Duration>,
-        row: &Row,
+        row: &TableRow,
     ) -> Result<Option<Duration>> {
         let (began, column) = (began.unwrap_or_default(), self.departure.map(|it| it.0));
         let is_date = times::looks_like_date(row.text(column));
@@ -162,9 +169,9 @@ impl<'a> Clock<'a> {
         })
     }
 
-    fn moment(&self, row: &Row, column: TimeColumn) -> Result<Option<Duration>> {
+    fn moment(&self, row: &TableRow, column: TimeColumn) -> Result<Option<Duration>> {
         match column {
-            Some((index, Unit::AsWritten)) => self.dates.moment(row, index),
+            Some((index, HeadingUnit::AsWritten)) => self.dates.moment(row, index),
             Some((index, _)) if times::looks_like_date(row.text(index)) => {
                 self.dates.moment(row, index)
             }
@@ -172,7 +179,7 @@ impl<'a> Clock<'a> {
         }
     }
 
-    pub(super) fn finish(self, notes: &mut Notes) -> Result<()> {
+    pub(super) fn finish(self, notes: &mut ReadNotes) -> Result<()> {
         self.dates.refuse_serial_dates("end their headings in `_s` or `_days`, as --column can")?;
         let (Some((column, _)), header) = (self.arrival, &self.table.header) else {
             return Ok(());
@@ -199,7 +206,7 @@ impl<'a> Clock<'a> {
 }
 
 impl Seen {
-    fn add(&mut self, row: &Row, arrival: Option<Duration>, column: TimeColumn) {
+    fn add(&mut self, row: &TableRow, arrival: Option<Duration>, column: TimeColumn) {
         let Some(arrival) = arrival else {
             self.first_blank_line.get_or_insert(row.line);
             return;
@@ -215,12 +222,14 @@ impl Seen {
 }
 
 /// A length of time. A bare number is in the heading's unit.
-fn length(row: &Row, column: TimeColumn) -> Result<Option<Duration>> {
+fn length(row: &TableRow, column: TimeColumn) -> Result<Option<Duration>> {
     let Some((column, unit)) = column.filter(|it| !values::is_no_time(row.text(it.0))) else {
         return Ok(None);
     };
     row.number(column, |text| match (unit, text.parse::<f64>()) {
-        (Unit::Seconds(seconds), Ok(number)) => times::duration(&format!("{:?}", number * seconds)),
+        (HeadingUnit::Seconds(seconds), Ok(number)) => {
+            times::duration(&format!("{:?}", number * seconds))
+        }
         _ => times::duration(text),
     })
 }
