@@ -239,3 +239,10 @@ fn the_json_has_every_warning() {
     let told = folder.run(flags).1.matches("warning: ").count();
     assert_eq!((told, folder.json(flags)["warnings"].as_array().unwrap().len()), (5, 5));
 }
+
+#[test]
+fn a_job_with_no_submit_time_is_left_out() {
+    let folder = Folder::with(NODE, "gpu,submit,run_time\n1,500,60\n1,NaN,60\n1,,60\n");
+    assert_eq!(folder.starts(""), [500]);
+    folder.assert_tells("", &["2 rows had no submit time"]);
+}

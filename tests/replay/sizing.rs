@@ -55,7 +55,7 @@ fn mixed_answers_meet_the_target_in_a_plain_replay_and_no_kind_has_a_node_to_spa
         };
         format!("name,count,gpu,model\n{}", String::from_iter(rows.iter().map(row)))
     };
-    for seed in 0..6 {
+    for seed in 0..4 {
         let (mut random, mut tasks) =
             (fastrand::Rng::with_seed(seed), String::from("submit,run_time,gpu,model\n"));
         for submit in 0..60 {

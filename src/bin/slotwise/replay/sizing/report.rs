@@ -147,7 +147,7 @@ fn amount(value: f64, resource: &str, unit: Option<&str>) -> String {
 
 impl SetBy {
     fn reason(&self, noun: &str) -> String {
-        let (task, nodes) = (quoted([chart::short(&self.widest_task)]), self.widest_task_nodes);
+        let (task, nodes) = (quoted([&self.widest_task]), self.widest_task_nodes);
         let at = Duration::from_secs_f64(self.peak_at_seconds);
         let when = match Timestamp::from_second(at.as_secs() as i64) {
             Ok(date) if at >= CALENDAR_TIMES => format!("on {}", date.strftime("%Y-%m-%d")),
@@ -202,8 +202,7 @@ impl Sizing {
                 vec![format!("The number is set by {}.", only.reason(noun))]
             }
             tiers => Vec::from_iter(tiers.iter().map(|tier| {
-                let (nodes, like) =
-                    (counted(tier.nodes, "node"), quoted([chart::short(&tier.like)]));
+                let (nodes, like) = (counted(tier.nodes, "node"), quoted([&tier.like]));
                 format!(
                     "{nodes} like {like} ({} today), for {}.",
                     count(tier.today),
@@ -368,12 +367,15 @@ impl Sizing {
     }
 
     fn draw_curve(&self, area: &chart::ChartArea) -> Result<()> {
-        let point = |it: &SizedCluster| Some((it.capacity, it.waits.wait_seconds?));
+        let best = &self.best().cluster;
+        // Where no task asks for a GPU, every size may have none.
+        let by_nodes = best.capacity == 0.0;
+        let size = |it: &SizedCluster| if by_nodes { it.nodes as f64 } else { it.capacity };
+        let point = |it: &SizedCluster| Some((size(it), it.waits.wait_seconds?));
         let mut curve = Curve::default();
         self.curve.iter().filter_map(point).for_each(|(capacity, wait)| curve.push(capacity, wait));
-        let best = &self.best().cluster;
         let color = chart::color_of(self.best().method.policy);
-        let (mut left, mut right) = (self.curve.first().unwrap_or(best).capacity, curve.last().0);
+        let (mut left, mut right) = (size(self.curve.first().unwrap_or(best)), curve.last().0);
         let mut top = curve.peak().max(2.0 * self.target_wait_seconds).max(1.0);
         let spot = |at, name, cluster, color| ChartSpot {
             at,
@@ -400,7 +402,11 @@ impl Sizing {
         let target_label = format!("target: {}", rough_time(self.target_wait_seconds));
         let chart = LineChart {
             heading,
-            x_title: chart::short(&measure(&self.resource, self.unit)),
+            x_title: if by_nodes {
+                "nodes".into()
+            } else {
+                chart::short(&measure(&self.resource, self.unit))
+            },
             x: (left..right, AxisUnit::Count),
             y: (0.0..top * 1.15, AxisUnit::Seconds),
             lines: vec![

@@ -125,6 +125,10 @@ impl<'a> TimeColumns<'a> {
             notes.tally("row", "had no run time: left out");
             return Ok(None);
         }
+        if self.is_log() && submit.or(eligible).or(start).is_none() {
+            notes.tally("row", "had no submit time: left out");
+            return Ok(None);
+        }
         self.seen.add(row, submit, self.arrival);
         let limit = length(row, self.limit.filter(is_known))?.filter(|it| !it.is_zero());
         Ok(Some(RowTimes { duration, limit, ..RowTimes::of_job(submit, eligible, start) }))
