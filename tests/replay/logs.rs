@@ -237,7 +237,7 @@ fn the_json_has_every_warning() {
         Folder::with("name,cpu\nn,1\n", "cpu,gpu,duration\n1,1,1\n1,0,1h\n").and("f", formula);
     let flags = "--autoscale f --interval 1m";
     let told = folder.run(flags).1.matches("warning: ").count();
-    assert_eq!((told, folder.json(flags)["warnings"].as_array().unwrap().len()), (5, 5));
+    assert_eq!((told, folder.json(flags)["warnings"].as_array().unwrap().len()), (4, 4));
 }
 
 #[test]

@@ -103,9 +103,9 @@ fn only_pools_keep_a_share_on_one_device() {
 }
 
 #[test]
-fn gpus_that_no_node_has_are_warned_of_and_never_fit() {
+fn gpus_that_no_node_has_never_fit_and_the_summary_says_why() {
     let folder = Folder::with("name,cpu\nn,2\n", "name,gpu,cpu\nt,1,1\n");
-    assert!(folder.run("").1.contains("warning: tasks ask for `gpu`"));
+    assert!(folder.run("").0.contains("1 task: no node that the task accepts has any gpu"));
     assert_eq!(folder.json("")["refused"]["never"], 1);
 }
 

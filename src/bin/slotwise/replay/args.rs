@@ -105,6 +105,10 @@ impl ReplayArgs {
         if self.compare { PolicyName::value_variants() } else { std::slice::from_ref(&self.policy) }
     }
 
+    pub(super) fn is_sizing(&self) -> bool {
+        self.queueing.target_wait.is_some()
+    }
+
     pub(super) fn inputs(&self) -> impl Iterator<Item = &Path> {
         let paths = [&self.nodes, &self.order, &self.queueing.autoscale];
         paths.into_iter().flatten().chain(&self.tasks).map(PathBuf::as_path)

@@ -12,6 +12,10 @@ pub(super) fn tidy(value: f64) -> f64 {
     (value * 1e6).round() / 1e6 + 0.0
 }
 
+pub(super) fn as_tidy<S: Serializer>(value: &f64, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_f64(tidy(*value))
+}
+
 /// `part` as a percentage of `whole`; 0 of nothing.
 pub(super) fn percent(part: f64, whole: f64) -> f64 {
     if whole > 0.0 { tidy(100.0 * part / whole) } else { 0.0 }

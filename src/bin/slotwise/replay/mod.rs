@@ -24,50 +24,39 @@ use serde::Serialize;
 
 use self::args::PolicyName;
 pub(crate) use self::args::ReplayArgs;
-use self::input::{Files, ReadOptions, Workload};
-use self::memory::MemoryBudget;
+use self::input::Workload;
 use self::output::{OutputFile, Placements};
 use self::queueing::QueueRules;
 use self::report::{PolicyReport, ReplayFindings};
-use self::waits::WaitTarget;
 use crate::text;
 
 pub(crate) fn run(args: ReplayArgs) -> Result<ExitCode> {
     check_paths(&args)?;
     let workload = read(&args)?;
-    if let Some(target) = args.queueing.target_wait {
-        size(&args, &workload, target)?;
-    } else if args.queueing.any() || (workload.tasks.kind.queues() && args.order.is_none()) {
-        let rules = QueueRules::new(&args, &workload)?;
-        report(&args, &workload, |policy, placements, progress| {
-            queueing::replay(&workload, &rules, policy, placements, progress)
-        })?;
-    } else {
-        report(&args, &workload, |policy, placements, progress| {
+    let queues = args.queueing.any() || (workload.tasks.kind.queues() && args.order.is_none());
+    let rules = queues.then(|| QueueRules::new(&args, &workload)).transpose()?;
+    // A file that cannot be written is refused before the replay, which may be long.
+    let plot = args.plot.as_deref().map(OutputFile::create).transpose()?;
+    match (&rules, args.queueing.target_wait) {
+        (Some(rules), Some(target)) => {
+            let sizing =
+                sizing::size(&workload, rules, &args, target, progress_bar("sizing".into())?)?;
+            plot.map(|file| file.commit_with(&sizing.plot()?)).transpose()?;
+            print(&args, &Noted::new(&sizing, &workload), || sizing.text())?;
+        }
+        (Some(rules), None) => report(&args, &workload, plot, |policy, placements, progress| {
+            queueing::replay(&workload, rules, policy, placements, progress)
+        })?,
+        (None, _) => report(&args, &workload, plot, |policy, placements, progress| {
             placing::replay(&workload, policy, placements, progress)
-        })?;
+        })?,
     }
     Ok(ExitCode::SUCCESS)
 }
 
 /// Reads the workload, and says what was left out of it or looks wrong.
 fn read(args: &ReplayArgs) -> Result<Workload> {
-    let budget = MemoryBudget::new(args.max_memory);
-    let mut workload = if args.tasks.is_empty() {
-        Workload::generated(budget)?
-    } else {
-        let (nodes, order) = (args.nodes.as_deref(), args.order.as_deref());
-        let options = ReadOptions {
-            pools: &args.pool,
-            renames: &args.column,
-            share_by: &args.share_by,
-            spans_nodes: args.span_nodes,
-            has_order: order.is_some(),
-            adds_nodes: args.queueing.adds_nodes(),
-            is_sizing: args.queueing.target_wait.is_some(),
-        };
-        Workload::read(&Files { nodes, tasks: &args.tasks, order }, options, budget)?
-    };
+    let mut workload = Workload::read(args)?;
     let backfill = args.queueing.backfill_for(workload.tasks.kind).filter(|_| args.order.is_none());
     ensure!(
         backfill.is_some() || args.queueing.estimates.is_none(),
@@ -81,11 +70,6 @@ fn read(args: &ReplayArgs) -> Result<Workload> {
         workload.notes.push(note.into());
     }
     workload.notes.iter().for_each(|note| text::tell("note", note));
-    for resource in workload.unknown_resources() {
-        workload.warn(&format!(
-            "tasks ask for `{resource}`, which the node file does not list, so they fit nowhere"
-        ));
-    }
     Ok(workload)
 }
 
@@ -108,45 +92,28 @@ impl<'a, R> Noted<'a, R> {
 fn report<F: ReplayFindings>(
     args: &ReplayArgs,
     workload: &Workload,
+    plot: Option<OutputFile>,
     replay: impl Fn(PolicyName, Option<&mut Placements>, &ProgressBar) -> Result<PolicyReport<F>>,
 ) -> Result<()> {
     let placements = args.placements.as_deref().map(|path| Placements::create(path, args.times));
     let mut placements = placements.transpose()?;
-    let mut plot = args.plot.as_deref().map(OutputFile::create).transpose()?;
     let mut reports = Vec::new();
     for policy in args.policies() {
         reports.push(replay(*policy, placements.as_mut(), &progress_bar(policy.to_string())?)?);
     }
-    if let Some(plot) = &mut plot {
-        plot.write_all(F::plot(&reports)?.as_bytes())?;
-    }
+    plot.map(|file| file.commit_with(&F::plot(&reports)?)).transpose()?;
     placements.map(Placements::commit).transpose()?;
-    plot.map(OutputFile::commit).transpose()?;
-
-    if args.outputs().any(output::is_standard_output) {
-        return Ok(());
-    }
-    let noted = |report| Noted::new(report, workload);
-    match (args.json, args.compare) {
-        (true, true) => text::print_json(&reports.iter().map(noted).collect::<Vec<_>>()),
-        (true, false) => text::print_json(&noted(&reports[0])),
-        (false, _) => Ok(write!(io::stdout(), "{}", report::text(&reports))?),
-    }
+    let noted = Vec::from_iter(reports.iter().map(|report| Noted::new(report, workload)));
+    let text = || report::text(&reports);
+    if args.compare { print(args, &noted, text) } else { print(args, &noted[0], text) }
 }
 
-/// Finds the fewest nodes for a target, then writes the plot and the table.
-fn size(args: &ReplayArgs, workload: &Workload, target: WaitTarget) -> Result<()> {
-    let rules = QueueRules::new(args, workload)?;
-    let plot = args.plot.as_deref().map(OutputFile::create).transpose()?;
-    let sizing = sizing::size(workload, &rules, args, target, progress_bar("sizing".into())?)?;
-    if let Some(mut plot) = plot {
-        plot.write_all(sizing.plot()?.as_bytes())?;
-        plot.commit()?;
-    }
+/// Prints the summary, unless a file has taken its place.
+fn print(args: &ReplayArgs, json: &impl Serialize, words: impl Fn() -> String) -> Result<()> {
     match args.json {
         _ if args.outputs().any(output::is_standard_output) => Ok(()),
-        true => text::print_json(&Noted::new(&sizing, workload)),
-        false => Ok(write!(io::stdout(), "{}", sizing.text())?),
+        true => text::print_json(json),
+        false => Ok(write!(io::stdout(), "{}", words())?),
     }
 }
 

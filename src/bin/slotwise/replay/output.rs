@@ -47,6 +47,11 @@ impl OutputFile {
         published.with_context(|| format!("cannot write {}", self.path.display()))
     }
 
+    pub(super) fn commit_with(mut self, content: &str) -> Result<()> {
+        self.write_all(content.as_bytes())?;
+        self.commit()
+    }
+
     fn name_in(&self, error: &io::Error) -> io::Error {
         io::Error::new(error.kind(), format!("cannot write {}: {error}", self.path.display()))
     }

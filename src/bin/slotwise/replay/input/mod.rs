@@ -37,6 +37,7 @@ pub(super) use self::table::Rename;
 use self::table::excerpt;
 use self::tasks::MAX_TASKS;
 pub(super) use self::tasks::{Roster, RowTimes, TaskKind, TaskRow, WorkloadTasks};
+use super::ReplayArgs;
 use super::memory::MemoryBudget;
 use crate::text;
 
@@ -65,53 +66,20 @@ pub(super) struct Workload {
     pub(super) budget: MemoryBudget,
 }
 
-/// The files of a workload.
-pub(super) struct Files<'a> {
-    pub(super) nodes: Option<&'a Path>,
-    /// There is at least one.
-    pub(super) tasks: &'a [PathBuf],
-    pub(super) order: Option<&'a Path>,
-}
-
-/// The flags that bear on how files are read.
-#[derive(Clone, Copy, Default)]
-pub(super) struct ReadOptions<'a> {
-    /// The resources that have addresses, besides `gpu`.
-    pub(super) pools: &'a [String],
-    pub(super) renames: &'a [Rename],
-    pub(super) share_by: &'a [GpuMeasure],
-    /// Whether a task that is wider than any node is split, whatever its file.
-    pub(super) spans_nodes: bool,
-    /// Whether an order file takes the place of the tasks' times.
-    pub(super) has_order: bool,
-    /// Whether the replay may have more nodes than the file.
-    pub(super) adds_nodes: bool,
-    /// Whether it looks for the fewest nodes.
-    pub(super) is_sizing: bool,
-}
-
 impl Workload {
-    pub(super) fn generated(budget: MemoryBudget) -> Result<Workload> {
-        let nodes = WorkloadFile::new("the built-in nodes", generated::NODES.into());
-        let tasks = WorkloadFile::new("the built-in tasks", generated::tasks().into());
-        Workload::of_sources(
-            Some(&nodes),
-            &[tasks],
-            ReadContext::new(ReadOptions::default(), budget),
-        )
-    }
-
-    pub(super) fn read(
-        files: &Files,
-        options: ReadOptions,
-        mut budget: MemoryBudget,
-    ) -> Result<Workload> {
-        let mut read = |path: &Path| WorkloadFile::read(path, &mut budget);
-        let nodes = files.nodes.map(&mut read).transpose()?;
-        let tasks = files.tasks.iter().map(|path| read(path)).collect::<Result<Vec<_>>>()?;
-        let reading = ReadContext::new(options, budget);
-        let mut workload = Workload::of_sources(nodes.as_ref(), &tasks, reading)?;
-        if let Some(path) = files.order {
+    /// That of the files which the flags name, or else the built-in one.
+    pub(super) fn read(args: &ReplayArgs) -> Result<Workload> {
+        let mut budget = MemoryBudget::new(args.max_memory);
+        let mut read = |path: &PathBuf| WorkloadFile::read(path, &mut budget);
+        let mut nodes = args.nodes.as_ref().map(&mut read).transpose()?;
+        let mut tasks = args.tasks.iter().map(read).collect::<Result<Vec<_>>>()?;
+        if tasks.is_empty() {
+            nodes = Some(WorkloadFile::new("the built-in nodes", generated::NODES.into()));
+            tasks.push(WorkloadFile::new("the built-in tasks", generated::tasks().into()));
+        }
+        let mut workload =
+            Workload::of_sources(nodes.as_ref(), &tasks, ReadContext::new(args, budget))?;
+        if let Some(path) = &args.order {
             workload.order = Some(read_order(path, &workload.tasks.rows, &mut workload.budget)?);
         }
         Ok(workload)
@@ -122,7 +90,7 @@ impl Workload {
         sources: &[WorkloadFile],
         mut reading: ReadContext,
     ) -> Result<Workload> {
-        let renames = reading.options.renames;
+        let renames = &reading.args.column;
         let node_content = node_source.map(|source| Content::of(source, renames)).transpose()?;
         let contents = sources.iter().map(|source| Content::of(source, renames));
         let contents = contents.collect::<Result<Vec<_>>>()?;
@@ -196,17 +164,6 @@ impl Workload {
         let is_meant =
             |name: &&str| plain::names_resource(&word, name) || plain::is_synonym(name, &word);
         names.clone().find(|name| *name == word).or_else(|| names.clone().find(is_meant))
-    }
-
-    /// The resources that tasks ask for and the node file does not mention.
-    pub(super) fn unknown_resources(&self) -> Vec<&str> {
-        let mut unknown = Vec::new();
-        for (name, _) in self.tasks.shapes.iter().flat_map(TaskShape::amounts) {
-            if !self.nodes.has_resource(name) && !unknown.contains(&name) {
-                unknown.push(name);
-            }
-        }
-        unknown
     }
 }
 

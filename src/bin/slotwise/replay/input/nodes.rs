@@ -159,14 +159,6 @@ impl NodeList {
     pub(super) fn hardware(
         &mut self,
         totals: &[(String, Total)],
-        reading: &mut ReadContext,
-    ) -> Result<Arc<Hardware>> {
-        self.hardware_with(totals, Devices::default(), reading)
-    }
-
-    pub(super) fn hardware_with(
-        &mut self,
-        totals: &[(String, Total)],
         mut devices: Devices,
         reading: &mut ReadContext,
     ) -> Result<Arc<Hardware>> {

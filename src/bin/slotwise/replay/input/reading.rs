@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use anyhow::{Result, ensure};
 
 use super::table::{excerpt, key};
-use super::{GPU, MemoryBudget, ReadOptions, plain};
+use super::{GPU, MemoryBudget, ReplayArgs, plain};
 use crate::replay::format::counted;
 
 /// More names than this in one note are only counted.
@@ -13,8 +13,8 @@ const MAX_NAMES_SHOWN: usize = 12;
 
 /// What the readers of one workload share.
 pub(super) struct ReadContext<'a> {
-    pub(super) options: ReadOptions<'a>,
-    /// The keys of [`ReadOptions::pools`].
+    pub(super) args: &'a ReplayArgs,
+    /// The keys of the resources that `--pool` names.
     pub(super) pools: Vec<String>,
     pub(super) units: Units,
     pub(super) notes: ReadNotes,
@@ -22,9 +22,9 @@ pub(super) struct ReadContext<'a> {
 }
 
 impl<'a> ReadContext<'a> {
-    pub(super) fn new(options: ReadOptions<'a>, budget: MemoryBudget) -> ReadContext<'a> {
-        let pools = options.pools.iter().map(|pool| key(pool)).collect();
-        ReadContext { options, pools, units: Units::default(), notes: ReadNotes::default(), budget }
+    pub(super) fn new(args: &'a ReplayArgs, budget: MemoryBudget) -> ReadContext<'a> {
+        let pools = args.pool.iter().map(|pool| key(pool)).collect();
+        ReadContext { args, pools, units: Units::default(), notes: ReadNotes::default(), budget }
     }
 
     /// Whether a resource is separate devices.

@@ -10,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 use slotwise::Total;
 
 use super::jobs::RowJobs;
-use super::nodes::NodeList;
+use super::nodes::{Devices, NodeList};
 use super::shape::{AcceptedLabels, RowAsk};
 use super::table::excerpt;
 use super::tasks::{Owner, Repeats, RowTimes, ShapeCache, TaskKind, TaskList, TaskRow};
@@ -86,11 +86,12 @@ pub(super) fn read_machine(
     let processors = count("MaxProcs").or_else(|| count("MaxNodes")).with_context(|| {
         format!("{file} has no line such as `; MaxProcs: 100`; add it, or give --nodes")
     })?;
-    let is_sizing = reading.options.is_sizing;
+    let is_sizing = reading.args.is_sizing();
     let nodes = count("MaxNodes").filter(|nodes| processors.is_multiple_of(*nodes));
     let count = if is_sizing { nodes.unwrap_or(processors) } else { 1 };
     let mut list = NodeList::default();
-    let hardware = list.hardware(&[(CPU.into(), (processors / count).into())], reading)?;
+    let hardware =
+        list.hardware(&[(CPU.into(), (processors / count).into())], Devices::default(), reading)?;
     list.add(NamedCopies { name: "machine".into(), count }, hardware, Vec::new(), reading)?;
     Ok(WorkloadNodes { is_one_pool: is_sizing, ..list.finish(file, reading)? })
 }

@@ -239,16 +239,16 @@ impl<'a> TaskList<'a> {
         reading.budget.charge(rows * MemoryBudget::ROW, || counted(rows, "row") + " of tasks")?;
         let labels = nodes.label_values.iter();
         let labels = labels.flat_map(|(key, values)| values.iter().map(move |value| (key, value)));
-        let options = reading.options;
+        let args = reading.args;
         // A batch system gives a wide job several nodes, and a sizing must not leave it out.
         let is_implied =
-            kind.is_log() && !options.has_order || options.is_sizing && kind != TaskKind::Pods;
-        let has_several = !nodes.is_one_pool && (nodes.count() > 1 || options.adds_nodes);
+            kind.is_log() && args.order.is_none() || args.is_sizing() && kind != TaskKind::Pods;
+        let has_several = !nodes.is_one_pool && (nodes.count() > 1 || args.queueing.adds_nodes());
         Ok(TaskList {
             nodes,
             kind,
-            spans_nodes: !nodes.is_one_pool && options.spans_nodes || is_implied && has_several,
-            is_pooled: nodes.count() == 1 && !options.adds_nodes,
+            spans_nodes: !nodes.is_one_pool && args.span_nodes || is_implied && has_several,
+            is_pooled: nodes.count() == 1 && !args.queueing.adds_nodes(),
             users: Roster::default(),
             accounts: Roster::default(),
             listed: HashMap::default(),
@@ -376,7 +376,7 @@ impl<'a> TaskList<'a> {
         used: GpuUse,
         reading: &mut ReadContext,
     ) -> Result<usize> {
-        let Some(percent) = used.percent(reading.options.share_by) else { return Ok(shape) };
+        let Some(percent) = used.percent(&reading.args.share_by) else { return Ok(shape) };
         self.has_gpu_use = true;
         let mut ask = RowAsk { is_measured: true, ..self.asks[shape].clone() };
         match ask.amounts.first_mut() {
@@ -404,7 +404,7 @@ impl<'a> TaskList<'a> {
         let (ask, nodes) = (&self.asks[row.shape], self.shapes[row.shape].nodes());
         if nodes < ask.nodes {
             notes.tally("row", "of several nodes ran on the only node, as on one pool");
-        } else if nodes > ask.nodes && !reading.options.spans_nodes {
+        } else if nodes > ask.nodes && !reading.args.span_nodes {
             notes.tally("row", "asked for more than a node has, and spanned several");
         }
         if ask.is_measured {
@@ -451,7 +451,7 @@ impl<'a> TaskList<'a> {
             bail!("no job is left to replay: {}", Vec::from_iter(notes.tallied()).join("; "));
         }
         ensure!(
-            self.has_gpu_use || reading.options.share_by.is_empty(),
+            self.has_gpu_use || reading.args.share_by.is_empty(),
             "no task has the measures that --share-by needs: a column `gpu_util` or \
              `gpu_memory_used`, or the steps' TRESUsageInTot from sacct"
         );

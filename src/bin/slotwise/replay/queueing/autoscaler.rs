@@ -187,7 +187,8 @@ impl<'a> Autoscaler<'a> {
         while (queue.next_event().is_some() || self.need(queue).to_add() > 0)
             && let Some(next) = self.next_moment(queue)
         {
-            let last_progress = queue.total.last_end.max(last_arrival);
+            let last_progress =
+                Duration::from_secs_f64(queue.total.makespan_seconds).max(last_arrival);
             self.is_stalled = next > last_progress + longest_task + lag + PATIENCE;
             if self.is_stalled {
                 break;

@@ -13,24 +13,29 @@ use slotwise::scheduler::{
 use super::rules::QueueRules;
 use crate::replay::args::BackfillName;
 use crate::replay::chart::Curve;
+use crate::replay::format;
 use crate::replay::input::{NodeRow, TaskRow, TaskShape, Workload, WorkloadTasks};
 use crate::replay::meter::ReplayMeter;
 use crate::replay::output::{Placements, Stay};
 use crate::replay::timeline::{TaskArrival, Timeline, TimelineEvent};
 
 /// What has become of the tasks of a job or a quota, or of all.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, Serialize)]
 pub(super) struct TaskTally {
     pub(super) tasks: u64,
-    pub(super) started: u64,
-    pub(super) running: u64,
-    pub(super) peak_running: u64,
     pub(super) succeeded: u64,
     pub(super) failed: u64,
+    pub(super) running: u64,
     pub(super) restarts: u64,
-    pub(super) total_wait_seconds: f64,
-    pub(super) longest_wait: Duration,
-    pub(super) last_end: Duration,
+    pub(super) peak_parallel: u64,
+    #[serde(serialize_with = "format::as_tidy")]
+    pub(super) mean_wait_seconds: f64,
+    #[serde(serialize_with = "format::as_tidy")]
+    pub(super) max_wait_seconds: f64,
+    #[serde(serialize_with = "format::as_tidy")]
+    pub(super) makespan_seconds: f64,
+    #[serde(skip)]
+    started: u64,
 }
 
 impl TaskTally {
@@ -38,8 +43,12 @@ impl TaskTally {
         self.succeeded + self.failed
     }
 
+    pub(super) fn unfinished(&self) -> u64 {
+        self.tasks - self.ended()
+    }
+
     fn waiting(&self) -> u64 {
-        self.tasks - self.running - self.ended()
+        self.unfinished() - self.running
     }
 }
 
@@ -269,11 +278,11 @@ impl<'a> TaskQueue<'a> {
         submitted.wait = submitted.wait.or(wait);
         self.tally(self.submitted[position].row, |tally| {
             tally.running += 1;
-            tally.peak_running = tally.peak_running.max(tally.running);
-            if let Some(wait) = wait {
+            tally.peak_parallel = tally.peak_parallel.max(tally.running);
+            if let Some(wait) = wait.map(|wait| wait.as_secs_f64()) {
                 tally.started += 1;
-                tally.total_wait_seconds += wait.as_secs_f64();
-                tally.longest_wait = tally.longest_wait.max(wait);
+                tally.mean_wait_seconds += (wait - tally.mean_wait_seconds) / tally.started as f64;
+                tally.max_wait_seconds = tally.max_wait_seconds.max(wait);
             }
         });
         Ok(())
@@ -316,7 +325,7 @@ impl<'a> TaskQueue<'a> {
                 Outcome::Requeue => return tally.restarts += 1,
                 _ => tally.failed += 1,
             }
-            tally.last_end = now;
+            tally.makespan_seconds = now.as_secs_f64();
         });
         Ok(())
     }

@@ -32,7 +32,7 @@ type QueueReport = PolicyReport<QueueFindings>;
 pub(crate) struct QueueFindings {
     backfill: Option<BackfillName>,
     #[serde(flatten)]
-    tasks: TaskFigures,
+    tasks: TaskTally,
     total_wait_seconds: f64,
     #[serde(serialize_with = "format::as_object")]
     wait_percentiles_seconds: Vec<(String, f64)>,
@@ -59,7 +59,7 @@ struct JobFigures {
     name: String,
     max_parallel: Option<u64>,
     #[serde(flatten)]
-    tasks: TaskFigures,
+    tasks: TaskTally,
 }
 
 #[derive(Serialize)]
@@ -69,40 +69,7 @@ struct QuotaFigures {
     /// The account whose quota it lies within.
     within: Option<String>,
     #[serde(flatten)]
-    tasks: TaskFigures,
-}
-
-#[derive(Serialize)]
-struct TaskFigures {
-    tasks: u64,
-    succeeded: u64,
-    failed: u64,
-    running: u64,
-    restarts: u64,
-    peak_parallel: u64,
-    mean_wait_seconds: f64,
-    max_wait_seconds: f64,
-    makespan_seconds: f64,
-}
-
-impl TaskFigures {
-    fn of(tally: &TaskTally) -> TaskFigures {
-        TaskFigures {
-            tasks: tally.tasks,
-            succeeded: tally.succeeded,
-            failed: tally.failed,
-            running: tally.running,
-            restarts: tally.restarts,
-            peak_parallel: tally.peak_running,
-            mean_wait_seconds: tidy(tally.total_wait_seconds / tally.started.max(1) as f64),
-            max_wait_seconds: tidy(tally.longest_wait.as_secs_f64()),
-            makespan_seconds: tidy(tally.last_end.as_secs_f64()),
-        }
-    }
-
-    fn unfinished(&self) -> u64 {
-        self.tasks - self.succeeded - self.failed
-    }
+    tasks: TaskTally,
 }
 
 #[derive(Clone, Default, Serialize)]
@@ -140,19 +107,19 @@ impl QueueFindings {
         let jobs = tasks.jobs.settings.iter().zip(&queue.by_job).map(|(job, tally)| JobFigures {
             name: job.name.clone(),
             max_parallel: job.max_parallel,
-            tasks: TaskFigures::of(tally),
+            tasks: tally.clone(),
         });
         let by_quota = quotas.iter().zip(&queue.by_quota).map(|(quota, tally)| QuotaFigures {
             of: quota.of,
             name: quota.name.clone(),
             within: quota.within.map(|account| quotas[account].name.clone()),
-            tasks: TaskFigures::of(tally),
+            tasks: tally.clone(),
         });
         let mut waits = Vec::from_iter(queue.waits().map(|(_, wait)| wait));
         let percentiles = PERCENTILES.map(|percent| Statistic::PerMille(10 * percent));
         QueueFindings {
             backfill: queue.rules.backfill,
-            tasks: TaskFigures::of(&queue.total),
+            tasks: queue.total.clone(),
             total_wait_seconds: waits::total_seconds(&waits),
             wait_percentiles_seconds: percentiles
                 .map(|it| (it.to_string(), it.of(&mut waits)))
@@ -240,7 +207,7 @@ fn mean_bounded_slowdown(queue: &TaskQueue) -> Option<f64> {
 /// A table whose rows start with the cells given, and go on with how some tasks fared.
 fn task_table<'a>(
     mut header: Vec<String>,
-    rows: impl ExactSizeIterator<Item = (Vec<String>, &'a TaskFigures)>,
+    rows: impl ExactSizeIterator<Item = (Vec<String>, &'a TaskTally)>,
 ) -> String {
     header.extend(cells!["peak parallel", "mean wait", "longest wait", "done after"]);
     let rows = rows.map(|(mut row, tasks)| {

@@ -74,20 +74,7 @@ pub(super) fn size(
     let found = found.with_context(|| format!("no cluster gives {target}"))?;
     let (today, recorded) = today?;
 
-    let mut steps: Vec<SizingStep> = Vec::new();
-    for ((method, before), (counts, trial)) in methods.into_iter().zip(&found) {
-        let cluster = sizer.sized(counts, Some(trial));
-        let kinds = sizer.kinds.by_kind(counts).into_iter();
-        steps.push(SizingStep {
-            method,
-            saved: before.map(|step| tidy(steps[step].cluster.capacity - cluster.capacity)),
-            cluster,
-            started: trial.cohorts.iter().map(|waits| waits.tasks).sum(),
-            kinds: kinds
-                .map(|(row, today, nodes)| KindCount { like: row.batch.name.clone(), today, nodes })
-                .collect(),
-        });
-    }
+    let steps = sizer.steps(&methods, &found);
     // Of steps that need the same, the later has the shorter waits as a rule.
     let capacity = |step: &usize| sizer.kinds.capacity(&found[*step].0);
     let answer = (0..steps.len())
@@ -200,6 +187,32 @@ impl Sizer<'_> {
         let others = args.policies().iter().filter(|it| **it != args.policy && !is_one_pool);
         methods.extend(others.map(|&policy| (SizingMethod { policy, ..method }, Some(last))));
         methods
+    }
+
+    fn steps(
+        &self,
+        methods: &[(SizingMethod, Option<usize>)],
+        found: &[(TierCounts, SizeTrial)],
+    ) -> Vec<SizingStep> {
+        let mut steps: Vec<SizingStep> = Vec::new();
+        for (&(method, before), (counts, trial)) in methods.iter().zip(found) {
+            let cluster = self.sized(counts, Some(trial));
+            let kinds = self.kinds.by_kind(counts).into_iter();
+            steps.push(SizingStep {
+                method,
+                saved: before.map(|step| tidy(steps[step].cluster.capacity - cluster.capacity)),
+                cluster,
+                started: trial.cohorts.iter().map(|waits| waits.tasks).sum(),
+                kinds: kinds
+                    .map(|(row, today, nodes)| KindCount {
+                        like: row.batch.name.clone(),
+                        today,
+                        nodes,
+                    })
+                    .collect(),
+            });
+        }
+        steps
     }
 
     /// How many tasks the lead cohorts or else the others have, and the worst of their waits.

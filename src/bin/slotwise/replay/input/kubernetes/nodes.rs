@@ -107,7 +107,7 @@ impl NodeObject {
             devices.pools.push((GPU.into(), pool));
             devices.description = format!("{cards:?}");
         }
-        let hardware = list.hardware_with(&Vec::from_iter(totals), devices, reading)?;
+        let hardware = list.hardware(&Vec::from_iter(totals), devices, reading)?;
 
         // Under the keys that a plain table's `label:KEY` headings get.
         let given = &self.metadata.labels;

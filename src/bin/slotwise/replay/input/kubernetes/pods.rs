@@ -176,7 +176,7 @@ pub(crate) fn read(
                 return Ok(());
             };
             let (mut totals, gpu_name) = (pod.totals()?, pod.spec.gpu_name());
-            if reading.options.is_sizing && pod.belongs_to_its_node() && gpu_name.is_none() {
+            if reading.args.is_sizing() && pod.belongs_to_its_node() && gpu_name.is_none() {
                 reading.notes.tally("pod", "came with a node, as a DaemonSet's do: left out");
                 return Ok(());
             }

@@ -46,7 +46,7 @@ pub(crate) fn read(
         let capacities = resources.iter().map(|resource| capacity(&row, resource, reading));
         let capacities = capacities.collect::<Result<Vec<_>>>()?;
         let devices = device_columns.read(&row, &capacities, &mut reading.units)?;
-        let hardware = list.hardware_with(&capacities, devices, reading);
+        let hardware = list.hardware(&capacities, devices, reading);
         let hardware = hardware.map_err(|cause| at(Some(resources[0].column), cause))?;
         let mut labels = Vec::new();
         for label in &label_columns {

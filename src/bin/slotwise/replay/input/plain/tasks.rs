@@ -160,7 +160,7 @@ impl MeasureColumns {
         reading: &mut ReadContext,
     ) -> Result<Self> {
         let (table, mut found) = (columns.table, MeasureColumns::default());
-        let share_by = reading.options.share_by;
+        let share_by = &reading.args.share_by;
         let is_measure = |name: &str| {
             let is_same = |known: &String| known == name || headings::is_synonym(known, name);
             headings::measure(name).is_some() && !nodes.resources.iter().any(is_same)

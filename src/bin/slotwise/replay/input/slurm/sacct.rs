@@ -99,7 +99,7 @@ impl Log<'_> {
         let moments = [columns.submit, columns.eligible, columns.start, columns.end];
         let dates = Dates::new(table, moments.into_iter().flatten().collect());
         let (mut rows, mut ids) = (table.slurm_rows(), Ids::default());
-        let usage = columns.usage.filter(|_| !reading.options.share_by.is_empty());
+        let usage = columns.usage.filter(|_| !reading.args.share_by.is_empty());
         let (mut latest, mut shapes) = (None, ShapeCache::default());
         while let Some(row) = rows.next_row()? {
             if let Some(id) = ids.job_of(&row, &columns) {

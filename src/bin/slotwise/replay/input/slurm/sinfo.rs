@@ -144,7 +144,7 @@ fn hardware(
         }
     }
     devices.pools.extend((!devices.description.is_empty()).then(|| (GPU.into(), pool)));
-    list.hardware_with(&totals, devices, reading)
+    list.hardware(&totals, devices, reading)
 }
 
 /// Slurm spreads a count evenly over the cards of its type, or over all if it has none.
