@@ -356,8 +356,8 @@ impl Lease {
         &self.claim
     }
 
-    /// Makes dropping release nothing. Returns the file whose lock holds the claim.
-    #[doc(hidden)]
+    /// Makes dropping release nothing: the claim then lasts until this process and the children
+    /// that have its environment are gone. Returns the file whose lock holds the claim.
     pub fn disown(&mut self) -> Option<&fs::File> {
         self.entry.as_mut().map(AccountEntry::disown)
     }
@@ -399,6 +399,14 @@ pub struct User {
     pub cpus: Total,
     /// The same for host memory.
     pub memory: Mib,
+}
+
+impl User {
+    /// The words of its process, on Linux and if it is no job. The system tells them: the account
+    /// keeps no commands, which may hold secrets.
+    pub fn command(&self) -> Option<Vec<String>> {
+        ProcessId::new(self.process.filter(|_| self.job.is_none())?)?.command()
+    }
 }
 
 impl From<AccountClaim> for User {

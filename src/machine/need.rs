@@ -64,6 +64,26 @@ pub enum NeedError {
     Size(#[from] SizeError),
 }
 
+impl Need {
+    /// Reads names and amounts that come apart, as from a map.
+    ///
+    /// ```
+    /// # use slotwise::machine::Need;
+    /// assert_eq!(Need::from_amounts([("gpu", "0.25"), ("mem", "8GiB")])?, "gpu=0.25,mem=8GiB".parse()?);
+    /// assert!(Need::from_amounts([("gpu", "1,cpu=2")]).is_err());
+    /// # Ok::<(), slotwise::machine::NeedError>(())
+    /// ```
+    pub fn from_amounts(
+        amounts: impl IntoIterator<Item = (impl AsRef<str>, impl AsRef<str>)>,
+    ) -> Result<Self, NeedError> {
+        let mut stated = Stated::default();
+        for (name, amount) in amounts {
+            stated.add(name.as_ref(), amount.as_ref().trim())?;
+        }
+        Ok(stated.exactly())
+    }
+}
+
 #[doc(hidden)]
 impl Need {
     pub fn request(self) -> Request {
@@ -155,7 +175,7 @@ impl Stated {
         Ok(stated)
     }
 
-    pub fn add(&mut self, name: &str, amount: &str) -> Result<(), NeedError> {
+    fn add(&mut self, name: &str, amount: &str) -> Result<(), NeedError> {
         let name = resource(name).ok_or_else(|| NeedError::UnknownResource(name.to_owned()))?;
         let was_named = match name {
             GPU => gpu_amount(amount).map(|amount| self.gpu.replace(amount).is_some()),

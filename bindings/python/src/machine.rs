@@ -5,7 +5,6 @@ use std::time::{Duration, Instant};
 
 use pyo3::exceptions::PyOSError;
 use pyo3::prelude::*;
-use slotwise::machine::need::Stated;
 use slotwise::machine::{self, Error, Need, Obstacle, Terms};
 use slotwise::{Reason, Total};
 
@@ -57,16 +56,17 @@ impl Machine {
 }
 
 fn need(given: &Object) -> PyResult<Need> {
-    let mut stated = Stated::default();
+    let mut amounts = Vec::new();
     for (name, value) in pairs(given, "a request")? {
         let name = text(&name, "a resource's name")?;
         let value = match text(&value, "an amount") {
-            Ok(text) => text.trim().to_owned(),
+            Ok(text) => text.to_owned(),
             Err(_) => amount(&value, name)?.to_string(),
         };
-        stated.add(name, &value).map_err(value_error)?;
+        amounts.push((name.to_owned(), value));
     }
-    let need = Some(stated.exactly()).filter(|&need| need != Need::default());
+    let need = Need::from_amounts(amounts).map_err(value_error)?;
+    let need = Some(need).filter(|&need| need != Need::default());
     need.ok_or_else(|| value_error("the request is for nothing; ask for gpu, cpu or memory"))
 }
 

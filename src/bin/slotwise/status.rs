@@ -6,7 +6,6 @@ use std::time::Duration;
 
 use anyhow::Result;
 use serde_json::{Value, json};
-use slotwise::machine::processes::ProcessId;
 use slotwise::machine::{Machine, Mib, Status, User};
 
 use crate::text::{self, printable, shell_word};
@@ -69,7 +68,7 @@ fn what(user: &User) -> String {
     if let Some((number, log)) = &user.job {
         return format!("job {number} of {}", log.parent().unwrap_or(log).display());
     }
-    let words: Vec<_> = command(user).into_iter().flatten().map(|it| shell_word(&it)).collect();
+    let words: Vec<_> = user.command().into_iter().flatten().map(|it| shell_word(&it)).collect();
     let tag = user.tag.as_ref().map(|tag| format!("{tag}: ")).unwrap_or_default();
     tag + &words.join(" ")
 }
@@ -83,7 +82,7 @@ fn as_json(status: &Status) -> Value {
             "seconds": age(user).map(|age| age.as_secs_f64()),
             "job": user.job.as_ref().map(|(number, _)| number),
             "log": user.job.as_ref().map(|(_, log)| log.to_string_lossy()),
-            "command": command(user),
+            "command": user.command(),
             "tag": user.tag,
         });
         more.as_object()
@@ -110,9 +109,4 @@ fn as_json(status: &Status) -> Value {
 
 fn age(user: &User) -> Option<Duration> {
     user.since?.elapsed().ok()
-}
-
-/// The account holds no commands, which may hold secrets. The system tells those that are running.
-fn command(user: &User) -> Option<Vec<String>> {
-    ProcessId::new(user.process.filter(|_| user.job.is_none())?)?.command()
 }

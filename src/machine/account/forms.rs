@@ -29,7 +29,7 @@ pub struct AccountClaim {
     pub tag: Option<String>,
 }
 
-/// Some CPUs or MiB, and the name of the [budget](crate::machine::inventory::Budget) that they are from.
+/// Some CPUs or MiB, and the name of the budget that they are from.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Portion {
     pub amount: Total,
