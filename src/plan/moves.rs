@@ -78,7 +78,10 @@ impl Cluster {
     /// If it is not live, or no place would do.
     pub fn plan_replacement(&self, id: PlacementId) -> Result<Plan<PlacementId>, NodeError> {
         let placement = self.placement(id)?;
-        self.plan_leaving(placement.node(), std::iter::once(placement), &all_free)
+        let is_drained = placement.node.is_drained();
+        let open =
+            |node| if is_drained && node == id.node { Usable::Nothing } else { Usable::Free };
+        self.plan_leaving(placement.node(), std::iter::once(placement), &open)
     }
 
     fn plan_leaving<'a>(

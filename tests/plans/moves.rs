@@ -219,3 +219,14 @@ fn a_replica_leaves_a_failed_gpu_and_stays_apart_from_the_others() {
         cluster.audit();
     }
 }
+
+#[test]
+fn a_replacement_is_never_on_a_drained_node() {
+    let mut cluster = cluster(Policy::first_fit(), &[("a", 2), ("b", 1)]);
+    let id = cluster.place(&ask("gpu=1")).unwrap();
+    cluster.apply("a", &Change::disable("gpu", "0")).unwrap();
+    cluster.drain("a").unwrap();
+    let plan = cluster.plan_replacement(id).unwrap();
+    let moved = cluster.commit_plan(plan).unwrap().moved()[0];
+    assert_eq!(cluster.placement(moved).unwrap().node(), "b");
+}
