@@ -299,11 +299,6 @@ impl Resource {
         })
     }
 
-    pub(crate) fn has_disabled(&self) -> bool {
-        self.disabled > 0
-    }
-
-    #[inline(always)]
     pub(super) fn is_enabled(&self, address: usize) -> bool {
         self.blocks[address / 64].disabled & bit(address) == 0
     }
@@ -599,6 +594,30 @@ impl Resource {
         if self.traits.has_upkeep {
             self.keep_up(address, before, basis);
         }
+    }
+
+    /// Takes all but some steps of an address, for nobody.
+    pub(super) fn leave_at_most(&mut self, address: usize, steps: u64) {
+        let excess = self.unheld(address).saturating_sub(steps);
+        if excess > 0 {
+            self.take_share(address, excess, Basis::SHARE);
+        }
+    }
+
+    /// Takes, for nobody, whatever is not free in another account of the same resource.
+    pub(super) fn keep_common(&mut self, other: &Self) {
+        if !self.is_pool() {
+            self.held = self.held.max(other.held);
+        }
+        for block in 0..self.len().div_ceil(64) {
+            let (ours, theirs) = (self.blocks[block], other.blocks[block]);
+            let wholes = Span { block, mask: ours.idle & !(theirs.idle | theirs.partial) };
+            self.take_wholes(wholes, wholes.count());
+            let shared =
+                Span { block, mask: ours.idle & theirs.partial | ours.partial & !theirs.idle };
+            shared.addresses().for_each(|at| self.leave_at_most(at, other.unheld(at)));
+        }
+        self.slices.iter_mut().zip(&other.slices).for_each(|(ours, theirs)| *ours |= theirs);
     }
 
     /// A pool's sum is far from the limits, and its addresses are checked one by one.

@@ -12,7 +12,7 @@ use super::host::Allocator;
 use super::id::GrantId;
 use super::part::{self, Part, Parts};
 use super::stock::Stock;
-use crate::amount::Total;
+use crate::amount::{STEPS, Total};
 use crate::request::Request;
 
 /// Exact room on one host: addresses, steps of them, partitions' starts, and quantities.
@@ -46,6 +46,34 @@ impl Room {
         }
         let places = grant::places(self.0.iter().copied().filter(|part| part.is_of(&lanes)));
         places.iter().map(|(_, part)| Total::of_share(part.steps())).sum()
+    }
+
+    /// How many units it has of the resource at a position, whose addresses have sizes.
+    pub(crate) fn units(&self, stock: &Stock, position: usize) -> Total {
+        self.costs(stock, position, true).map(|(_, units)| units).sum()
+    }
+
+    /// What it has of a resource on each address: in units, or as a share. A pool stands for its further
+    /// capacities too, so an address may come more than once.
+    pub(crate) fn costs(
+        &self,
+        stock: &Stock,
+        position: usize,
+        in_units: bool,
+    ) -> impl Iterator<Item = (usize, Total)> {
+        let lanes = if in_units { position..position + 1 } else { stock.lanes_named(position) };
+        let resource = &stock.resources[position];
+        self.0.iter().filter(move |part| part.is_of(&lanes)).flat_map(move |&part| {
+            let cost = move |address| match (in_units, part.basis().units()) {
+                (false, _) => Total::of_share(part.steps()),
+                (true, Some(units)) => u64::from(units).into(),
+                (true, None) => {
+                    let size = resource.size_at(address).unwrap_or(0);
+                    Total::of_share(part.steps()).saturating_mul(size.into())
+                }
+            };
+            part.span().addresses().map(move |address| (address, cost(address)))
+        })
     }
 
     /// Its addresses in the pool at a position, each with the steps that it has there.
@@ -99,6 +127,75 @@ impl Stock {
         self.give_back_all(room.0.iter().copied());
     }
 
+    /// Takes room on such a copy. Where it is not free, all that is free of its addresses is taken.
+    pub(crate) fn withhold(&mut self, room: &Room) {
+        if self.has(room) {
+            return self.take_room(room);
+        }
+        for &part in &room.0 {
+            match &mut self.resources[part.position()] {
+                pool if pool.is_pool() => {
+                    part.shares().for_each(|(at, _)| pool.leave_at_most(at, 0))
+                }
+                _ => self.take(part),
+            }
+        }
+    }
+
+    /// Leaves only what is free in another stock of the same host too.
+    pub(crate) fn keep_common(&mut self, other: &Self) {
+        self.resources.iter_mut().zip(&other.resources).for_each(|(ours, it)| ours.keep_common(it));
+    }
+
+    /// Disables a device, on such a copy.
+    pub(crate) fn close(&mut self, position: usize, address: usize) {
+        self.set_enabled(position, address, false);
+    }
+
+    /// Disables the devices that would charge any request as one of another host's does.
+    pub(crate) fn close_like(&mut self, other: &Self, position: usize, address: usize) {
+        let Some(own) = self.position(other.resources[position].name()) else { return };
+        let kind = |stock: &Self, position, at| {
+            let lanes = stock.resources[stock.family(position)].iter();
+            lanes.map(|lane| (lane.size_at(at), lane.slots())).collect::<SmallVec<[_; 4]>>()
+        };
+        let like = kind(other, position, address);
+        for at in 0..self.resources[own].len() {
+            if kind(self, own, at) == like {
+                self.close(own, at);
+            }
+        }
+    }
+
+    /// Whether the room has something of a device of which nothing is held here.
+    pub(crate) fn has_idle_device_in(&self, room: &Room) -> bool {
+        room.0.iter().any(|part| part.shares().any(|(at, _)| self.is_idle(part.position(), at)))
+    }
+
+    fn is_idle(&self, position: usize, address: usize) -> bool {
+        self.unheld_at(self.family(position).start, address) == STEPS
+    }
+
+    /// Room for a request that takes as few as it can of the devices that are idle in another stock of
+    /// the same host.
+    pub(crate) fn choose_sparing(&self, request: &Request, other: &Self) -> Option<Room> {
+        let mut stock = self.clone();
+        for pool in request.asks().iter().filter_map(|ask| self.position(&ask.name)) {
+            let is_spared =
+                |&at: &usize| stock.resources[pool].is_enabled(at) && other.is_idle(pool, at);
+            let idle: SmallVec<[_; 8]> =
+                (0..self.resources[pool].len()).filter(is_spared).collect();
+            idle.iter().for_each(|&at| stock.close(pool, at));
+            for at in idle {
+                if stock.fits(request) {
+                    break;
+                }
+                stock.set_enabled(pool, at, true);
+            }
+        }
+        stock.choose(request)
+    }
+
     /// What one test of a request costs a search. Large pools take longer.
     #[inline]
     pub(crate) fn steps_per_try(&self) -> usize {
@@ -131,10 +228,6 @@ impl Stock {
 }
 
 impl Allocator {
-    pub(crate) fn trial(&self) -> Trial {
-        Trial::of(self.stock.clone())
-    }
-
     /// What a live grant holds.
     pub(crate) fn room_of(&self, id: GrantId) -> Room {
         Room(self.ledger.parts(id).collect())
@@ -159,6 +252,13 @@ impl Allocator {
         })
     }
 
+    /// Room by the names of its addresses, unless the host no longer has it.
+    pub(crate) fn holding_of(&self, room: &Room) -> Option<Holding> {
+        let mut copy = self.pristine_copy();
+        let grant = copy.admit_room(&Request::new(), room)?;
+        Some(copy.grant(grant).ok()?.to_holding())
+    }
+
     /// Makes a grant of room that has been taken from the stock.
     pub(super) fn record_room(&mut self, request: &Request, room: &Room) -> GrantId {
         let id = self.ledger.open(&room.0, drop);
@@ -166,17 +266,11 @@ impl Allocator {
     }
 }
 
-/// A stock that can be changed, and put back as it was at any [`Mark`].
+/// A stock from which room can be taken, and put back as it was at any [`Mark`].
 #[derive(Debug, Clone)]
 pub(crate) struct Trial {
     stock: Stock,
-    log: SmallVec<[Logged; 16]>,
-}
-
-#[derive(Debug, Clone, Copy)]
-enum Logged {
-    Took(Part),
-    GaveBack(Part),
+    log: SmallVec<[Part; 16]>,
 }
 
 /// A point in a trial.
@@ -199,13 +293,7 @@ impl Trial {
     /// Takes room that nobody holds.
     pub(crate) fn take(&mut self, room: &Room) {
         self.stock.take_all(&room.0);
-        self.log.extend(room.0.iter().copied().map(Logged::Took));
-    }
-
-    /// Frees room that is held: a grant's, or what the trial took.
-    pub(crate) fn give_back(&mut self, room: &Room) {
-        self.stock.give_back_all(room.0.iter().copied());
-        self.log.extend(room.0.iter().copied().map(Logged::GaveBack));
+        self.log.extend(room.0.iter().copied());
     }
 
     pub(crate) fn mark(&self) -> Mark {
@@ -214,11 +302,6 @@ impl Trial {
 
     /// Undoes everything since the mark.
     pub(crate) fn undo(&mut self, Mark(length): Mark) {
-        for logged in self.log.drain(length..).rev() {
-            match logged {
-                Logged::Took(part) => self.stock.give_back(part),
-                Logged::GaveBack(part) => self.stock.take(part),
-            }
-        }
+        self.stock.give_back_all(self.log.drain(length..).rev());
     }
 }

@@ -17,7 +17,6 @@ use super::reading::Reading;
 use super::span::{Scope, bit};
 use super::stock::Stock;
 use super::trial::Room;
-use crate::amount::STEPS;
 use crate::request::Request;
 
 /// How many ways in a row may break a limit of several groups before the walk gives up.
@@ -29,8 +28,6 @@ const MOST_REJECTED: u32 = 1 << 12;
 pub(crate) struct Likeness {
     /// For each request that has rules about a pool: its position, and the addresses barred.
     barred: Vec<(usize, SmallVec<[u64; 4]>)>,
-    /// Addresses that are in use may free up at different times.
-    only_if_idle: bool,
 }
 
 /// What an address has in common with those that are like it.
@@ -40,7 +37,6 @@ struct Features {
     room: SmallVec<[(u64, Option<u32>); 4]>,
     slices: Slices,
     is_barred: SmallVec<[bool; 8]>,
-    only_itself: Option<usize>,
 }
 
 impl Likeness {
@@ -52,20 +48,18 @@ impl Likeness {
             (0..stock.resources.len()).map(|pool| (pool, stock.barred(pool, request.rules())))
         };
         let all = requests.into_iter().filter(|request| request.is_restricted()).flat_map(of);
-        Self { barred: all.filter(|(_, barred)| !barred.is_empty()).collect(), only_if_idle: false }
+        Self { barred: all.filter(|(_, barred)| !barred.is_empty()).collect() }
     }
 
     fn features(&self, stock: &Stock, pool: usize, at: usize) -> Features {
         let lanes = &stock.resources[stock.family(pool)];
         let room: SmallVec<_> =
             lanes.iter().map(|it| (it.available(at), it.layout().size(at))).collect();
-        let is_apart = self.only_if_idle && room.iter().any(|&(free, _)| free < STEPS);
         let barred = self.barred.iter().filter(|barred| barred.0 == pool);
         Features {
             room,
             slices: lanes[0].slices_held(at),
             is_barred: barred.map(|(_, barred)| barred[at / 64] & bit(at) != 0).collect(),
-            only_itself: is_apart.then_some(at),
         }
     }
 
@@ -99,16 +93,6 @@ fn digest(value: &impl Hash) -> u128 {
 }
 
 impl Stock {
-    /// [`Self::ways`], beside `others`, where no two addresses that are in use are alike.
-    pub(crate) fn ways_by_address<'a>(
-        &self,
-        request: &Request,
-        others: impl IntoIterator<Item = &'a Request>,
-        visit: impl FnMut(Room) -> ControlFlow<()>,
-    ) -> ControlFlow<()> {
-        self.ways(&Likeness { only_if_idle: true, ..Likeness::among(self, others) }, request, visit)
-    }
-
     /// Visits the ways to serve a request, first the one that an acquire would take.
     ///
     /// It breaks if `visit` does, or if it gave up; only `Continue` means that all were seen.

@@ -124,13 +124,13 @@ pub fn nodes_needed<'a>(
 /// A task with alternatives counts as the first that could be placed. A gang counts whole or not at
 /// all, under its rules, with each new node taken to have the labels of `shape`.
 ///
-/// The packing is as for [`nodes_needed`]. The cost follows the number of nodes, jobs, distinct
-/// requests and gangs with rules; a limit or quota that holds tasks back adds the room left under it.
+/// The packing is as for [`nodes_needed`]. It reads each waiting task once, and otherwise the cost
+/// follows the number of nodes, distinct requests and gangs with rules.
 pub fn nodes_needed_by(scheduler: &Scheduler, shape: impl Into<Node>) -> NodesNeeded {
     let shape = as_it_would_join(shape.into(), scheduler);
     let (template, cluster) = (Template::new(shape.clone()), scheduler.cluster());
-    let mut fleet = Fleet::new(cluster, |node| scheduler.is_busy(node), shape);
-    let startable = scheduler.startable(&template.stock, |demand| match demand {
+    let mut fleet = Fleet::new(cluster, |node| scheduler.is_busy(node), shape.clone());
+    let startable = scheduler.startable(&shape, |demand| match demand {
         _ if template.holds_loosely(demand) => true,
         Demand::One(request) => cluster.serving(request).next().is_some(),
         Demand::Gang(gang) => fleet.could_place(gang),

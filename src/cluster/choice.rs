@@ -50,13 +50,6 @@ impl Cluster {
         self.nodes.members()[choice.node].id(choice.node)
     }
 
-    /// The choice of one node, if it can serve the request.
-    pub(crate) fn choose_on(&self, id: NodeId, request: &Request) -> Option<Choice> {
-        let members = self.nodes.members();
-        let serves = members.current(id)?.serves(request);
-        serves.then(|| self.chooser.choose_on(request, id.key(), members))
-    }
-
     /// Places the request that `choice` was made for.
     #[inline]
     pub(crate) fn commit(&mut self, choice: Choice, request: &Request) -> PlacementId {

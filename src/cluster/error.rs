@@ -1,5 +1,7 @@
 //! The cluster's errors, other than a refusal.
 
+use std::time::Duration;
+
 use crate::allocator::{HostError, RestoreError, UnknownGrant};
 use crate::name::NameError;
 
@@ -34,6 +36,19 @@ pub enum NodeError {
     /// The placement is not live.
     #[error(transparent)]
     Placement(#[from] UnknownGrant),
+    /// In a scheduler, a quota gives a bare number for what is a further capacity on this node.
+    #[error(
+        "the quota {quota:?} gives {resource:?} as a bare number, which would count whole devices on \
+         this node; set it again with Amount::units"
+    )]
+    #[non_exhaustive]
+    QuotaNeedsUnits { quota: String, resource: String },
+    /// In a scheduler, a window ends before it begins.
+    #[error(
+        "a window begins at {start:?} and ends earlier, at {end:?}; give its start and its end"
+    )]
+    #[non_exhaustive]
+    BackwardWindow { start: Duration, end: Duration },
     /// The name is empty or too long.
     #[error(transparent)]
     Name(#[from] NameError),

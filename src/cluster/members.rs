@@ -11,7 +11,7 @@ use super::profile::Profile;
 use super::requests::Requests;
 use crate::allocator::{Allocator, Reason, Stock};
 use crate::request::Request;
-use crate::support::arena::{Arena, Key, key};
+use crate::support::arena::{Arena, key};
 
 key! {
     /// Finds a current node. A node that joins later may get the key of one that has left.
@@ -27,12 +27,6 @@ pub(crate) struct NodeId {
 }
 
 impl NodeId {
-    /// A small number that no other current node has.
-    #[inline]
-    pub(crate) fn index(self) -> usize {
-        self.key.index()
-    }
-
     #[inline]
     pub(crate) fn key(self) -> NodeKey {
         self.key

@@ -143,11 +143,6 @@ impl Cluster {
         nodes.map(|key| self.view_at(key)).filter(|node| node.member.serves(request))
     }
 
-    /// Whether no node has further capacities or partitions.
-    pub(crate) fn has_only_plain_nodes(&self) -> bool {
-        self.nodes.are_all_plain()
-    }
-
     /// The node, if it has not left.
     pub(crate) fn view(&self, id: NodeId) -> Option<NodeView<'_>> {
         let member = self.nodes.members().current(id)?;

@@ -74,7 +74,11 @@ impl Cluster {
     fn spots_or_refusal(&self, gang: &Gang) -> Result<Vec<Spot>, Refusal> {
         let effort = Effort::new(self, gang);
         let planner = Planner::new(self, gang, &effort);
-        planner.arrange(&Area::now(&self.nodes, &all_free)).ok_or_else(|| planner.refusal())
+        // Counting the room in each rack reads every node, unless a count is kept.
+        let fits = |it| self.nodes.first(Question::Fits, it, &mut DeadEnds::new()).is_some();
+        let may_fit = gang.within.is_empty() || planner.kinds.iter().all(|(it, _)| fits(it));
+        let spots = may_fit.then(|| planner.arrange(&Area::now(&self.nodes, &all_free)));
+        spots.flatten().ok_or_else(|| planner.refusal())
     }
 
     /// Places the first of the alternatives that fits on any node, and says which that was.

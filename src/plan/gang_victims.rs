@@ -7,21 +7,18 @@
 
 use std::collections::{BTreeMap, BTreeSet, BinaryHeap, HashMap};
 
-use super::node_victims::{
-    Allowed, Candidate, NodeSearch, Stoppable, Stopped, candidates, up_to, without,
-};
+use super::node_victims::{Candidate, NodeSearch, Stoppable, Stopped, candidates, up_to, without};
 use super::packing::{Limits, Used};
-use super::planner::{Area, Planner, Site, Spot, Usable};
+use super::planner::{Area, Planner, Site, Spot, all_free};
 use super::victims::Victims;
 use crate::allocator::{Kinds, Load, Stock, Trial};
-use crate::cluster::members::{NodeId, NodeKey};
+use crate::cluster::members::NodeKey;
 use crate::gang::Spread;
 use crate::support::budget::Budget;
 
 struct GangSearch<'a> {
     planner: &'a Planner<'a>,
-    usable: &'a dyn Fn(NodeId) -> Usable<'a>,
-    /// Only for usable nodes.
+    /// Only for open nodes.
     candidates: BTreeMap<NodeKey, Vec<Candidate>>,
 }
 
@@ -29,45 +26,17 @@ struct GangSearch<'a> {
 type Deal = Vec<(NodeKey, Bid)>;
 
 impl Planner<'_> {
-    pub(super) fn least_harm_for_gang<'u>(
+    pub(super) fn least_harm_for_gang(
         &self,
         nodes: &mut dyn Iterator<Item = (NodeKey, Vec<Stoppable>)>,
-        allowed: Allowed<'_>,
-        usable: &dyn Fn(NodeId) -> Usable<'u>,
     ) -> Option<Victims> {
         let members = self.cluster.nodes.members();
         let is_of_use = |&(key, ref stoppable): &(NodeKey, Vec<Stoppable>)| {
-            let member = &members[key];
-            !stoppable.is_empty()
-                && self.may_use(key)
-                && usable(member.id(key)).of(member).is_some()
+            !stoppable.is_empty() && self.may_use(key) && members[key].is_open()
         };
         let with_rooms = |(key, stoppable)| (key, candidates(&members[key].host, stoppable));
-        let candidates = nodes.filter(is_of_use).map(with_rooms).collect();
-        let mut search = GangSearch { planner: self, usable: &|node| usable(node), candidates };
-        let found = search.run()?;
-        let victims: Vec<_> = found.victims.keys().copied().collect();
-        let Some(allowed) = allowed.filter(|allowed| !allowed(&victims)) else {
-            return Some(found);
-        };
-
-        // Keep as many candidates as may all be stopped, those of that answer first, and try again.
-        let mut all: Vec<_> = search.candidates.values().flatten().collect();
-        all.sort_by_key(|it| {
-            (!found.victims.contains_key(&it.victim), it.harm.priority, it.harm.cost, it.victim)
-        });
-        all.dedup_by_key(|it| it.victim);
-        let mut kept = Vec::new();
-        for candidate in all {
-            if self.effort.passes.spend(1 + kept.len() / 8).is_none() {
-                break;
-            }
-            kept.push(candidate.victim);
-            kept.truncate(kept.len() - usize::from(!allowed(&kept)));
-        }
-        let kept = BTreeSet::from_iter(kept);
-        search.candidates.values_mut().for_each(|all| all.retain(|it| kept.contains(&it.victim)));
-        search.run().map(|found| Victims { is_exact: false, ..found })
+        GangSearch { planner: self, candidates: nodes.filter(is_of_use).map(with_rooms).collect() }
+            .run()
     }
 }
 
@@ -102,8 +71,7 @@ impl GangSearch<'_> {
     }
 
     fn stock(&self, key: NodeKey) -> &Stock {
-        let member = &self.planner.cluster.nodes.members()[key];
-        (self.usable)(member.id(key)).of(member).expect("only usable nodes are looked at")
+        self.planner.cluster.nodes.members()[key].stock()
     }
 
     fn candidates_on(&self, key: NodeKey) -> &[Candidate] {
@@ -119,7 +87,7 @@ impl GangSearch<'_> {
 
     fn area<'g>(&'g self, freed: &'g [(NodeKey, Stock)]) -> Area<'g> {
         let stocks = freed.iter().map(|(key, stock)| (*key, stock));
-        Area::now(&self.planner.cluster.nodes, self.usable).with(stocks)
+        Area::now(&self.planner.cluster.nodes, &all_free).with(stocks)
     }
 
     fn lowest_priority(&self) -> Option<(i32, Vec<Spot>)> {
@@ -149,7 +117,7 @@ impl GangSearch<'_> {
         let bid = |(key, load): (NodeKey, Load)| {
             let (wanted, tier) = (kinds.wanted(&load), up_to(self.candidates_on(key), priority));
             let search = NodeSearch::new(self.stock(key), &wanted, tier)?;
-            let stopped = search.cheapest(u128::MAX, None, &effort.search)?;
+            let stopped = search.cheapest(u128::MAX, &effort.search)?;
             Some((key, Bid { load, stopped }))
         };
         loads.into_iter().map(bid).collect()
@@ -203,7 +171,7 @@ impl GangSearch<'_> {
                 let enough = if has_limit { usize::MAX } else { gang.members().len() - size + 1 };
                 let costs = cheapest.entry(load.clone()).or_default();
                 let limit = costs.peek().filter(|_| costs.len() == enough).map_or(limit, |it| *it);
-                if let Some(stopped) = search.cheapest(limit, None, &effort.search) {
+                if let Some(stopped) = search.cheapest(limit, &effort.search) {
                     effort.passes.deduct(size * tier.len() * stock.steps_per_try());
                     costs.push(stopped.cost);
                     if costs.len() > enough {

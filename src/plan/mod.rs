@@ -16,7 +16,7 @@
 // - `gang` has the calls that place a gang, and says why one is refused. `arrange` finds its spots:
 //   `counts` picks the rack, `greedy` follows the policy, and `packing` is the exact search.
 // - `victims` finds the least harm over all nodes, from `node_victims` on each. `gang_victims`
-//   combines nodes for a gang, and `victim_sets` is for victims that lie on several.
+//   combines nodes for a gang.
 // - `moves` finds victims that can all be placed again.
 // - `commit` has the plan that the caller gets, and carries it out.
 
@@ -33,10 +33,8 @@ mod packing;
 mod planner;
 #[cfg(test)]
 mod tests;
-mod victim_sets;
 mod victims;
 
 pub use commit::{Committed, Destination, Harm, Plan, StalePlan};
 pub(crate) use counts::RoomCounts;
 pub(crate) use planner::{Spot, Usable};
-pub(crate) use victim_sets::Preemptible;

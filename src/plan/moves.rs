@@ -10,7 +10,6 @@ use std::collections::{BTreeMap, BinaryHeap, HashMap};
 use std::sync::Arc;
 
 use super::commit::{Harm, Plan};
-use super::node_victims::Stoppable;
 use super::planner::{Area, Effort, Planner, Spot, Usable, all_free};
 use crate::allocator::{Refusal, Room, Stock};
 use crate::cluster::index::marks::{DeadEnds, Question};
@@ -174,15 +173,12 @@ impl<'a> MoveSearch<'a> {
     fn cheapest_victims(&self, among: &[&'a Mover]) -> Option<Vec<&'a Mover>> {
         let mut by_node = BTreeMap::<_, Vec<_>>::new();
         for mover in among {
-            let (grant, harm) = (mover.id.grant, Harm::new(0, mover.cost));
-            by_node.entry(mover.id.node.key()).or_default().push(Stoppable {
-                grant,
-                victim: mover.id,
-                harm,
-                tie_break: 0,
-            });
+            by_node
+                .entry(mover.id.node.key())
+                .or_default()
+                .push((mover.id, Harm::new(0, mover.cost)));
         }
-        let found = self.planner.least_harm(&mut |_| by_node.pop_first(), None, &all_free)?;
+        let found = self.planner.least_harm(&mut |_| by_node.pop_first())?;
         Some(among.iter().copied().filter(|it| found.victims.contains_key(&it.id)).collect())
     }
 

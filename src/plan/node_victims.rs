@@ -11,7 +11,7 @@ use std::ops::Range;
 use smallvec::SmallVec;
 
 use super::commit::Harm;
-use crate::allocator::{Allocator, GrantId, Room, Stock, Trial, Wanted, piece_of, sums};
+use crate::allocator::{Allocator, Room, Stock, Trial, Wanted, piece_of, sums};
 use crate::amount::{STEPS, Total};
 use crate::cluster::PlacementId;
 use crate::support::budget::Budget;
@@ -21,17 +21,9 @@ use crate::support::natural::gcd;
 const FREE_STEPS_PER_REPRIEVE: usize = 64;
 
 /// A placement that the caller would let stop.
-#[derive(Clone, Copy)]
-pub(super) struct Stoppable {
-    pub(super) grant: GrantId,
-    /// Names the victim: this placement, or the first of several that only stop together.
-    pub(super) victim: PlacementId,
-    pub(super) harm: Harm,
-    /// Among equals, the least stops first.
-    pub(super) tie_break: u64,
-}
+pub(super) type Stoppable = (PlacementId, Harm);
 
-/// A victim with all that it holds on one node.
+/// A possible victim, with what it holds.
 pub(super) struct Candidate {
     pub(super) victim: PlacementId,
     pub(super) harm: Harm,
@@ -49,18 +41,12 @@ impl Candidate {
     }
 }
 
-/// Whether the caller would stop all of these. If so, it would stop any of them.
-pub(super) type Allowed<'a> = Option<&'a dyn Fn(&[PlacementId]) -> bool>;
-
-/// From the lowest priority, then by tie-break, and then from the youngest.
+/// From the lowest priority, and then from the youngest.
 pub(super) fn candidates(host: &Allocator, mut stoppable: Vec<Stoppable>) -> Vec<Candidate> {
-    stoppable.sort_unstable_by_key(|it| (it.harm.priority, it.tie_break, Reverse(it.victim)));
-    let candidate = |parts: &[Stoppable]| {
-        let mut room = host.room_of(parts[0].grant);
-        parts[1..].iter().for_each(|part| room.join(host.room_of(part.grant)));
-        Candidate { victim: parts[0].victim, harm: parts[0].harm, room }
-    };
-    stoppable.chunk_by(|a, b| a.victim == b.victim).map(candidate).collect()
+    stoppable.sort_unstable_by_key(|&(victim, harm)| (harm.priority, Reverse(victim)));
+    let candidate =
+        |(victim, harm): Stoppable| Candidate { victim, harm, room: host.room_of(victim.grant) };
+    stoppable.into_iter().map(candidate).collect()
 }
 
 /// Those of the sorted candidates with at most this priority.
@@ -115,13 +101,8 @@ impl<'a> NodeSearch<'a> {
         Some(Self { stock, wanted, candidates, order, floor, least })
     }
 
-    /// The cheapest victims that are allowed, if they cost less than `limit`.
-    pub(super) fn cheapest(
-        &self,
-        mut limit: u128,
-        allowed: Allowed<'_>,
-        budget: &Budget,
-    ) -> Option<Stopped> {
+    /// The cheapest victims, if they cost less than `limit`.
+    pub(super) fn cheapest(&self, mut limit: u128, budget: &Budget) -> Option<Stopped> {
         if self.least >= limit {
             return None;
         }
@@ -137,18 +118,12 @@ impl<'a> NodeSearch<'a> {
             if limit > self.least
                 && let stopped = self.reprieve(&mut trial, order, budget)
                 && stopped.cost < limit
-                && self.is_allowed(stopped.positions.iter().copied(), allowed)
             {
                 limit = stopped.cost;
                 best = Some(stopped);
             }
         }
-        self.search(&mut trial, limit, allowed, budget).or(best)
-    }
-
-    fn is_allowed(&self, positions: impl Iterator<Item = usize>, allowed: Allowed<'_>) -> bool {
-        let victims = positions.map(|at| self.candidates[at].victim);
-        allowed.is_none_or(|allowed| allowed(&victims.collect::<Vec<_>>()))
+        self.search(&mut trial, limit, budget).or(best)
     }
 
     fn reprieve(&self, trial: &mut Trial, order: &[usize], budget: &Budget) -> Stopped {
@@ -183,21 +158,14 @@ impl<'a> NodeSearch<'a> {
 
     /// The best that it finds below `limit`. Throughout, the newcomers fit in the trial, which holds
     /// just the candidates that are decided and not stopped.
-    fn search(
-        &self,
-        trial: &mut Trial,
-        mut limit: u128,
-        allowed: Allowed<'_>,
-        budget: &Budget,
-    ) -> Option<Stopped> {
+    fn search(&self, trial: &mut Trial, mut limit: u128, budget: &Budget) -> Option<Stopped> {
         let cost_at = |depth: usize| u128::from(self.candidates[self.order[depth]].harm.cost);
         let (mut stopped, mut reprieves) = (Vec::<bool>::new(), Vec::new());
         let (mut cost, mut best) = (0, None);
         while limit > self.least && budget.spend(self.floor.steps()).is_some() {
             let depth = stopped.len();
             let victims = || self.order.iter().zip(&stopped).filter(|it| *it.1).map(|it| *it.0);
-            let can_pay = self.floor.least(&stopped).is_some_and(|more| cost + more < limit)
-                && self.is_allowed(victims(), allowed);
+            let can_pay = self.floor.least(&stopped).is_some_and(|more| cost + more < limit);
             if can_pay && depth < self.order.len() {
                 let before = trial.mark();
                 let is_reprieved = self.put_back(trial, self.order[depth], budget);

@@ -162,7 +162,7 @@ impl<'a> Planner<'a> {
 
 impl Cluster {
     /// Whether members on the `placed` nodes would keep a gang's rules, beside those that stay.
-    pub(super) fn keeps_rules(&self, gang: &Gang, placed: &[NodeKey], staying: &[NodeKey]) -> bool {
+    pub(crate) fn keeps_rules(&self, gang: &Gang, placed: &[NodeKey], staying: &[NodeKey]) -> bool {
         let Some(&first) = placed.first() else { return true };
         let is_in_one = |key| {
             let label = self.nodes.label(key);

@@ -4,21 +4,22 @@
 //! beat. Most are dismissed by the [`Survey`] of a few placements, nearly all the rest by their cost
 //! floor, and only those that might win are copied and searched.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use super::commit::{Harm, Plan};
 use super::node_victims::{
-    Allowed, Candidate, NodeSearch, Stoppable, Stopped, candidates, may_cost_less, up_to, without,
+    Candidate, NodeSearch, Stoppable, Stopped, candidates, may_cost_less, up_to, without,
 };
-use super::planner::{Area, Effort, Planner, Spot, Usable, all_free};
-use super::victim_sets::{Eviction, Preemptible, VictimSets};
+use super::planner::{Area, Effort, Planner, Spot, all_free};
 use crate::allocator::{Grant, Refusal, Stock, piece_of};
-use crate::amount::STEPS;
+use crate::amount::{STEPS, Total};
 use crate::cluster::index::marks::Question;
-use crate::cluster::members::{NodeId, NodeKey};
+use crate::cluster::members::NodeKey;
 use crate::cluster::{Cluster, NodeView, Placement, PlacementId};
 use crate::gang::Gang;
 use crate::request::{Ask, Request};
+use crate::support::digest::KeySet;
 
 impl Cluster {
     /// Plans which placements to stop so that the gang fits: the set with the lowest highest
@@ -56,20 +57,43 @@ impl Cluster {
         let mut next_node = |to_beat| {
             keys.find_map(|key| Some((key, survey.of(self.view_at(key), gang.members(), to_beat)?)))
         };
-        let found = planner.least_harm(&mut next_node, None, &|_| Usable::Free);
+        let found = planner.least_harm(&mut next_node);
         let found = found.ok_or_else(|| planner.refusal())?;
         let is_proven = found.is_exact && !effort.ran_out();
+        let Victims { victims, spots, .. } = self.without_spares(gang, found, is_proven);
+        let cost = victims.values().map(|harm| u128::from(harm.cost)).sum();
+        Ok(self.draft(gang, &spots, victims.into_keys()).doing(cost, is_proven))
+    }
 
-        let alone =
-            |(id, &harm)| Preemptible { placements: std::slice::from_ref(id), harm, tie_break: 0 };
-        let candidates: Vec<_> = found.victims.iter().map(alone).collect();
-        let sets =
-            VictimSets { cluster: self, gang, candidates: &candidates, usable: &|it| all_free(it) };
-        let all = Eviction { victims: (0..candidates.len()).collect(), spots: found.spots };
-        let Eviction { victims, spots } = sets.without_spares(all, is_proven);
-        let cost = victims.iter().map(|&at| u128::from(candidates[at].harm.cost)).sum();
-        let plan = self.draft(gang, &spots, victims.iter().map(|&at| candidates[at].placements[0]));
-        Ok(plan.doing(cost, is_proven))
+    /// Reprieves each victim that the others can do without, the dearest first. Among victims that
+    /// are known to cost the least, only one that costs nothing can be spare.
+    fn without_spares(&self, gang: &Gang, mut found: Victims, cost_least: bool) -> Victims {
+        let used: KeySet<_> = found.spots.iter().map(|spot| spot.node).collect();
+        found.victims.retain(|victim, _| used.contains(&victim.node));
+        let mut doubtful = Vec::from_iter(found.victims.clone());
+        doubtful.retain(|(_, harm)| !cost_least || harm.cost == 0);
+        if doubtful.is_empty() || found.victims.len() == 1 {
+            return found;
+        }
+        let effort = Effort::new(self, gang);
+        let planner = Planner::new(self, gang, &effort);
+        // Sums alone show that most victims of a large gang are needed.
+        for (resource, need) in planner.least_sums() {
+            let held = |id| self.placement(id).map_or(Total::ZERO, |it| it.grant().held(resource));
+            let freed = found.victims.keys().copied().map(held).sum();
+            let surplus = (planner.free_in_all(resource) + freed).saturating_sub(need);
+            doubtful.retain(|&(victim, _)| held(victim) <= surplus);
+        }
+        doubtful
+            .sort_unstable_by_key(|&(victim, harm)| Reverse((harm.priority, harm.cost, victim)));
+        for (victim, _) in doubtful {
+            match planner.arrange_without(found.victims.keys().filter(|&&it| it != victim)) {
+                Some(spots) => (found.spots, _) = (spots, found.victims.remove(&victim)),
+                None if effort.passes.ran_out() => break,
+                None => {}
+            }
+        }
+        found
     }
 }
 
@@ -105,35 +129,43 @@ impl Planner<'_> {
         Box::new(nodes.not_ruled_out(Question::Possible, request).filter(is_open).filter(admits))
     }
 
-    pub(super) fn least_harm<'u>(
+    /// Where the gang would go once these had stopped.
+    fn arrange_without<'p>(
         &self,
-        next_node: NextNode<'_>,
-        allowed: Allowed<'_>,
-        usable: &dyn Fn(NodeId) -> Usable<'u>,
-    ) -> Option<Victims> {
-        if let Some(spots) = self.arrange(&Area::now(&self.cluster.nodes, usable)) {
+        victims: impl Iterator<Item = &'p PlacementId>,
+    ) -> Option<Vec<Spot>> {
+        let (nodes, mut freed) = (&self.cluster.nodes, BTreeMap::<NodeKey, Stock>::new());
+        for &PlacementId { node, grant } in victims {
+            let host = &nodes.members()[node.key()].host;
+            self.effort.passes.spend(host.stock().steps_per_try())?;
+            let stock = freed.entry(node.key()).or_insert_with(|| host.stock().clone());
+            stock.give_back_room(&host.room_of(grant));
+        }
+        self.arrange(&Area::now(nodes, &all_free).with(freed.iter().map(|(&key, it)| (key, it))))
+    }
+
+    pub(super) fn least_harm(&self, next_node: NextNode<'_>) -> Option<Victims> {
+        if let Some(spots) = self.arrange(&Area::now(&self.cluster.nodes, &all_free)) {
             return Some(Victims { victims: BTreeMap::new(), spots, is_exact: true });
         }
         let [request] = self.gang.members() else {
             let mut nodes = std::iter::from_fn(|| next_node(WORST));
-            return self.least_harm_for_gang(&mut nodes, allowed, usable);
+            return self.least_harm_for_gang(&mut nodes);
         };
         let (mut to_beat, mut best) = (WORST, None);
         while let Some((key, mut stoppable)) = next_node(to_beat) {
             // One victim does no more harm than any set with it.
-            stoppable.retain(|it| (it.harm.priority, it.harm.cost.into()) < to_beat);
+            stoppable.retain(|(_, harm)| (harm.priority, harm.cost.into()) < to_beat);
             if stoppable.is_empty() {
                 continue;
             }
             let member = &self.cluster.nodes.members()[key];
-            let Some(stock) = usable(member.id(key)).of(member) else { continue };
-            if !member.admits(request) || !self.may_use(key) {
+            let stock = member.stock();
+            if !member.is_open() || !member.admits(request) || !self.may_use(key) {
                 continue;
             }
             let candidates = candidates(&member.host, stoppable);
-            if let Some((damage, stopped)) =
-                self.beat(to_beat, request, stock, &candidates, allowed)
-            {
+            if let Some((damage, stopped)) = self.beat(to_beat, request, stock, &candidates) {
                 (to_beat, best) = (damage, Some((member.id(key), stock, candidates, stopped)));
             }
         }
@@ -150,7 +182,6 @@ impl Planner<'_> {
         request: &Request,
         stock: &Stock,
         candidates: &[Candidate],
-        allowed: Allowed<'_>,
     ) -> Option<(Damage, Stopped)> {
         let wanted = [(request, 1)];
         let search = |tier, limit| {
@@ -165,13 +196,13 @@ impl Planner<'_> {
                 |it: &Candidate| without(stock, up_to(lower, it.harm.priority)).fits(request);
             next = lower.partition_point(|it| !is_enough(it));
         }
-        // The first priority that is enough gives the answer, unless the caller does not allow it.
+        // The first priority that is enough gives the answer, unless its search runs out.
         loop {
             let priority = candidates.get(next)?.harm.priority;
             let tier = up_to(candidates, priority);
             let limit = if priority < to_beat.0 { u128::MAX } else { to_beat.1 };
             if let Some(stopped) =
-                search(tier, limit).and_then(|it| it.cheapest(limit, allowed, &self.effort.search))
+                search(tier, limit).and_then(|it| it.cheapest(limit, &self.effort.search))
             {
                 return Some(((priority, stopped.cost), stopped));
             }
@@ -304,8 +335,7 @@ impl<'a, F: FnMut(Placement<'_>) -> Option<Harm>> Survey<'a, F> {
     /// `None` if it is protected, or would alone do too much damage.
     fn ask(&mut self, placement: Placement<'_>, to_beat: Damage) -> Option<Harm> {
         let harm = (self.harm)(placement).filter(|it| (it.priority, it.cost.into()) < to_beat)?;
-        let (grant, victim) = (placement.grant.id(), placement.id());
-        self.stoppable.push(Stoppable { grant, victim, harm, tie_break: 0 });
+        self.stoppable.push((placement.id(), harm));
         Some(harm)
     }
 }

@@ -1,158 +1,149 @@
-//! The check of everything that a scheduler derives from its tasks, jobs and nodes.
+//! Recomputing what the scheduler keeps from its records, for tests and fuzzers.
 
-use std::collections::{BTreeMap, BTreeSet};
-
+use super::accounts::Ceiling;
+use super::charge::{Held, Meter};
+use super::counts::Counts;
+use super::dispatch::Purpose;
 use super::ledger::{Ledger, Sheet, Sign, Stage};
-use super::limits::Account;
-use super::state::{Scheduler, Scope};
-use super::tasks::{Demand, Phase};
-use crate::cluster::{NodeView, Usable};
+use super::nodes::Holder;
+use super::order::Order;
+use super::state::Scheduler;
+use super::tasks::Phase;
 
 impl Scheduler {
-    /// Recomputes all derived state: the cluster's, the counts, the limits and quotas, the order of the
-    /// queue and the reservations. It visits every task, so it is for tests and fuzzers.
+    /// Recomputes every count, charge and list from the tasks and the placements.
     ///
     /// # Panics
     /// If anything differs, which is a bug in this crate.
     #[doc(hidden)]
     pub fn audit(&self) {
-        let nodes = || self.cluster.nodes().map(NodeView::id);
         self.cluster.audit();
-        self.nodes.audit(&self.cluster);
-        self.runs.audit(nodes());
         self.tasks.audit_dependencies();
-        self.queue.audit(&self.tasks, &self.gates);
-        self.claims.audit(nodes());
-        self.earmarks.audit(nodes());
-        self.plan.audit(self.scene());
-        self.audit_runs();
-        self.audit_limits();
+        self.runs.audit(&self.accounts);
+        self.audit_nodes();
+        self.audit_accounts();
         self.audit_counts();
-        self.audit_waiting();
+        let mut reviewed = self.clone();
+        let walk = reviewed.begin_walk(Purpose::Report);
+        reviewed.end_walk(walk);
+        reviewed.audit_waiting();
     }
 
-    fn audit_runs(&self) {
+    fn audit_nodes(&self) {
         for node in self.cluster.nodes() {
-            let unowned = self.nodes[node.id()].unowned.iter().map(|it| it.0);
-            let known: BTreeSet<_> =
-                self.runs.on(node.id()).map(|run| run.placement).chain(unowned).collect();
-            assert_eq!(
-                known,
-                node.placements().map(|it| it.id()).collect(),
-                "the placements of {node:?}"
-            );
-        }
-        for (key, run) in self.runs.firsts() {
-            assert_eq!(self.tasks[run.task].phase, Phase::Running(key));
-            let demand = &self.need_of(run.task).alternatives()[run.alternative as usize];
-            assert_eq!(self.runs.members(key).count(), demand.members().len(), "a gang runs whole");
-        }
-        let running = self.tasks.iter().filter(|task| matches!(task.phase, Phase::Running(_)));
-        assert_eq!(running.count(), self.runs.firsts().count());
-    }
-
-    fn audit_limits(&self) {
-        let mut running = BTreeMap::<Scope, u64>::new();
-        for (_, run) in self.runs.firsts() {
-            Scope::all_over(self.job_of(run.task))
-                .for_each(|scope| *running.entry(scope).or_default() += 1);
-        }
-        let named = self.limits.all().into_iter().map(Scope::Named);
-        for scope in
-            self.jobs.iter().map(|job| Scope::Job(job.id.key())).chain(named).chain([Scope::Global])
-        {
-            assert_eq!(self.gauge(scope).running, running.remove(&scope).unwrap_or(0), "{scope:?}");
-        }
-        for key in self.quotas.all() {
-            let (quota, mut account) = (&self.quotas[key], Account::new(&self.quotas[key].terms));
-            let runs =
-                || self.runs.firsts().filter(|(_, run)| self.job_of(run.task).quota == Some(key));
-            runs().for_each(|(run, _)| {
-                account.charge_task(Sign::Plus, &self.cluster, &self.runs, run)
-            });
-            assert_eq!(quota.account, account, "what a quota holds");
-            assert_eq!(quota.running, runs().map(|(key, run)| (run.end(), key)).collect());
-        }
-        let open = self.jobs.iter().filter(|job| !job.gauge.is_reached());
-        self.gates.audit(open.map(|job| (job.gate, job.sheet.queued())), |bar| self.stance_of(bar));
-    }
-
-    /// Tasks that have ended may have been forgotten, so only the others can be counted again.
-    fn audit_counts(&self) {
-        let mut all = Ledger::default();
-        for job in self.jobs.iter() {
-            assert_eq!(self.queue.rule(job.party), self.rule_of(job), "the rank of job {}", job.id);
-            let mut sheet = Sheet::default();
-            for task in job
-                .tasks
-                .iter(&self.tasks)
-                .map(|task| &self.tasks[task])
-                .filter(|it| !it.has_ended())
-            {
-                assert_eq!(self.queue[task.lane].party, job.party);
-                let alternative = self.started(task).map_or(0, |started| started.alternative());
-                let load =
-                    all.load_of(self.need_of(task.key()).alternatives()[alternative].members());
-                all.shift(&mut sheet, &load, None, task.phase.stage());
-                let is_reached = |scope| scope != Scope::Global && self.gauge(scope).is_reached();
-                if task.phase.stage() == Some(Stage::Queued) && Scope::all_over(job).any(is_reached)
-                {
-                    all.hold(Sign::Plus, &load);
-                }
-            }
-            assert_eq!(
-                job.sheet.counts(false).pending_by_state(),
-                sheet.counts(false).pending_by_state()
-            );
-        }
-        assert_eq!(
-            self.ledger.counts(false).pending_by_state(),
-            all.counts(false).pending_by_state()
-        );
-        assert_eq!(self.jobs.iter().map(|job| job.tasks.len()).sum::<usize>(), self.tasks.len());
-    }
-
-    fn audit_waiting(&self) {
-        for (lane, is_parked) in self.queue.resting() {
-            let need = &self.queue[lane].need;
-            let has_room =
-                |it: &Demand| self.cluster.arrange(&it.to_gang(), &|_| Usable::Free).is_some();
-            assert!(!need.alternatives().iter().any(has_room), "a lane with room is at rest");
+            let (record, mut stock) = (&self.nodes[node.id()], node.stock().clone());
+            let grants =
+                record.tenants.iter().map(|it| it.grant).chain(record.permanent.iter().copied());
             assert!(
-                !is_parked || !self.nodes.can_hold(&self.cluster, need),
-                "a lane is parked in vain"
+                grants.clone().all(|it| node.host().grant(it).is_ok()),
+                "{node:?} lacks a grant"
             );
+            assert_eq!(grants.count(), node.placements().len(), "{node:?} has a grant of nobody's");
+            record
+                .tenants
+                .iter()
+                .for_each(|it| stock.give_back_room(&node.host().room_of(it.grant)));
+            assert!(stock == *record.vacated, "{node:?} was surveyed");
         }
-        let enrolled = self
-            .seniority
-            .levels()
-            .flat_map(|(it, _, lanes)| lanes.into_iter().map(move |lane| (lane, it)));
-        let waiting = self.queue.lanes().filter(|_| self.backfill.is_none());
-        let waiting = waiting.map(|(key, lane)| (key, self.job_of(lane.head()).priority));
-        assert_eq!(
-            enrolled.collect::<BTreeSet<_>>(),
-            waiting.collect(),
-            "the lanes of each priority"
-        );
-
-        for claim in self.claims.all() {
-            assert_eq!(
-                (self.tasks[claim.task].phase, self.tasks[claim.task].lane),
-                (Phase::Queued, claim.lane)
+        for (key, run) in self.runs.records.iter() {
+            let (task, mut timed) = (&self.tasks[run.task()], run.clone());
+            timed.time_by(task);
+            assert_eq!((task.phase, self.priority(task)), (Phase::Running(key), run.rank.priority));
+            assert_eq!((timed.end, timed.safe_until), (run.end, run.safe_until));
+            let charge = self.charge_of(run.members.iter().map(|it| it.0));
+            assert!(
+                charge
+                    .iter()
+                    .chain(run.charge.iter())
+                    .all(|(it, _)| charge.get(it) == run.charge.get(it))
             );
-        }
-        let is_one_gang = matches!(self.claims.all(), [claim] if claim.wishes.len() > 1);
-        assert!(
-            self.claims.kept() <= self.nodes.most_kept() || is_one_gang,
-            "too many nodes are kept"
-        );
-        assert!(self.backfill.is_none() || self.claims.is_empty());
-        let mut victims = BTreeSet::new();
-        for earmark in self.earmarks.all() {
-            assert_eq!(self.tasks[earmark.task].phase, Phase::Queued);
-            for &victim in &earmark.victims {
-                assert!(victims.insert(victim) && self.attempt_of(victim.task.key()) == victim);
+            for ((_, tenant), (member, at)) in
+                self.tenancies(Holder::Run(key)).zip(run.members.iter().zip(0..))
+            {
+                let expected = (Holder::Run(key), at, member.0.grant_id(), run.end);
+                assert_eq!((tenant.holder, tenant.member, tenant.grant, tenant.end), expected);
             }
         }
+    }
+
+    fn audit_accounts(&self) {
+        for key in self.accounts.keys() {
+            let (account, mut held, mut covered) =
+                (&self.accounts[key], Held::default(), Held::default());
+            for (_, run) in self
+                .runs
+                .records
+                .iter()
+                .filter(|it| self.accounts.over(it.1.account).any(|it| it == key))
+            {
+                held.change(Sign::Plus, &run.charge);
+                if run.rank.is_covered && account.has_guarantee() {
+                    covered.change(Sign::Plus, &run.charge);
+                }
+                assert!(!run.rank.is_covered || self.accounts.guarantee(run.account).is_some());
+            }
+            assert!(held == account.held, "what {:?} holds", account.name);
+            assert_eq!(held.get(Meter::TASKS), account.running.into());
+            if account.quota.is_some() {
+                let (owed, counted) = self.accounts.under(Ceiling::Guarantee(key));
+                assert!(covered == *counted, "what {:?} covers", account.name);
+                assert!(
+                    owed.iter().all(|(meter, most)| covered.get(meter) <= most),
+                    "too much is covered"
+                );
+            }
+        }
+    }
+
+    /// Ended tasks may have been forgotten, so only the others are counted again.
+    fn audit_counts(&self) {
+        let pending = |it: Counts| [it.ready, it.held, it.blocked, it.running];
+        let (mut ledger, mut sum) = (Ledger::default(), pending(Counts::default()));
+        for job in self.jobs.iter() {
+            let mut sheet = Sheet::default();
+            for (task, at) in job.tasks.iter().map(|&it| &self.tasks[it]).zip(0..) {
+                assert_eq!(
+                    (task.job, task.in_job, self.find_task(task.id.number())),
+                    (job.id.key(), at, Some(task.id))
+                );
+                let alternative = task.run().map_or(0, |run| self.runs[run].alternative as usize);
+                let load = ledger.load_of(self.shapes.demands(task.shape)[alternative].members());
+                let stage =
+                    task.phase.stage().filter(|it| !matches!(it, Stage::Succeeded | Stage::Failed));
+                ledger.shift(&mut sheet, &load, None, stage);
+            }
+            let is_held = self.accounts.over(job.account).any(|it| self.accounts[it].is_at_limit());
+            let counts = pending(sheet.counts(is_held));
+            assert_eq!(counts, pending(job.sheet.counts(is_held)), "the counts of job {}", job.id);
+            sum.iter_mut().zip(&counts).for_each(|(sum, more)| *sum = sum.clone().plus(more));
+        }
+        assert_eq!(sum, pending(self.counts()));
+    }
+
+    fn audit_waiting(&mut self) {
+        let (mut order, mut shapes, mut aside) = (Order::default(), Vec::new(), 0);
+        for key in self.tasks.iter().map(|it| it.id.key()).collect::<Vec<_>>() {
+            let (is_possible, task) = (self.is_possible(key), &self.tasks[key]);
+            let is_waiting = !task.settings.is_paused && task.extras().not_before > self.now();
+            let is_listed = self.deferred.contains(&(task.extras().not_before, key));
+            assert_eq!(
+                is_listed,
+                task.phase == Phase::Deferred && is_waiting,
+                "task {} waits",
+                task.id
+            );
+            if task.phase == Phase::Queued {
+                assert!(is_possible, "task {} should be set aside", task.id);
+                order.insert(task, self.priority(task), self.account_of(key));
+                order.relist(self.account_of(key), &self.accounts);
+                shapes.push(task.shape);
+            } else if task.phase == Phase::Aside {
+                assert!(!is_possible && self.aside.contains(&key), "task {} is set aside", task.id);
+                aside += 1;
+            }
+        }
+        assert_eq!(self.aside.len(), aside);
+        self.order.audit(&order, &self.accounts);
+        self.shapes.audit(&shapes, &self.cluster);
     }
 }

@@ -16,7 +16,7 @@ pub fn slots(required: u64) -> Request {
 
 /// The tasks of one job, or of all, by state.
 ///
-/// Cancelled tasks are in no count. Succeeded and failed ones stay counted once forgotten.
+/// A cancelled task is in no count once it holds no room. Succeeded and failed ones stay counted once forgotten.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize))]
 pub struct Counts {
@@ -43,7 +43,7 @@ impl Counts {
         self.held.clone()
     }
 
-    /// Waiting on a dependency, even a failed one.
+    /// Waiting on a dependency, even a failed one, or paused, or not yet due.
     pub fn blocked(&self) -> Tally {
         self.blocked.clone()
     }
@@ -61,10 +61,6 @@ impl Counts {
     /// Active or running.
     pub fn pending(&self) -> Tally {
         self.active().plus(&self.running)
-    }
-
-    pub(super) fn pending_by_state(self) -> [Tally; 4] {
-        [self.ready, self.held, self.blocked, self.running]
     }
 
     /// Finished with success.
@@ -126,7 +122,7 @@ impl Tally {
         names.map(String::as_str).collect::<std::collections::BTreeSet<_>>().into_iter()
     }
 
-    fn plus(mut self, other: &Self) -> Self {
+    pub(super) fn plus(mut self, other: &Self) -> Self {
         self.tasks += other.tasks;
         let ours = [&mut self.totals, &mut self.units, &mut self.partitions];
         for (sums, more) in ours.into_iter().zip([&other.totals, &other.units, &other.partitions]) {

@@ -8,6 +8,9 @@ use crate::name::NameError;
 /// The most tasks that a scheduler remembers at once, and the most jobs.
 pub(super) const MAX_RECORDS: usize = 100_000_000;
 
+/// The most quotas that can lie one within another.
+pub(super) const MAX_DEPTH: usize = 16;
+
 /// A call on a [`Scheduler`](super::Scheduler) that changed nothing.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
@@ -33,8 +36,8 @@ pub enum SchedulerError {
         /// The name that was given.
         name: String,
     },
-    /// A job names a quota that has not been set.
-    #[error("no quota is named {name:?}; create it with set_quota before a job names it")]
+    /// A job or quota names a quota that has not been set.
+    #[error("no quota is named {name:?}; create it with set_quota before anything names it")]
     #[non_exhaustive]
     UnknownQuota {
         /// The name that was given.
@@ -53,8 +56,68 @@ pub enum SchedulerError {
         /// Its maximum.
         max: Total,
     },
-    /// A job is under the limit or quota, so it cannot be forgotten.
-    #[error("jobs are still under {name:?}; forget them first")]
+    /// A quota gives a bare number for a further capacity, such as GPU memory.
+    #[error(
+        "{resource:?} is a further capacity of a pool, so a bare {amount} would count whole devices; \
+         give units, as in Amount::units({amount})"
+    )]
+    #[non_exhaustive]
+    QuotaNeedsUnits {
+        /// The resource.
+        resource: String,
+        /// What was given.
+        amount: Total,
+    },
+    /// A quota gives a profile, or units of a resource that has no sizes.
+    #[error("a quota cannot count {resource:?} in units or profiles; give a plain number")]
+    #[non_exhaustive]
+    QuotaNeedsNumber {
+        /// The resource.
+        resource: String,
+    },
+    /// A quota's weight is zero.
+    #[error("a quota's weight cannot be 0; give at least 1, or set a maximum to stop its tasks")]
+    ZeroWeight,
+    /// A quota would lie within itself, or too deep.
+    #[error(
+        "{name:?} cannot be within {within:?}, since quotas form a tree of at most {MAX_DEPTH} \
+         levels; choose a quota that is not below it"
+    )]
+    #[non_exhaustive]
+    QuotaCycle {
+        /// The quota that was set.
+        name: String,
+        /// The one that it was to be within.
+        within: String,
+    },
+    /// Two quotas with guarantees would lie one within the other.
+    #[error(
+        "{inner:?} would lie within {outer:?}, and both have a guarantee; give one of them a weight \
+         in its place"
+    )]
+    #[non_exhaustive]
+    NestedGuarantees {
+        /// The quota that is higher in the tree.
+        outer: String,
+        /// The one below it.
+        inner: String,
+    },
+    /// An update would change what a task asks for or waits for.
+    #[error("the requests and dependencies of task {task} are fixed; cancel it and submit another")]
+    #[non_exhaustive]
+    FixedNeeds {
+        /// The task.
+        task: TaskId,
+    },
+    /// An update would protect a task that is running.
+    #[error("task {task} is running, so it cannot be protected; give it a min_run_time instead")]
+    #[non_exhaustive]
+    ProtectedLate {
+        /// The task.
+        task: TaskId,
+    },
+    /// A job or quota is under the limit or quota, so it cannot be forgotten.
+    #[error("jobs or quotas are still under {name:?}; forget them first")]
     #[non_exhaustive]
     InUse {
         /// The limit or quota.
@@ -84,7 +147,7 @@ pub enum SchedulerError {
     },
     /// The attempt is over, so its result no longer counts.
     #[error(
-        "attempt {} of task {} is over: it finished, was cancelled or lost its node; discard its result",
+        "attempt {} of task {} is over: it finished or lost all its nodes; discard its result",
         .attempt.number(),
         .attempt.task()
     )]
@@ -93,22 +156,22 @@ pub enum SchedulerError {
         /// The id that was given.
         attempt: AttemptId,
     },
-    /// The task has ended, so it cannot be cancelled.
-    #[error("task {task} has already ended, so there is nothing to cancel")]
+    /// The task has ended, so it cannot be cancelled or changed.
+    #[error("task {task} has already ended, so there is nothing to cancel or change")]
     #[non_exhaustive]
     TaskEnded {
         /// The task.
         task: TaskId,
     },
     /// The task is waiting or running, so it cannot be forgotten.
-    #[error("task {task} has not ended; finish or cancel it first")]
+    #[error("task {task} has not ended; cancel it if it waits, or finish its attempt")]
     #[non_exhaustive]
     TaskPending {
         /// The task.
         task: TaskId,
     },
     /// The job has tasks that are waiting or running, so it cannot be forgotten.
-    #[error("job {job} has tasks that have not ended; finish them or cancel the job first")]
+    #[error("job {job} has tasks that have not ended; cancel the job and finish its attempts")]
     #[non_exhaustive]
     JobPending {
         /// The job.

@@ -4,13 +4,15 @@
 //! request. Moving a task between stages then adds to and takes from a few sums, and compares no
 //! names. A column lives as long as a request uses it or an ended task is counted in it.
 
+use std::collections::BTreeSet;
+
 use smallvec::SmallVec;
 
 use super::counts::{Counts, Tally};
-use super::store::{ColumnKey, Registry};
-use crate::amount::Total;
+use super::settings::{Allowance, Measure};
+use super::store::{AccountKey, ColumnKey, GroupKey, Registry};
 use crate::name::Name;
-use crate::request::{Ask, Request};
+use crate::request::Request;
 use crate::support::sum::Sum;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -31,15 +33,19 @@ pub(super) enum Sign {
 }
 
 impl Sign {
-    pub(super) fn opposite(self) -> Self {
-        if self == Self::Plus { Self::Minus } else { Self::Plus }
-    }
-
     #[inline]
     pub(super) fn count(self, count: &mut u64, change: u64) {
         *count = match self {
             Self::Plus => *count + change,
             Self::Minus => count.checked_sub(change).expect("only what was counted is taken away"),
+        };
+    }
+
+    #[inline]
+    pub(super) fn set<T: Ord>(self, set: &mut BTreeSet<T>, item: T) {
+        match self {
+            Self::Plus => set.insert(item),
+            Self::Minus => set.remove(&item),
         };
     }
 
@@ -52,24 +58,7 @@ impl Sign {
     }
 }
 
-/// Amounts in different measures have no common size until they meet a host.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-enum Measure {
-    Total,
-    Units,
-    Partitions,
-}
-
 type Heading = (Name, Measure);
-
-fn measure(ask: &Ask) -> (Measure, Total) {
-    let parts = ask.amount.part_count();
-    match (ask.amount.total(), ask.amount.part_units()) {
-        (Some(total), _) => (Measure::Total, total),
-        (None, Some(units)) => (Measure::Units, Total::from(units).saturating_mul(parts)),
-        (None, None) => (Measure::Partitions, parts.into()),
-    }
-}
 
 /// Some tasks, and what they ask for.
 #[derive(Debug, Clone, Default)]
@@ -80,17 +69,8 @@ pub(super) struct Load {
 }
 
 impl Load {
-    #[inline(always)]
     pub(super) fn change(&mut self, sign: Sign, other: &Self) {
         sign.count(&mut self.tasks, other.tasks);
-        match (&mut self.sums[..], &other.sums[..]) {
-            ([ours], [theirs]) if ours.0 == theirs.0 => sign.sum(&mut ours.1, theirs.1),
-            _ => self.change_sums(sign, other),
-        }
-    }
-
-    #[inline(never)]
-    fn change_sums(&mut self, sign: Sign, other: &Self) {
         for &(column, change) in &other.sums {
             sign.sum(self.sum_mut(column), change);
         }
@@ -154,15 +134,11 @@ impl Sheet {
 #[derive(Clone, Default)]
 pub(super) struct Ledger {
     tasks: [u64; STAGES],
-    /// The queued tasks that a job's own limit or a named one holds.
-    held: u64,
-    columns: Registry<ColumnKey, Heading, Column>,
-}
-
-#[derive(Clone, Default)]
-struct Column {
-    sums: [Sum; STAGES],
-    held: Sum,
+    columns: Registry<ColumnKey, Heading, [Sum; STAGES]>,
+    /// The queued tasks of the jobs that are at their own limits.
+    pub(super) at_own_limit: Load,
+    /// Those of the other jobs, by the named limits that they are under.
+    pub(super) groups: Registry<GroupKey, Vec<AccountKey>, Load>,
 }
 
 impl Ledger {
@@ -170,20 +146,20 @@ impl Ledger {
     /// [discarded](Self::discard).
     pub(super) fn load_of(&mut self, requests: &[Request]) -> Load {
         let asks = requests.iter().flat_map(Request::asks);
-        self.load(1, asks.map(|ask| (ask.name.clone(), measure(ask))))
+        self.load(1, asks.map(|ask| (ask.name.clone(), ask.amount.into())))
     }
 
-    fn load(&mut self, tasks: u64, sizes: impl Iterator<Item = (Name, (Measure, Total))>) -> Load {
+    fn load(&mut self, tasks: u64, sizes: impl Iterator<Item = (Name, Allowance)>) -> Load {
         let mut load = Load { tasks, sums: SmallVec::new() };
-        for (name, (measure, size)) in sizes {
+        for (name, Allowance { amount, measure }) in sizes {
             let heading = (name, measure);
             let column = (self.columns.join(&heading))
-                .unwrap_or_else(|| self.columns.create(heading, Column::default()));
+                .unwrap_or_else(|| self.columns.create(heading, Default::default()));
             let sum = load.sum_mut(column);
             if *sum != Sum::ZERO {
                 self.columns.leave(column);
             }
-            sum.add(size.into());
+            sum.add(amount.into());
         }
         load
     }
@@ -191,7 +167,7 @@ impl Ledger {
     pub(super) fn discard(&mut self, load: &Load) {
         for (column, _) in load.sums() {
             // Ended tasks stay counted, so they take the place of the column's last user.
-            if self.columns.users(column) > 1 || self.columns[column].sums == [Sum::ZERO; STAGES] {
+            if self.columns.users(column) > 1 || self.columns[column] == [Sum::ZERO; STAGES] {
                 self.columns.leave(column);
             }
         }
@@ -216,7 +192,7 @@ impl Ledger {
             // Most jobs ask for the same resources in every task.
             let is_right = sheet.rows.get(guess).is_some_and(|row| row.column == column);
             let at = if is_right { guess } else { self.row_for(sheet, column) };
-            for sums in [&mut self.columns[column].sums, &mut sheet.rows[at].sums] {
+            for sums in [&mut self.columns[column], &mut sheet.rows[at].sums] {
                 if let Some(from) = from {
                     sums[from as usize].subtract(size);
                 }
@@ -244,14 +220,6 @@ impl Ledger {
         at
     }
 
-    /// Counts queued tasks as held, or as held no more.
-    pub(super) fn hold(&mut self, sign: Sign, load: &Load) {
-        sign.count(&mut self.held, load.tasks);
-        for (column, size) in load.sums() {
-            sign.sum(&mut self.columns[column].held, size);
-        }
-    }
-
     /// Counts the ended tasks of a loaded scheduler: in the total, or else on one job's sheet.
     #[cfg(feature = "serde")]
     pub(super) fn restore(&mut self, sheet: Option<&mut Sheet>, stage: Stage, tally: &Tally) {
@@ -259,7 +227,7 @@ impl Ledger {
         let maps = maps.into_iter().zip([Measure::Total, Measure::Units, Measure::Partitions]);
         let sizes = maps.flat_map(|(map, measure)| {
             let sizes = map.iter().filter(|(_, size)| !size.is_zero());
-            sizes.map(move |(name, &size)| (Name::new(name), (measure, size)))
+            sizes.map(move |(name, &amount)| (Name::new(name), Allowance { amount, measure }))
         });
         // The load is never discarded, which keeps the columns.
         let load = self.load(tally.tasks, sizes);
@@ -273,10 +241,17 @@ impl Ledger {
         }
     }
 
-    /// `all_held` says that the global limit is reached.
-    pub(super) fn counts(&self, all_held: bool) -> Counts {
-        let rows = self.columns.iter().map(|(key, it)| (self.columns.name(key), &it.sums, it.held));
-        counts(&self.tasks, self.held, rows, all_held)
+    /// `all_held` says that the global limit is reached, and `is_reached` that a named one is.
+    pub(super) fn counts(&self, all_held: bool, is_reached: impl Fn(AccountKey) -> bool) -> Counts {
+        let mut held = self.at_own_limit.clone();
+        for (group, queued) in self.groups.iter() {
+            if self.groups.name(group).iter().any(|&limit| is_reached(limit)) {
+                held.change(Sign::Plus, queued);
+            }
+        }
+        let held_tasks = held.tasks;
+        let row = |(key, sums)| (self.columns.name(key), sums, *held.sum_mut(key));
+        counts(&self.tasks, held_tasks, self.columns.iter().map(row), all_held)
     }
 }
 

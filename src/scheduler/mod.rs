@@ -3,46 +3,72 @@
 //! A [`Scheduler`] decides which task starts where. It runs nothing: the caller starts what
 //! [`dispatch`](Scheduler::dispatch) returns, and reports back with [`finish`](Scheduler::finish).
 
-// Start at `state`, which defines `Scheduler` as parts that each keep their own invariant: `tasks`,
-// `jobs`, `limits`, `queue`, `reservations`, `nodes` and `ledger`. `transitions` moves a task through
-// them all. Above those are the public calls: `calls` change things, `dispatch` and `preemption`
-// decide, `reports` read, and `saved` stores. `order` is the one definition of who goes first.
+// Start at `dispatch`, which is the one walk down the queue. `preempt` and the reports use it too.
+//
+//   calls/ ──> transitions ──> tasks, runs, accounts, order, shapes, nodes, ledger     what is known
+//                 ^                        │
+//                 └──── dispatch <─────────┘                                           who starts
+//                         ├── kept                                          under limits and quotas
+//                         └── reserve, preempt ──> clearing ──> calendar, sites            on nodes
+//
+// The terms:
+//
+// - A *charge* is what a task costs where it goes: an amount on each *meter*.
+// - An *account* sums charges. Jobs, quotas and the root form a tree, and named limits stand beside it.
+// - A *ceiling* is an account's limit and maxima, or its guarantee. A task's *terms* are what its
+//   ceilings have left.
+// - A task is *covered* if its guarantee has room for its charge, and otherwise *borrows*. Its *rank*
+//   is cover and then priority.
+// - A *shape* is what a task asks for, shared by the tasks that ask alike. Each alternative of it is a
+//   *demand*: a request or a gang.
+// - A task that could not start on an idle cluster is *set aside*, and is not in the order.
+// - A *place* is exact room for a task on nodes. A *reservation* holds one for a task that waits, from
+//   a known time or from when the tasks *in its way* have ended.
+// - Room is *kept* under a ceiling by counting a task that waits as if it ran.
+// - *Advice* is a reservation that `preempt` made. The tasks in its way are its *victims*. Other
+//   reservations last for one walk.
+//
+// What is saved decides every start. Whatever else is stored only spares work, and changes no answer.
 
+mod accounts;
 mod audit;
-mod backfill;
+mod calendar;
 mod calls;
+mod charge;
+mod clearing;
 mod counts;
+mod dependencies;
 mod dispatch;
 mod error;
 mod ids;
-mod jobs;
+mod kept;
 mod ledger;
-mod limits;
 mod nodes;
 mod order;
-mod preemption;
-mod queue;
+mod preempt;
 mod reports;
-mod reservations;
+mod reserve;
+mod runs;
 #[cfg(feature = "serde")]
 mod saved;
-mod scratch;
+mod settings;
+mod shapes;
+mod sites;
 mod snapshot;
 mod state;
 mod store;
+mod task;
 mod tasks;
 mod time;
 mod transitions;
 
-pub use backfill::Backfill;
 pub use counts::{Counts, SLOTS, Tally, slots};
 pub use error::SchedulerError;
 pub use ids::{AttemptId, JobId, TaskId};
-pub use jobs::Job;
-pub use limits::{Limit, Quota};
-pub use preemption::Preemption;
+pub use preempt::Preemption;
 pub use reports::{TaskSnapshot, Wait};
+pub use settings::{Allowance, Backfill, Job, Limit, Quota};
 pub use snapshot::{JobSnapshot, LimitSnapshot, QuotaSnapshot, SchedulerSnapshot};
 pub use state::Scheduler;
-pub(crate) use tasks::Demand;
-pub use tasks::{Dependency, Outcome, Started, Task, TaskState};
+pub(crate) use task::Demand;
+pub use task::{Dependency, Outcome, Started, Task, TaskState};

@@ -1,184 +1,190 @@
-//! What the scheduler knows of each node beyond what the cluster does: what it will be able to
-//! hold once its tasks have ended.
+//! What the scheduler knows of each node beyond what the cluster does: who is on it and until when,
+//! what it will hold once they have ended, and when it is closed.
 
-use std::borrow::Cow;
-use std::collections::HashMap;
-use std::ops::Index;
+use std::ops::{Index, IndexMut, Range};
 use std::sync::Arc;
 
-use super::store::Table;
-use super::tasks::{Demand, Need};
-use crate::allocator::Stock;
-use crate::cluster::{Cluster, NodeId, NodeView, PlacementId, Spot};
-use crate::gang::Gang;
-use crate::request::Request;
+use smallvec::SmallVec;
 
-#[derive(Clone, Default)]
-pub(super) struct Nodes {
-    records: Table<NodeId, NodeRecord>,
-    /// How many open nodes have each vacated stock.
-    kinds: HashMap<Arc<Stock>, usize>,
-    open: usize,
-    joins: u64,
-    version: u64,
+use super::charge::{Charge, Held, Meter, Meters};
+use super::ledger::Sign;
+use super::store::{RunKey, Table};
+use super::time::Time;
+use crate::allocator::{GrantId, Room, Stock};
+use crate::amount::Total;
+use crate::cluster::members::NodeKey;
+use crate::cluster::{Cluster, NodeId, NodeView, Spot};
+
+/// Who holds room that will be free some day.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) enum Holder {
+    Run(RunKey),
+    /// All that was restored on a node before it joined. It is work from before a restart, which no
+    /// task owns.
+    Restored(NodeId),
+}
+
+impl Holder {
+    #[inline]
+    pub(super) fn run(&self) -> Option<RunKey> {
+        if let Self::Run(run) = *self { Some(run) } else { None }
+    }
+}
+
+/// One placement that will end.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Tenant {
+    pub(super) holder: Holder,
+    /// Its position among its run's members.
+    pub(super) member: u32,
+    pub(super) grant: GrantId,
+    pub(super) end: Time,
 }
 
 #[derive(Clone, Default)]
 pub(super) struct NodeRecord {
-    /// Smaller for a node that joined earlier.
-    pub(super) joined: u64,
-    /// The placements that it came with, which no task owns.
-    pub(super) unowned: Vec<(PlacementId, Tenure)>,
-    /// Its stock once all but its permanent placements have ended.
+    /// In no particular order.
+    pub(super) tenants: Vec<Tenant>,
+    /// What was acquired on it before it joined, such as a share that the system keeps.
+    pub(super) permanent: Vec<GrantId>,
+    /// Its stock once all its tenants have gone.
     pub(super) vacated: Arc<Stock>,
-    is_open: bool,
+    /// When it is closed. They rise, and do not touch.
+    pub(super) windows: Vec<Range<Time>>,
+    /// Its position in [`Nodes::open`].
+    pub(super) position: Option<u32>,
+    /// The meter of the resource at each position.
+    meters: SmallVec<[Meter; 4]>,
+    capacity: Charge,
+    /// One on the meter of each further capacity.
+    further: Charge,
 }
 
-/// How long a placement that no task owns is taken to last.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Tenure {
-    /// It was restored, so it is work from before a restart, and ends as a task does.
-    Passing,
-    /// It was acquired, as for a share that the system keeps.
-    Permanent,
+impl NodeRecord {
+    /// The first window that reaches into a span.
+    #[inline]
+    pub(super) fn window_in(&self, span: &Range<Time>) -> Option<&Range<Time>> {
+        let next = self.windows.get(self.windows.partition_point(|it| it.end <= span.start))?;
+        (next.start < span.end).then_some(next)
+    }
+
+    /// Whether waiting could help a task onto it.
+    pub(super) fn will_open(&self, node: NodeView<'_>, now: Time) -> bool {
+        let is_retired =
+            self.windows.last().is_some_and(|it| it.start <= now && it.end == Time::NEVER);
+        !node.is_drained() && !is_retired
+    }
+
+    /// Adds what this room costs to a charge.
+    #[inline]
+    pub(super) fn charge(&self, room: &Room, charge: &mut Charge) {
+        for (position, &meter) in self.meters.iter().enumerate() {
+            charge.add(meter, room.footprint(&self.vacated, position));
+            if self.vacated.resources()[position].size_at(0).is_some() {
+                charge.add(meter.in_units(), room.units(&self.vacated, position));
+            }
+        }
+    }
+}
+
+#[derive(Clone, Default)]
+pub(super) struct Nodes {
+    records: Table<NodeKey, NodeRecord>,
+    pub(super) meters: Meters,
+    /// Over all nodes.
+    pub(super) capacity: Held,
+    /// On how many nodes each resource is a further capacity.
+    pub(super) further: Held,
+    /// Those that will open, in the order they joined, as of the last [`list`](Self::list).
+    pub(super) open: Vec<NodeId>,
+    /// How many have windows.
+    pub(super) windowed: usize,
+    /// Changes whenever what an idle cluster could hold might.
+    pub(super) version: u64,
+    /// For each node, the value of `changes` when it or its tenants last changed.
+    pub(super) changed: Table<NodeKey, u64>,
+    changes: u64,
 }
 
 impl Nodes {
     /// Must follow a node's joining, and be followed by a [survey](Self::survey).
     pub(super) fn join(&mut self, node: NodeView<'_>) {
-        let unowned = node.placements().map(|it| match it.grant().was_restored() {
-            true => (it.id(), Tenure::Passing),
-            false => (it.id(), Tenure::Permanent),
-        });
-        self.joins += 1;
-        let (joined, unowned, vacated) = (self.joins, unowned.collect(), Arc::default());
-        self.records[node.id()] = NodeRecord { joined, unowned, vacated, is_open: false };
+        let (holder, record) = (Holder::Restored(node.id()), &mut self.records[node.id().key()]);
+        for grant in node.host().grants() {
+            let tenant = Tenant { holder, member: 0, grant: grant.id(), end: Time::NEVER };
+            match grant.was_restored() {
+                true => record.tenants.push(tenant),
+                false => record.permanent.push(grant.id()),
+            }
+        }
     }
 
     pub(super) fn leave(&mut self, node: NodeId) {
-        self.close(node);
-        self.records[node] = NodeRecord::default();
+        self.count(Sign::Minus, node);
+        self[node] = NodeRecord::default();
     }
 
-    /// Must follow every change to what a node could hold. Tells whether it is now open, and unlike
-    /// every other open node.
-    pub(super) fn survey(&mut self, node: NodeView<'_>) -> bool {
-        self.close(node.id());
-        let record = &mut self.records[node.id()];
-        let vacated = vacated(node, &record.unowned);
-        let known = self.kinds.get_key_value(&*vacated).map(|(stock, _)| Arc::clone(stock));
-        record.vacated = known.unwrap_or_else(|| Arc::new(vacated.into_owned()));
-        record.is_open = !node.is_drained();
-        record.is_open && {
-            let like = self.kinds.entry(Arc::clone(&record.vacated)).or_default();
-            (*like, self.open) = (*like + 1, self.open + 1);
-            *like == 1
+    /// Must follow every change to what a node could hold.
+    pub(super) fn survey(&mut self, node: NodeView<'_>) {
+        self.count(Sign::Minus, node.id());
+        let record = &mut self.records[node.id().key()];
+        let mut stock = node.stock().clone();
+        record.tenants.iter().for_each(|it| stock.give_back_room(&node.host().room_of(it.grant)));
+        (record.meters, record.capacity, record.further) = Default::default();
+        for (position, resource) in stock.resources().iter().enumerate() {
+            let meter = self.meters.find_or_add(resource.name());
+            let sizes = (0..resource.len()).map_while(|address| resource.size_at(address));
+            record.meters.push(meter);
+            record.capacity.add(meter, resource.capacity());
+            record.capacity.add(meter.in_units(), sizes.map(u64::from).sum::<u64>().into());
+            if stock.family(position).start != position {
+                record.further.add(meter, Total::ONE);
+            }
         }
+        record.vacated = Arc::new(stock);
+        self.count(Sign::Plus, node.id());
     }
 
-    fn close(&mut self, node: NodeId) {
+    pub(super) fn set_windows(&mut self, node: NodeId, windows: Vec<Range<Time>>) {
+        self.count(Sign::Minus, node);
+        self[node].windows = windows;
+        self.count(Sign::Plus, node);
+    }
+
+    fn count(&mut self, sign: Sign, node: NodeId) {
+        let record = &self.records[node.key()];
+        self.capacity.change(sign, &record.capacity);
+        self.further.change(sign, &record.further);
+        if !record.windows.is_empty() {
+            self.windowed = if sign == Sign::Plus { self.windowed + 1 } else { self.windowed - 1 };
+        }
         self.version += 1;
-        let record = &mut self.records[node];
-        if std::mem::take(&mut record.is_open) {
-            let like = self.kinds.get_mut(&record.vacated).expect("an open node is counted");
-            (*like, self.open) = (*like - 1, self.open - 1);
-            if *like == 0 {
-                self.kinds.remove(&record.vacated);
-            }
-        }
+        self.touch(node);
     }
 
-    pub(super) fn unowned_mut(&mut self, node: NodeId) -> &mut Vec<(PlacementId, Tenure)> {
-        &mut self.records[node].unowned
-    }
-
-    /// How many nodes claims may keep: half of those that are not drained, or one.
-    pub(super) fn most_kept(&self) -> usize {
-        (self.open / 2).max(1)
-    }
-
-    /// Changes whenever an answer of [`Self::can_hold`] might.
     #[inline]
-    pub(super) fn version(&self) -> u64 {
-        self.version
+    pub(super) fn touch(&mut self, node: NodeId) {
+        self.changes += 1;
+        self.changed[node.key()] = self.changes;
     }
 
-    /// Whether waiting for the node's tasks to end would make room for the request. It would not if
-    /// the node is drained, or disabled addresses or permanent placements are in the way.
-    pub(super) fn will_hold(&self, node: NodeView<'_>, request: &Request) -> bool {
-        !node.is_drained() && node.admits(request) && self[node.id()].vacated.fits(request)
-    }
-
-    pub(super) fn holders<'a>(
-        &'a self,
-        cluster: &'a Cluster,
-        request: &'a Request,
-    ) -> impl Iterator<Item = NodeView<'a>> {
-        cluster.could_hold(request).filter(|&node| self.will_hold(node, request))
-    }
-
-    /// The nodes that will hold some member of a gang, in joining order.
-    pub(super) fn holders_of_any(&self, cluster: &Cluster, gang: &Demand) -> Vec<NodeId> {
-        let holders = gang.kinds().flat_map(|member| self.holders(cluster, member));
-        let mut holders: Vec<_> = holders.map(NodeView::id).collect();
-        holders.sort_unstable_by_key(|&node| self[node].joined);
-        holders.dedup();
-        holders
-    }
-
-    /// Where a gang would go if the tasks on these nodes ended, using as short a run of them from
-    /// the first as doubling finds.
-    pub(super) fn arrange_vacated(
-        &self,
-        cluster: &Cluster,
-        gang: &Gang,
-        nodes: &[NodeId],
-    ) -> Option<Vec<Spot>> {
-        let stocks: Vec<_> = nodes.iter().map(|&node| (node, &*self[node].vacated)).collect();
-        let first = if gang.different_nodes { gang.members().len() } else { 1 };
-        let lengths =
-            std::iter::successors(Some(first), |&it| (it < nodes.len()).then_some(2 * it));
-        lengths.into_iter().find_map(|it| cluster.arrange_on(gang, &stocks[..it.min(nodes.len())]))
-    }
-
-    pub(super) fn can_hold_demand(&self, cluster: &Cluster, demand: &Demand) -> bool {
-        match demand {
-            Demand::One(request) => self.holders(cluster, request).next().is_some(),
-            Demand::Gang(gang) => {
-                self.arrange_vacated(cluster, gang, &self.holders_of_any(cluster, demand)).is_some()
-            }
-        }
-    }
-
-    /// Whether waiting for tasks to end would make room for a need.
-    pub(super) fn can_hold(&self, cluster: &Cluster, need: &Need) -> bool {
-        need.alternatives().iter().any(|demand| self.can_hold_demand(cluster, demand))
-    }
-
-    pub(super) fn audit(&self, cluster: &Cluster) {
+    /// Makes the list of open nodes anew.
+    pub(super) fn list(&mut self, cluster: &Cluster, now: Time) {
+        self.open.clear();
         for node in cluster.nodes() {
-            let record = &self[node.id()];
-            assert!(*record.vacated == *vacated(node, &record.unowned), "{node:?} was surveyed");
-            assert_eq!(record.is_open, !node.is_drained());
-            assert!(record.unowned.iter().all(|&(it, _)| cluster.placement(it).is_ok()));
+            let record = &mut self.records[node.id().key()];
+            record.position = record.will_open(node, now).then_some(self.open.len() as u32);
+            self.open.extend(record.position.map(|_| node.id()));
         }
-        assert!(cluster.nodes().is_sorted_by_key(|node| self[node.id()].joined));
-        assert_eq!(self.open, cluster.nodes().filter(|node| !node.is_drained()).count());
-        assert_eq!(self.open, self.kinds.values().sum::<usize>());
     }
-}
 
-fn vacated<'a>(node: NodeView<'a>, unowned: &[(PlacementId, Tenure)]) -> Cow<'a, Stock> {
-    // Both lists are oldest first.
-    let mut permanent = unowned.iter().filter(|it| it.1 == Tenure::Permanent).peekable();
-    let mut trial = None;
-    for placement in node.placements() {
-        if permanent.next_if(|it| it.0 == placement.id()).is_none() {
-            let room = node.host().room_of(placement.grant().id());
-            trial.get_or_insert_with(|| node.host().trial()).give_back(&room);
-        }
+    /// What a task costs in these spots.
+    #[inline]
+    pub(super) fn charge(&self, spots: &[Spot]) -> Charge {
+        let mut charge = Charge::of_one_task();
+        spots.iter().for_each(|spot| self[spot.node].charge(&spot.room, &mut charge));
+        charge
     }
-    trial.map_or(Cow::Borrowed(node.stock()), |trial| Cow::Owned(trial.stock().clone()))
 }
 
 impl Index<NodeId> for Nodes {
@@ -186,6 +192,13 @@ impl Index<NodeId> for Nodes {
 
     #[inline]
     fn index(&self, node: NodeId) -> &NodeRecord {
-        &self.records[node]
+        &self.records[node.key()]
+    }
+}
+
+impl IndexMut<NodeId> for Nodes {
+    #[inline]
+    fn index_mut(&mut self, node: NodeId) -> &mut NodeRecord {
+        &mut self.records[node.key()]
     }
 }

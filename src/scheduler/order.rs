@@ -1,135 +1,342 @@
-//! The order of waiting tasks. Dispatch, the list of tasks and nodes needed all take it from here.
+//! The one order: rank; then the front; then down the tree of accounts; then arrival.
 //!
-//! 1. Quotas that are under their guarantee, the least share of it first.
-//! 2. The higher priority.
-//! 3. The quota with the least share of its guarantee; then those with none, and jobs with no quota.
-//! 4. The quota, and then the job, with fewer running tasks, or longer without a start. With
-//!    backfill this step is left out.
-//! 5. The task that has been queued longest.
+//! Each account lists what waits under it. A job lists its tasks by priority and arrival. A quota or
+//! the root lists its children by their highest priority, then by their use for their weight, and then
+//! by how long ago their turn was. So the first task is found by taking the first child all the way
+//! down.
+//!
+//! A walk leaves a cursor in each list. A child that has only lower priorities left is listed again
+//! under the next of them, and so is one whose use a start has raised. Either only moves it later, so
+//! the walk misses nothing. [`Order::rewind`] undoes all that.
+//!
+//! Cover depends on the place, so the tree is swept twice: for the tasks that could be covered, and
+//! then for all as borrowers.
 
-use super::time::{Ticket, Turn};
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::collections::btree_map::Range;
+use std::ops::Bound::{Excluded, Unbounded};
 
-/// Where a job or a quota stands. The lowest is first.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Rank {
-    /// Steps 1 and 2, in the high and the low half. Three words compare faster than five fields.
-    urgency: u64,
-    /// Step 3, and the running tasks of step 4.
-    usage: u64,
-    /// The last start, or with backfill the ticket.
-    turn: u64,
-}
+use super::accounts::{Accounts, root};
+use super::store::{AccountKey, ShapeKey, Table, TaskKey};
+use super::tasks::{TaskRecord, Tasks};
+use super::time::Time;
+use crate::support::arena::Key;
+use crate::support::digest::KeySet;
 
-fn halves(high: u32, low: u32) -> u64 {
-    u64::from(high) << 32 | u64::from(low)
-}
+/// How many starts may pass the oldest task of a priority before it goes to the front.
+const PASSES: u32 = 32;
+/// How many more it then waits for, for each task that is running.
+const PATIENCE: u64 = 4;
 
-impl Rank {
-    #[inline]
-    pub(super) fn of_job(priority: i32, running: u64, last_start: Turn) -> Self {
-        Self {
-            urgency: halves(Share::NO_GUARANTEE.0, i32::MAX.abs_diff(priority)),
-            usage: halves(Share::NO_GUARANTEE.0, running as u32),
-            turn: last_start.0,
-        }
-    }
-
-    /// Orders the lanes of one job.
-    #[inline]
-    pub(super) fn of_ticket(ticket: Ticket) -> Self {
-        Self { turn: ticket.0.abs_diff(i64::MIN), ..Self::default() }
-    }
-
-    /// With backfill, the rank of a job whose first task has the rank `first`.
-    #[inline]
-    pub(super) fn of_arrival(priority: i32, first: Self) -> Self {
-        Self::of_job(priority, 0, Turn(first.turn))
-    }
-}
-
-/// Steps 1 and 2 in the rough, which is what reservations go by: a task may take room that is kept
-/// for a less urgent one. It never rises along the queue.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Urgency {
-    Priority(i32),
-    /// Its quota is under its guarantee.
-    Owed,
-}
-
-/// A quota's dominant share of its guarantee, rounded. It rises with the share.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Share(u32);
-
-impl Share {
-    const WHOLE: u32 = 1 << 31;
-    pub(super) const NO_GUARANTEE: Self = Self(u32::MAX);
-
-    /// The lower half of the range holds `used / guarantee` up to 1, and the upper half holds one
-    /// minus its inverse, so that no share is too large to tell from a larger one.
-    pub(super) fn of(used: u128, guarantee: u128) -> Self {
-        let fraction = |small: u128, large: u128| {
-            let excess = 32_u32.saturating_sub(large.leading_zeros());
-            (((small >> excess) << 31) / (large >> excess)).min((Self::WHOLE - 1).into()) as u32
-        };
-        match used < guarantee {
-            true => Self(fraction(used, guarantee)),
-            false => Self((u32::MAX - fraction(guarantee, used)).min(u32::MAX - 1)),
-        }
-    }
-}
-
-/// Where a quota stands.
+/// A waiting task, with what a walk needs to pass it over unread.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) struct Standing {
-    pub(super) share: Share,
-    /// Its running tasks and its last start; `None` with backfill.
-    pub(super) activity: Option<(u64, Turn)>,
+pub(super) struct Entry {
+    pub(super) task: TaskKey,
+    pub(super) shape: ShapeKey,
+    pub(super) length: Time,
+    pub(super) is_protected: bool,
 }
 
-impl Standing {
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Position {
+    priority: Reverse<i32>,
+    level: u64,
+    /// An account's turn, or a task's arrival.
+    tick: u64,
+    tie: u32,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Child {
+    /// Also a job that has one task waiting and no limits, since many queues have only such jobs.
+    Task(Entry),
+    Account(AccountKey),
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+struct List {
+    children: BTreeMap<Position, Child>,
+    /// Where the account is listed itself.
+    listed: Option<(AccountKey, Position, Child)>,
+    /// The last child that the walk is done with.
+    cursor: Option<Position>,
+}
+
+impl List {
     #[inline]
-    pub(super) fn is_owed(self) -> bool {
-        self.share.0 < Share::WHOLE
+    fn rest(&self) -> Range<'_, Position, Child> {
+        self.children.range((self.cursor.map_or(Unbounded, Excluded), Unbounded))
     }
 
-    /// The quota's rank, if its first job has the rank `first`. It never falls as `first` rises.
     #[inline]
-    pub(super) fn rank(self, first: Rank) -> Rank {
-        let owed = if self.is_owed() { self.share } else { Share::NO_GUARANTEE };
-        let (running, turn) = self.activity.unwrap_or((0, Turn(first.turn)));
-        Rank {
-            urgency: halves(owed.0, first.urgency as u32),
-            usage: halves(self.share.0, running as u32),
-            turn: turn.0,
+    fn next_priority(&self) -> Option<Reverse<i32>> {
+        let next = match self.cursor {
+            None => self.children.first_key_value(),
+            Some(_) => self.rest().next(),
+        };
+        next.map(|(position, _)| position.priority)
+    }
+}
+
+/// Orders the tasks of each priority from the one that has waited longest.
+type Age = (Reverse<i32>, u64, u64);
+
+fn age(task: &TaskRecord, priority: i32) -> Age {
+    (Reverse(priority), task.waits_since, task.arrival)
+}
+
+#[derive(Clone, Default)]
+pub(super) struct Order {
+    lists: Table<AccountKey, List>,
+    by_age: BTreeMap<Age, TaskKey>,
+    front: BTreeMap<Age, TaskKey>,
+    /// With a half-life, the listed accounts whose level moves with the clock.
+    fading: KeySet<AccountKey>,
+    /// The accounts that have a cursor.
+    walked: Vec<AccountKey>,
+    /// The last task at the front that the walk is done with.
+    front_cursor: Option<Age>,
+}
+
+impl Order {
+    pub(super) fn insert(&mut self, task: &TaskRecord, priority: i32, job: AccountKey) {
+        let entry = Entry {
+            task: task.id.key(),
+            shape: task.shape,
+            length: task.settings.length(),
+            is_protected: task.settings.is_protected,
+        };
+        self.lists[job].children.insert(Self::position(task, priority), Child::Task(entry));
+        self.insert_age(task, priority);
+    }
+
+    pub(super) fn remove(&mut self, task: &TaskRecord, priority: i32, job: AccountKey) {
+        self.lists[job].children.remove(&Self::position(task, priority));
+        self.remove_age(task, priority);
+    }
+
+    fn position(task: &TaskRecord, priority: i32) -> Position {
+        Position { priority: Reverse(priority), level: 0, tick: task.arrival, tie: 0 }
+    }
+
+    fn insert_age(&mut self, task: &TaskRecord, priority: i32) {
+        self.by_age.insert(age(task, priority), task.id.key());
+        if task.passed >= PASSES {
+            self.front.insert(age(task, priority), task.id.key());
         }
     }
-}
 
-/// Where a task stands. No two are equal, and the lowest is first.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Place {
-    /// Of its quota, or else its job.
-    first: Rank,
-    /// Of its job within the quota.
-    second: Rank,
-    ticket: u64,
-}
+    fn remove_age(&mut self, task: &TaskRecord, priority: i32) {
+        self.by_age.remove(&age(task, priority));
+        if task.passed >= PASSES {
+            self.front.remove(&age(task, priority));
+        }
+    }
 
-impl Place {
-    /// With `Rank::default()` for the task, no task of that job stands before the result.
-    #[inline]
-    pub(super) fn new(quota: Option<Standing>, job: Rank, task: Rank) -> Self {
-        match quota {
-            Some(quota) => Self { first: quota.rank(job), second: job, ticket: task.turn },
-            None => Self { first: job, second: Rank::default(), ticket: task.turn },
+    /// Every task in the order, by priority and then by how long it has waited.
+    pub(super) fn tasks(&self) -> impl ExactSizeIterator<Item = TaskKey> {
+        self.by_age.values().copied()
+    }
+
+    /// Must follow any change to what waits under an account, or to its use, turn or limit.
+    pub(super) fn relist(&mut self, mut key: AccountKey, accounts: &Accounts) {
+        while let Some(parent) = accounts[key].parent {
+            if !self.relist_one(key, parent, accounts) {
+                break;
+            }
+            key = parent;
+        }
+    }
+
+    /// Tells whether that changed the parent's list.
+    fn relist_one(&mut self, key: AccountKey, parent: AccountKey, accounts: &Accounts) -> bool {
+        let (list, account) = (&mut self.lists[key], &accounts[key]);
+        // A job at its own limit could only keep room from itself.
+        let is_listed = !list.children.is_empty() && !account.is_at_limit();
+        let listing = is_listed.then(|| {
+            let position = Position {
+                priority: list.next_priority().unwrap_or(Reverse(i32::MIN)),
+                level: accounts.level(key),
+                tick: account.turn,
+                tie: key.index() as u32,
+            };
+            let is_lone = list.children.len() == 1
+                && list.cursor.is_none()
+                && account.quota.is_none()
+                && !account.has_own_limits();
+            let lone = list.children.first_key_value().filter(|_| is_lone).map(|it| *it.1);
+            (parent, position, lone.unwrap_or(Child::Account(key)))
+        });
+        let old = std::mem::replace(&mut list.listed, listing);
+        if accounts.half_life.is_some() {
+            match is_listed && account.usage.share + account.usage.average > 0.0 {
+                true => self.fading.insert(key),
+                false => self.fading.remove(&key),
+            };
+        }
+        if old == listing {
+            return false;
+        }
+        if let Some((parent, position, _)) = old {
+            self.lists[parent].children.remove(&position);
+        }
+        if let Some((parent, position, child)) = listing {
+            self.lists[parent].children.insert(position, child);
+        }
+        true
+    }
+
+    /// Must follow a change of the time for which averages are worked out.
+    pub(super) fn fade(&mut self, accounts: &Accounts) {
+        for key in self.fading.iter().copied().collect::<Vec<_>>() {
+            self.relist(key, accounts);
+        }
+    }
+
+    /// Must go with the closing of an account.
+    pub(super) fn forget(&mut self, key: AccountKey) {
+        self.lists[key] = List::default();
+        self.fading.remove(&key);
+    }
+
+    /// Counts a start against the oldest task of its priority and of each higher one.
+    ///
+    /// One that has been at the front for too long gives it up, unless it `has_start`. This tells
+    /// whether one did.
+    pub(super) fn count_start(
+        &mut self,
+        (started, priority): (TaskKey, i32),
+        tasks: &mut Tasks,
+        (tick, running): (u64, u64),
+        has_start: impl Fn(TaskKey) -> bool,
+    ) -> bool {
+        let mut gave_up = false;
+        let mut next = self.by_age.first_key_value().map(|(&age, &task)| (age.0.0, task));
+        while let Some((level, key)) = next.filter(|it| it.0 >= priority) {
+            let task = &mut tasks[key];
+            if key != started {
+                task.passed = task.passed.saturating_add(1);
+                if task.passed == PASSES {
+                    self.front.insert(age(task, level), key);
+                    self.front_cursor = None;
+                }
+                let patience = (PATIENCE * running).max(PASSES.into());
+                let patience = patience << task.extras().setbacks.min(24);
+                if u64::from(task.passed) >= u64::from(PASSES) + patience && !has_start(key) {
+                    self.remove_age(task, level);
+                    (task.waits_since, task.passed) = (tick, 0);
+                    let extras = task.extras_mut();
+                    extras.setbacks = extras.setbacks.saturating_add(1);
+                    extras.in_way.clear();
+                    self.insert_age(task, level);
+                    gave_up = true;
+                }
+            }
+            let lower = (Excluded((Reverse(level), u64::MAX, u64::MAX)), Unbounded);
+            next = (level > priority)
+                .then(|| self.by_age.range(lower).next())
+                .flatten()
+                .map(|(&age, &task)| (age.0.0, task));
+        }
+        gave_up
+    }
+
+    /// The next task of this sweep.
+    ///
+    /// `sieve` says of an account which tasks that it lists are wanted, or `None` if nothing under it
+    /// is. What it does not want is passed for good. Tasks at the front are always given, and may come
+    /// again in their usual turn.
+    pub(super) fn next<F: Fn(&Entry) -> bool>(
+        &mut self,
+        accounts: &Accounts,
+        sieve: &impl Fn(AccountKey) -> Option<F>,
+    ) -> Option<TaskKey> {
+        loop {
+            let priority = self.lists.get(root())?.next_priority();
+            if !self.front.is_empty()
+                && let after = self.front_cursor.map_or(Unbounded, Excluded)
+                && let Some((&age, &task)) = self.front.range((after, Unbounded)).next()
+                && priority.is_none_or(|it| age.0 <= it)
+            {
+                self.front_cursor = Some(age);
+                return Some(task);
+            }
+            let found = self.next_under(root(), priority?, sieve(root())?, accounts, sieve);
+            if found.is_some() {
+                return found;
+            }
+        }
+    }
+
+    /// The next task of one priority under an account.
+    fn next_under<F: Fn(&Entry) -> bool>(
+        &mut self,
+        key: AccountKey,
+        priority: Reverse<i32>,
+        is_wanted: F,
+        accounts: &Accounts,
+        sieve: &impl Fn(AccountKey) -> Option<F>,
+    ) -> Option<TaskKey> {
+        loop {
+            let (mut passed, mut found) = (None, None);
+            for (position, child) in self.lists[key].rest() {
+                match child {
+                    _ if position.priority > priority => break,
+                    Child::Task(entry) if !is_wanted(entry) => passed = Some(position),
+                    _ => {
+                        found = Some((*position, *child));
+                        break;
+                    }
+                }
+            }
+            if let Some(&position) = passed {
+                self.pass(key, position);
+            }
+            let (position, child) = match found? {
+                (position, Child::Account(child)) => (position, child),
+                (position, Child::Task(entry)) => {
+                    self.pass(key, position);
+                    return Some(entry.task);
+                }
+            };
+            if let Some(is_wanted) = sieve(child) {
+                let found = self.next_under(child, priority, is_wanted, accounts, sieve);
+                if found.is_some() {
+                    return found;
+                }
+                if self.lists[child].next_priority().is_some() {
+                    self.relist_one(child, key, accounts);
+                    continue;
+                }
+            }
+            self.pass(key, position);
         }
     }
 
     #[inline]
-    pub(super) fn urgency(self) -> Urgency {
-        match (self.first.urgency >> 32) as u32 {
-            share if share < Share::WHOLE => Urgency::Owed,
-            _ => Urgency::Priority(i32::MAX.wrapping_sub_unsigned(self.first.urgency as u32)),
+    fn pass(&mut self, key: AccountKey, position: Position) {
+        if self.lists[key].cursor.replace(position).is_none() {
+            self.walked.push(key);
+        }
+    }
+
+    /// Must follow every sweep.
+    pub(super) fn rewind(&mut self, accounts: &Accounts) {
+        self.front_cursor = None;
+        let mut walked = std::mem::take(&mut self.walked);
+        walked.iter().for_each(|&key| self.lists[key].cursor = None);
+        walked.drain(..).for_each(|key| self.relist(key, accounts));
+        self.walked = walked;
+    }
+
+    /// Panics unless the lists are those of `fresh`.
+    pub(super) fn audit(&self, fresh: &Self, accounts: &Accounts) {
+        assert_eq!((&self.by_age, &self.front), (&fresh.by_age, &fresh.front));
+        let none = List::default();
+        for key in accounts.keys() {
+            let [ours, theirs] = [self, fresh].map(|it| it.lists.get(key).unwrap_or(&none));
+            assert_eq!(ours, theirs, "the list of {:?}", accounts[key].name);
         }
     }
 }

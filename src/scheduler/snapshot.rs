@@ -3,12 +3,15 @@
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
+use super::accounts::{Account, Accounts, root};
+use super::charge::Meters;
 use super::counts::Counts;
 use super::ids::JobId;
-use super::jobs::{JobRecord, Jobs};
 use super::ledger::Sheet;
-use super::limits::{Gauge, Limits, Quota, Quotas};
-use super::store::{JobKey, LimitKey, QuotaKey};
+use super::settings::Quota;
+use super::state::Scheduler;
+use super::store::{AccountKey, JobKey};
+use super::tasks::JobRecord;
 use crate::amount::Total;
 use crate::cluster::ClusterSnapshot;
 use crate::support::dirty::DirtySet;
@@ -18,10 +21,11 @@ use crate::support::trie::Trie;
 /// [`Scheduler::tasks`](super::Scheduler::tasks) lists the tasks.
 #[derive(Debug, Clone)]
 pub struct SchedulerSnapshot {
-    pub(super) cluster: ClusterSnapshot,
-    pub(super) counts: Counts,
-    pub(super) global: Gauge,
-    pub(super) tables: Tables,
+    cluster: ClusterSnapshot,
+    counts: Counts,
+    max_parallel: Option<u64>,
+    is_at_limit: bool,
+    tables: Tables,
 }
 
 /// A job at one moment.
@@ -60,10 +64,10 @@ pub struct QuotaSnapshot {
 
 /// Each is by serial number, which is oldest first.
 #[derive(Debug, Clone, Default)]
-pub(super) struct Tables {
+struct Tables {
     jobs: Trie<JobRow>,
-    pub(super) limits: Trie<LimitSnapshot>,
-    pub(super) quotas: Trie<QuotaSnapshot>,
+    limits: Trie<LimitSnapshot>,
+    quotas: Trie<QuotaSnapshot>,
 }
 
 /// Leaves out whether shared limits hold the job, so that reaching one changes no row.
@@ -72,7 +76,8 @@ pub(super) struct JobRow {
     id: JobId,
     name: Arc<str>,
     priority: i32,
-    gauge: Gauge,
+    max_parallel: Option<u64>,
+    is_at_limit: bool,
     limits: Vec<Arc<str>>,
     quota: Option<Arc<str>>,
     sheet: Sheet,
@@ -80,79 +85,120 @@ pub(super) struct JobRow {
 
 #[derive(Clone)]
 pub(super) struct SnapshotCache {
-    pub(super) tables: Tables,
-    stale: DirtySet<JobKey>,
+    tables: Tables,
+    jobs: DirtySet<JobKey>,
+    /// Named limits and quotas.
+    accounts: DirtySet<AccountKey>,
 }
 
 impl SnapshotCache {
-    pub(super) fn new(tables: Tables) -> Self {
-        Self { tables, stale: DirtySet::default() }
-    }
-
     pub(super) fn job_changed(&mut self, job: JobKey) {
-        self.stale.mark(job);
+        self.jobs.mark(job);
     }
 
-    pub(super) fn refresh(&mut self, jobs: &Jobs, limits: &Limits, quotas: &Quotas) -> Tables {
-        self.stale.clean(|job| {
-            if let Some(job) = jobs.at(job) {
-                self.tables.write_job(job, Some(JobRow::of(job, limits, quotas)), limits, quotas);
+    pub(super) fn account_changed(&mut self, account: AccountKey) {
+        self.accounts.mark(account);
+    }
+
+    /// A job's starts and finishes move its named limits and its quotas too.
+    fn mark_over(&mut self, job: &JobRecord, accounts: &Accounts) {
+        accounts.over(job.account).skip(1).for_each(|it| self.accounts.mark(it));
+    }
+
+    pub(super) fn job_forgotten(&mut self, job: &JobRecord, accounts: &Accounts) {
+        self.tables.jobs.replace(job.id.0.serial.get(), None);
+        self.mark_over(job, accounts);
+    }
+
+    pub(super) fn account_forgotten(&mut self, account: &Account) {
+        self.tables.limits.replace(account.serial, None);
+        self.tables.quotas.replace(account.serial, None);
+    }
+}
+
+impl Scheduler {
+    /// Copies the present state. The cost follows the number of nodes, placements and jobs.
+    pub fn snapshot(&self) -> SchedulerSnapshot {
+        self.snapshot_of(self.cluster.snapshot(), self.tables())
+    }
+
+    /// The same as `snapshot`, at a cost that follows what changed since the last call.
+    pub(crate) fn refresh_snapshot(&mut self) -> SchedulerSnapshot {
+        let mut cache = self.snapshots.take().unwrap_or_else(|| {
+            let (jobs, accounts) = Default::default();
+            Box::new(SnapshotCache { tables: self.tables(), jobs, accounts })
+        });
+        let mut jobs = std::mem::take(&mut cache.jobs);
+        jobs.clean(|job| {
+            if let Some(job) = self.jobs.records.get(job) {
+                cache.tables.write_job(job, &self.accounts);
+                cache.mark_over(job, &self.accounts);
             }
         });
-        self.tables.clone()
+        cache.jobs = jobs;
+        cache
+            .accounts
+            .clean(|it| cache.tables.write_account(it, &self.accounts, &self.nodes.meters));
+        let (cluster, tables) = (self.cluster.refresh_snapshot(), cache.tables.clone());
+        self.snapshots = Some(cache);
+        self.snapshot_of(cluster, tables)
+    }
+
+    fn snapshot_of(&self, cluster: ClusterSnapshot, tables: Tables) -> SchedulerSnapshot {
+        let (all, counts) = (&self.accounts[root()], self.counts());
+        SchedulerSnapshot {
+            cluster,
+            counts,
+            max_parallel: all.limit,
+            is_at_limit: all.is_at_limit(),
+            tables,
+        }
+    }
+
+    fn tables(&self) -> Tables {
+        let (mut tables, accounts) = (Tables::default(), &self.accounts);
+        self.jobs.iter().for_each(|job| tables.write_job(job, accounts));
+        for &key in accounts.limits.values().chain(accounts.quotas.values()) {
+            tables.write_account(key, accounts, &self.nodes.meters);
+        }
+        tables
     }
 }
 
 impl Tables {
-    pub(super) fn of(jobs: &Jobs, limits: &Limits, quotas: &Quotas) -> Self {
-        let mut tables = Self::default();
-        limits.all().into_iter().for_each(|limit| tables.write_limit(limit, limits));
-        quotas.all().into_iter().for_each(|quota| tables.write_quota(quota, quotas));
-        for job in jobs.iter() {
-            tables.jobs.replace(job.id.0.serial.get(), Some(JobRow::of(job, limits, quotas)));
+    fn write_job(&mut self, job: &JobRecord, accounts: &Accounts) {
+        self.jobs.replace(job.id.0.serial.get(), Some(JobRow::of(job, accounts)));
+    }
+
+    /// Does nothing unless the key is still that of a named limit or a quota.
+    fn write_account(&mut self, key: AccountKey, accounts: &Accounts, meters: &Meters) {
+        let Some(account) = accounts.get(key) else { return };
+        let (name, running) = (Arc::clone(&account.name), account.running);
+        if let Some(quota) = &account.quota {
+            let used = quota.terms.allowances().map(|(resource, allowance)| {
+                let meter = meters.of(resource, allowance);
+                (resource.clone(), meter.map_or(Total::ZERO, |it| account.held.get(it)))
+            });
+            let (terms, used) = (quota.terms.clone(), used.collect());
+            self.quotas.replace(account.serial, Some(QuotaSnapshot { name, terms, used, running }));
+        } else if account.parent.is_none() && key != root() {
+            self.limits
+                .replace(account.serial, Some(LimitSnapshot { name, max: account.limit, running }));
         }
-        tables
-    }
-
-    /// A job's starts and finishes move its named limits and its quota too.
-    pub(super) fn write_job(
-        &mut self,
-        job: &JobRecord,
-        row: Option<JobRow>,
-        limits: &Limits,
-        quotas: &Quotas,
-    ) {
-        self.jobs.replace(job.id.0.serial.get(), row);
-        job.limits.iter().for_each(|&limit| self.write_limit(limit, limits));
-        job.quota.into_iter().for_each(|quota| self.write_quota(quota, quotas));
-    }
-
-    pub(super) fn write_limit(&mut self, limit: LimitKey, limits: &Limits) {
-        let (name, Gauge { max, running }) = (Arc::clone(limits.name(limit)), limits[limit].gauge);
-        self.limits.replace(limits[limit].serial, Some(LimitSnapshot { name, max, running }));
-    }
-
-    pub(super) fn write_quota(&mut self, key: QuotaKey, quotas: &Quotas) {
-        let quota = &quotas[key];
-        let snapshot = QuotaSnapshot {
-            name: Arc::clone(quotas.name(key)),
-            terms: quota.terms.clone(),
-            used: quota.account.used().map(|(name, used)| (name.to_owned(), used)).collect(),
-            running: quota.running.len() as u64,
-        };
-        self.quotas.replace(quota.serial, Some(snapshot));
     }
 }
 
 impl JobRow {
-    pub(super) fn of(job: &JobRecord, limits: &Limits, quotas: &Quotas) -> Self {
+    pub(super) fn of(job: &JobRecord, accounts: &Accounts) -> Self {
+        let (account, name_of) = (&accounts[job.account], |key| Arc::clone(&accounts[key].name));
         Self {
             id: job.id,
-            name: Arc::clone(&job.name),
+            name: name_of(job.account),
             priority: job.priority,
-            gauge: job.gauge,
-            limits: job.limits.iter().map(|&limit| Arc::clone(limits.name(limit))).collect(),
-            quota: job.quota.map(|quota| Arc::clone(quotas.name(quota))),
+            max_parallel: account.limit,
+            is_at_limit: account.is_at_limit(),
+            limits: account.limits.iter().copied().map(name_of).collect(),
+            quota: accounts.path(job.account).nth(1).map(name_of),
             sheet: job.sheet.clone(),
         }
     }
@@ -163,10 +209,10 @@ impl JobRow {
             id: self.id,
             name: Arc::clone(&self.name),
             priority: self.priority,
-            max_parallel: self.gauge.max,
+            max_parallel: self.max_parallel,
             limits: self.limits.clone(),
             quota: self.quota.clone(),
-            counts: self.sheet.counts(is_held || self.gauge.is_reached()),
+            counts: self.sheet.counts(is_held || self.is_at_limit),
         }
     }
 }
@@ -184,7 +230,7 @@ impl SchedulerSnapshot {
 
     /// The limit across all jobs.
     pub fn max_parallel(&self) -> Option<u64> {
-        self.global.max
+        self.max_parallel
     }
 
     /// The named limits, oldest first.
@@ -199,12 +245,11 @@ impl SchedulerSnapshot {
 
     /// The jobs, oldest first.
     pub fn jobs(&self) -> impl Iterator<Item = JobSnapshot> {
-        let reached = self.limits().filter(|limit| limit.gauge().is_reached());
+        let reached =
+            self.limits().filter(|limit| limit.max.is_some_and(|max| limit.running >= max));
         let reached: HashSet<_> = reached.map(LimitSnapshot::name).collect();
         self.tables.jobs.values().map(move |row| {
-            row.read(
-                self.global.is_reached() || row.limits.iter().any(|it| reached.contains(&**it)),
-            )
+            row.read(self.is_at_limit || row.limits.iter().any(|it| reached.contains(&**it)))
         })
     }
 }
@@ -218,7 +263,7 @@ impl serde::Serialize for SchedulerSnapshot {
         let mut fields = serializer.serialize_struct("SchedulerSnapshot", len)?;
         fields.serialize_field("cluster", &self.cluster)?;
         fields.serialize_field("counts", &self.counts)?;
-        fields.serialize_field("max_parallel", &self.global.max)?;
+        fields.serialize_field("max_parallel", &self.max_parallel)?;
         fields.serialize_field("limits", &self.tables.limits)?;
         fields.serialize_field("jobs", &self.jobs().collect::<Vec<_>>())?;
         if has_quotas {
@@ -266,10 +311,6 @@ impl JobSnapshot {
 }
 
 impl LimitSnapshot {
-    fn gauge(&self) -> Gauge {
-        Gauge { max: self.max, running: self.running }
-    }
-
     /// The limit's name.
     pub fn name(&self) -> &str {
         &self.name
@@ -292,12 +333,13 @@ impl QuotaSnapshot {
         &self.name
     }
 
-    /// Its guarantees and maximums.
+    /// Its guarantees, maxima, weight and parent.
     pub fn terms(&self) -> &Quota {
         &self.terms
     }
 
-    /// What its running tasks hold of each resource that its terms name.
+    /// What its running tasks hold of each resource that its terms name, those of the quotas within it
+    /// included. It is in units if the maximum is, or else the guarantee.
     pub fn used(&self) -> impl Iterator<Item = (&str, Total)> {
         self.used.iter().map(|(resource, &used)| (resource.as_str(), used))
     }

@@ -1,24 +1,31 @@
-//! The scheduler's parts, and the questions that span several of them.
+//! The scheduler's parts, and the review that brings them up to date before a walk.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::sync::OnceLock;
 
-use super::backfill::Backfill;
-use super::ids::AttemptId;
-use super::jobs::{JobRecord, Jobs};
+use smallvec::SmallVec;
+
+use super::accounts::{Accounts, Ceiling};
+use super::charge::{Charge, Terms};
+use super::dispatch::Walk;
+use super::ids::TaskId;
+use super::kept::Kept;
 use super::ledger::Ledger;
-use super::limits::{Bar, Gates, Gauge, Limits, Quotas, Stance};
-use super::nodes::Nodes;
-use super::order::{Place, Rank, Urgency};
-use super::queue::{Queue, Rule, Walk};
-use super::reservations::{Claims, Earmarks, Plan, Scene, Seniority};
-use super::scratch::{Round, Search};
+use super::nodes::{Holder, Nodes, Tenant};
+use super::order::Order;
+use super::preempt::AllAdvice;
+use super::reports::Reports;
+use super::runs::{Rank, Runs};
+use super::settings::Backfill;
+use super::shapes::Shapes;
+use super::sites::Ground;
 use super::snapshot::SnapshotCache;
-use super::store::{JobKey, LaneKey, LimitKey, TaskKey};
-use super::tasks::{Need, Phase, Runs, Started, TaskRecord, Tasks};
-use super::time::{Moment, Tickets, Turn};
-use crate::cluster::{Cluster, NodeId, NodeView};
+use super::store::{AccountKey, Scratch, TaskKey};
+use super::tasks::{Jobs, Phase, TaskRecord, Tasks};
+use super::time::Time;
+use crate::cluster::{Cluster, NodeId};
+use crate::support::digest::KeySet;
 
 /// Queues the tasks of jobs over a [`Cluster`], and starts them within their limits and quotas.
 ///
@@ -28,7 +35,7 @@ use crate::cluster::{Cluster, NodeId, NodeView};
 /// | To | Call |
 /// |---|---|
 /// | set it up, or change it at any time | [`add_node`](Self::add_node), [`set_limit`](Self::set_limit), [`set_quota`](Self::set_quota), [`set_backfill`](Self::set_backfill), [`add_job`](Self::add_job) |
-/// | give it work, and report back | [`submit`](Self::submit), [`submit_task`](Self::submit_task), [`finish`](Self::finish), [`cancel`](Self::cancel) |
+/// | give it work, and report back | [`submit`](Self::submit), [`submit_task`](Self::submit_task), [`finish`](Self::finish), [`cancel`](Self::cancel), [`update`](Self::update) |
 /// | learn what to start and stop, after anything changes | [`dispatch`](Self::dispatch) or [`dispatch_at`](Self::dispatch_at), [`preempt`](Self::preempt), [`overdue`](Self::overdue) |
 /// | show it | [`tasks`](Self::tasks), [`why_waiting`](Self::why_waiting), [`counts`](Self::counts), [`snapshot`](Self::snapshot) |
 /// | survive a restart | serialise and deserialise it with the feature `serde`, or [`adopt`](Self::adopt) |
@@ -61,91 +68,52 @@ use crate::cluster::{Cluster, NodeId, NodeView};
 /// other copy.
 #[derive(Clone)]
 pub struct Scheduler {
-    // What there is.
     pub(super) cluster: Cluster,
     pub(super) nodes: Nodes,
     pub(super) jobs: Jobs,
     pub(super) tasks: Tasks,
     pub(super) runs: Runs,
-    pub(super) limits: Limits,
-    pub(super) quotas: Quotas,
-    pub(super) backfill: Option<Backfill>,
-    // What is kept for whom.
-    pub(super) claims: Claims,
-    pub(super) seniority: Seniority,
-    pub(super) earmarks: Earmarks,
-    /// As the last dispatch left it.
-    pub(super) plan: Plan,
-    // What orders events.
-    pub(super) now: Moment,
-    pub(super) turn: Turn,
-    pub(super) tickets: Tickets,
-    pub(super) starts: u64,
-    // What follows from the rest.
-    pub(super) queue: Queue,
-    pub(super) gates: Gates,
+    pub(super) accounts: Accounts,
+    pub(super) shapes: Shapes,
+    pub(super) order: Order,
     pub(super) ledger: Ledger,
-    pub(super) round: Round,
-    pub(super) search: Search,
-    pub(super) walk: Walk,
-    pub(super) outlook: Outlook,
-    /// Whether nothing has happened since the last dispatch that could let a task start.
+    pub(super) advice: AllAdvice,
+    pub(super) aside: KeySet<TaskKey>,
+    /// The tasks that wait for a time, by that.
+    pub(super) deferred: BTreeSet<(Time, TaskKey)>,
+    /// How many windows begin or end at each time.
+    pub(super) window_edges: BTreeMap<Time, u64>,
+    pub(super) backfill: Option<Backfill>,
+    /// `None` until the caller has given a time.
+    pub(super) clock: Option<Time>,
+    /// Counts arrivals and starts.
+    pub(super) tick: u64,
+    /// Nothing has happened since the last dispatch. Time alone is no event, until a task's time is up
+    /// or has come, or a window begins or ends.
     pub(super) is_settled: bool,
+    /// The same since the last `preempt`, for which the end of a minimum run time is an event too.
+    pub(super) is_advised: bool,
+    pub(super) stale: Stale,
+    /// The dependants that the last call which ended a task ended with it.
+    pub(super) ended: Vec<TaskId>,
+    pub(super) walk: Scratch<Option<Box<Walk>>>,
+    pub(super) reports: Scratch<OnceLock<Box<Reports>>>,
     /// Only once a snapshot has been refreshed.
     pub(super) snapshots: Option<Box<SnapshotCache>>,
 }
 
-/// Answers about the queue that cost as much for one task as for all. Any change discards them.
-#[derive(Default)]
-pub(super) struct Outlook(OnceLock<Box<Answers>>);
-
-#[derive(Default)]
-pub(super) struct Answers {
-    /// The scheduler as the next dispatch would leave it.
-    pub(super) next: OnceLock<Scheduler>,
-    /// Each queued task's place in the queue, counted from 1.
-    pub(super) places: OnceLock<BTreeMap<TaskKey, u64>>,
-    pub(super) starts: OnceLock<BTreeMap<TaskKey, Moment>>,
-}
-
-impl Outlook {
-    pub(super) fn answers(&self) -> &Answers {
-        self.0.get_or_init(Box::default)
-    }
-
-    #[inline]
-    pub(super) fn discard(&mut self) {
-        if self.0.get().is_some() {
-            self.0 = OnceLock::new();
-        }
-    }
-}
-
-impl Clone for Outlook {
-    fn clone(&self) -> Self {
-        Self::default()
-    }
-}
-
-/// One of the limits over a job.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Scope {
-    Job(JobKey),
-    Named(LimitKey),
-    Global,
-}
-
-impl Scope {
-    /// In the order that reasons for waiting name them.
-    #[inline]
-    pub(super) fn all_over(job: &JobRecord) -> impl Iterator<Item = Self> {
-        let named = job.limits.iter().map(|&limit| Self::Named(limit));
-        [Self::Job(job.id.key())].into_iter().chain(named).chain([Self::Global])
-    }
-
-    pub(super) fn covers(self, job: &JobRecord) -> bool {
-        Self::all_over(job).any(|scope| scope == self)
-    }
+/// What the next review must work out again. Calls only note it, so that many cost as much as one.
+#[derive(Clone, Default)]
+pub(super) struct Stale {
+    /// Which nodes are open, and each account's share of them.
+    pub(super) nodes: bool,
+    pub(super) weights: bool,
+    /// Whether the tasks that are set aside could start on an idle cluster.
+    pub(super) aside: bool,
+    /// Whether those in the order still could.
+    pub(super) queued: bool,
+    /// The guarantees that may have room for a running borrower.
+    pub(super) cover: KeySet<AccountKey>,
 }
 
 impl Scheduler {
@@ -163,163 +131,212 @@ impl Scheduler {
             jobs: Jobs::default(),
             tasks: Tasks::default(),
             runs: Runs::default(),
-            limits: Limits::default(),
-            quotas: Quotas::default(),
-            backfill: None,
-            claims: Claims::default(),
-            seniority: Seniority::default(),
-            earmarks: Earmarks::default(),
-            plan: Plan::default(),
-            now: Moment::ZERO,
-            turn: Turn::default(),
-            tickets: Tickets::default(),
-            starts: 0,
-            queue: Queue::new(false),
-            gates: Gates::default(),
+            accounts: Accounts::default(),
+            shapes: Shapes::default(),
+            order: Order::default(),
             ledger: Ledger::default(),
-            round: Round::default(),
-            search: Search::default(),
-            walk: Walk::default(),
-            outlook: Outlook::default(),
+            advice: AllAdvice::default(),
+            aside: KeySet::default(),
+            deferred: BTreeSet::new(),
+            window_edges: BTreeMap::new(),
+            backfill: None,
+            clock: None,
+            tick: 0,
             is_settled: true,
+            is_advised: true,
+            stale: Stale { nodes: true, ..Stale::default() },
+            ended: Vec::new(),
+            walk: Scratch::default(),
+            reports: Scratch::default(),
             snapshots: None,
         }
     }
 
-    /// The nodes and their placements. It knows nothing of the room that is kept for waiting tasks.
+    /// The nodes and their placements. It knows nothing of the room that is held for waiting tasks.
     pub fn cluster(&self) -> &Cluster {
         &self.cluster
     }
 
     /// Must follow anything that could let a task start.
     #[inline]
-    pub(super) fn unsettle(&mut self) {
-        self.is_settled = false;
-        self.outlook.discard();
+    pub(super) fn changed(&mut self) {
+        (self.is_settled, self.is_advised) = (false, false);
+        self.reports.0.take();
     }
 
     #[inline]
-    pub(super) fn node(&self, node: NodeId) -> NodeView<'_> {
-        self.scene().node(node)
+    pub(super) fn now(&self) -> Time {
+        self.clock.unwrap_or_default()
     }
 
     #[inline]
-    pub(super) fn scene(&self) -> Scene<'_> {
-        let Self { cluster, nodes, runs, tasks, queue, now, .. } = self;
-        Scene { cluster, nodes, runs, tasks, queue, now: *now }
+    pub(super) fn next_tick(&mut self) -> u64 {
+        self.tick += 1;
+        self.tick
     }
 
     #[inline]
-    pub(super) fn job_of(&self, task: TaskKey) -> &JobRecord {
-        &self.jobs[self.tasks[task].job]
+    pub(super) fn ground(&self) -> Ground<'_> {
+        Ground { cluster: &self.cluster, nodes: &self.nodes, now: self.now() }
     }
 
     #[inline]
-    pub(super) fn need_of(&self, task: TaskKey) -> &Need {
-        let task = &self.tasks[task];
-        task.past_need.as_ref().unwrap_or_else(|| &self.queue[task.lane].need)
+    pub(super) fn shapes_and_ground(&mut self) -> (&mut Shapes, Ground<'_>) {
+        let ground = Ground { cluster: &self.cluster, nodes: &self.nodes, now: self.now() };
+        (&mut self.shapes, ground)
+    }
+
+    /// The account of a task's job.
+    #[inline]
+    pub(super) fn account_of(&self, task: TaskKey) -> AccountKey {
+        self.jobs[self.tasks[task].job].account
     }
 
     #[inline]
-    pub(super) fn gauge(&self, scope: Scope) -> Gauge {
-        match scope {
-            Scope::Job(job) => self.jobs[job].gauge,
-            Scope::Named(limit) => self.limits[limit].gauge,
-            Scope::Global => self.limits.global,
+    pub(super) fn priority(&self, task: &TaskRecord) -> i32 {
+        task.settings.priority.unwrap_or(self.jobs[task.job].priority)
+    }
+
+    /// Each placement of a holder, with its node.
+    pub(super) fn tenancies(&self, holder: Holder) -> impl Iterator<Item = (NodeId, &Tenant)> {
+        let (members, restored) = match holder {
+            Holder::Run(run) => (&self.runs[run].members[..], None),
+            Holder::Restored(node) => (&[][..], Some(node)),
+        };
+        let members = members
+            .iter()
+            .map(|&(it, at)| (it.node_id(), &self.nodes[it.node_id()].tenants[at as usize]));
+        let restored = restored
+            .into_iter()
+            .flat_map(|node| self.nodes[node].tenants.iter().map(move |it| (node, it)));
+        members.chain(restored.filter(move |it| it.1.holder == holder))
+    }
+}
+
+/// What a task could do on an idle cluster.
+impl Scheduler {
+    /// The charge of the first alternative that would have a place within some terms.
+    pub(super) fn idle_charge(&mut self, task: TaskKey, terms: &Terms) -> Option<Charge> {
+        let shape = self.tasks[task].shape;
+        let (shapes, ground) = self.shapes_and_ground();
+        (0..shapes.demands(shape).len())
+            .find_map(|at| shapes.idle_charge((shape, at), terms, ground))
+    }
+
+    #[inline]
+    pub(super) fn is_within(&mut self, (task, at): (TaskKey, usize), terms: &Terms) -> bool {
+        let shape = self.tasks[task].shape;
+        let (shapes, ground) = self.shapes_and_ground();
+        match terms.are_free() {
+            true => shapes.usual(shape, at, ground).is_some(),
+            false => shapes.idle_charge((shape, at), terms, ground).is_some(),
         }
     }
 
-    /// Whether any limit over the job is reached.
-    #[inline]
-    pub(super) fn is_held(&self, job: &JobRecord) -> bool {
-        let is_reached = |&limit: &LimitKey| self.limits[limit].gauge.is_reached();
-        job.gauge.is_reached()
-            || self.limits.global.is_reached()
-            || job.limits.iter().any(is_reached)
+    pub(super) fn alternatives_within(
+        &mut self,
+        task: TaskKey,
+        terms: &Terms,
+    ) -> SmallVec<[usize; 2]> {
+        let count = self.shapes.demands(self.tasks[task].shape).len();
+        (0..count).filter(|&at| self.is_within((task, at), terms)).collect()
     }
 
-    /// Whether waiting for tasks to end can make room for those of a lane.
-    #[inline]
-    pub(super) fn is_holdable(&self, lane: LaneKey) -> bool {
-        let known = self.queue.is_holdable(self.queue[lane].shape, self.nodes.version());
-        known.unwrap_or_else(|| self.nodes.can_hold(&self.cluster, &self.queue[lane].need))
+    /// An alternative's usual charge, with the least that it can come to on each meter of some terms.
+    pub(super) fn least_charge(&mut self, (task, at): (TaskKey, usize), terms: &Terms) -> Charge {
+        let shape = self.tasks[task].shape;
+        let (shapes, ground) = self.shapes_and_ground();
+        let mut charge = shapes.usual(shape, at, ground).cloned().unwrap_or_default();
+        terms.meters().for_each(|it| charge.lower_to(it, shapes.floor((shape, at), it, ground)));
+        charge
     }
 
-    /// The same as [`Self::is_holdable`], and remembers the answer.
-    #[inline]
-    pub(super) fn check_holdable(&mut self, lane: LaneKey) -> bool {
-        let (shape, version) = (self.queue[lane].shape, self.nodes.version());
-        self.queue.is_holdable(shape, version).unwrap_or_else(|| {
-            let is_holdable = self.is_holdable(lane);
-            self.queue.set_holdable(shape, version, is_holdable);
-            is_holdable
+    /// Whether it could start there under its limits and maxima. If not, it is set aside.
+    pub(super) fn is_possible(&mut self, task: TaskKey) -> bool {
+        let (shape, terms) = (self.tasks[task].shape, self.whole_terms(task, false));
+        (0..self.shapes.demands(shape).len()).any(|at| {
+            self.is_within((task, at), &terms) && {
+                // The least on one meter and the least on another may take different devices.
+                let (shapes, ground) = self.shapes_and_ground();
+                terms.meters().nth(1).is_none()
+                    || shapes.usual(shape, at, ground).is_some_and(|it| terms.check(it).is_ok())
+                    || ground.idle_place(&shapes.demands(shape)[at], &terms).is_some()
+            }
         })
     }
+}
 
-    /// Whether there is no claim and no earmark.
+/// The review.
+impl Scheduler {
+    pub(super) fn review(&mut self) {
+        if std::mem::take(&mut self.stale.nodes) {
+            self.nodes.list(&self.cluster, self.clock.unwrap_or_default());
+            self.runs.records.iter().for_each(|(_, run)| self.accounts.mark_stale(run.account));
+            self.stale.weights = true;
+        }
+        if std::mem::take(&mut self.stale.weights) {
+            self.accounts.weigh(&self.nodes.capacity);
+        }
+        if self.stale.aside || self.stale.queued {
+            let (aside, queued) =
+                (std::mem::take(&mut self.stale.aside), std::mem::take(&mut self.stale.queued));
+            let aside = self.aside.iter().copied().filter(|_| aside);
+            for task in aside.chain(self.order.tasks().take_while(|_| queued)).collect::<Vec<_>>() {
+                if self.is_possible(task) != (self.tasks[task].phase == Phase::Queued) {
+                    self.change_waiting(task, |_| {});
+                }
+            }
+        }
+        if std::mem::replace(&mut self.accounts.now, self.clock.unwrap_or_default()) != self.now() {
+            self.order.fade(&self.accounts);
+        }
+        self.refresh_usage();
+        self.shapes.wake(&self.cluster);
+    }
+
     #[inline]
-    pub(super) fn is_nothing_kept(&self) -> bool {
-        self.claims.is_empty() && self.earmarks.all().is_empty()
-    }
-
-    pub(super) fn rule_of(&self, job: &JobRecord) -> Rule {
-        job.rule(self.backfill.is_some())
-    }
-
-    pub(super) fn stance_of(&self, bar: Bar) -> Stance {
-        match bar {
-            Bar::Limit(limit) if self.limits[limit].gauge.is_reached() => Stance::Closed,
-            Bar::Limit(_) => Stance::Open,
-            Bar::Quota(quota) => Stance::Quota {
-                standing: self.quotas[quota].standing(self.backfill.is_some()),
-                exhausted: self.quotas[quota].account.allowance().exhausted().cloned().collect(),
-            },
+    pub(super) fn refresh_usage(&mut self) {
+        while let Some(account) = self.accounts.refresh_one(&self.nodes.capacity) {
+            self.order.relist(account, &self.accounts);
         }
     }
 
-    /// The rank of a job whose first task is this one, if it had that many running and that last start.
-    #[inline]
-    pub(super) fn rank_of(&self, task: TaskKey, running: u64, last_start: Turn) -> Rank {
-        let priority = self.job_of(task).priority;
-        match self.backfill {
-            Some(_) => Rank::of_arrival(priority, Rank::of_ticket(self.tasks[task].ticket)),
-            None => Rank::of_job(priority, running, last_start),
+    /// Must follow the withdrawing of advice, which may have held cover or named a borrower.
+    pub(super) fn review_all_cover(&mut self) {
+        let quotas = self.accounts.quotas.values().filter(|&&it| self.accounts[it].has_guarantee());
+        self.stale.cover.extend(quotas);
+    }
+
+    /// Covers the running borrowers that their guarantee has room for, by priority and then age.
+    pub(super) fn cover_borrowers(&mut self, kept: &Kept) {
+        if self.stale.cover.is_empty() {
+            return;
         }
-    }
-
-    /// Where a queued task stands now.
-    pub(super) fn place_of(&self, task: TaskKey) -> Place {
-        let job = self.job_of(task);
-        let quota = job.quota.map(|quota| self.quotas[quota].standing(self.backfill.is_some()));
-        let rank = self.rank_of(task, job.gauge.running, job.last_start);
-        Place::new(quota, rank, Rank::of_ticket(self.tasks[task].ticket))
-    }
-
-    #[inline]
-    pub(super) fn urgency_of(&self, task: TaskKey) -> Urgency {
-        let job = self.job_of(task);
-        let is_owed = job.quota.is_some_and(|quota| self.quotas[quota].standing(true).is_owed());
-        if is_owed { Urgency::Owed } else { Urgency::Priority(job.priority) }
-    }
-
-    /// The task's present attempt, if it is running.
-    #[inline]
-    pub(super) fn started(&self, task: &TaskRecord) -> Option<Started> {
-        let Phase::Running(run) = task.phase else { return None };
-        let (placement, alternative) = (self.runs[run].placement, self.runs[run].alternative);
-        let attempt = AttemptId { task: task.id, number: task.attempts, placement };
-        Some(Started { attempt, job: self.jobs[task.job].id, alternative })
-    }
-
-    pub(super) fn attempt_of(&self, task: TaskKey) -> AttemptId {
-        self.started(&self.tasks[task]).expect("a task with a run is running").attempt
+        for quota in std::mem::take(&mut self.stale.cover) {
+            let mut left = kept.left_for_running(self, Ceiling::Guarantee(quota));
+            let mut covered = Vec::new();
+            for run in self.runs.ranked(quota, Rank::LOWEST..Rank::LOWEST_COVERED).rev() {
+                let charge = &self.runs[run].charge;
+                if left.are_used_up() {
+                    break;
+                } else if left.cover(charge) && !self.advice.names(run) {
+                    left = left.less(|meter| charge.get(meter));
+                    covered.push(run);
+                }
+            }
+            covered
+                .into_iter()
+                .for_each(|run| self.change_run(run, |run| run.rank.is_covered = true));
+        }
+        self.stale.cover.clear();
+        self.refresh_usage();
     }
 }
 
 impl fmt::Debug for Scheduler {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut scheduler = f.debug_struct("Scheduler");
-        scheduler.field("cluster", &self.cluster).field("jobs", &self.jobs.len());
-        scheduler.field("tasks", &self.tasks.len()).finish_non_exhaustive()
+        scheduler.field("cluster", &self.cluster).field("jobs", &self.jobs.records.len());
+        scheduler.field("tasks", &self.tasks.records.len()).finish_non_exhaustive()
     }
 }

@@ -1,376 +1,409 @@
-//! The only code that moves a task from one phase to another. Each step tells every part that
-//! follows it: the queue, the counts, the limits, the quota and the reservations.
+//! The steps of a task's life. Only these change its phase, and each tells every part that must know.
 
+use std::ops::Bound::{Excluded, Included};
 use std::sync::Arc;
 
 use smallvec::SmallVec;
 
+use super::charge::Charge;
+use super::dependencies::{Fate, Settled};
+use super::dispatch::Found;
 use super::ids::{AttemptId, TaskId};
 use super::ledger::{Sign, Stage};
-use super::limits::Bar;
-use super::queue::{Position, Surroundings};
-use super::reservations::{Claim, PATIENCE, Scene};
+use super::nodes::{Holder, Tenant};
+use super::runs::{Rank, Run};
 use super::state::Scheduler;
-use super::store::{JobKey, LaneKey, QuotaKey, RunKey, TaskKey};
-use super::tasks::{Keys, Phase, Run, Settings, Settled, Started, Verdict, Wanted};
-use super::time::{Moment, Ticket, Turn};
-use crate::cluster::{NodeId, PlacementId};
+use super::store::{JobKey, RunKey, TaskKey};
+use super::task::{Demand, Started, Task};
+use super::tasks::{Phase, TaskRecord};
+use super::time::Time;
+use crate::cluster::PlacementId;
 
-/// A claim is stale once there have been this many starts for each running task, and none of the
-/// tasks in its way has ended. That is about as many average run times.
-const RUN_TIMES: u64 = 4;
-
+/// Waiting.
 impl Scheduler {
-    /// Makes the record of a task, which is not yet counted in any stage.
-    #[inline(always)]
-    pub(super) fn create(
-        &mut self,
-        job: JobKey,
-        wanted: Wanted<'_>,
-        settings: Settings,
-    ) -> (TaskId, Keys) {
-        let around =
-            Surroundings { ledger: &mut self.ledger, gates: &self.gates, tasks: &self.tasks };
-        let record = &mut self.jobs[job];
-        let (lane, tag) = match wanted {
-            Wanted::Plain(request) if request.tag().is_some() => {
-                let lane =
-                    self.queue.join(record.party, Wanted::Plain(&request.untagged()), around);
-                (lane, request.shared_tag())
+    /// Makes the record of a task, which is in no count or list until it is given a phase.
+    pub(super) fn create(&mut self, job: JobKey, task: &Task) -> TaskKey {
+        let (shape, tag) = match &task.alternatives[..] {
+            [Demand::One(request)] if request.shared_tag().is_some() => {
+                let untagged = [Demand::One(request.untagged())];
+                (self.shapes.join(&untagged, &mut self.ledger), request.shared_tag())
             }
-            _ => (self.queue.join(record.party, wanted, around), None),
+            alternatives => (self.shapes.join(alternatives, &mut self.ledger), None),
         };
-        let id = self.tasks.add(job, lane, settings, tag);
-        record.tasks.push_back(&mut self.tasks, id.key());
-        (id, Keys { task: id.key(), job, lane })
+        let (id, arrival) =
+            (TaskId(self.tasks.ids.issue(self.tasks.records.next_key())), self.next_tick());
+        let mut record = TaskRecord {
+            id,
+            job,
+            in_job: self.jobs[job].tasks.len() as u32,
+            shape,
+            phase: Phase::Cancelled,
+            attempts: 0,
+            settings: task.settings,
+            arrival,
+            waits_since: arrival,
+            passed: 0,
+            links: None,
+            extras: None,
+        };
+        record.set_times(task.not_before, task.min_run_time);
+        if let Some(tag) = tag {
+            record.extras_mut().tag = Some(Arc::clone(tag));
+        }
+        self.jobs[job].tasks.push(id.key());
+        self.tasks.by_number.insert(id.number(), id.key());
+        let mut account = Some(self.jobs[job].account);
+        while let Some(first) = account.map(|it| &mut self.accounts[it]).filter(|it| it.turn == 0) {
+            (first.turn, account) = (arrival, first.parent);
+        }
+        self.changed();
+        self.tasks.records.insert(record)
     }
 
-    /// Moves a task between stages in the counts, as one of its alternatives.
-    #[inline(always)]
-    pub(super) fn recount(
-        &mut self,
-        keys: Keys,
-        alternative: u32,
-        from: Option<Stage>,
-        to: Option<Stage>,
-    ) {
-        let (job, load) = (&mut self.jobs[keys.job], self.queue.load(keys.lane, alternative));
-        self.ledger.shift(&mut job.sheet, load, from, to);
-        if from == Some(Stage::Queued) || to == Some(Stage::Queued) {
+    /// Frees the record of a task that has ended, and leaves its job's list to the caller.
+    pub(super) fn destroy(&mut self, task: TaskKey) {
+        let record = self.tasks.records.remove(task);
+        self.tasks.by_number.remove(&record.id.number());
+        self.shapes.leave(record.shape, &mut self.ledger);
+    }
+
+    /// Counts a task in a new phase, as one of its alternatives.
+    pub(super) fn set_phase(&mut self, task: TaskKey, phase: Phase, alternative: usize) {
+        let record = &mut self.tasks[task];
+        let before = record.run().map_or(0, |run| self.runs[run].alternative as usize);
+        let (from, to) = (std::mem::replace(&mut record.phase, phase).stage(), phase.stage());
+        let (job, shape) = (&mut self.jobs[record.job], record.shape);
+        if before != alternative {
+            self.ledger.shift(&mut job.sheet, self.shapes.load(shape, alternative), None, to);
+            self.ledger.shift(&mut job.sheet, self.shapes.load(shape, before), from, None);
+        } else if from != to {
+            self.ledger.shift(&mut job.sheet, self.shapes.load(shape, before), from, to);
+        }
+        if (from == Some(Stage::Queued)) != (to == Some(Stage::Queued)) {
             let sign = if to == Some(Stage::Queued) { Sign::Plus } else { Sign::Minus };
-            match job.gauge.is_reached() {
-                true => self.ledger.hold(sign, load),
-                false => self.gates.count(job.gate, sign, load, &mut self.ledger),
+            match job.group {
+                _ if self.accounts[job.account].is_at_limit() => {
+                    self.ledger.at_own_limit.change(sign, self.shapes.load(shape, 0));
+                }
+                Some(group) => self.ledger.groups[group].change(sign, self.shapes.load(shape, 0)),
+                None => {}
             }
         }
         if let Some(snapshots) = &mut self.snapshots {
-            snapshots.job_changed(keys.job);
+            snapshots.job_changed(record.job);
         }
     }
 
-    #[inline(always)]
-    pub(super) fn enqueue(&mut self, keys: Keys, from: Option<Stage>, ticket: Ticket) {
-        let record = &mut self.tasks[keys.task];
-        (record.phase, record.ticket) = (Phase::Queued, ticket);
-        let position = self.queue.push(keys, ticket, &mut self.tasks);
-        if position == Position::Alone && self.backfill.is_none() {
-            self.seniority.enrol(keys.lane, self.jobs[keys.job].priority);
+    /// Makes a task wait whose dependencies are met, and which is in no list.
+    pub(super) fn enqueue(&mut self, task: TaskKey) {
+        let record = &self.tasks[task];
+        let (is_paused, not_before) = (record.settings.is_paused, record.extras().not_before);
+        if is_paused || not_before > self.now() {
+            self.deferred.extend((!is_paused).then_some((not_before, task)));
+            self.set_phase(task, Phase::Deferred, 0);
+        } else if self.is_possible(task) {
+            self.set_phase(task, Phase::Queued, 0);
+            let (record, job) = (&self.tasks[task], self.account_of(task));
+            self.order.insert(record, self.priority(record), job);
+            self.order.relist(job, &self.accounts);
+            self.shapes.count(Sign::Plus, record.shape, record.settings.length());
+        } else {
+            self.aside.insert(task);
+            self.set_phase(task, Phase::Aside, 0);
         }
-        // Without backfill, a task cannot start before the one in front of it.
-        self.is_settled &= position == Position::Behind && self.backfill.is_none();
-        self.outlook.discard();
-        self.recount(keys, 0, from, Some(Stage::Queued));
     }
 
-    #[inline(always)]
-    fn dequeue(&mut self, keys: Keys, is_served: bool) {
-        let has_more = self.queue.remove(keys, &mut self.tasks) != Position::Alone;
-        match (self.backfill, has_more) {
-            (None, true) if is_served => self.seniority.served(keys.lane),
-            (None, false) => self.seniority.withdraw(keys.lane, is_served),
+    /// Takes a task out of the list in which it waits, if any. It must then be given a phase.
+    pub(super) fn dequeue(&mut self, task: TaskKey) {
+        let (record, job) = (&self.tasks[task], self.account_of(task));
+        match record.phase {
+            Phase::Deferred => drop(self.deferred.remove(&(record.extras().not_before, task))),
+            Phase::Aside => drop(self.aside.remove(&task)),
+            Phase::Queued => {
+                self.order.remove(record, self.priority(record), job);
+                self.shapes.count(Sign::Minus, record.shape, record.settings.length());
+                // This has it listed again before the order is next read.
+                self.accounts.mark_stale(job);
+            }
             _ => {}
         }
-        if !self.is_nothing_kept() {
-            self.drop_reservations_of(keys.task);
-        }
     }
 
-    #[inline(never)]
-    fn drop_reservations_of(&mut self, task: TaskKey) {
-        if let Some(claim) = self.claims.position(task) {
-            self.drop_claim(claim);
-        }
-        if let Some(earmark) = self.earmarks.position(task) {
-            self.drop_earmark(earmark);
-        }
+    /// Changes a task that waits and whose dependencies are met. It keeps its place.
+    pub(super) fn change_waiting(&mut self, task: TaskKey, change: impl FnOnce(&mut TaskRecord)) {
+        self.dequeue(task);
+        change(&mut self.tasks[task]);
+        self.enqueue(task);
     }
 
-    /// Starts a queued task on the placements that have been made for it.
-    #[inline(always)]
+    pub(super) fn advance_to(&mut self, now: Time) {
+        let before = self.clock;
+        if before >= Some(now) {
+            return;
+        }
+        self.clock = Some(now);
+        let Some(before) = before else {
+            self.changed();
+            for run in self.runs.keys() {
+                self.retime(run, |run| run.since = run.since.or(Some(now)));
+            }
+            self.accounts.set_half_life(self.accounts.half_life, Time::ZERO);
+            self.accounts.keys().into_iter().for_each(|it| self.accounts[it].usage.since = now);
+            return self.wake_deferred(Time::ZERO);
+        };
+        if self.runs.ending_from(Time::ZERO).next().is_some_and(|it| it.0 <= now) {
+            self.reports.0.take();
+            if self.runs.ending_from(before + Time::INSTANT).next().is_some_and(|it| it.0 <= now) {
+                self.changed();
+            }
+        }
+        self.is_advised &= !self.runs.become_stoppable(before, now);
+        self.wake_deferred(before);
+    }
+
+    /// Acts on the times that have come since `before`.
+    fn wake_deferred(&mut self, before: Time) {
+        let now = self.now();
+        if self.window_edges.range((Excluded(before), Included(now))).next().is_some() {
+            // A node whose last window has no end can hold nothing once that has begun.
+            self.nodes.version += 1;
+            (self.stale.nodes, self.stale.queued) = (true, true);
+            self.changed();
+        }
+        while let Some(&(_, task)) = self.deferred.first().filter(|it| it.0 <= now) {
+            self.change_waiting(task, |_| {});
+            self.changed();
+        }
+    }
+}
+
+/// Running.
+impl Scheduler {
+    /// Counts a start against the tasks that it passes, and tells whether one of them gave up.
+    pub(super) fn count_start(
+        &mut self,
+        task: TaskKey,
+        has_start: impl Fn(TaskKey) -> bool,
+    ) -> bool {
+        let (started, running) =
+            ((task, self.priority(&self.tasks[task])), self.runs.records.len() as u64);
+        self.order.count_start(started, &mut self.tasks, (self.tick, running), has_start)
+    }
+
     pub(super) fn start(
         &mut self,
-        keys: Keys,
-        alternative: u32,
-        first: PlacementId,
-        others: &[PlacementId],
+        task: TaskKey,
+        Found { alternative, place, choice }: Found,
     ) -> Started {
-        let turn = self.turn.advance();
-        self.starts += 1;
-        self.dequeue(keys, true);
-        if alternative == 0 {
-            self.recount(keys, 0, Some(Stage::Queued), Some(Stage::Running));
-        } else {
-            self.recount(keys, 0, Some(Stage::Queued), None);
-            self.recount(keys, alternative, None, Some(Stage::Running));
+        let record = &self.tasks[task];
+        let demand = &self.shapes.demands(record.shape)[alternative];
+        let tagged =
+            record.extras().tag.as_ref().map(|tag| demand.members()[0].clone().tagged(tag));
+        let requests = tagged.as_ref().map_or(demand.members(), std::slice::from_ref);
+        let placements: SmallVec<[_; 1]> = match choice {
+            Some(choice) => [self.cluster.commit(choice, &requests[0])].into(),
+            None => {
+                let members = requests.iter().zip(&place.spots);
+                members
+                    .map(|(request, spot)| self.cluster.commit_room(spot.node, request, &spot.room))
+                    .collect()
+            }
+        };
+        if let Demand::Gang(gang) = demand {
+            self.cluster.set_gang(&placements, gang);
         }
-        self.begin_attempt(keys, alternative, (first, others), (turn, self.now))
+        self.dequeue(task);
+        self.advice.remove(task);
+        let run = self.begin_attempt(
+            task,
+            alternative,
+            &placements,
+            (place.charge, place.is_covered),
+            self.clock,
+        );
+        self.refresh_usage();
+        self.started(run)
     }
 
-    /// Gives a task that is in no line a new attempt, which is a turn of its job and its quota.
-    #[inline(always)]
+    /// Makes a task that is in no list the owner of its placements, as its next attempt.
     pub(super) fn begin_attempt(
         &mut self,
-        keys: Keys,
-        alternative: u32,
-        placements: (PlacementId, &[PlacementId]),
-        since: (Turn, Moment),
-    ) -> Started {
-        let (task, job) = (&mut self.tasks[keys.task], &mut self.jobs[keys.job]);
-        task.attempts = task.attempts.wrapping_add(1);
-        (job.last_start, job.last_ticket) = (since.0, Some(task.ticket));
-        let attempt = AttemptId { task: task.id, number: task.attempts, placement: placements.0 };
-        let started = Started { attempt, job: job.id, alternative };
-        if let Some(quota) = job.quota {
-            self.quotas[quota].last_start = since.0;
-        }
-        self.occupy(keys, alternative, placements, since);
-        started
-    }
-
-    /// Records a task's placements, and counts them against its limits and quota.
-    #[inline(always)]
-    pub(super) fn occupy(
-        &mut self,
-        keys: Keys,
-        alternative: u32,
-        (first, others): (PlacementId, &[PlacementId]),
-        since: (Turn, Moment),
-    ) {
-        let record = &mut self.tasks[keys.task];
-        let run = Run::new(keys.task, first, alternative, since, record.settings.span());
-        let run = self.runs.add(run, others);
-        record.phase = Phase::Running(run);
-        self.count_running(keys.job, run, Sign::Plus);
-        if self.backfill.is_some() {
-            self.tell_plan_of(run);
-        }
-    }
-
-    #[inline(never)]
-    fn tell_plan_of(&mut self, first: RunKey) {
-        let Self { cluster, nodes, runs, tasks, queue, plan, now, .. } = self;
-        let scene = Scene { cluster, nodes, runs, tasks, queue, now: *now };
-        runs.members(first).for_each(|run| plan.started_on(scene, run.node()));
-    }
-
-    /// Releases a running task's placements, and returns the alternative that it ran as.
-    #[inline(always)]
-    fn vacate(&mut self, keys: Keys, first: RunKey) -> u32 {
-        self.count_running(keys.job, first, Sign::Minus);
-        let mut key = first;
-        loop {
-            let (run, next) = self.runs.remove(key);
-            self.cluster.release(run.placement).expect("a running task's placement is live");
-            if !self.is_nothing_kept() {
-                self.count_progress(keys.task, run.node(), run.turn);
-            }
-            self.room_freed(run.node());
-            let Some(next) = next else { return run.alternative };
-            key = next;
-        }
-    }
-
-    /// Tells the claim on a node, and the earmarks, that a task which started at this turn has left it.
-    #[inline(never)]
-    fn count_progress(&mut self, task: TaskKey, node: NodeId, started: Turn) {
-        if let Some((at, _)) = self.claims.on(node)
-            && let Claim { since, lane, .. } = self.claims.all()[at]
-            && started <= since
-        {
-            self.claims.set_deadline(at, self.deadline_for(lane));
-        }
-        self.earmarks.stopped(task);
-    }
-
-    /// Ends an attempt, and queues its task again.
-    pub(super) fn requeue(&mut self, task: TaskKey, run: RunKey, ticket: Ticket) {
-        let keys = self.tasks[task].keys();
-        let alternative = self.vacate(keys, run);
-        self.recount(keys, alternative, Some(Stage::Running), None);
-        self.enqueue(keys, None, ticket);
-    }
-
-    /// Moves a task that has not ended to its final phase, and settles those that wait for it.
-    #[inline]
-    pub(super) fn end(&mut self, task: TaskKey, last: Phase) {
-        if self.end_alone(task, last) {
-            self.settle_after(task);
-        }
-    }
-
-    /// It works through a list, since a chain of dependencies can be longer than the stack is deep.
-    #[inline(never)]
-    fn settle_after(&mut self, ended: TaskKey) {
-        let (mut settled, mut at) = (Settled::new(), 0);
-        self.tasks.unlink(ended, &mut settled);
-        while let Some(&(task, verdict)) = settled.get(at) {
-            match verdict {
-                _ if self.tasks[task].phase != Phase::Blocked => {}
-                Verdict::End(last) => {
-                    self.end_alone(task, last);
-                    self.tasks.unlink(task, &mut settled);
-                }
-                Verdict::Queue => {
-                    let ticket = self.tickets.back();
-                    self.enqueue(self.tasks[task].keys(), Some(Stage::Blocked), ticket);
-                }
-                Verdict::Wait => {}
-            }
-            at += 1;
-        }
-    }
-
-    /// Tells whether the task may have dependencies or dependants, from which it must be unlinked.
-    fn end_alone(&mut self, task: TaskKey, last: Phase) -> bool {
+        task: TaskKey,
+        alternative: usize,
+        placements: &[PlacementId],
+        (charge, is_covered): (Charge, bool),
+        since: Option<Time>,
+    ) -> RunKey {
+        let (tick, account) = (self.next_tick(), self.account_of(task));
+        let rank = Rank { is_covered, priority: self.priority(&self.tasks[task]) };
         let record = &mut self.tasks[task];
-        let (keys, may_have_links) = (record.keys(), record.may_have_links());
-        record.past_need = Some(Arc::clone(&self.queue[keys.lane].need));
-        match std::mem::replace(&mut record.phase, last) {
-            Phase::Running(run) => {
-                let alternative = self.vacate(keys, run);
-                self.recount(keys, alternative, Some(Stage::Running), last.stage());
-            }
-            phase => self.end_waiting(keys, phase, last),
+        (record.attempts, record.passed) = (record.attempts.saturating_add(1), 0);
+        if let Some(extras) = &mut record.extras {
+            (extras.in_way, extras.last_nodes) = Default::default();
         }
-        self.queue.leave(keys.lane, &mut self.ledger);
-        may_have_links
-    }
-
-    #[inline(never)]
-    fn end_waiting(&mut self, keys: Keys, phase: Phase, last: Phase) {
-        if phase == Phase::Queued {
-            self.dequeue(keys, false);
-        }
-        self.recount(keys, 0, phase.stage(), last.stage());
-        self.unsettle();
-    }
-
-    /// Counts a start, or the end of an attempt, against every limit over a job and its quota.
-    #[inline(always)]
-    fn count_running(&mut self, key: JobKey, run: RunKey, sign: Sign) {
-        self.limits.global.count(sign);
-        let job = &mut self.jobs[key];
-        let job_has_toggled = job.gauge.count(sign);
-        let mut limit_has_toggled = false;
-        for &limit in &job.limits {
-            limit_has_toggled |= self.limits.gauge_mut(limit).count(sign);
-        }
-        let quota = job.quota;
-        if job_has_toggled || self.backfill.is_none() {
-            self.queue.set_rule(job.party, job.rule(self.backfill.is_some()));
-        }
-        if job_has_toggled {
-            self.job_limit_toggled(key);
-        }
-        if limit_has_toggled {
-            self.named_limits_toggled(key, sign);
-        }
-        if let Some(quota) = quota {
-            self.charge(quota, run, sign);
-        }
-    }
-
-    #[inline(never)]
-    fn named_limits_toggled(&mut self, job: JobKey, sign: Sign) {
-        for at in 0..self.jobs[job].limits.len() {
-            let limit = self.jobs[job].limits[at];
-            let mut before = self.limits[limit].gauge;
-            if before.count(sign.opposite()) {
-                self.refresh_gates(Bar::Limit(limit));
-            }
-        }
-    }
-
-    #[inline(never)]
-    fn charge(&mut self, key: QuotaKey, first: RunKey, sign: Sign) {
-        let (quota, entry) = (&mut self.quotas[key], (self.runs[first].end(), first));
-        match sign {
-            Sign::Plus => quota.running.insert(entry),
-            Sign::Minus => quota.running.remove(&entry),
+        let mut run = Run {
+            attempt: AttemptId {
+                task: record.id,
+                number: record.attempts,
+                placement: placements[0],
+            },
+            account,
+            alternative: alternative as u32,
+            rank,
+            tick,
+            turn_before: self.accounts[account].turn,
+            since,
+            end: Time::NEVER,
+            safe_until: Time::NEVER,
+            stop: None,
+            charge,
+            members: SmallVec::new(),
         };
-        quota.account.charge_task(sign, &self.cluster, &self.runs, first);
-        self.refresh_gates(Bar::Quota(key));
-    }
-
-    /// Must follow a change to whether a job's own limit is reached.
-    pub(super) fn job_limit_toggled(&mut self, job: JobKey) {
-        let job = &self.jobs[job];
-        let sign = if job.gauge.is_reached() { Sign::Plus } else { Sign::Minus };
-        self.gates.hold(job.gate, sign, &job.sheet.queued(), &mut self.ledger);
-    }
-
-    /// Must follow a change to whether a named limit is reached, or to a quota.
-    pub(super) fn refresh_gates(&mut self, bar: Bar) {
-        let stance = self.stance_of(bar);
-        for gate in self.gates.of(bar).collect::<SmallVec<[_; 4]>>() {
-            self.queue.set_stance(gate, &stance);
-            self.gates.set_stance(gate, stance.clone(), &mut self.ledger);
+        run.time_by(record);
+        let key = self.runs.records.next_key();
+        for (&placement, member) in placements.iter().zip(0..) {
+            let (node, grant) = (placement.node_id(), placement.grant_id());
+            run.members.push((placement, self.nodes[node].tenants.len() as u32));
+            self.nodes[node].tenants.push(Tenant {
+                holder: Holder::Run(key),
+                member,
+                grant,
+                end: run.end,
+            });
+            self.nodes.touch(node);
         }
+        self.runs.records.insert(run);
+        self.accounts.take_turn(account, tick);
+        self.set_phase(task, Phase::Running(key), alternative);
+        self.count_run(Sign::Plus, key);
+        key
     }
 
-    /// Must follow anything that could make room on a node that is present.
+    pub(super) fn started(&self, run: RunKey) -> Started {
+        let Run { attempt, alternative, .. } = self.runs[run];
+        Started { attempt, job: self.jobs[self.tasks[attempt.task.key()].job].id, alternative }
+    }
+
+    /// Charges a run to its accounts and lists it, or undoes that.
+    pub(super) fn count_run(&mut self, sign: Sign, key: RunKey) {
+        let run = &self.runs[key];
+        let (job, was_at_limit) =
+            (self.tasks[run.task()].job, self.accounts[run.account].is_at_limit());
+        self.accounts.charge(sign, run.account, &run.charge, run.rank.is_covered);
+        if run.rank.is_covered == (sign == Sign::Minus) {
+            self.stale.cover.extend(self.accounts.guarantee(run.account));
+        }
+        self.runs.list(sign, key, &self.accounts);
+        self.follow_limit(job, was_at_limit);
+    }
+
+    /// Must follow anything that could take a job to its own limit, or off it.
     #[inline]
-    pub(super) fn room_freed(&mut self, node: NodeId) {
-        self.unsettle();
-        self.plan.node_changed(node, self.cluster.node_count());
-        if self.queue.has_sleepers() {
-            self.wake_for(node);
+    pub(super) fn follow_limit(&mut self, job: JobKey, was_at_limit: bool) {
+        let job = &self.jobs[job];
+        if self.accounts[job.account].is_at_limit() != was_at_limit {
+            let [to, from] =
+                if was_at_limit { [Sign::Minus, Sign::Plus] } else { [Sign::Plus, Sign::Minus] };
+            let queued = job.sheet.queued();
+            self.ledger.at_own_limit.change(to, &queued);
+            job.group.into_iter().for_each(|group| self.ledger.groups[group].change(from, &queued));
         }
     }
 
-    fn wake_for(&mut self, node: NodeId) {
-        let Some(node) = self.cluster.view(node) else { return };
-        self.queue
-            .sleepers_for(node)
-            .into_iter()
-            .for_each(|lane| self.queue.wake(lane, &self.tasks));
+    pub(super) fn change_run(&mut self, key: RunKey, change: impl FnOnce(&mut Run)) {
+        self.count_run(Sign::Minus, key);
+        change(&mut self.runs[key]);
+        self.count_run(Sign::Plus, key);
     }
 
-    /// Opens a claim's nodes to all.
-    pub(super) fn drop_claim(&mut self, at: usize) -> Claim {
-        self.round.restart();
-        self.unsettle();
-        self.claims.remove(at)
+    /// Must follow a change to a running task, or make one to its run that bears on its times.
+    pub(super) fn retime(&mut self, key: RunKey, change: impl FnOnce(&mut Run)) {
+        let record = self.tasks[self.runs[key].task()].clone();
+        let priority = self.priority(&record);
+        self.change_run(key, |run| {
+            change(run);
+            run.rank.priority = priority;
+            run.time_by(&record);
+        });
+        let run = &self.runs[key];
+        for &(placement, at) in &run.members {
+            self.nodes[placement.node_id()].tenants[at as usize].end = run.end;
+            self.nodes.touch(placement.node_id());
+        }
     }
 
-    pub(super) fn drop_claims(&mut self, ends: impl Fn(&Self, &Claim) -> bool) {
-        for at in (0..self.claims.all().len()).rev() {
-            if ends(self, &self.claims.all()[at]) {
-                self.drop_claim(at);
+    /// Ends the placement of a node's tenant.
+    pub(super) fn evict(&mut self, placement: PlacementId, at: u32) {
+        let (node, at) = (placement.node_id(), at as usize);
+        self.cluster.release(placement).expect("a tenant's placement is live");
+        let tenants = &mut self.nodes[node].tenants;
+        tenants.swap_remove(at);
+        if let Some(&Tenant { holder: Holder::Run(run), member, .. }) = tenants.get(at) {
+            self.runs[run].members[member as usize].1 = at as u32;
+        }
+        self.nodes.touch(node);
+        self.shapes.room_freed(node);
+    }
+
+    /// Frees all that a run holds. `then` gives its task a new phase, while the run can still be read.
+    fn end_attempt(&mut self, key: RunKey, then: impl FnOnce(&mut Self)) {
+        self.count_run(Sign::Minus, key);
+        for member in 0..self.runs[key].members.len() {
+            let (placement, at) = self.runs[key].members[member];
+            self.evict(placement, at);
+        }
+        self.advice.ended(key);
+        then(self);
+        self.runs.records.remove(key);
+    }
+
+    /// Ends an attempt, and makes its task wait again: at the back, or in the place that it had.
+    pub(super) fn requeue(&mut self, key: RunKey, keeps_place: bool) {
+        let Run { account, tick, turn_before, .. } = self.runs[key];
+        let task = self.runs[key].task();
+        if !keeps_place {
+            let (arrival, record) = (self.next_tick(), &mut self.tasks[task]);
+            (record.arrival, record.waits_since) = (arrival, arrival);
+            let nodes = &mut record.extras_mut().last_nodes;
+            nodes.extend(self.runs[key].members.iter().map(|it| it.0.node_id()));
+            nodes.sort_unstable();
+            nodes.dedup();
+        } else if self.accounts[account].turn == tick {
+            self.accounts[account].turn = turn_before;
+        }
+        self.end_attempt(key, |s| s.enqueue(task));
+        self.changed();
+    }
+
+    /// Ends a task, and those of its dependants that end with it.
+    pub(super) fn end(&mut self, task: TaskKey, last: Phase) {
+        let (mut settled, mut next) = (Settled::new(), 0);
+        self.end_alone(task, last, &mut settled);
+        while let Some(&(dependant, fate)) = settled.get(next) {
+            match fate {
+                _ if self.tasks[dependant].phase != Phase::Blocked => {}
+                Fate::Wait => {}
+                Fate::Queue => self.enqueue(dependant),
+                Fate::End(last) => {
+                    self.ended.push(self.tasks[dependant].id);
+                    self.end_alone(dependant, last, &mut settled);
+                }
             }
+            next += 1;
         }
+        self.changed();
     }
 
-    pub(super) fn drop_earmark(&mut self, at: usize) {
-        self.round.restart();
-        self.unsettle();
-        self.earmarks.remove(at);
-    }
-
-    /// The count of starts at which a claim from a lane is stale, if it makes no progress from now.
-    pub(super) fn deadline_for(&self, lane: LaneKey) -> u64 {
-        let at_first = PATIENCE.max(RUN_TIMES * self.limits.global.running);
-        let doublings = 2_u64.saturating_pow(self.seniority.record(lane).setbacks);
-        self.starts.saturating_add(at_first.saturating_mul(doublings))
+    fn end_alone(&mut self, task: TaskKey, last: Phase, settled: &mut Settled) {
+        if let Some(run) = self.tasks[task].run() {
+            self.end_attempt(run, |s| s.set_phase(task, last, s.runs[run].alternative as usize));
+        } else {
+            self.dequeue(task);
+            if self.advice.remove(task).is_some() {
+                self.review_all_cover();
+            }
+            self.set_phase(task, last, 0);
+        }
+        self.tasks.unlink(task, settled);
     }
 }

@@ -13,7 +13,7 @@ use super::state::{Guarded, Locked, Mutex, block_on};
 use crate::Snapshot;
 use crate::allocator::Allocator;
 use crate::cluster::{Cluster, ClusterSnapshot};
-use crate::scheduler::{Scheduler, SchedulerSnapshot};
+use crate::scheduler::{Scheduler, SchedulerSnapshot, TaskSnapshot};
 
 /// An allocator, a cluster or a scheduler behind a lock. Clones are handles to the same value.
 ///
@@ -223,6 +223,14 @@ macro_rules! share {
 
 share!(Cluster, ClusterSnapshot);
 share!(Scheduler, SchedulerSnapshot);
+
+impl Shared<Scheduler> {
+    /// Lists the tasks as [`Scheduler::tasks`] does. The lock is held only to copy the scheduler, and
+    /// not while places, waits and expected starts are worked out.
+    pub fn tasks(&self) -> Vec<TaskSnapshot> {
+        self.query(Scheduler::clone).tasks().collect()
+    }
+}
 
 /// An owned, consistent copy of a [`Shared`](crate::Shared) value at one moment.
 ///

@@ -28,7 +28,7 @@ pub(crate) use node::StoredNode;
 pub(crate) use policy::StoredPolicy;
 pub(crate) use request::StoredRequest;
 pub(crate) use sealed::{Positions, check_seal, invalid, seal};
-pub(crate) use text::{Map, Totals};
+pub(crate) use text::{AmountText, Map, Totals};
 pub(crate) use version::known_version;
 
 /// What is wrong with a stored value.

@@ -20,7 +20,7 @@ stored_as!(Total, AmountText);
 pub(crate) struct AmountText(String);
 
 impl AmountText {
-    pub(super) fn of(amount: impl Display) -> Self {
+    pub(crate) fn of(amount: impl Display) -> Self {
         Self(amount.to_string())
     }
 
@@ -29,11 +29,11 @@ impl AmountText {
     }
 
     /// The amount, or an error that says whose it is.
-    pub(super) fn build_for<T: FromStr<Err = AmountError>>(&self, name: &str) -> Result<T, Fault> {
+    pub(crate) fn build_for<T: FromStr<Err = AmountError>>(&self, name: &str) -> Result<T, Fault> {
         self.build().map_err(|error| format!("for {name:?}, {error}").into())
     }
 
-    pub(super) fn as_str(&self) -> &str {
+    pub(crate) fn as_str(&self) -> &str {
         &self.0
     }
 }

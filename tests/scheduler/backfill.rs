@@ -127,12 +127,15 @@ fn a_reservation_goes_by_what_an_adopted_task_holds_and_not_what_it_asked_for() 
 #[test]
 fn a_short_task_is_found_behind_any_number_of_long_ones() {
     let (mut scheduler, job) = with(Backfill::Easy, gpu_pool(&[2]));
-    let [first, _] = timed(&mut scheduler, job, [("gpu=1", 10), ("gpu=2", 10)]);
+    let [first] = timed(&mut scheduler, job, [("gpu=1", 10)]);
+    let wide = scheduler.add_job("wide", Job::new()).unwrap();
+    timed(&mut scheduler, wide, [("gpu=2", 10)]);
     for at in 0..300 {
         let job = scheduler.add_job(at.to_string(), Job::new()).unwrap();
         timed(&mut scheduler, job, [(&format!("gpu={}/400", at + 1), 11)]);
     }
-    let [short] = timed(&mut scheduler, job, [("gpu=1", 10)]);
+    let last = scheduler.add_job("last", Job::new()).unwrap();
+    let [short] = timed(&mut scheduler, last, [("gpu=1", 10)]);
     assert_eq!(dispatch_at(&mut scheduler, 0), [first, short]);
 }
 
@@ -152,21 +155,21 @@ fn a_task_past_its_limit_is_reported_and_may_end_at_any_moment() {
 }
 
 #[test]
-fn a_task_with_no_limit_passes_no_reservation_and_gives_none_a_time() {
+fn room_that_waits_for_a_task_with_no_limit_is_reserved_from_now() {
     let (mut scheduler, job) = with(Backfill::Easy, pool(&[2]));
     let [endless, wide, _] = [1, 2, 1].map(|width| scheduler.submit(job, &slots(width)).unwrap());
-    let [limited] = timed(&mut scheduler, job, [("slots=1", 1_000_000)]);
-    assert_eq!(dispatch_at(&mut scheduler, 0), [endless, limited]);
+    timed(&mut scheduler, job, [("slots=1", 1)]);
+    assert_eq!(dispatch_at(&mut scheduler, 0), [endless]);
     assert_eq!(expected(&scheduler, wide), None);
 }
 
 #[test]
-fn with_backfill_the_order_is_priority_and_then_arrival() {
+fn jobs_take_turns_with_backfill_too() {
     let (mut scheduler, job) = with(Backfill::Easy, pool(&[8]));
     submit(&mut scheduler, job, &[1, 1]);
     let later = job_of(&mut scheduler, "later", Job::new(), &[1]);
     let urgent = job_of(&mut scheduler, "urgent", Job::new().priority(1), &[1]);
-    assert!(scheduler.dispatch().iter().map(|it| it.job()).eq([urgent, job, job, later]));
+    assert!(scheduler.dispatch().iter().map(|it| it.job()).eq([urgent, job, later, job]));
 }
 
 #[test]

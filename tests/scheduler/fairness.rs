@@ -39,7 +39,8 @@ fn equal_priorities_share_evenly_whatever_their_durations() {
     assert_eq!(scheduler.dispatch().len(), 8);
     let quick = job_of(&mut scheduler, "quick", Job::new(), &[1; 100]);
     tasks[..4].iter().for_each(|&task| succeed(&mut scheduler, task));
-    for _ in 0..10 {
+    // Later, the slow job's oldest task would have been passed so often that it went to the front.
+    for _ in 0..5 {
         let started = dispatch(&mut scheduler);
         assert_eq!((running(&scheduler, slow), running(&scheduler, quick)), (4, 4));
         started.into_iter().for_each(|task| succeed(&mut scheduler, task));
@@ -86,7 +87,7 @@ fn a_wide_task_is_not_stuck_behind_one_endless_task() {
     submit(&mut scheduler, job, &[1; 8]);
     let running = dispatch(&mut scheduler).split_off(1);
     let wide = scheduler.submit(job, &slots(4)).unwrap();
-    assert!(steps_until(&mut scheduler, job, running, wide) < 50);
+    assert!(steps_until(&mut scheduler, job, running, wide) < 100);
     assert_eq!(node_of(&scheduler, wide), "n1");
 }
 

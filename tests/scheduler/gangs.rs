@@ -27,6 +27,11 @@ fn a_gang_that_loses_a_node_restarts_whole() {
     let gang = add(&mut scheduler, job, Task::gang(across(2, 8)));
     let attempt = scheduler.dispatch()[0].attempt();
     assert_eq!(scheduler.remove_node("n1").unwrap(), [attempt]);
+    assert_eq!(
+        (nodes_of(&scheduler, gang), scheduler.overdue(seconds(0))),
+        (vec!["n0"], vec![attempt])
+    );
+    scheduler.finish(attempt, Outcome::Failed).unwrap();
     assert_eq!(scheduler.cluster().node("n0").unwrap().placements().len(), 0);
     assert_eq!(scheduler.unschedulable(), [gang]);
 
@@ -89,10 +94,15 @@ fn dependants_fare_as_their_dependency_says() {
         let after = |kind| Task::new(&slots(1)).after(first, kind);
         let early = kinds.map(|kind| add(&mut scheduler, job, after(kind)));
         assert_eq!(dispatch(&mut scheduler), [first]);
-        match outcome {
-            Some(outcome) => finish(&mut scheduler, first, outcome),
-            None => scheduler.cancel(first).unwrap(),
+        if outcome.is_none() {
+            scheduler.cancel(first).unwrap();
+            assert!(dispatch(&mut scheduler).is_empty() && scheduler.dependants_ended().is_empty());
         }
+        finish(&mut scheduler, first, outcome.unwrap_or(Outcome::Succeeded));
+        assert_eq!(
+            scheduler.dependants_ended(),
+            if expected[2] == Running { &[] } else { &early[2..] }
+        );
         let late = kinds.map(|kind| add(&mut scheduler, job, after(kind)));
         dispatch(&mut scheduler);
         for tasks in [early, late] {

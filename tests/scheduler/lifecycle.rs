@@ -31,10 +31,14 @@ fn a_failed_or_cancelled_dependency_blocks_a_whole_chain_visibly() {
             chain.push(scheduler.submit_after(job, &slots(1), [chain[at]]).unwrap());
         }
         assert_eq!(dispatch(&mut scheduler), chain[..1]);
-        match cancels {
-            true => scheduler.cancel(chain[0]).unwrap(),
-            false => finish(&mut scheduler, chain[0], Outcome::Failed),
+        if cancels {
+            scheduler.cancel(chain[0]).unwrap();
         }
+        finish(
+            &mut scheduler,
+            chain[0],
+            if cancels { Outcome::Succeeded } else { Outcome::Failed },
+        );
         let late = [0, 5].map(|at| scheduler.submit_after(job, &slots(1), [chain[at]]).unwrap());
         scheduler.forget(chain[0]).unwrap();
         assert_eq!(dispatch(&mut scheduler), []);
@@ -110,10 +114,13 @@ fn only_pending_tasks_are_cancelled_and_only_ended_ones_forgotten() {
     assert!(
         matches!(scheduler.cancel(tasks[0]), Err(SchedulerError::TaskEnded { task: it, .. }) if it == tasks[0])
     );
+    assert!(dispatch(&mut scheduler).is_empty() && scheduler.forget(tasks[0]).is_err());
+    succeed(&mut scheduler, tasks[0]);
     assert_eq!(dispatch(&mut scheduler), tasks[2..3]);
     succeed(&mut scheduler, tasks[2]);
     assert_eq!(dispatch(&mut scheduler), tasks[3..]);
     assert_eq!(scheduler.cancel_job(job).unwrap()[0].task(), tasks[3]);
+    succeed(&mut scheduler, tasks[3]);
     scheduler.forget_job(job).unwrap();
     assert!(
         matches!(scheduler.state(tasks[2]), Err(SchedulerError::UnknownTask { task: it, .. }) if it == tasks[2])

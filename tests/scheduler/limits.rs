@@ -30,8 +30,8 @@ fn the_global_limit_spans_jobs() {
 #[test]
 fn a_named_limit_holds_only_the_jobs_that_share_it() {
     let (mut scheduler, free) = pool(&[32]);
-    scheduler.set_limit(Limit::Named("licence"), Some(3)).unwrap();
     scheduler.set_limit(Limit::Named("database"), Some(1)).unwrap();
+    scheduler.set_limit(Limit::Named("licence"), Some(3)).unwrap();
     let licensed = Job::new().limited_by("licence").limited_by("licence");
     let both = job_of(&mut scheduler, "both", licensed.clone().limited_by("database"), &[1; 5]);
     let one = scheduler.add_job("one", licensed).unwrap();

@@ -44,7 +44,7 @@ fn a_row_serialises() {
 
 #[test]
 fn places_are_the_order_in_which_tasks_would_start_with_room_for_all() {
-    let (mut scheduler, job) = pool(&[]);
+    let (mut scheduler, job) = pool(&[3]);
     submit(&mut scheduler, job, &[1, 2, 1]);
     job_of(&mut scheduler, "urgent", Job::new().priority(1), &[3]);
     job_of(&mut scheduler, "other", Job::new(), &[1, 1]);
@@ -63,11 +63,11 @@ fn only_a_task_that_the_next_dispatch_starts_is_told_that_there_is_room() {
 }
 
 #[test]
-fn nor_is_one_that_is_beyond_the_look_ahead() {
+fn a_task_behind_any_number_of_wider_ones_has_its_turn() {
     let (mut scheduler, job) = pool(&[1000]);
     submit(&mut scheduler, job, &[500]);
     submit(&mut scheduler, job, &(501..700).collect::<Vec<_>>());
     let small = submit(&mut scheduler, job, &[1])[0];
-    assert_eq!(scheduler.dispatch().len(), 1);
-    assert_ne!(why(&scheduler, small), Wait::Turn);
+    assert_eq!(why(&scheduler, small), Wait::Turn);
+    assert_eq!(scheduler.dispatch().len(), 2);
 }

@@ -132,14 +132,15 @@ fn a_team_reclaims_its_guarantee_whatever_the_priorities_and_no_more() {
 }
 
 #[test]
-fn neither_reclaim_nor_priority_pushes_a_team_under_its_guarantee() {
+fn neither_reclaim_nor_priority_stops_what_a_guarantee_covers() {
     let (mut scheduler, _) = pool(&[8]);
     let vision = team(&mut scheduler, "vision", guarantee(5), &[2; 4]);
     dispatch(&mut scheduler);
     team(&mut scheduler, "speech", guarantee(8), &[1; 8]);
     urgent(&mut scheduler, Task::new(&slots(2)));
     follow_advice(&mut scheduler);
-    assert_eq!(running(&scheduler, vision), 3);
+    // A third task of 2 would not fit in 5, so it borrows.
+    assert_eq!(running(&scheduler, vision), 2);
 }
 
 #[test]

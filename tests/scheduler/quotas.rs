@@ -18,9 +18,11 @@ fn a_maximum_counts_resources_and_not_tasks() {
     let job = team(&mut scheduler, "vision", Quota::new().max("gpu", 4), &[]);
     let tasks = ["gpu=8", "gpu=3", "gpu=2", "gpu=1/2", "gpu=1/2", "gpu=1/2", "cpu=1"]
         .map(|text| scheduler.submit(job, &request(text)).unwrap());
-    assert_eq!(dispatch(&mut scheduler), [tasks[1], tasks[3], tasks[4], tasks[6]]);
+    assert_eq!(dispatch(&mut scheduler), [tasks[1], tasks[6]]);
+    assert!(matches!(why(&scheduler, tasks[3]), Wait::Reserved { task, .. } if task == tasks[2]));
+    assert_eq!(why(&scheduler, tasks[0]), why(&scheduler, tasks[2]));
     assert_eq!(
-        why(&scheduler, tasks[5]).to_string(),
+        why(&scheduler, tasks[2]).to_string(),
         r#"it would take the quota "vision" above its maximum of 4 "gpu""#
     );
     scheduler.set_quota("vision", Quota::new().max("gpu", 12)).unwrap();
@@ -186,7 +188,7 @@ fn a_guarantee_of_gpus_covers_tasks_that_ask_only_for_their_memory() {
 }
 
 #[test]
-fn a_task_behind_one_that_waits_for_the_quota_has_no_expected_start() {
+fn expected_starts_allow_for_a_maximum() {
     let (mut scheduler, _) = pool(&[8, 8]);
     scheduler.set_backfill(Some(Backfill::Easy));
     let job = team(&mut scheduler, "vision", Quota::new().max(SLOTS, 8), &[]);
@@ -194,7 +196,10 @@ fn a_task_behind_one_that_waits_for_the_quota_has_no_expected_start() {
         add(&mut scheduler, job, Task::new(&slots(width)).time_limit(seconds(limit)))
     });
     assert_eq!(dispatch_at(&mut scheduler, 0), tasks[..1]);
-    assert_eq!(tasks.map(|task| scheduler.expected_start(task).unwrap()), [None; 3]);
+    assert_eq!(
+        tasks.map(|task| scheduler.expected_start(task).unwrap()),
+        [None, Some(seconds(3)), Some(seconds(4))]
+    );
     succeed(&mut scheduler, tasks[0]);
     assert_eq!(scheduler.expected_start(tasks[1]).unwrap(), Some(seconds(0)));
 }

@@ -1,7 +1,7 @@
-//! Saving and loading. `simulation` also restarts a scheduler after every step of a random run.
+//! Saving and loading. `simulation` also restarts a scheduler at random steps of a random run.
 
 use serde_json::Value;
-use slotwise::scheduler::{Outcome, Scheduler, TaskId, TaskState, Wait};
+use slotwise::scheduler::{Scheduler, TaskId, TaskState, Wait};
 use slotwise::{Allocator, Change, Pool};
 
 use crate::support::*;
@@ -18,9 +18,9 @@ fn task(scheduler: &Scheduler, number: u64) -> TaskId {
 }
 
 #[test]
-fn a_record_of_version_1_loads_with_its_tasks_and_what_was_kept_for_them() {
+fn a_record_of_version_1_loads_with_its_tasks_where_they_were() {
     use TaskState::{Active, Cancelled, Failed, Running, Succeeded};
-    let scheduler: Scheduler = serde_json::from_str(VERSION_1).unwrap();
+    let mut scheduler: Scheduler = serde_json::from_str(VERSION_1).unwrap();
     scheduler.audit();
     let states = [Succeeded, Failed, Cancelled, Running, Running, Running];
     assert!(scheduler.tasks().map(|it| it.state()).eq(states.into_iter().chain([Active; 5])));
@@ -32,11 +32,13 @@ fn a_record_of_version_1_loads_with_its_tasks_and_what_was_kept_for_them() {
     let job = scheduler.job(scheduler.find_job("sweep").unwrap()).unwrap();
     assert_eq!((job.quota(), job.max_parallel()), (Some("vision"), Some(20)));
 
+    // The record names task 6 as a victim, but its guarantee covers it.
+    assert_eq!(scheduler.preempt(), []);
     let why = |number| why(&scheduler, task(&scheduler, number));
     assert!(matches!(why(7), Wait::Dependency { task, .. } if task.number() == 4));
     assert!(matches!(why(8), Wait::FailedDependency { task, .. } if task.number() == 2));
     assert!(matches!(why(10), Wait::Reserved { task, .. } if task.number() == 9));
-    assert!(matches!(why(11), Wait::Victim { attempt, .. } if attempt.task().number() == 6));
+    assert!(matches!(why(11), Wait::NoRoom { .. }));
 }
 
 #[test]
@@ -44,8 +46,8 @@ fn a_loaded_scheduler_carries_on_with_the_same_numbers() {
     let mut scheduler: Scheduler = serde_json::from_str(VERSION_1).unwrap();
     let [gang, victim] = [4, 6].map(|number| task(&scheduler, number));
     succeed(&mut scheduler, gang);
-    finish(&mut scheduler, victim, Outcome::Preempted);
-    assert!(dispatch(&mut scheduler).iter().map(|it| it.number()).eq([11, 9, 7]));
+    succeed(&mut scheduler, victim);
+    assert_eq!(Vec::from_iter(dispatch(&mut scheduler).iter().map(|it| it.number())), [11, 9, 7]);
     let job = scheduler.find_job("urgent").unwrap();
     assert_eq!(submit(&mut scheduler, job, &[1])[0].number(), 12);
 }

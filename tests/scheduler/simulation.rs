@@ -1,52 +1,58 @@
-//! Seeded runs of the operations in `model`. Set `SLOTWISE_SEEDS` to make them longer.
+//! The promises, over histories that quickcheck makes and shrinks.
 
-use std::collections::BTreeSet;
+use std::sync::Mutex;
 
-use fastrand::Rng;
-use slotwise::scheduler::{Backfill, Scheduler};
+use quickcheck::{Arbitrary, Gen, QuickCheck};
+use slotwise::scheduler::Scheduler;
 
-use crate::model::{Dice, exact, twins};
-use crate::support::generators;
+use crate::model::{self, Seen, Step};
 
-/// The results of runs on so many bytes each.
-fn seeded<T>(seeds: u64, bytes: usize, run: impl Fn(Dice<'_>) -> T) -> Vec<T> {
-    let roll = |mut rng: Rng| (0..bytes).map(|_| rng.u8(..)).collect::<Vec<_>>();
-    generators(seeds).map(|rng| run(Dice::new(&roll(rng)))).collect()
-}
+#[derive(Debug, Clone)]
+struct Call(Step);
 
-#[test]
-fn the_model_predicts_every_start_without_backfill() {
-    let runs = seeded(3, 12_000, |dice| exact::run(dice, None));
-    let sum = |figure: fn(&exact::Totals) -> u64| runs.iter().map(figure).sum::<u64>();
-    let rules = [sum(|it| it.rules.firm), sum(|it| it.rules.stale), sum(|it| it.rules.widened)];
-    assert!(sum(|it| it.starts) > 500 && sum(|it| it.rules.claims) > 50, "{runs:?}");
-    assert!(rules.iter().all(|&times| times > 0), "{rules:?}");
-}
-
-#[test]
-fn the_model_predicts_every_start_with_backfill() {
-    for backfill in [Backfill::Strict, Backfill::Easy, Backfill::Depth(3), Backfill::Conservative] {
-        let runs = seeded(2, 2_000, |dice| exact::run(dice, Some(backfill)));
-        let backfilled: u64 = runs.iter().map(|it| it.backfilled).sum();
-        assert_eq!(backfilled > 5, backfill != Backfill::Strict, "{runs:?}");
+impl Arbitrary for Call {
+    fn arbitrary(source: &mut Gen) -> Self {
+        let bytes = Vec::from_iter(0..=u8::MAX);
+        Self(std::array::from_fn(|_| *source.choose(&bytes).unwrap()))
     }
 }
 
 #[cfg(feature = "serde")]
 fn restart(scheduler: &Scheduler) -> Scheduler {
-    serde_json::from_str(&serde_json::to_string(scheduler).unwrap()).unwrap()
+    postcard::from_bytes(&postcard::to_allocvec(scheduler).unwrap()).unwrap()
 }
 
+/// A clone starts without what is only kept to spare work.
 #[cfg(not(feature = "serde"))]
 fn restart(scheduler: &Scheduler) -> Scheduler {
     scheduler.clone()
 }
 
+static SEEN: Mutex<Vec<Seen>> = Mutex::new(Vec::new());
+
+fn keeps_its_promises(calls: Vec<Call>) {
+    let seen = model::run(&Vec::from_iter(calls.iter().map(|it| it.0)), restart);
+    SEEN.lock().unwrap().push(seen);
+}
+
+/// `SLOTWISE_SEEDS` sets how many histories there are, for a longer search.
 #[test]
-fn a_scheduler_does_what_it_says_and_the_same_after_every_restart() {
-    let runs = seeded(3, 900, |dice| twins::run(dice, restart));
-    let causes: BTreeSet<_> = runs.iter().flat_map(|run| &run.causes).collect();
-    let (starts, victims) =
-        runs.iter().fold((0, 0), |sums, it| (sums.0 + it.starts, sums.1 + it.victims));
-    assert!(starts > 30 && victims > 3 && causes.len() >= 10, "{starts} {victims} {causes:?}");
+fn every_promise_is_kept() {
+    let histories = std::env::var("SLOTWISE_SEEDS").map_or(60, |text| text.parse().unwrap());
+    let mut search = QuickCheck::new()
+        .rng(Gen::from_size_and_seed(120, histories))
+        .tests(histories)
+        .max_tests(histories);
+    search.quickcheck(keeps_its_promises as fn(Vec<Call>));
+
+    let seen = SEEN.lock().unwrap();
+    let counts: [fn(&Seen) -> u64; 5] = [
+        |it| it.starts,
+        |it| it.victims,
+        |it| it.reclaims,
+        |it| it.forecasts,
+        |it| it.outlasted_a_flood,
+    ];
+    let sums = counts.map(|count| seen.iter().map(count).sum::<u64>());
+    assert!(sums.iter().all(|&sum| sum >= histories / 25), "the histories do too little: {sums:?}");
 }

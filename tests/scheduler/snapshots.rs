@@ -29,6 +29,7 @@ fn refreshed_snapshots_equal_fresh_ones_and_old_ones_stay_as_they_were() {
                 (Some(job), 0) => {
                     let stopped = scheduler.cancel_job(job).unwrap();
                     started.retain(|task| stopped.iter().all(|attempt| attempt.task() != *task));
+                    stopped.iter().for_each(|it| succeed(scheduler, it.task()));
                     scheduler.forget_job(job).unwrap();
                 }
                 (Some(job), 1) => scheduler.set_limit(Limit::Job(job), max).unwrap(),

@@ -110,7 +110,7 @@ fn an_entry_that_a_restore_would_take_less_of_is_refused() {
 
 fn assert_no_newer_or_cut_off_one_is_read<T: DeserializeOwned>(name: &str) {
     let text = String::from_utf8(fixture(name, "json")).unwrap();
-    assert_refused::<T>(&text.replace(r#""version":2"#, r#""version":3,"new":1"#), "has version 3");
+    assert_refused::<T>(&text.replace(r#""version":2"#, r#""version":9,"new":1"#), "has version 9");
 
     let mut binary = fixture(name, "postcard");
     assert!((0..binary.len()).all(|end| postcard::from_bytes::<T>(&binary[..end]).is_err()));

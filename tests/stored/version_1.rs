@@ -61,6 +61,22 @@ fn remove_pools_of_capacities(value: &mut Value) {
     }
 }
 
+/// Room is held afresh by the next dispatch, and tickets keep only their order.
+fn remove_what_is_counted_anew(record: &mut Value) {
+    for field in ["waits", "claims", "earmarks", "is_settled"] {
+        record[field].take();
+    }
+    ["turn", "tickets", "starts"].iter().for_each(|it| drop(record["counters"][it].take()));
+    record["jobs"]
+        .as_array_mut()
+        .unwrap()
+        .iter_mut()
+        .for_each(|job| drop(job["last_ticket"].take()));
+    let tasks = record["tasks"].as_array_mut().unwrap();
+    tasks.sort_by_key(|task| (task["state"].get("blocked").is_some(), task["ticket"].as_i64()));
+    tasks.iter_mut().for_each(|task| drop(task["ticket"].take()));
+}
+
 #[test]
 fn schedulers_lose_nothing() {
     for name in ["scheduler-v1", "scheduler-v1-least-waste"] {
@@ -68,7 +84,10 @@ fn schedulers_lose_nothing() {
             scheduler.audit();
             let mut saved = serde_json::to_value(&scheduler).unwrap();
             remove_pools_of_capacities(&mut saved["scheduler"]["nodes"]);
-            let stored: Value = serde_json::from_slice(&fixture(name, "json")).unwrap();
+            let mut stored: Value = serde_json::from_slice(&fixture(name, "json")).unwrap();
+            for record in [&mut saved["scheduler"], &mut stored["scheduler"]] {
+                remove_what_is_counted_anew(record);
+            }
             assert_eq!(saved["scheduler"], stored["scheduler"]);
         }
     }

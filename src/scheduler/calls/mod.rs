@@ -1,7 +1,6 @@
-//! The public calls that change a scheduler, other than dispatch. Each checks its arguments first,
-//! so that a failed call changes nothing.
+//! The public calls that change a scheduler, other than dispatch and preemption. Each checks its
+//! arguments first, so that a failed call changes nothing.
 
-mod jobs;
-mod limits;
+mod accounts;
 mod nodes;
 mod tasks;

@@ -1,57 +1,125 @@
 //! Nodes joining, changing and leaving under a scheduler.
 
-use crate::allocator::Change;
-use crate::cluster::{Cluster, Node, NodeError, NodeId, NodeView, PlacementId, Policy};
+use std::ops::Range;
+use std::time::Duration;
+
+use crate::allocator::{Change, Stock};
+use crate::cluster::{Cluster, Node, NodeError, NodeId, PlacementId, Policy, Spot};
+use crate::name::Name;
 use crate::scheduler::error::SchedulerError;
 use crate::scheduler::ids::AttemptId;
+use crate::scheduler::ledger::Sign;
+use crate::scheduler::nodes::Holder;
+use crate::scheduler::runs::Stop;
+use crate::scheduler::settings::Measure;
 use crate::scheduler::state::Scheduler;
-use crate::scheduler::tasks::{Demand, Need, Phase};
+use crate::scheduler::store::RunKey;
+use crate::scheduler::tasks::Phase;
+use crate::scheduler::time::Time;
 
 impl Scheduler {
     /// Adds a node, as [`Cluster::add_node`] does. Grants that its host already has stay until
     /// you [`release`](Self::release) them.
     ///
     /// Those that came from [`restore`](crate::Allocator::restore) are taken for work that will
-    /// end, so room is kept for a task that waits for them. Others are taken to be permanent.
+    /// end, so room is reserved for a task that waits for them. Others are taken to be permanent.
     ///
     /// # Errors
-    /// As for that call.
+    /// As for that call, or if it is the first node with a further capacity for which a quota gives a
+    /// bare number.
     pub fn add_node(
         &mut self,
         name: impl AsRef<str>,
         node: impl Into<Node>,
     ) -> Result<(), NodeError> {
-        self.cluster.add_node(name.as_ref(), node)?;
-        let node = self.cluster.node(name.as_ref()).expect("the node was just added");
-        self.nodes.join(node);
-        self.node_changed(node.id());
+        let node = node.into();
+        self.check_capacities(node.host.stock())?;
+        self.join(name.as_ref(), node).map(drop)
+    }
+
+    fn check_capacities(&self, stock: &Stock) -> Result<(), NodeError> {
+        let is_known = |name: &Name| {
+            self.nodes.meters.find(name).is_some_and(|it| !self.nodes.further.get(it).is_zero())
+        };
+        let further =
+            stock.resources().iter().enumerate().filter(|it| stock.family(it.0).start != it.0);
+        for resource in further.map(|it| it.1.name()).filter(|it| !is_known(it)).map(Name::as_str) {
+            for quota in self.accounts.by_age(&self.accounts.quotas) {
+                let mut given =
+                    self.accounts.quota(quota).terms.allowances().filter(|it| it.0 == resource);
+                if given.any(|(_, it)| it.measure == Measure::Total && !it.amount.is_zero()) {
+                    let (quota, resource) =
+                        (self.accounts[quota].name.to_string(), resource.to_owned());
+                    return Err(NodeError::QuotaNeedsUnits { quota, resource });
+                }
+            }
+        }
         Ok(())
     }
 
-    /// Removes a node, and returns the attempts that were running on it, oldest first. Their
-    /// tasks go to the front of their jobs' queues, and finishing those attempts is an error.
+    pub(in crate::scheduler) fn join(
+        &mut self,
+        name: &str,
+        node: Node,
+    ) -> Result<NodeId, NodeError> {
+        self.cluster.add_node(name, node)?;
+        let node = self.node_named(name)?;
+        self.nodes.join(self.cluster.view_at(node.key()));
+        self.node_changed(node, false);
+        Ok(node)
+    }
+
+    /// Removes a node, and returns the attempts that were running on it, oldest first.
     ///
-    /// A gang that had a member there loses all its placements, so stop its other members before
-    /// the next dispatch.
+    /// One that was wholly there is over, and its task waits again in the place that it had. A gang
+    /// with members elsewhere holds their room until you stop them and [`finish`](Self::finish) it, and
+    /// [`overdue`](Self::overdue) names it until then. Its task then waits again, whatever the outcome.
     ///
     /// # Errors
     /// If there is no such node.
     pub fn remove_node(&mut self, name: &str) -> Result<Vec<AttemptId>, NodeError> {
-        let Some(node) = self.cluster.node(name).map(NodeView::id) else {
-            return self.cluster.remove_node(name).map(|_| Vec::new());
-        };
-        let mut lost: Vec<_> = self.runs.on(node).map(|run| self.attempt_of(run.task)).collect();
-        lost.dedup();
-        for task in lost.iter().rev().map(|attempt| attempt.task.key()) {
-            if let Phase::Running(run) = self.tasks[task].phase {
-                let ticket = self.tickets.front();
-                self.requeue(task, run, ticket);
+        let node = self.node_named(name)?;
+        let mut runs: Vec<_> =
+            self.nodes[node].tenants.iter().filter_map(|it| it.holder.run()).collect();
+        runs.sort_unstable_by_key(|&run| self.runs[run].tick);
+        runs.dedup();
+        let lost = runs.iter().map(|&run| self.runs[run].attempt).collect();
+        self.ended.clear();
+        // The latest first, so that a job's turn is taken back as far as it can be.
+        for run in runs.into_iter().rev() {
+            match (
+                self.runs[run].members.iter().all(|it| it.0.node_id() == node),
+                self.runs[run].stop,
+            ) {
+                (true, Some(Stop::Cancelled)) => self.end(self.runs[run].task(), Phase::Cancelled),
+                (true, _) => self.requeue(run, true),
+                (false, _) => self.lose_members(run, node),
             }
         }
+        self.set_closed(node, Vec::new());
         self.cluster.remove_node(name)?;
         self.nodes.leave(node);
-        self.review_reservations(node);
+        (self.stale.nodes, self.stale.queued) = (true, true);
+        self.changed();
         Ok(lost)
+    }
+
+    /// Ends a gang's members on one node, and marks the rest as stopping.
+    fn lose_members(&mut self, run: RunKey, node: NodeId) {
+        for member in 0..self.runs[run].members.len() {
+            let (placement, at) = self.runs[run].members[member];
+            if placement.node_id() == node {
+                self.evict(placement, at);
+            }
+        }
+        self.runs[run].members.retain(|it| it.0.node_id() != node);
+        for (&(placement, at), member) in self.runs[run].members.iter().zip(0..) {
+            self.nodes[placement.node_id()].tenants[at as usize].member = member;
+        }
+        let charge = self.charge_of(self.runs[run].members.iter().map(|it| it.0));
+        self.retime(run, |run| {
+            (run.charge, run.stop) = (charge, run.stop.or(Some(Stop::LostNode)))
+        });
     }
 
     /// Starts no more tasks on a node. Those that are running there carry on.
@@ -70,12 +138,77 @@ impl Scheduler {
         self.change_node(name, Cluster::resume)
     }
 
+    /// Replaces the times at which a node is closed, as for maintenance, on the clock of
+    /// [`dispatch_at`](Self::dispatch_at).
+    ///
+    /// No task starts there whose time limit reaches into a window, and a task with no limit reaches
+    /// into every one to come. Running tasks are not stopped.
+    ///
+    /// # Errors
+    /// If there is no such node, or a window ends before it begins.
+    pub fn set_windows(
+        &mut self,
+        name: &str,
+        windows: impl IntoIterator<Item = Range<Duration>>,
+    ) -> Result<(), NodeError> {
+        let (node, mut given) = (self.node_named(name)?, Vec::from_iter(windows));
+        if let Some(&Range { start, end }) = given.iter().find(|it| it.end < it.start) {
+            return Err(NodeError::BackwardWindow { start, end });
+        }
+        given.sort_unstable_by_key(|it| it.start);
+        let mut merged = Vec::<Range<Time>>::new();
+        for window in
+            given.iter().map(|it| Time::of(it.start)..Time::of(it.end)).filter(|it| !it.is_empty())
+        {
+            match merged.last_mut().filter(|last| window.start <= last.end) {
+                Some(last) => last.end = last.end.max(window.end),
+                None => merged.push(window),
+            }
+        }
+        self.set_closed(node, merged);
+        self.node_changed(node, true);
+        Ok(())
+    }
+
+    fn set_closed(&mut self, node: NodeId, windows: Vec<Range<Time>>) {
+        for (sign, windows) in [(Sign::Minus, &self.nodes[node].windows), (Sign::Plus, &windows)] {
+            for edge in windows.iter().flat_map(|it| [it.start, it.end]) {
+                let count = self.window_edges.entry(edge).or_default();
+                sign.count(count, 1);
+                if *count == 0 {
+                    self.window_edges.remove(&edge);
+                }
+            }
+        }
+        self.nodes.set_windows(node, windows);
+    }
+
     /// Changes a node's resources, as [`Cluster::apply`] does. No task is evicted.
     ///
     /// # Errors
     /// As for that call.
     pub fn apply(&mut self, name: &str, change: &Change) -> Result<(), NodeError> {
-        self.change_node(name, |cluster, name| cluster.apply(name, change))
+        // Removing an address moves the others, so the room of advice is carried over by their names.
+        let node = self.node_named(name)?;
+        let mut carried = Vec::new();
+        for (task, advice) in self.advice.in_order() {
+            let there = advice.place.spots.iter().enumerate().filter(|it| it.1.node == node);
+            carried.extend(
+                there.map(|(at, it)| {
+                    (task, at, self.ground().node(node).host().holding_of(&it.room))
+                }),
+            );
+        }
+        self.change_node(name, |cluster, name| cluster.apply(name, change))?;
+        for (task, at, holding) in carried {
+            let room = holding.and_then(|it| self.nodes[node].vacated.free_room_for(&it));
+            if let (Some(mut advice), Some(room)) = (self.advice.remove(task), room) {
+                advice.place.spots[at] = Spot { node, room };
+                self.advice.insert(task, advice);
+            }
+            self.review_all_cover();
+        }
+        Ok(())
     }
 
     /// Replaces a node's labels, as [`Cluster::set_labels`] does. No task is evicted.
@@ -93,7 +226,8 @@ impl Scheduler {
     /// Changes how nodes are chosen, as [`Cluster::set_policy`] does. No task is moved.
     pub fn set_policy(&mut self, policy: Policy) {
         self.cluster.set_policy(policy);
-        self.unsettle();
+        self.nodes.version += 1;
+        self.changed();
     }
 
     /// Ends a placement that no task owns: one that the cluster had before the scheduler did, or
@@ -104,14 +238,24 @@ impl Scheduler {
     pub fn release(&mut self, placement: PlacementId) -> Result<(), SchedulerError> {
         let unknown = |_| SchedulerError::UnknownPlacement { placement };
         self.cluster.placement(placement).map_err(unknown)?;
-        let node = placement.node_id();
-        if let Some(owner) = self.runs.on(node).find(|run| run.placement == placement) {
-            return Err(SchedulerError::PlacementOwned { task: self.tasks[owner.task].id });
+        let (node, grant) = (placement.node_id(), placement.grant_id());
+        let tenant = self.nodes[node].tenants.iter().zip(0..).find(|it| it.0.grant == grant);
+        match tenant.map(|(tenant, at)| (tenant.holder, at)) {
+            Some((Holder::Run(run), _)) => {
+                return Err(SchedulerError::PlacementOwned { task: self.runs[run].attempt.task });
+            }
+            Some((Holder::Restored(_), at)) => self.evict(placement, at),
+            None => {
+                self.cluster.release(placement).map_err(unknown)?;
+                self.nodes[node].permanent.retain(|&it| it != grant);
+            }
         }
-        self.cluster.release(placement).map_err(unknown)?;
-        self.nodes.unowned_mut(node).retain(|unowned| unowned.0 != placement);
-        self.node_changed(node);
+        self.node_changed(node, false);
         Ok(())
+    }
+
+    fn node_named(&self, name: &str) -> Result<NodeId, NodeError> {
+        Ok(self.cluster.view_at(self.cluster.key_of(name)?).id())
     }
 
     fn change_node(
@@ -120,42 +264,22 @@ impl Scheduler {
         change: impl FnOnce(&mut Cluster, &str) -> Result<(), NodeError>,
     ) -> Result<(), NodeError> {
         change(&mut self.cluster, name)?;
-        self.node_changed(self.cluster.node(name).expect("the node was there to change").id());
+        self.node_changed(self.node_named(name)?, true);
         Ok(())
     }
 
-    fn node_changed(&mut self, id: NodeId) {
-        let node = self.cluster.view(id).expect("a node that is present");
-        let is_new_kind = self.nodes.survey(node);
-        let may_help = |need: &Need| {
-            need.alternatives()
-                .iter()
-                .flat_map(Demand::kinds)
-                .any(|it| self.nodes.will_hold(node, it))
-        };
-        self.queue.unpark(node, is_new_kind, may_help, &self.tasks);
-        self.review_reservations(id);
-    }
-
-    /// Drops the claims and earmarks that a node's changing or leaving has made futile.
-    fn review_reservations(&mut self, id: NodeId) {
-        self.drop_claims(|this, claim| {
-            let demand = &this.need_of(claim.task).alternatives()[claim.alternative];
-            // A gang's rules may turn on any of its nodes' labels, so it chooses them all again.
-            let is_futile = || match (demand, this.cluster.view(id)) {
-                (Demand::One(request), Some(node)) => !this.nodes.will_hold(node, request),
-                _ => true,
-            };
-            claim.wishes.iter().any(|wish| wish.node == id) && is_futile()
-        });
-        if self.cluster.view(id).is_none_or(NodeView::is_drained) {
-            while let Some(at) = self.earmarks.all().iter().position(|it| it.nodes.contains(&id)) {
-                self.drop_earmark(at);
-            }
-            while self.claims.kept() > self.nodes.most_kept() {
-                self.drop_claim(self.claims.all().len() - 1);
+    /// Must follow every change to what a node could hold, which `may_shrink`.
+    pub(in crate::scheduler) fn node_changed(&mut self, node: NodeId, may_shrink: bool) {
+        let meters = self.nodes.meters.len();
+        self.nodes.survey(self.cluster.view_at(node.key()));
+        if self.nodes.meters.len() != meters {
+            for quota in self.accounts.by_age(&self.accounts.quotas) {
+                self.accounts.read_terms(quota, &self.nodes.meters);
             }
         }
-        self.room_freed(id);
+        self.shapes.room_freed(node);
+        (self.stale.nodes, self.stale.aside) = (true, true);
+        self.stale.queued |= may_shrink;
+        self.changed();
     }
 }

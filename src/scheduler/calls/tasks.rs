@@ -1,22 +1,21 @@
-//! Submitting, adopting, finishing, cancelling and forgetting tasks.
+//! Submitting, adopting, changing, finishing, cancelling and forgetting tasks.
 
 use std::time::Duration;
 
-use smallvec::SmallVec;
-
 use crate::allocator::Holding;
 use crate::amount::Amount;
-use crate::cluster::PlacementId;
+use crate::cluster::{PlacementId, Spot};
 use crate::request::Request;
+use crate::scheduler::charge::Charge;
+use crate::scheduler::dependencies::Fate;
 use crate::scheduler::error::{MAX_RECORDS, SchedulerError};
 use crate::scheduler::ids::{AttemptId, JobId, TaskId};
-use crate::scheduler::ledger::Stage;
+use crate::scheduler::runs::Stop;
 use crate::scheduler::state::Scheduler;
-use crate::scheduler::store::JobKey;
-use crate::scheduler::tasks::{
-    Demand, Dependency, Need, Outcome, Phase, Settings, Started, Task, Verdict, Wanted,
-};
-use crate::scheduler::time::Moment;
+use crate::scheduler::store::{JobKey, RunKey, TaskKey};
+use crate::scheduler::task::{Demand, Dependency, Outcome, Started, Task};
+use crate::scheduler::tasks::{Phase, TaskRecord};
+use crate::scheduler::time::Time;
 
 impl Scheduler {
     /// Queues a task that is only a request. It starts in a later [`dispatch`](Self::dispatch).
@@ -27,12 +26,7 @@ impl Scheduler {
     /// # Errors
     /// If the job is unknown, or the scheduler already holds 10⁸ tasks.
     pub fn submit(&mut self, job: JobId, request: &Request) -> Result<TaskId, SchedulerError> {
-        let job = self.job_with_room(job)?;
-        self.cluster.observe(request);
-        let (task, keys) = self.create(job, Wanted::Plain(request), Settings::PLAIN);
-        let ticket = self.tickets.back();
-        self.enqueue(keys, None, ticket);
-        Ok(task)
+        self.submit_task(job, &Task::new(request))
     }
 
     /// Adds a task that is queued once all of `dependencies`, from any job, have succeeded. If one
@@ -46,49 +40,38 @@ impl Scheduler {
         request: &Request,
         dependencies: impl IntoIterator<Item = TaskId>,
     ) -> Result<TaskId, SchedulerError> {
-        let dependencies: SmallVec<[_; 4]> =
-            dependencies.into_iter().map(|task| (task, Dependency::Success)).collect();
-        self.add_task(job, Wanted::Plain(request), Settings::PLAIN, &dependencies)
+        let wait_for = |task: Task, other| task.after(other, Dependency::Success);
+        self.submit_task(job, &dependencies.into_iter().fold(Task::new(request), wait_for))
     }
 
-    /// Adds a task that may be a gang, and may have alternatives, a time limit and dependencies.
+    /// Adds a task that may be a gang, and may have alternatives, times, a priority and dependencies.
     ///
     /// # Errors
     /// As for [`submit_after`](Self::submit_after), or if a gang has no members.
     pub fn submit_task(&mut self, job: JobId, task: &Task) -> Result<TaskId, SchedulerError> {
-        task.need.check()?;
-        self.add_task(job, Wanted::of(&task.need), Settings::of(task), &task.dependencies)
-    }
-
-    fn add_task(
-        &mut self,
-        job: JobId,
-        wanted: Wanted<'_>,
-        settings: Settings,
-        dependencies: &[(TaskId, Dependency)],
-    ) -> Result<TaskId, SchedulerError> {
-        dependencies.iter().try_for_each(|&(task, _)| self.tasks.get(task).map(drop))?;
-        let job = self.job_with_room(job)?;
-        let (task, keys) = self.create(job, wanted, settings);
-        let need = &self.queue[keys.lane].need;
-        need.alternatives()[0].members().iter().for_each(|request| self.cluster.observe(request));
-        let verdict = self.tasks.link(task, dependencies.iter().copied());
-        if verdict == Verdict::Queue {
-            let ticket = self.tickets.back();
-            self.enqueue(keys, None, ticket);
-        } else {
-            self.recount(keys, 0, None, Some(Stage::Blocked));
+        task.dependencies.iter().try_for_each(|&(task, _)| self.tasks.get(task).map(drop))?;
+        let key = self.create(self.check_new(job, task)?, task);
+        task.alternatives[0].members().iter().for_each(|request| self.cluster.observe(request));
+        let id = self.tasks[key].id;
+        match self.tasks.link(id, task.dependencies.iter().copied()) {
+            Fate::Queue => self.enqueue(key),
+            Fate::Wait => self.set_phase(key, Phase::Blocked, 0),
+            Fate::End(last) => self.set_phase(key, last, 0),
         }
-        if let Verdict::End(last) = verdict {
-            self.end(task.key(), last);
-        }
-        Ok(task)
+        Ok(id)
     }
 
     #[inline]
-    fn job_with_room(&self, job: JobId) -> Result<JobKey, SchedulerError> {
+    pub(in crate::scheduler) fn check_new(
+        &self,
+        job: JobId,
+        task: &Task,
+    ) -> Result<JobKey, SchedulerError> {
+        if task.alternatives.iter().any(|demand| demand.members().is_empty()) {
+            return Err(SchedulerError::EmptyGang);
+        }
         let job = self.jobs.get(job)?.id.key();
-        if self.tasks.len() < MAX_RECORDS { Ok(job) } else { Err(SchedulerError::TooMany) }
+        if self.tasks.records.len() < MAX_RECORDS { Ok(job) } else { Err(SchedulerError::TooMany) }
     }
 
     /// Adds a task that is already running, from your own records of a node and a
@@ -109,26 +92,52 @@ impl Scheduler {
         since: Duration,
         holdings: impl IntoIterator<Item = (&'a str, &'a Holding)>,
     ) -> Result<Started, SchedulerError> {
-        task.need.check()?;
-        let (job, holdings): (_, Vec<_>) =
-            (self.job_with_room(job)?, holdings.into_iter().collect());
-        let alternative = self.alternative_held(&task.need, &holdings)?;
+        let (job, holdings) = (self.check_new(job, task)?, Vec::from_iter(holdings));
+        let alternative = self.alternative_held(&task.alternatives, &holdings)?;
         let placements = self.restore_all(&holdings)?;
-        task.need.alternatives()[alternative as usize].remind(&mut self.cluster, &placements);
-        let (_, keys) = self.create(job, Wanted::of(&task.need), Settings::of(task));
-        let since = (self.turn.advance(), Moment::of(since));
-        self.tasks[keys.task].ticket = self.tickets.back();
-        self.recount(keys, alternative, None, Some(Stage::Running));
-        self.plan.clear();
-        self.unsettle();
-        Ok(self.begin_attempt(keys, alternative, (placements[0], &placements[1..]), since))
+        let key = self.create(job, task);
+        let run = self.own(key, alternative, &placements, Some(Time::of(since)));
+        Ok(self.started(run))
+    }
+
+    /// Makes restored placements a task's attempt. It borrows until the next review.
+    pub(in crate::scheduler) fn own(
+        &mut self,
+        task: TaskKey,
+        alternative: usize,
+        placements: &[PlacementId],
+        since: Option<Time>,
+    ) -> RunKey {
+        let demand = &self.shapes.demands(self.tasks[task].shape)[alternative];
+        if placements.len() == demand.members().len() {
+            placements
+                .iter()
+                .zip(demand.members())
+                .for_each(|(&id, it)| self.cluster.set_request(id, it));
+        }
+        if let Demand::Gang(gang) = demand {
+            self.cluster.set_gang(placements, gang);
+        }
+        let charge = self.charge_of(placements.iter().copied());
+        self.begin_attempt(task, alternative, placements, (charge, false), since)
+    }
+
+    pub(in crate::scheduler) fn charge_of(
+        &self,
+        placements: impl Iterator<Item = PlacementId>,
+    ) -> Charge {
+        let spot = |it: PlacementId| Spot {
+            node: it.node_id(),
+            room: self.ground().node(it.node_id()).host().room_of(it.grant_id()),
+        };
+        self.nodes.charge(&placements.map(spot).collect::<Vec<_>>())
     }
 
     fn alternative_held(
         &self,
-        need: &Need,
+        alternatives: &[Demand],
         holdings: &[(&str, &Holding)],
-    ) -> Result<u32, SchedulerError> {
+    ) -> Result<usize, SchedulerError> {
         let is_served = |(request, &(node, holding)): (&Request, &(&str, &Holding))| {
             let is_held = |(name, amount): (_, Amount)| {
                 let held = holding.held(name);
@@ -137,8 +146,7 @@ impl Scheduler {
             self.cluster.node(node).is_some_and(|it| it.admits(request))
                 && request.amounts().all(is_held)
         };
-        let sized =
-            (0..).zip(need.alternatives()).filter(|it| it.1.members().len() == holdings.len());
+        let sized = (0..).zip(alternatives).filter(|it| it.1.members().len() == holdings.len());
         let misses =
             |&(_, demand): &(_, &Demand)| !demand.members().iter().zip(holdings).all(is_served);
         let count = SchedulerError::PlacementCount { placements: holdings.len() };
@@ -165,57 +173,177 @@ impl Scheduler {
         Ok(placements)
     }
 
-    /// Ends a running attempt and releases its placements.
+    /// Changes a task that waits or runs: its time limit, priority, pause, `not_before`,
+    /// `min_run_time` or cost. It keeps its id, its place in the queue and its dependants.
+    ///
+    /// `change` is given the task as it stands, without its dependencies.
+    ///
+    /// ```
+    /// use slotwise::scheduler::{Job, SLOTS, Scheduler, slots};
+    /// use slotwise::{Allocator, Cluster, Policy};
+    ///
+    /// let mut scheduler = Scheduler::new(Cluster::new(Policy::first_fit()));
+    /// scheduler.add_node("a", Allocator::builder().quantity(SLOTS, 4).build()?)?;
+    /// let job = scheduler.add_job("job", Job::new())?;
+    /// let task = scheduler.submit(job, &slots(4))?;
+    ///
+    /// scheduler.update(task, |task| task.paused(true))?;
+    /// assert!(scheduler.dispatch().is_empty());
+    /// scheduler.update(task, |task| task.paused(false))?;
+    /// assert_eq!(scheduler.dispatch()[0].task(), task);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     ///
     /// # Errors
-    /// [`StaleAttempt`](SchedulerError::StaleAttempt) if it has already finished, was cancelled or
-    /// lost its node; [`UnknownTask`](SchedulerError::UnknownTask) if its task is forgotten too.
-    pub fn finish(&mut self, attempt: AttemptId, outcome: Outcome) -> Result<(), SchedulerError> {
-        let record = self.tasks.get(attempt.task)?;
-        let run = match record.phase {
-            Phase::Running(run) if self.runs[run].placement == attempt.placement => run,
-            _ => return Err(SchedulerError::StaleAttempt { attempt }),
+    /// If the task is unknown, has ended or was cancelled. If the change is to its requests or
+    /// dependencies, or would protect it while it runs.
+    pub fn update(
+        &mut self,
+        task: TaskId,
+        change: impl FnOnce(Task) -> Task,
+    ) -> Result<(), SchedulerError> {
+        let record = self.live(task)?;
+        let (old, phase) = (self.describe(record), record.phase);
+        let new = change(old.clone());
+        if new.alternatives != old.alternatives || !new.dependencies.is_empty() {
+            return Err(SchedulerError::FixedNeeds { task });
+        }
+        if record.run().is_some() && new.settings.is_protected && !old.settings.is_protected {
+            return Err(SchedulerError::ProtectedLate { task });
+        }
+        let apply = |record: &mut TaskRecord| {
+            let standing = |it: &Task| (it.settings.priority, it.settings.is_paused);
+            record.passed = if standing(&new) == standing(&old) { record.passed } else { 0 };
+            record.settings = new.settings;
+            record.set_times(new.not_before, new.min_run_time);
         };
-        let (task, ticket) = (record.key(), record.ticket);
-        match outcome {
-            Outcome::Succeeded => self.end(task, Phase::Succeeded),
-            Outcome::Failed => self.end(task, Phase::Failed),
-            Outcome::Preempted => self.requeue(task, run, ticket),
-            Outcome::Requeue => {
-                let ticket = self.tickets.back();
-                self.requeue(task, run, ticket);
+        match phase {
+            Phase::Blocked => apply(&mut self.tasks[task.key()]),
+            Phase::Running(run) => {
+                apply(&mut self.tasks[task.key()]);
+                self.retime(run, |_| {});
             }
+            _ => self.change_waiting(task.key(), apply),
+        }
+        self.changed();
+        Ok(())
+    }
+
+    /// A task as it would be submitted, without its dependencies.
+    pub(in crate::scheduler) fn describe(&self, record: &TaskRecord) -> Task {
+        let (extras, demands) = (record.extras(), self.shapes.demands(record.shape));
+        Task {
+            alternatives: match &extras.tag {
+                Some(tag) => [Demand::One(demands[0].members()[0].clone().tagged(tag))].into(),
+                None => demands.iter().cloned().collect(),
+            },
+            dependencies: Vec::new(),
+            settings: record.settings,
+            not_before: extras.not_before,
+            min_run_time: extras.min_run_time,
+        }
+    }
+
+    fn live(&self, task: TaskId) -> Result<&TaskRecord, SchedulerError> {
+        let record = self.tasks.get(task)?;
+        let is_cancelled =
+            record.run().is_some_and(|run| self.runs[run].stop == Some(Stop::Cancelled));
+        if record.has_ended() || is_cancelled {
+            Err(SchedulerError::TaskEnded { task })
+        } else {
+            Ok(record)
+        }
+    }
+
+    /// Ends a running attempt and releases its placements.
+    ///
+    /// The outcome plays no part if the task was cancelled, or if it is a gang that lost a node and
+    /// so waits again. [`dependants_ended`](Self::dependants_ended) says which tasks ended with it.
+    ///
+    /// # Errors
+    /// [`StaleAttempt`](SchedulerError::StaleAttempt) if it has already finished or lost all its
+    /// nodes; [`UnknownTask`](SchedulerError::UnknownTask) if its task is forgotten too.
+    pub fn finish(&mut self, attempt: AttemptId, outcome: Outcome) -> Result<(), SchedulerError> {
+        let run =
+            self.tasks.get(attempt.task)?.run().filter(|&run| self.runs[run].attempt == attempt);
+        let (run, task) =
+            (run.ok_or(SchedulerError::StaleAttempt { attempt })?, attempt.task.key());
+        self.ended.clear();
+        match (self.runs[run].stop, outcome) {
+            (Some(Stop::Cancelled), _) => self.end(task, Phase::Cancelled),
+            (Some(Stop::LostNode), _) | (None, Outcome::Preempted) => self.requeue(run, true),
+            (None, Outcome::Requeue) => self.requeue(run, false),
+            (None, Outcome::Succeeded) => self.end(task, Phase::Succeeded),
+            (None, Outcome::Failed) => self.end(task, Phase::Failed),
         }
         Ok(())
     }
 
-    /// Ends a waiting or running task. Its dependants fare as their [`Dependency`] says.
+    /// Cancels a task. Its dependants fare as their [`Dependency`] says.
     ///
-    /// A running task's placements and its share of the limits are free at once, so stop its work
-    /// before the next dispatch.
+    /// A running task holds its room, and its dependants wait, until you have stopped its work and
+    /// [finished](Self::finish) its attempt. [`overdue`](Self::overdue) names that attempt until then.
     ///
     /// # Errors
-    /// If the task is unknown or has ended.
+    /// If the task is unknown, has ended or was cancelled.
     pub fn cancel(&mut self, task: TaskId) -> Result<(), SchedulerError> {
-        if self.tasks.get(task)?.has_ended() {
-            return Err(SchedulerError::TaskEnded { task });
-        }
-        self.end(task.key(), Phase::Cancelled);
+        self.live(task)?;
+        self.ended.clear();
+        self.cancel_live(task.key());
         Ok(())
+    }
+
+    fn cancel_live(&mut self, task: TaskKey) {
+        match self.tasks[task].run() {
+            Some(run) => self.retime(run, |run| run.stop = Some(Stop::Cancelled)),
+            None => self.end(task, Phase::Cancelled),
+        }
+        self.changed();
+    }
+
+    /// [Cancels](Self::cancel) every task of the job that has not ended, and returns the attempts
+    /// that are running, for you to stop and finish. The job can still take new tasks.
+    ///
+    /// # Errors
+    /// If the job is unknown.
+    pub fn cancel_job(&mut self, job: JobId) -> Result<Vec<AttemptId>, SchedulerError> {
+        let mut tasks: Vec<_> =
+            self.jobs.get(job)?.tasks.iter().map(|&it| self.tasks[it].id).collect();
+        tasks.sort_unstable();
+        self.ended.clear();
+        for &task in &tasks {
+            if self.live(task).is_ok() {
+                self.cancel_live(task.key());
+            }
+        }
+        Ok(tasks
+            .iter()
+            .filter_map(|it| Some(self.runs[self.tasks[it.key()].run()?].attempt))
+            .collect())
+    }
+
+    /// The tasks that ended by [`Dependency::Cascade`] in the last successful `finish`, `cancel`,
+    /// `cancel_job` or `remove_node`, each after the task that it followed. It is not saved.
+    pub fn dependants_ended(&self) -> &[TaskId] {
+        &self.ended
     }
 
     /// Frees the memory of a task that has ended. Counts and dependants are not affected, but no
     /// new task can depend on it.
     ///
     /// # Errors
-    /// If the task is unknown or has not ended.
+    /// If the task is unknown, waits or holds room.
     pub fn forget(&mut self, task: TaskId) -> Result<(), SchedulerError> {
         let record = self.tasks.get(task)?;
         if !record.has_ended() {
             return Err(SchedulerError::TaskPending { task });
         }
-        self.jobs[record.job].tasks.remove(&mut self.tasks, task.key());
-        self.tasks.remove(task.key());
+        let (tasks, at) = (&mut self.jobs[record.job].tasks, record.in_job);
+        tasks.swap_remove(at as usize);
+        if let Some(&moved) = tasks.get(at as usize) {
+            self.tasks[moved].in_job = at;
+        }
+        self.destroy(task.key());
         Ok(())
     }
 }

@@ -1,93 +1,84 @@
-//! What will happen to the queue if nothing changes. Each answer is worked out once for all tasks.
+//! When tasks will start: a copy of the scheduler is played forward, as far as is asked.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::lineup::{Lineup, Terms};
-use crate::scheduler::backfill::Backfill;
 use crate::scheduler::error::SchedulerError;
 use crate::scheduler::ids::TaskId;
-use crate::scheduler::reservations::Plan;
 use crate::scheduler::state::Scheduler;
-use crate::scheduler::store::{LaneKey, TaskKey};
-use crate::scheduler::tasks::Phase;
-use crate::scheduler::time::Moment;
+use crate::scheduler::store::TaskKey;
+use crate::scheduler::task::Outcome;
+use crate::scheduler::tasks::TaskRecord;
+use crate::scheduler::time::Time;
+use crate::support::digest::KeyMap;
+
+/// How far a forecast looks. A step is about as much work as reading 16 nodes or 256 waiting tasks.
+const MOST_STEPS: u64 = 1_000_000;
+const STEPS_PER_DISPATCH: u64 = 10;
+const STEPS_PER_RESERVATION: u64 = 5;
+
+pub(super) struct Forecast {
+    /// `None` once there is no more to learn.
+    copy: Option<Scheduler>,
+    starts: KeyMap<TaskKey, Time>,
+    steps: u64,
+}
+
+impl Forecast {
+    /// Plays the next moment at which something happens.
+    fn step(&mut self) -> Option<()> {
+        let mut copy = self.copy.take()?;
+        let now = if self.steps == 0 { copy.now() } else { copy.next_event()? };
+        for attempt in copy.overdue(now.duration()).into_iter().filter(|_| self.steps > 0) {
+            copy.finish(attempt, Outcome::Succeeded).ok()?;
+        }
+        self.starts
+            .extend(copy.dispatch_at(now.duration()).iter().map(|it| (it.task().key(), now)));
+        self.steps += STEPS_PER_DISPATCH
+            + (copy.nodes.open.len() / 16 + copy.order.tasks().len() / 256) as u64;
+        let planned = copy.walk.0.as_ref().map_or(0, |walk| walk.reservations.planned);
+        self.copy = (self.steps + STEPS_PER_RESERVATION * planned < MOST_STEPS).then_some(copy);
+        Some(())
+    }
+}
 
 impl Scheduler {
-    /// When a queued task is expected to start, on the clock of [`dispatch_at`](Self::dispatch_at),
-    /// if the tasks that are running or ahead of it all use up their time limits.
+    /// With backfill, when a task will start if every task runs to its time limit and succeeds, and
+    /// nothing arrives or is preempted. Tasks often end sooner, so it is an estimate.
     ///
-    /// It is `None` if the task is not queued, waits for a limit, its quota or its victims, is behind
-    /// a task with no time limit, or is not among the first 1,000. The first call after a change
-    /// plans those.
+    /// It is `None` without backfill, for a task that is not waiting, and for one that would never
+    /// start, as behind a task that has no limit. It looks only so far down a long queue. The answers
+    /// are kept until something changes.
     ///
     /// # Errors
     /// If the task is unknown.
     pub fn expected_start(&self, task: TaskId) -> Result<Option<Duration>, SchedulerError> {
-        let task = self.tasks.get(task)?;
-        if task.phase != Phase::Queued {
-            return Ok(None);
-        }
-        if self.will_start(task.key()) {
-            return Ok(self.now.time());
-        }
-        if self.earmarks.position(task.key()).is_some() {
-            return Ok(None);
-        }
-        let starts =
-            self.outlook.answers().starts.get_or_init(|| self.after_dispatch().plan_starts());
-        // Room that is there now, and that the next dispatch will not give it, is kept for another.
-        Ok(starts.get(&task.key()).filter(|&&start| start > self.now).and_then(|it| it.time()))
+        Ok(self.forecast_of(self.tasks.get(task)?))
     }
 
-    fn plan_starts(&self) -> BTreeMap<TaskKey, Moment> {
-        let depth = self.backfill.map(Backfill::depth);
-        let holdable = self.queue.lanes().map(|it| it.0).filter(|&lane| self.is_holdable(lane));
-        let terms =
-            Terms { is_possible: &|_: LaneKey, _| true, host: None, keeps_quota_order: true };
-        let lineup = Lineup::new(self, holdable, Some(terms));
-        let (mut plan, mut floor) = (Plan::default(), self.now);
-        plan.clear();
-        for (task, _) in lineup.take(Backfill::Conservative.depth().max(depth.unwrap_or(0))) {
-            let allowance = self.allowance_for(task);
-            let alternatives = self.need_of(task).alternatives().iter();
-            let affordable =
-                alternatives.filter(|it| allowance.exceeded_by(it.members()).is_none());
-            let start = plan.book(self.scene(), task, affordable, floor, |_| true);
-            floor = start.filter(|_| depth == Some(0)).unwrap_or(floor);
+    pub(super) fn forecast_of(&self, task: &TaskRecord) -> Option<Duration> {
+        if self.backfill.is_none()
+            || task.has_ended()
+            || task.run().is_some()
+            || task.settings.is_paused
+        {
+            return None;
         }
-        plan.bookings().iter().copied().collect()
-    }
-
-    /// The scheduler as the next dispatch would leave it. Tasks have the same keys there.
-    pub(super) fn after_dispatch(&self) -> &Self {
-        if self.is_settled {
-            return self;
+        let new = || Forecast { copy: Some(self.clone()), starts: KeyMap::default(), steps: 0 };
+        let mut forecast = self.reports().forecast.lock();
+        let forecast = forecast.get_or_insert_with(new);
+        loop {
+            match forecast.starts.get(&task.id.key()) {
+                Some(start) => return Some(start.duration()),
+                None => forecast.step()?,
+            }
         }
-        self.dispatched_copy()
     }
 
-    /// The same, with the bookings that a dispatch makes even where it is not due.
-    pub(super) fn dispatched_copy(&self) -> &Self {
-        self.outlook.answers().next.get_or_init(|| {
-            let mut copy = self.clone();
-            copy.is_settled = false;
-            let _ = copy.dispatch();
-            copy
-        })
-    }
-
-    /// Whether the next dispatch will start a queued task.
-    pub(super) fn will_start(&self, task: TaskKey) -> bool {
-        self.after_dispatch().tasks[task].phase != Phase::Queued
-    }
-
-    /// Counted from 1.
-    pub(super) fn place_in_queue(&self, task: TaskKey) -> Option<u64> {
-        let places = self.outlook.answers().places.get_or_init(|| {
-            let lineup = Lineup::new(self, self.queue.lanes().map(|it| it.0), None);
-            lineup.map(|it| it.0).zip(1..).collect()
-        });
-        places.get(&task).copied()
+    /// The next time at which a task's time is up or has come, or a window begins or ends.
+    fn next_event(&self) -> Option<Time> {
+        let end = self.runs.ending_from(Time::ZERO).next().map(|it| it.0.max(self.now()));
+        let edge = self.window_edges.range(self.now() + Time::INSTANT..).next().map(|it| *it.0);
+        let next = [end, edge, self.deferred.first().map(|it| it.0)].into_iter().flatten().min();
+        next.filter(|&it| it != Time::NEVER)
     }
 }

@@ -1,14 +1,16 @@
 //! Tasks as rows for a queue page.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use super::waiting::{Verdicts, Wait};
+use super::waiting::{Refusals, Wait};
 use crate::allocator::Holding;
 use crate::request::Request;
 use crate::scheduler::error::SchedulerError;
 use crate::scheduler::ids::{JobId, TaskId};
 use crate::scheduler::state::Scheduler;
-use crate::scheduler::tasks::{Demand, Phase, Run, TaskRecord, TaskState};
+use crate::scheduler::task::{Demand, TaskState};
+use crate::scheduler::tasks::TaskRecord;
 
 /// A task at one moment.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -17,8 +19,10 @@ pub struct TaskSnapshot {
     id: TaskId,
     job: JobId,
     state: TaskState,
-    alternatives: Vec<Demand>,
+    alternatives: Arc<[Demand]>,
     time_limit: Option<Duration>,
+    priority: i32,
+    paused: bool,
     attempts: u32,
     place: Option<u64>,
     wait: Option<Wait>,
@@ -36,50 +40,48 @@ struct Held {
 }
 
 impl Scheduler {
-    /// Every task that has not been forgotten, oldest first. The cost follows their number.
+    /// Every task that has not been forgotten, oldest first.
+    ///
+    /// The first listing after a change works out places, waits and expected starts on copies of the
+    /// scheduler. [`Shared::tasks`](crate::Shared::tasks) does that without holding the lock.
     pub fn tasks(&self) -> impl ExactSizeIterator<Item = TaskSnapshot> {
-        let mut tasks: Vec<_> = self.tasks.iter().collect();
-        tasks.sort_unstable_by_key(|task| task.id);
-        let mut verdicts = Verdicts::new();
-        tasks.into_iter().map(move |task| self.row_of(task, &mut verdicts))
+        let mut refusals = Refusals::default();
+        self.tasks.oldest_first().into_iter().map(move |task| self.row_of(task, &mut refusals))
     }
 
-    /// One task of [`tasks`](Self::tasks). For a queued one, the first call after a change puts the
+    /// One task of [`tasks`](Self::tasks). For one that waits, the first call after a change puts the
     /// whole queue in order.
     ///
     /// # Errors
     /// If the task is unknown.
     pub fn task(&self, task: TaskId) -> Result<TaskSnapshot, SchedulerError> {
-        Ok(self.row_of(self.tasks.get(task)?, &mut Verdicts::new()))
+        Ok(self.row_of(self.tasks.get(task)?, &mut Refusals::default()))
     }
 
-    fn row_of(&self, task: &TaskRecord, verdicts: &mut Verdicts) -> TaskSnapshot {
-        let mut alternatives = self.need_of(task.key()).alternatives().to_vec();
-        if let (Some(tag), [Demand::One(request)]) = (task.tag(), &mut alternatives[..]) {
-            *request = request.untagged().tagged(tag);
-        }
-        let runs: Vec<_> = match task.phase {
-            Phase::Running(first) => self.runs.members(first).collect(),
-            _ => Vec::new(),
-        };
-        let held = |run: &&Run| {
-            let placement =
-                self.cluster.placement(run.placement).expect("a run's placement is live");
+    fn row_of(&self, task: &TaskRecord, refusals: &mut Refusals) -> TaskSnapshot {
+        let run = task.run().map(|run| &self.runs[run]);
+        let held = |&(placement, _): &(_, u32)| {
+            let placement = self.cluster.placement(placement).expect("a run's placement is live");
             Held { node: placement.node().to_owned(), holding: placement.grant().to_holding() }
         };
         TaskSnapshot {
             id: task.id,
             job: self.jobs[task.job].id,
-            state: task.phase.state(),
-            alternatives,
-            time_limit: task.settings.span().limit(),
+            state: self.state_of(task),
+            alternatives: match task.extras().tag {
+                Some(_) => self.describe(task).alternatives.into_iter().collect(),
+                None => Arc::clone(self.shapes.demands(task.shape)),
+            },
+            time_limit: task.settings.limit.finite(),
+            priority: self.priority(task),
+            paused: task.settings.is_paused,
             attempts: task.attempts,
-            place: (task.phase == Phase::Queued).then(|| self.place_in_queue(task.key())).flatten(),
-            wait: self.wait_of(task, verdicts),
-            expected_start: self.backfill.and_then(|_| self.expected_start(task.id).ok()?),
-            since: runs.first().and_then(|run| run.since.time()),
-            alternative: runs.first().map(|run| run.alternative as usize),
-            placements: runs.iter().map(held).collect(),
+            place: self.place_in_queue(task),
+            wait: self.wait_of(task, refusals),
+            expected_start: self.forecast_of(task),
+            since: run.and_then(|run| Some(run.since?.duration())),
+            alternative: run.map(|run| run.alternative as usize),
+            placements: run.iter().flat_map(|run| &run.members).map(held).collect(),
         }
     }
 }
@@ -111,13 +113,24 @@ impl TaskSnapshot {
         self.time_limit
     }
 
+    /// Its own priority, or else its job's.
+    pub fn priority(&self) -> i32 {
+        self.priority
+    }
+
+    /// Whether it is [paused](crate::scheduler::Task::paused).
+    pub fn is_paused(&self) -> bool {
+        self.paused
+    }
+
     /// How many times it has started.
     pub fn attempts(&self) -> u32 {
         self.attempts
     }
 
-    /// Its place in the queue, counted from 1, if it waits and its dependencies are met. This is the
-    /// order in which tasks would start if there were room for all and none ended.
+    /// Its place in the queue, counted from 1: the order in which tasks would start if there were room
+    /// for all and none ended. It has none while it waits for a dependency or a time, is paused, or
+    /// could not start on an idle cluster.
     pub fn place(&self) -> Option<u64> {
         self.place
     }
@@ -132,7 +145,7 @@ impl TaskSnapshot {
         self.expected_start
     }
 
-    /// When it started, if it is running.
+    /// When it started, if it is running and the scheduler has been given a time.
     pub fn since(&self) -> Option<Duration> {
         self.since
     }

@@ -1,17 +1,22 @@
 //! Why a task has not started.
 
-use std::collections::HashMap;
 use std::fmt;
+use std::time::Duration;
 
 use crate::allocator::{Reason, Refusal};
 use crate::amount::Total;
-use crate::cluster::Usable;
-use crate::name::Name;
+use crate::scheduler::accounts::root;
+use crate::scheduler::dispatch::{Purpose, Verdict, Walk};
 use crate::scheduler::error::SchedulerError;
 use crate::scheduler::ids::{AttemptId, TaskId};
-use crate::scheduler::state::{Scheduler, Scope};
-use crate::scheduler::store::{ShapeKey, TaskKey};
-use crate::scheduler::tasks::{Demand, Phase, TaskRecord};
+use crate::scheduler::kept::Hold;
+use crate::scheduler::nodes::Holder;
+use crate::scheduler::settings::Backfill;
+use crate::scheduler::state::Scheduler;
+use crate::scheduler::store::{AccountKey, ShapeKey, TaskKey};
+use crate::scheduler::task::Demand;
+use crate::scheduler::tasks::{Phase, TaskRecord};
+use crate::support::digest::KeyMap;
 
 /// What an active task is waiting for. If several things apply, it is the first in this list.
 ///
@@ -30,6 +35,14 @@ pub enum Wait {
     Dependency {
         /// The oldest such dependency.
         task: TaskId,
+    },
+    /// It is [paused](crate::scheduler::Task::paused).
+    Paused,
+    /// Its [time](crate::scheduler::Task::not_before) has not come.
+    #[non_exhaustive]
+    NotBefore {
+        /// That time.
+        time: Duration,
     },
     /// No present node could hold it, even if idle.
     #[non_exhaustive]
@@ -57,7 +70,7 @@ pub enum Wait {
         /// The limit.
         max: u64,
     },
-    /// Starting it would take its job's quota above a maximum.
+    /// Starting it would take one of its quotas above a maximum.
     #[non_exhaustive]
     Quota {
         /// The quota's name.
@@ -67,11 +80,23 @@ pub enum Wait {
         /// Its maximum.
         max: Total,
     },
+    /// It is [protected](crate::scheduler::Task::protected), and its guarantee has no room for it.
+    #[non_exhaustive]
+    Cover {
+        /// The name of the quota that has the guarantee.
+        name: String,
+    },
     /// [Preemption](Scheduler::preempt) has named victims for it, and they have not all stopped.
     #[non_exhaustive]
     Victim {
         /// One that is still running.
         attempt: AttemptId,
+    },
+    /// No open node has room for it now.
+    #[non_exhaustive]
+    NoRoom {
+        /// What is lacking.
+        refusal: Refusal,
     },
     /// The only room for it, on nodes or under a limit or quota, is being kept for an earlier task.
     #[non_exhaustive]
@@ -79,11 +104,11 @@ pub enum Wait {
         /// The earlier task.
         task: TaskId,
     },
-    /// No open node has room for it now.
+    /// The only room for it is on nodes with a [window](Scheduler::set_windows) that it would reach into.
     #[non_exhaustive]
-    NoRoom {
-        /// What is lacking.
-        refusal: Refusal,
+    Window {
+        /// One such node.
+        node: String,
     },
     /// There is room for it, and the next dispatch will start it unless something changes first.
     Turn,
@@ -99,6 +124,16 @@ impl fmt::Display for Wait {
             }
             Self::Dependency { task } => {
                 write!(f, "it depends on task {task}, which has not finished")
+            }
+            Self::Paused => f.write_str("it is paused"),
+            Self::NotBefore { time } => {
+                write!(f, "it may not start before the clock reads {time:?}")
+            }
+            Self::Cover { name } => {
+                write!(f, "it is protected, and the guarantee of {name:?} has no room for it")
+            }
+            Self::Window { node } => {
+                write!(f, "it would run into a time at which node {node:?} is closed")
             }
             Self::Unschedulable { refusal } => write!(f, "no node can hold it: {refusal}"),
             Self::JobLimit { max } => write!(f, "its job's limit of {max} is reached"),
@@ -129,6 +164,10 @@ impl serde::Serialize for Wait {
         let (cause, task) = match *self {
             Self::FailedDependency { task } => ("failed_dependency", Some(task)),
             Self::Dependency { task } => ("dependency", Some(task)),
+            Self::Paused => ("paused", None),
+            Self::NotBefore { .. } => ("not_before", None),
+            Self::Cover { .. } => ("cover", None),
+            Self::Window { .. } => ("window", None),
             Self::Unschedulable { .. } => ("unschedulable", None),
             Self::JobLimit { .. } => ("job_limit", None),
             Self::NamedLimit { .. } => ("named_limit", None),
@@ -148,178 +187,182 @@ impl serde::Serialize for Wait {
     }
 }
 
-/// What the cluster says of each alternative of a shape. A listing asks only once for each.
-pub(super) type Verdicts = HashMap<ShapeKey, Vec<Result<(), Refusal>>>;
+/// What the cluster says of each shape: nothing if it has room, or else the refusal that says most. A
+/// listing asks only once for each.
+pub(super) type Refusals = KeyMap<ShapeKey, Option<Refusal>>;
+
+/// What a walk says of the tasks that it has something to say of.
+pub(super) type Waits = KeyMap<TaskKey, Wait>;
 
 impl Scheduler {
     /// What a task is waiting for; `None` if it is running or has ended.
     ///
-    /// For a task that has room, the answer may take a dispatch on a copy of the scheduler. That is
-    /// done once after each change, however many tasks you ask about.
+    /// The answer may take a dispatch on a copy of the scheduler. That is done once after each change,
+    /// however many tasks you ask about.
     ///
     /// # Errors
     /// If the task is unknown.
     pub fn why_waiting(&self, task: TaskId) -> Result<Option<Wait>, SchedulerError> {
-        Ok(self.wait_of(self.tasks.get(task)?, &mut Verdicts::new()))
+        Ok(self.wait_of(self.tasks.get(task)?, &mut Refusals::default()))
     }
 
     /// The tasks, oldest first, whose dependencies are met but which no present node could hold
     /// even if idle. They stay queued, hold nobody up, and start if a suitable node joins.
     pub fn unschedulable(&self) -> Vec<TaskId> {
-        let is_never = |demand: &Demand| match demand {
-            Demand::One(request) => self.cluster.could_hold(request).next().is_none(),
-            Demand::Gang(_) => self.check(demand).is_err_and(|it| it.reason() == Reason::Never),
+        // Until the next walk, a task that a lost node could hold is still in the order.
+        let ready =
+            self.aside.iter().copied().chain(self.order.tasks().take_while(|_| self.stale.queued));
+        let mut refusals = Refusals::default();
+        let mut is_never = |shape| {
+            self.refusal(shape, &mut refusals).is_some_and(|it| it.reason() == Reason::Never)
         };
-        let queued = self.queued(|alternatives| alternatives.iter().all(is_never));
-        let mut tasks: Vec<_> = queued.into_iter().flat_map(|(_, tasks)| tasks).collect();
+        let mut tasks: Vec<_> = ready
+            .map(|it| &self.tasks[it])
+            .filter(|it| is_never(it.shape))
+            .map(|it| it.id)
+            .collect();
         tasks.sort_unstable();
         tasks
     }
 
-    fn check(&self, demand: &Demand) -> Result<(), Refusal> {
-        match demand {
-            Demand::One(request) => self.cluster.check(request),
-            Demand::Gang(gang) => self.cluster.check_gang(gang),
-        }
+    fn refusal<'a>(&self, shape: ShapeKey, known: &'a mut Refusals) -> Option<&'a Refusal> {
+        let refusal = |demand: &Demand| match demand {
+            Demand::One(request) => self.cluster.check(request).err(),
+            Demand::Gang(gang) => self.cluster.check_gang(gang).err(),
+        };
+        let of_all = || self.shapes.demands(shape).iter().map(refusal).collect::<Option<Vec<_>>>();
+        known.entry(shape).or_insert_with(|| of_all().map(Refusal::of_alternatives)).as_ref()
     }
 
-    pub(super) fn wait_of(&self, task: &TaskRecord, verdicts: &mut Verdicts) -> Option<Wait> {
+    pub(super) fn wait_of(&self, task: &TaskRecord, refusals: &mut Refusals) -> Option<Wait> {
         match (task.phase, task.failed()) {
             (Phase::Blocked, Some(task)) => Some(Wait::FailedDependency { task }),
             (Phase::Blocked, None) => {
                 self.tasks.awaited_by(task).next().map(|(task, _)| Wait::Dependency { task })
             }
-            (Phase::Queued, _) => {
-                let lane = &self.queue[task.lane];
-                let check = || lane.need.alternatives().iter().map(|it| self.check(it)).collect();
-                Some(self.queue_wait(task.key(), verdicts.entry(lane.shape).or_insert_with(check)))
+            (Phase::Deferred, _) if task.settings.is_paused => Some(Wait::Paused),
+            (Phase::Deferred, _) => {
+                Some(Wait::NotBefore { time: task.extras().not_before.duration() })
+            }
+            (Phase::Aside | Phase::Queued, _) => {
+                Some(self.queue_wait(task, self.refusal(task.shape, refusals)))
             }
             _ => None,
         }
     }
 
-    fn queue_wait(&self, task: TaskKey, verdicts: &[Result<(), Refusal>]) -> Wait {
-        let is_never = |verdict: &Result<_, Refusal>| {
-            verdict.as_ref().is_err_and(|it| it.reason() == Reason::Never)
-        };
-        if let Err(refusal) = &verdicts[0]
-            && verdicts.iter().all(is_never)
-        {
+    fn queue_wait(&self, task: &TaskRecord, refusal: Option<&Refusal>) -> Wait {
+        let mut over = self.accounts.over(self.jobs[task.job].account);
+        if let Some(refusal) = refusal.filter(|it| it.reason() == Reason::Never) {
             return Wait::Unschedulable { refusal: refusal.clone() };
+        } else if let Some(reached) = over.find(|&it| self.accounts[it].is_at_limit()) {
+            return self.limit_wait(reached);
         }
-        if let Some(wait) = self.limit_wait(task) {
-            return wait;
-        }
-        let (mut over_quota, mut refusal, mut roomy) = (None, None, Vec::new());
-        let alternatives = self.need_of(task).alternatives().iter().zip(verdicts);
-        for (demand, verdict) in alternatives.filter(|it| !is_never(it.1)) {
-            match (self.quota_wait(task, demand, verdict.is_ok()), verdict) {
-                (Some(wait), _) => over_quota = over_quota.or(Some(wait)),
-                (None, Err(it)) => refusal = refusal.or(Some(it)),
-                (None, Ok(())) => roomy.push(demand),
+        match (
+            self.reports().waits.get_or_init(|| self.clone().waits()).get(&task.id.key()),
+            refusal,
+        ) {
+            (Some(wait @ (Wait::Quota { .. } | Wait::Cover { .. } | Wait::Victim { .. })), _) => {
+                wait.clone()
             }
-        }
-        // The quota is judged above on the node that the policy likes best, and dispatch tries others.
-        if verdicts.iter().any(Result::is_ok)
-            && (self.is_first_in_line(task) || self.will_start(task))
-        {
-            return Wait::Turn;
-        }
-        let earmark = self.earmarks.position(task).map(|at| &self.earmarks.all()[at]);
-        match (earmark.and_then(|it| it.victims.first()), refusal, over_quota) {
-            (Some(&attempt), ..) => Wait::Victim { attempt },
-            _ if !roomy.is_empty() => {
-                let next = if self.backfill.is_some() {
-                    self.dispatched_copy()
-                } else {
-                    self.after_dispatch()
-                };
-                let keeper = next.keeper_of(task, &roomy);
-                keeper.map_or(Wait::Behind, |keeper| Wait::Reserved { task: self.tasks[keeper].id })
-            }
-            (_, Some(refusal), _) => Wait::NoRoom { refusal: refusal.clone() },
-            (_, None, wait) => wait.unwrap_or(Wait::Behind),
+            (_, Some(refusal)) => Wait::NoRoom { refusal: refusal.clone() },
+            (wait, None) => wait.cloned().unwrap_or(Wait::Behind),
         }
     }
 
-    /// Whether nothing can come between a task and any room that there is, which spares a forecast.
-    fn is_first_in_line(&self, task: TaskKey) -> bool {
-        !self.is_settled
-            && self.claims.is_empty()
-            && !self.queue.has_sleepers()
-            && self.earmarks.all().is_empty()
-            && self.capped_quota(task).is_none()
-            && self.queue.clear_first().is_some_and(|lane| self.queue[lane].head() == task)
-            && (self.backfill.is_some() || !self.seniority.is_inspection_due(self.tasks[task].lane))
+    fn limit_wait(&self, key: AccountKey) -> Wait {
+        let account = &self.accounts[key];
+        let max = account.limit.unwrap_or(0);
+        match account.parent {
+            Some(_) => Wait::JobLimit { max },
+            None if key == root() => Wait::GlobalLimit { max },
+            None => Wait::NamedLimit { name: account.name.to_string(), max },
+        }
     }
 
-    fn limit_wait(&self, task: TaskKey) -> Option<Wait> {
-        Scope::all_over(self.job_of(task)).find_map(|scope| {
-            let max = self.gauge(scope).reached()?;
-            Some(match scope {
-                Scope::Job(_) => Wait::JobLimit { max },
-                Scope::Named(limit) => {
-                    Wait::NamedLimit { name: self.limits.name(limit).to_string(), max }
+    /// Dispatches on this copy, and then walks the queue once more to hear why the rest wait.
+    fn waits(mut self) -> Waits {
+        let mut waits: Waits =
+            self.dispatch().iter().map(|it| (it.task().key(), Wait::Turn)).collect();
+        let (mut walk, mut blockers) = (self.begin_walk(Purpose::Report), KeyMap::default());
+        while let Some(task) = walk.next(&mut self) {
+            let wait = match walk.judge(&mut self, task) {
+                Verdict::Start(_) => None,
+                Verdict::AwaitsVictims => self.victim_of(task),
+                Verdict::Held(hold) => self.hold_wait(hold),
+                Verdict::LacksCover => self.cover_wait(task).filter(|_| !walk.as_covered),
+                Verdict::LacksRoom if Backfill::depth(self.backfill) == 0 => {
+                    for other in self.order.tasks().filter(|&it| it != task) {
+                        waits.entry(other).or_insert(Wait::Reserved { task: self.tasks[task].id });
+                    }
+                    self.blocker(task, &walk)
                 }
-                Scope::Global => Wait::GlobalLimit { max },
-            })
-        })
-    }
-
-    fn quota_wait(&self, task: TaskKey, demand: &Demand, has_room: bool) -> Option<Wait> {
-        let key = self.capped_quota(task)?;
-        let (quota, allowance) = (&self.quotas[key], self.quotas[key].account.allowance());
-        // What units and profiles come to is known only on a node.
-        let on_nodes = || -> Option<&Name> {
-            let spots =
-                has_room.then(|| self.cluster.arrange(&demand.to_gang(), &|_| Usable::Free))??;
-            allowance
-                .exceeded_in(spots.iter().map(|spot| (self.node(spot.node).stock(), &spot.room)))
-        };
-        let resource =
-            allowance.exceeded_by(demand.members()).or_else(on_nodes)?.as_str().to_owned();
-        let (name, max) = (self.quotas.name(key).to_string(), quota.terms.max_of(&resource)?);
-        Some(Wait::Quota { name, resource, max })
-    }
-
-    /// After a dispatch, the task for which the room for these alternatives is kept.
-    fn keeper_of(&self, task: TaskKey, roomy: &[&Demand]) -> Option<TaskKey> {
-        if self.tasks[task].phase != Phase::Queued || self.is_held(self.job_of(task)) {
-            return None;
-        }
-        let (until, need) = (self.end_if_started(task), self.need_of(task));
-        let under_limits = self.place_keeper(task).or_else(|| {
-            let in_quota = self.quota_hold(task).filter(|it| !it.1.affords(need)).map(|it| it.0);
-            let mut holds = self.limit_hold(task).into_iter().chain(in_quota);
-            holds.find(|hold| hold.from < until).map(|hold| hold.task)
-        });
-        let in_quota =
-            self.quota_keepers(task).next().filter(|_| !self.allowance_for(task).affords(need));
-        let in_order =
-            self.round.due.first().filter(|_| self.backfill.is_some_and(|it| it.depth() == 0));
-        let on_nodes = || {
-            let ahead = self.claims_ahead_of(task);
-            let claimed =
-                ahead.iter().flat_map(|it| it.kept().iter().map(|wish| (wish.node, it.task)));
-            let earmarks = self.earmarks.all().iter();
-            let earmarked = earmarks.flat_map(|it| it.nodes.iter().map(|&node| (node, it.task)));
-            let booked =
-                self.plan.nodes().iter().filter(|&&node| self.plan.is_booked_before(node, until));
-            let booked =
-                booked.flat_map(|&node| self.plan.booked_on(node).map(move |it| (node, it)));
-            let has_room = |node| {
-                roomy
-                    .iter()
-                    .flat_map(|it| it.kinds())
-                    .any(|it| self.cluster.choose_on(node, it).is_some())
+                Verdict::LacksRoom => {
+                    let key = (self.tasks[task].shape, self.tasks[task].settings.limit);
+                    if blockers
+                        .get(&key)
+                        .is_none_or(|it: &(_, u64)| it.1 != walk.reservations.planned)
+                    {
+                        blockers
+                            .insert(key, (self.blocker(task, &walk), walk.reservations.planned));
+                    }
+                    blockers[&key]
+                        .0
+                        .clone()
+                        .filter(|it| *it != Wait::Reserved { task: self.tasks[task].id })
+                }
             };
-            earmarked
-                .chain(claimed)
-                .chain(booked)
-                .find(|&(node, keeper)| keeper != task && has_room(node))
-        };
-        let keeper =
-            under_limits.or(in_quota.map(|it| it.0)).or(in_order.copied().filter(|&it| it != task));
-        keeper.or_else(|| on_nodes().map(|it| it.1))
+            waits.extend(wait.filter(|_| !waits.contains_key(&task)).map(|wait| (task, wait)));
+        }
+        for task in self.aside.iter().copied().collect::<Vec<_>>() {
+            let Some(charge) = self.idle_charge(task, &Default::default()) else { continue };
+            let mut maxima = self.accounts.bounding(self.account_of(task));
+            let over = maxima.find_map(|account| {
+                Some((account, self.accounts[account].max.exceeded_by(&charge)?))
+            });
+            let wait = over
+                .map(|(account, meter)| self.hold_wait(Hold { account, meter, kept_for: None }));
+            waits.extend(wait.unwrap_or_else(|| self.cover_wait(task)).map(|wait| (task, wait)));
+        }
+        waits
+    }
+
+    fn victim_of(&self, task: TaskKey) -> Option<Wait> {
+        let victims = self.advice.get(task)?.victims.iter().filter_map(Holder::run);
+        Some(Wait::Victim { attempt: victims.map(|run| self.runs[run].attempt).min()? })
+    }
+
+    /// `None` for a limit that only the next dispatch will reach.
+    fn hold_wait(&self, Hold { account, meter, kept_for }: Hold) -> Option<Wait> {
+        if let Some(task) = kept_for {
+            return Some(Wait::Reserved { task: self.tasks[task].id });
+        }
+        let (account, resource) = (&self.accounts[account], self.nodes.meters.name(meter)?);
+        let (name, resource) = (account.name.to_string(), resource.as_str().to_owned());
+        Some(Wait::Quota { name, resource, max: account.max.get(meter)? })
+    }
+
+    fn cover_wait(&self, task: TaskKey) -> Option<Wait> {
+        let quota = self.accounts.guarantee(self.account_of(task))?;
+        Some(Wait::Cover { name: self.accounts[quota].name.to_string() })
+    }
+
+    /// What stands on a node that has room for a task now.
+    fn blocker(&self, task: TaskKey, walk: &Walk) -> Option<Wait> {
+        let (record, ground, calendars) =
+            (&self.tasks[task], self.ground(), &walk.reservations.calendars);
+        let (demands, span) =
+            (self.shapes.demands(record.shape), self.now()..self.now() + record.settings.length());
+        self.shapes.is_awake(record.shape).then_some(())?;
+        let has_room =
+            |&node: &_| demands.iter().any(|it| ground.serves(node, ground.node(node).stock(), it));
+        if let Some(node) = calendars.reserved().find(has_room) {
+            return Some(Wait::Reserved { task: self.tasks[calendars.get(node)?.first?].id });
+        }
+        let kinds = demands.iter().flat_map(Demand::kinds).filter(|_| self.nodes.windowed > 0);
+        let closed = kinds
+            .flat_map(|it| self.cluster.serving(it))
+            .find(|it| self.nodes[it.id()].window_in(&span).is_some());
+        Some(Wait::Window { node: closed?.name().to_owned() })
     }
 }

@@ -1,136 +1,201 @@
 //! From a record to a scheduler. Nothing in the record is trusted, even if its checksum is right.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
+use std::collections::{BTreeMap, HashSet};
+
+use smallvec::SmallVec;
 
 use super::record::*;
 use super::settings::{StoredBackfill, StoredDependency};
-use crate::cluster::{Cluster, NodeId, PlacementId};
+use crate::cluster::{Cluster, NodeId, PlacementId, Spot};
+use crate::scheduler::accounts::{Ceiling, Usage};
 use crate::scheduler::counts::Tally;
+use crate::scheduler::dependencies::Fate;
 use crate::scheduler::ids::{JobId, TaskId};
-use crate::scheduler::jobs::Job;
+use crate::scheduler::kept::Kept;
 use crate::scheduler::ledger::Stage;
-use crate::scheduler::limits::{Bar, Limit};
-use crate::scheduler::nodes::Tenure;
-use crate::scheduler::order::Urgency;
-use crate::scheduler::reservations::{self, Claim, Claims, Earmark, Level, Wish};
+use crate::scheduler::nodes::{Holder, Tenant};
+use crate::scheduler::runs::Stop;
+use crate::scheduler::settings::{Job, Limit, Quota};
+use crate::scheduler::sites::Place;
 use crate::scheduler::state::Scheduler;
-use crate::scheduler::store::{JobKey, TaskKey};
-use crate::scheduler::tasks::{Demand, Need, Phase, Settings, Verdict, Wanted};
-use crate::scheduler::time::{Moment, Span, Ticket, Turn};
-use crate::stored::{Fault, StoredHost, StoredNode};
+use crate::scheduler::store::{AccountKey, JobKey, RunKey, TaskKey};
+use crate::scheduler::task::{Demand, Task};
+use crate::scheduler::tasks::Phase;
+use crate::scheduler::time::Time;
+use crate::stored::{Fault, StoredHolding, StoredHost, StoredNode};
 
-/// No counter gets this far, and one below it cannot overflow.
-const MOST: u64 = 1 << 62;
+/// No counter gets this far, and sums of a few below it cannot overflow.
+const MOST: u64 = 1 << 60;
 
 fn ensure(is_true: bool, fault: &str) -> Result<(), Fault> {
     if is_true { Ok(()) } else { Err(fault.into()) }
 }
 
-fn need(alternatives: &[SavedDemand]) -> Result<Need, Fault> {
+/// A task that has these alternatives, and no other settings.
+fn need(alternatives: &[SavedDemand]) -> Result<Task, Fault> {
     let demand = |saved: &SavedDemand| match saved {
         SavedDemand::Request(request) => request.build().map(Demand::One),
         SavedDemand::Gang(gang) => gang.build().map(Demand::Gang),
     };
-    Ok(Need(alternatives.iter().map(demand).collect::<Result<_, _>>()?))
+    let alternatives = alternatives.iter().map(demand).collect::<Result<_, _>>()?;
+    Ok(Task { alternatives, ..Task::new(&Default::default()) })
+}
+
+/// Brings a record of version 1 or 2 to version 3.
+///
+/// It counted arrivals apart from starts, and gave tickets below zero to tasks that went to the front.
+/// Arrivals are put after all starts, and in their order. A task that waits for a dependency had no
+/// ticket, and comes last. A time of zero was one that had not been given.
+fn upgrade(record: &mut Record) -> Addendum {
+    let (Counters { turn, tickets, .. }, has_clock) = (record.counters, !record.now.is_zero());
+    let (zero, mut tasks) = (turn.cast_signed() + tickets + 1, Vec::new());
+    record.counters.turn = (zero + tickets).cast_unsigned();
+    for task in &mut record.tasks {
+        task.ticket = task.ticket.saturating_add(zero);
+        match task.state {
+            SavedState::Blocked { .. } => {
+                record.counters.turn += 1;
+                task.ticket = record.counters.turn.cast_signed();
+            }
+            SavedState::Running { turn, since, .. } => {
+                let has_since = has_clock || !since.is_zero();
+                let run = RunAddendum {
+                    is_covered: false,
+                    has_since,
+                    turn_before: turn,
+                    is_cancelled: false,
+                    lost_node: false,
+                };
+                tasks.push((
+                    task.number,
+                    TaskAddendum { run: Some(run), ..TaskAddendum::default() },
+                ));
+            }
+            _ => {}
+        }
+    }
+    record.is_settled = false;
+    let usage = || SavedUsage { share: 0, average: 0, since: record.now };
+    let quotas =
+        record.quotas.iter().map(|_| QuotaAddendum { within: None, weight: None, usage: usage() });
+    Addendum { has_clock, quotas: quotas.collect(), tasks, ..Addendum::default() }
 }
 
 struct Loader {
-    scheduler: Scheduler,
+    s: Scheduler,
     /// With their placements, each of which is taken when a task owns it or it is permanent.
     nodes: Vec<(NodeId, Vec<Option<PlacementId>>)>,
     jobs: BTreeMap<Number, JobId>,
-    tasks: BTreeMap<Number, TaskKey>,
+    /// The saved turn of each account, which is set once loading has stopped moving it.
+    turns: Vec<(AccountKey, u64)>,
+    last_tick: u64,
 }
 
 impl Scheduler {
-    pub(super) fn from_record(record: Record) -> Result<Self, Fault> {
-        let Counters { next_job, next_task, turn, tickets, starts } = record.counters;
-        let counters = [next_job.get(), next_task.get(), turn, tickets.cast_unsigned(), starts];
+    pub(super) fn from_record(
+        mut record: Record,
+        addendum: Option<Addendum>,
+    ) -> Result<Self, Fault> {
+        let Counters { next_job, next_task, turn, tickets, .. } = record.counters;
+        let counters = [next_job.get(), next_task.get(), turn, tickets.cast_unsigned()];
         ensure(counters.iter().all(|&counter| counter < MOST), "a counter is out of range")?;
-        let scheduler = Self::new(Cluster::new(record.policy.build()?));
-        let mut loader =
-            Loader { scheduler, nodes: Vec::new(), jobs: BTreeMap::new(), tasks: BTreeMap::new() };
-        loader
-            .scheduler
-            .set_backfill(record.backfill.as_ref().map(StoredBackfill::build).transpose()?);
-        loader.scheduler.set_limit(Limit::Global, record.max_parallel)?;
+        let addendum = addendum.unwrap_or_else(|| upgrade(&mut record));
+
+        let mut s = Self::new(Cluster::new(record.policy.build()?));
+        s.clock = addendum.has_clock.then(|| Time::of(record.now));
+        s.set_backfill(record.backfill.as_ref().map(StoredBackfill::build).transpose()?);
+        s.set_half_life(addendum.half_life);
+        s.set_limit(Limit::Global, record.max_parallel)?;
+        record.limits.iter().try_for_each(|(name, max)| s.set_limit(Limit::Named(name), *max))?;
+        let (nodes, jobs, turns) = Default::default();
+        let mut loader = Loader { s, nodes, jobs, turns, last_tick: record.counters.turn };
         for node in &record.nodes {
             let name = &node.name;
             loader.add_node(node, &record.hosts).map_err(|it| format!("on node {name:?}, {it}"))?;
         }
-        for (name, max) in &record.limits {
-            loader.scheduler.set_limit(Limit::Named(name), *max)?;
+        for (node, windows) in &addendum.windows {
+            let name = &record.nodes.get(*node).ok_or("a node with windows is missing")?.name;
+            loader.s.set_windows(name, windows.iter().map(|&(start, end)| start..end))?;
         }
-        record.quotas.into_iter().try_for_each(|quota| loader.add_quota(quota))?;
+        loader.add_quotas(&record.quotas, addendum.quotas)?;
         record.jobs.into_iter().try_for_each(|job| loader.add_job(job))?;
+        for (job, usage) in &addendum.job_usage {
+            let job = loader.jobs.get(job).ok_or("a job that has past use is missing")?;
+            loader.set_usage(loader.s.jobs[job.key()].account, usage)?;
+        }
         loader.add_ended(None, record.ended)?;
         let needs = record.needs.iter().map(|alternatives| need(alternatives));
-        loader.add_tasks(record.tasks, &needs.collect::<Result<Vec<_>, _>>()?, record.counters)?;
-        record.waits.into_iter().try_for_each(|level| loader.add_level(level))?;
-        record.claims.into_iter().try_for_each(|claim| loader.add_claim(claim))?;
-        record.earmarks.into_iter().try_for_each(|earmark| loader.add_earmark(earmark))?;
+        loader.add_tasks(&record.tasks, &needs.collect::<Result<Vec<_>, _>>()?, addendum.tasks)?;
+        addendum.advice.into_iter().try_for_each(|advice| loader.add_advice(advice))?;
 
-        let mut scheduler = loader.scheduler;
-        let are_ids_new =
-            scheduler.jobs.ids.next() <= next_job && scheduler.tasks.ids.next() <= next_task;
+        let Loader { mut s, turns, last_tick, .. } = loader;
+        let are_ids_new = s.jobs.ids.next() <= next_job && s.tasks.ids.next() <= next_task;
         ensure(are_ids_new, "a job or task has a number that is yet to be given out")?;
-        scheduler.jobs.ids.skip_to(next_job);
-        scheduler.tasks.ids.skip_to(next_task);
-        scheduler.tasks.index_loaded();
-        (scheduler.turn, scheduler.tickets.issued, scheduler.starts) =
-            (Turn(turn), tickets, starts);
-        (scheduler.now, scheduler.is_settled) = (Moment::of(record.now), record.is_settled);
-        Ok(scheduler)
+        s.jobs.ids.skip_to(next_job);
+        s.tasks.ids.skip_to(next_task);
+        for (account, turn) in turns {
+            s.accounts[account].turn = turn;
+            s.accounts.mark_stale(account);
+        }
+        (s.tick, s.is_settled, s.is_advised) = (last_tick, record.is_settled, addendum.is_advised);
+        Ok(s)
     }
 }
 
 impl Loader {
     fn add_node(&mut self, saved: &StoredNode, hosts: &[StoredHost]) -> Result<(), Fault> {
-        let Scheduler { cluster, nodes, .. } = &mut self.scheduler;
-        let node = saved.join(cluster, hosts)?;
-        let mut placements: Vec<_> = node.placements().map(|it| Some(it.id())).collect();
-        nodes.join(node);
+        let node = saved.join(&mut self.s.cluster, hosts)?;
+        let (node, mut placements) =
+            (node.id(), Vec::from_iter(node.placements().map(|it| Some(it.id()))));
+        self.s.nodes[node] = Default::default();
         for &at in &saved.permanent {
-            placements.get_mut(at).ok_or("a permanent placement is missing")?.take();
-            nodes.unowned_mut(node.id())[at].1 = Tenure::Permanent;
+            let placement = placements.get_mut(at).and_then(Option::take);
+            self.s.nodes[node]
+                .permanent
+                .push(placement.ok_or("a permanent placement is missing")?.grant_id());
         }
-        nodes.survey(node);
-        self.nodes.push((node.id(), placements));
+        self.s.nodes.survey(self.s.cluster.view_at(node.key()));
+        self.nodes.push((node, placements));
         Ok(())
     }
 
-    fn add_quota(
+    fn add_quotas(
         &mut self,
-        SavedQuota { name, terms, last_start }: SavedQuota,
+        quotas: &[SavedQuota],
+        addenda: Vec<QuotaAddendum>,
     ) -> Result<(), Fault> {
-        self.scheduler.set_quota(&name, terms.build()?)?;
-        let quota = self.scheduler.quotas.find(&name).ok_or("a quota is missing")?;
-        self.scheduler.quotas[quota].last_start = Turn(last_start);
-        self.scheduler.refresh_gates(Bar::Quota(quota));
+        // A quota may be within one that is younger.
+        quotas.iter().try_for_each(|it| self.s.set_quota(&it.name, Quota::new()))?;
+        let is_whole =
+            quotas.len() == addenda.len() && quotas.len() == self.s.accounts.quotas.len();
+        ensure(is_whole, "a quota is missing or repeated")?;
+        for (SavedQuota { name, terms, last_start }, more) in quotas.iter().zip(addenda) {
+            self.s.set_quota_as_given(name, terms.build(more.within, more.weight)?)?;
+            let account = self.s.accounts.quotas[name.as_str()];
+            self.turns.push((account, *last_start));
+            self.set_usage(account, &more.usage)?;
+        }
+        Ok(())
+    }
+
+    fn set_usage(&mut self, account: AccountKey, saved: &SavedUsage) -> Result<(), Fault> {
+        let [share, average] = [saved.share, saved.average].map(f64::from_bits);
+        ensure(
+            [share, average].iter().all(|it| (0.0..f64::MAX).contains(it)),
+            "past use is out of range",
+        )?;
+        self.s.accounts[account].usage = Usage { share, average, since: Time::of(saved.since) };
         Ok(())
     }
 
     fn add_job(&mut self, saved: SavedJob) -> Result<(), Fault> {
         let SavedJob {
-            number,
-            name,
-            priority,
-            max_parallel,
-            limits,
-            quota,
-            last_start,
-            last_ticket,
-            ended,
+            number, name, priority, max_parallel, limits, quota, last_start, ended, ..
         } = saved;
-        let scheduler = &mut self.scheduler;
-        ensure(number >= scheduler.jobs.ids.next(), "the jobs are not in order")?;
-        scheduler.jobs.ids.skip_to(number);
-        let id = scheduler.add_job(name, Job { priority, max_parallel, limits, quota })?;
-        let job = &mut scheduler.jobs[id.key()];
-        (job.last_start, job.last_ticket) = (Turn(last_start), last_ticket.map(Ticket));
-        let job = &scheduler.jobs[id.key()];
-        scheduler.queue.set_rule(job.party, scheduler.rule_of(job));
+        ensure(number >= self.s.jobs.ids.next(), "the jobs are not in order")?;
+        self.s.jobs.ids.skip_to(number);
+        let id = self.s.add_job(name, Job { priority, max_parallel, limits, quota })?;
+        self.turns.push((self.s.jobs[id.key()].account, last_start));
         self.jobs.insert(number, id);
         self.add_ended(Some(id.key()), ended)
     }
@@ -144,249 +209,230 @@ impl Loader {
                 units: tally.units.build()?,
                 partitions: tally.partitions.build()?,
             };
-            let sheet = job.map(|job| &mut self.scheduler.jobs[job].sheet);
-            self.scheduler.ledger.restore(sheet, stage, &tally);
+            self.s.ledger.restore(job.map(|job| &mut self.s.jobs[job].sheet), stage, &tally);
         }
         Ok(())
     }
 
-    /// Records are made by number, which dependencies go by. Tasks then join their lanes by ticket,
-    /// and their nodes by turn.
+    /// Tasks that wait join the queue last, since that asks what the nodes will hold once vacated.
     fn add_tasks(
         &mut self,
-        tasks: Vec<SavedTask>,
-        needs: &[Need],
-        counters: Counters,
+        tasks: &[SavedTask],
+        needs: &[Task],
+        addenda: Vec<(Number, TaskAddendum)>,
     ) -> Result<(), Fault> {
-        let (mut queued, mut running, mut tickets) = (Vec::new(), BTreeMap::new(), BTreeSet::new());
-        for saved in &tasks {
-            let fault = |fault| format!("in task {}, {fault}", saved.number);
-            let key = self.add_record(saved, needs).map_err(fault)?;
-            let is_new = match saved.state {
-                SavedState::Queued => {
-                    queued.push((Ticket(saved.ticket), key));
-                    true
-                }
-                SavedState::Running { turn, .. } => {
-                    turn <= counters.turn && running.insert(turn, (key, saved)).is_none()
-                }
-                _ => continue,
-            };
-            let is_issued = saved.ticket.unsigned_abs() <= counters.tickets.unsigned_abs();
-            ensure(is_new && is_issued && tickets.insert(saved.ticket), "its turn is not its own")
-                .map_err(fault)?;
-        }
-        queued.sort_unstable();
-        for (ticket, task) in queued {
-            self.scheduler.enqueue(self.scheduler.tasks[task].keys(), None, ticket);
-        }
-        for (key, saved) in running.into_values() {
-            self.add_run(key, &saved.state)
-                .map_err(|fault| format!("in task {}, {fault}", saved.number))?;
+        let (addenda, none) = (BTreeMap::from_iter(addenda), TaskAddendum::default());
+        let (mut queued, mut ticks) = (Vec::new(), HashSet::new());
+        for saved in tasks {
+            let more = addenda.get(&saved.number).unwrap_or(&none);
+            let task = self
+                .add_task(saved, more, needs, &mut ticks)
+                .map_err(|it| format!("in task {}, {it}", saved.number))?;
+            queued.extend(matches!(saved.state, SavedState::Queued).then_some((task, more)));
         }
         for (node, placements) in &self.nodes {
-            // Both lists are oldest first.
-            let mut is_left = placements.iter().map(Option::is_some);
-            let unowned = self.scheduler.nodes.unowned_mut(*node);
-            unowned.retain(|it| is_left.next() == Some(true) || it.1 == Tenure::Permanent);
+            let tenant = |it: &PlacementId| Tenant {
+                holder: Holder::Restored(*node),
+                member: 0,
+                grant: it.grant_id(),
+                end: Time::NEVER,
+            };
+            self.s.nodes[*node].tenants.extend(placements.iter().flatten().map(tenant));
+            self.s.node_changed(*node, true);
+        }
+        for (task, more) in queued {
+            if !more.in_way.is_empty() {
+                let runs =
+                    self.runs(&more.in_way)?.into_iter().map(|run| (run, self.s.runs[run].tick));
+                self.s.tasks[task].extras_mut().in_way = runs.collect();
+            }
+            self.s.enqueue(task);
         }
         Ok(())
     }
 
-    fn add_record(&mut self, saved: &SavedTask, needs: &[Need]) -> Result<TaskKey, Fault> {
-        let scheduler = &mut self.scheduler;
-        let job = self.jobs.get(&saved.job).ok_or("the job is missing")?.key();
+    fn task(&self, number: Number) -> Option<TaskKey> {
+        self.s.tasks.by_number.get(&number.get()).copied()
+    }
+
+    /// The runs of some tasks, rising.
+    fn runs(&self, numbers: &[Number]) -> Result<Vec<RunKey>, Fault> {
+        let runs = numbers.iter().map(|&it| self.s.tasks[self.task(it)?].run());
+        let mut runs: Vec<_> =
+            runs.collect::<Option<_>>().ok_or("a task that is waited for is not running")?;
+        runs.sort_unstable();
+        runs.dedup();
+        Ok(runs)
+    }
+
+    /// `ticks` has those that other tasks have, each with whether it is an arrival.
+    fn add_task(
+        &mut self,
+        saved: &SavedTask,
+        more: &TaskAddendum,
+        needs: &[Task],
+        ticks: &mut HashSet<(u64, bool)>,
+    ) -> Result<TaskKey, Fault> {
         let need = needs
             .get(saved.need)
-            .filter(|it| !it.alternatives().is_empty())
+            .filter(|it| !it.alternatives.is_empty())
             .ok_or("the request is missing")?;
-        need.check()?;
-        ensure(saved.number >= scheduler.tasks.ids.next(), "the number is out of order")?;
-        scheduler.tasks.ids.skip_to(saved.number);
-        let tagged = need
-            .plain()
-            .zip(saved.tag.as_ref())
-            .map(|(request, tag)| request.untagged().tagged(tag));
-        let wanted = tagged.as_ref().map_or(Wanted::of(need), Wanted::Plain);
-        let (id, _) = scheduler.create(
-            job,
-            wanted,
-            Settings::new(Span::of(saved.time_limit), saved.stop_cost),
-        );
-        let task = &mut scheduler.tasks[id.key()];
-        (task.attempts, task.ticket) = (saved.attempts, Ticket(saved.ticket));
-        let last = match &saved.state {
-            SavedState::Blocked { after, failed } => return self.block(id, after, *failed),
-            SavedState::Queued | SavedState::Running { .. } => {
-                need.alternatives()[0]
-                    .members()
-                    .iter()
-                    .for_each(|it| scheduler.cluster.observe(it));
-                None
+        let job =
+            self.s.check_new(*self.jobs.get(&saved.job).ok_or("the job is missing")?, need)?;
+        ensure(saved.number >= self.s.tasks.ids.next(), "the number is out of order")?;
+        self.s.tasks.ids.skip_to(saved.number);
+        let task = match (&need.alternatives[..], &saved.tag) {
+            ([Demand::One(request)], Some(tag)) => {
+                self.s.create(job, &Task::new(&request.clone().tagged(tag)))
             }
-            SavedState::Succeeded => Some(Phase::Succeeded),
-            SavedState::Failed => Some(Phase::Failed),
-            SavedState::Cancelled => Some(Phase::Cancelled),
+            _ => self.s.create(job, need),
         };
-        if let Some(last) = last {
-            (task.phase, task.past_need) =
-                (last, Some(Arc::clone(&scheduler.queue[task.lane].need)));
-            scheduler.queue.leave(task.lane, &mut scheduler.ledger);
+        let (record, arrival) = (&mut self.s.tasks[task], saved.ticket.cast_unsigned());
+        let settings = &mut record.settings;
+        (settings.priority, settings.is_paused) = (more.priority, more.is_paused);
+        (settings.stop_cost, settings.is_protected) =
+            (saved.stop_cost.unwrap_or(1), saved.stop_cost.is_none());
+        settings.limit = saved.time_limit.map_or(Time::NEVER, Time::of);
+        (record.attempts, record.passed) = (saved.attempts, more.passed);
+        (record.arrival, record.waits_since) = (arrival, more.gave_up_at.unwrap_or(arrival));
+        record.set_times(Time::of(more.not_before), Time::of(more.min_run_time));
+        if more.setbacks > 0 || !more.last_nodes.is_empty() {
+            let (extras, nodes) = (
+                record.extras_mut(),
+                more.last_nodes.iter().map(|&at| Some(self.nodes.get(at)?.0)),
+            );
+            (extras.setbacks, extras.last_nodes) =
+                (more.setbacks, nodes.collect::<Option<_>>().ok_or("a node is missing")?);
+            extras.last_nodes.sort_unstable();
         }
-        self.tasks.insert(saved.number, id.key());
-        Ok(id.key())
+        // Ended tasks are counted already.
+        record.phase = match saved.state {
+            SavedState::Succeeded => Phase::Succeeded,
+            SavedState::Failed => Phase::Failed,
+            _ => Phase::Cancelled,
+        };
+        let mut is_own = |tick, is_arrival| {
+            (1..=self.last_tick).contains(&tick) && ticks.insert((tick, is_arrival))
+        };
+        match &saved.state {
+            SavedState::Succeeded | SavedState::Failed | SavedState::Cancelled => return Ok(task),
+            SavedState::Running { turn, .. } => {
+                ensure(is_own(*turn, false) && is_own(arrival, true), "its turn is not its own")?
+            }
+            _ => ensure(is_own(arrival, true), "its turn is not its own")?,
+        }
+        need.alternatives[0].members().iter().for_each(|it| self.s.cluster.observe(it));
+        self.s.set_phase(task, Phase::Blocked, 0);
+        match &saved.state {
+            SavedState::Blocked { after, failed } => self.block(task, after, *failed)?,
+            state => self.add_run(task, state, more)?,
+        }
+        Ok(task)
     }
 
     fn block(
         &mut self,
-        id: TaskId,
+        task: TaskKey,
         after: &[(Number, StoredDependency)],
         failed: Option<Number>,
-    ) -> Result<TaskKey, Fault> {
-        let tasks = &mut self.scheduler.tasks;
-        let known = |number| self.tasks.get(&number).map(|&key| &tasks[key]);
+    ) -> Result<(), Fault> {
+        let known =
+            |number| self.task(number).filter(|&it| it != task).map(|key| &self.s.tasks[key]);
         let awaited = after.iter().map(|(number, kind)| {
             let task = known(*number).filter(|it| !it.has_ended());
             Ok((task.ok_or("a dependency is missing or has ended")?.id, kind.build()?))
         });
         let awaited: Vec<_> = awaited.collect::<Result<_, Fault>>()?;
         let failed = failed
-            .map(|number| known(number).map_or(TaskId(tasks.ids.of_forgotten(number)), |it| it.id));
-        ensure(tasks.link(id, awaited) == Verdict::Wait || failed.is_some(), "nothing blocks it")?;
-        if let Some(cause) = failed {
-            tasks.set_failed(id.key(), cause);
-        }
-        self.scheduler.recount(
-            self.scheduler.tasks[id.key()].keys(),
-            0,
-            None,
-            Some(Stage::Blocked),
-        );
-        self.tasks.insert(id.0.serial, id.key());
-        Ok(id.key())
+            .map(|it| known(it).map_or(TaskId(self.s.tasks.ids.of_forgotten(it)), |it| it.id));
+        let tasks = &mut self.s.tasks;
+        ensure(
+            tasks.link(tasks[task].id, awaited) == Fate::Wait || failed.is_some(),
+            "nothing blocks it",
+        )?;
+        failed.into_iter().for_each(|cause| tasks.set_failed(task, cause));
+        Ok(())
     }
 
-    fn add_run(&mut self, task: TaskKey, state: &SavedState) -> Result<(), Fault> {
+    fn add_run(
+        &mut self,
+        task: TaskKey,
+        state: &SavedState,
+        more: &TaskAddendum,
+    ) -> Result<(), Fault> {
         let SavedState::Running { alternative, turn, since, placements } = state else {
             return Ok(());
         };
-        let demand = self.demand(task, *alternative as usize)?.clone();
-        let members = demand.members().len();
-        ensure(placements.len() == members, "there is not one placement for each member")?;
+        let (more, alternative) =
+            (more.run.as_ref().ok_or("its run is missing")?, *alternative as usize);
+        let stop = more
+            .is_cancelled
+            .then_some(Stop::Cancelled)
+            .or(more.lost_node.then_some(Stop::LostNode));
+        let members = self.demand(task, alternative)?.members().len();
+        let least = if stop.is_some() { 1 } else { members };
+        ensure(
+            (least..=members).contains(&placements.len()),
+            "there is not one placement for each member",
+        )?;
         let take = |&(node, at): &(usize, usize)| self.nodes.get_mut(node)?.1.get_mut(at)?.take();
         let ids: Vec<_> = placements
             .iter()
             .map(take)
             .collect::<Option<_>>()
             .ok_or("a placement is missing or is another's")?;
-        demand.remind(&mut self.scheduler.cluster, &ids);
-        let keys = self.scheduler.tasks[task].keys();
-        self.scheduler.recount(keys, *alternative, None, Some(Stage::Running));
-        self.scheduler.occupy(
-            keys,
-            *alternative,
-            (ids[0], &ids[1..]),
-            (Turn(*turn), Moment::of(*since)),
-        );
+
+        // It starts again as the same attempt, at the same tick.
+        let s = &mut self.s;
+        (s.tick, s.tasks[task].attempts) = (turn - 1, s.tasks[task].attempts.saturating_sub(1));
+        let run = s.own(task, alternative, &ids, more.has_since.then(|| Time::of(*since)));
+        let guarantee = s.accounts.guarantee(s.runs[run].account).map(Ceiling::Guarantee);
+        let left = guarantee.map(|it| Kept::default().left_for_running(s, it)).unwrap_or_default();
+        ensure(
+            !more.is_covered
+                || left.exceeded_by(&s.runs[run].charge).is_none() && guarantee.is_some(),
+            "its guarantee does not cover it",
+        )?;
+        s.retime(run, |run| {
+            (run.rank.is_covered, run.turn_before, run.stop) =
+                (more.is_covered, more.turn_before, stop)
+        });
         Ok(())
     }
 
     fn demand(&self, task: TaskKey, alternative: usize) -> Result<&Demand, Fault> {
         Ok(self
-            .scheduler
-            .need_of(task)
-            .alternatives()
+            .s
+            .shapes
+            .demands(self.s.tasks[task].shape)
             .get(alternative)
             .ok_or("an alternative is missing")?)
     }
 
-    fn queued(&self, number: Number) -> Result<TaskKey, Fault> {
-        let task =
-            self.tasks.get(&number).filter(|&&it| self.scheduler.tasks[it].phase == Phase::Queued);
-        Ok(*task.ok_or_else(|| format!("room is kept for task {number}, which is not queued"))?)
-    }
-
-    /// The nodes at these positions, which must all differ.
-    fn node_ids(
-        &self,
-        positions: impl ExactSizeIterator<Item = usize>,
-    ) -> Result<Vec<NodeId>, Fault> {
-        let count = positions.len();
-        let nodes: Vec<_> = positions.filter_map(|at| Some(self.nodes.get(at)?.0)).collect();
-        ensure(
-            count > 0 && BTreeSet::from_iter(&nodes).len() == count,
-            "a kept node is missing or repeated",
-        )?;
-        Ok(nodes)
-    }
-
-    fn add_level(
+    fn add_advice(
         &mut self,
-        SavedLevel { starts, next_inspection, lanes }: SavedLevel,
+        SavedAdvice { task, alternative, is_covered, spots, victims }: SavedAdvice,
     ) -> Result<(), Fault> {
-        ensure(self.scheduler.backfill.is_none() && starts < MOST, "a wait is out of place")?;
-        for SavedLane { first_task, since, setbacks } in lanes {
-            let lane = self.scheduler.tasks[self.queued(first_task)?].lane;
-            let (level, record) =
-                (Level { starts, next_inspection }, reservations::Record { since, setbacks });
-            self.scheduler.seniority.restore(lane, level, record);
-        }
-        Ok(())
-    }
-
-    fn add_claim(&mut self, saved: SavedClaim) -> Result<(), Fault> {
-        let SavedClaim { task, urgency, alternative, wishes, kept, since, deadline, is_firm } =
-            saved;
-        let (task, nodes) = (self.queued(task)?, self.node_ids(wishes.iter().map(|it| it.0))?);
-        let members = self.demand(task, alternative)?.members().len();
-        let Scheduler { claims, tasks, backfill, nodes: all, .. } = &mut self.scheduler;
-        let is_valid = backfill.is_none()
-            && claims.all().len() < Claims::MOST
-            && claims.position(task).is_none()
-            && (1..=nodes.len()).contains(&kept)
-            && (claims.is_empty() || claims.kept() + kept <= all.most_kept())
-            && !nodes[..kept].iter().any(|&node| claims.keep(node))
-            && wishes.iter().all(|it| !it.1.is_empty() && it.1.iter().all(|&at| at < members));
-        ensure(is_valid, "a claim on nodes clashes with another or with its task")?;
-        let wishes = nodes
-            .into_iter()
-            .zip(wishes)
-            .map(|(node, it)| Wish { node, members: it.1.into() })
-            .collect();
-        let urgency = match urgency {
-            SavedUrgency::Priority(priority) => Urgency::Priority(priority),
-            SavedUrgency::Owed => Urgency::Owed,
+        let is_waiting = |&it: &TaskKey| {
+            matches!(self.s.tasks[it].phase, Phase::Deferred | Phase::Aside | Phase::Queued)
         };
-        let (lane, since) = (tasks[task].lane, Turn(since));
-        claims.insert(Claim {
-            task,
-            lane,
-            urgency,
-            alternative,
-            wishes,
-            kept,
-            since,
-            deadline,
-            is_firm,
-        });
-        Ok(())
-    }
-
-    fn add_earmark(&mut self, saved: SavedEarmark) -> Result<(), Fault> {
-        let SavedEarmark { task, alternative, nodes, victims, is_reclaim } = saved;
-        let (task, nodes) = (self.queued(task)?, self.node_ids(nodes.into_iter())?);
-        self.demand(task, alternative as usize)?;
-        let scheduler = &mut self.scheduler;
-        let attempt =
-            |number| Some(scheduler.started(&scheduler.tasks[*self.tasks.get(number)?])?.attempt);
-        let victims: Vec<_> =
-            victims.iter().map(attempt).collect::<Option<_>>().ok_or("a victim is not running")?;
-        let mut seen = BTreeSet::new();
-        let mut all = scheduler.earmarks.all().iter().flat_map(|it| &it.victims).chain(&victims);
-        let is_new =
-            all.all(|victim| seen.insert(victim)) && scheduler.earmarks.position(task).is_none();
-        ensure(is_new, "a preemption is listed twice")?;
-        scheduler.earmarks.push(Earmark { task, alternative, nodes, victims, is_reclaim });
+        let task = self.task(task).filter(is_waiting).filter(|&it| self.s.advice.get(it).is_none());
+        let task = task.ok_or("room is being made for a task that does not wait for it")?;
+        ensure(
+            self.demand(task, alternative)?.members().len() == spots.len(),
+            "room is not being made for each member",
+        )?;
+        let spot = |(node, holding): &(usize, StoredHolding)| {
+            let node =
+                self.nodes.get(*node).ok_or("room is being made on a node that is missing")?.0;
+            let room =
+                self.s.ground().node(node).stock().pristine().free_room_for(&holding.build()?);
+            Ok(Spot { node, room: room.ok_or("room is being made that its node does not have")? })
+        };
+        let spots: SmallVec<_> = spots.iter().map(spot).collect::<Result<_, Fault>>()?;
+        let victims = self.runs(&victims)?.into_iter().map(Holder::Run).collect();
+        let place = Place { charge: self.s.nodes.charge(&spots), spots, is_covered };
+        self.s.advice.give(task, alternative, place, victims);
         Ok(())
     }
 }

@@ -1,5 +1,9 @@
-//! The stored form of a scheduler. It is frozen, and has no live type in it. Version 2 has the same
-//! fields as version 1, and may have version 2 of pools, requests and holdings in them.
+//! The stored form of a scheduler. It is frozen, and has no live type in it.
+//!
+//! Versions 1 and 2 are a [`Record`], and version 2 may have version 2 of pools, requests and holdings in
+//! it. Version 3 is a `Record` and an [`Addendum`]. There a ticket is a tick of the same counter as a
+//! turn, quotas may be in units, and `waits`, `claims` and `earmarks` are empty. In older versions those
+//! three hold room for waiting tasks, which loading drops, since the next dispatch holds room afresh.
 //!
 //! Jobs and tasks are referred to by their numbers. Hosts, nodes, placements and needs are referred
 //! to by their positions in their lists. Every list is oldest first.
@@ -10,7 +14,9 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::settings::{StoredBackfill, StoredDependency, StoredQuota};
-use crate::stored::{StoredGang, StoredHost, StoredNode, StoredPolicy, StoredRequest, Totals};
+use crate::stored::{
+    StoredGang, StoredHolding, StoredHost, StoredNode, StoredPolicy, StoredRequest, Totals,
+};
 
 pub(super) type Number = NonZeroU64;
 
@@ -49,6 +55,7 @@ records! {
         earmarks: Vec<SavedEarmark>,
     }
 
+    #[derive(Clone, Copy)]
     struct Counters {
         next_job: Number,
         next_task: Number,
@@ -101,7 +108,6 @@ records! {
         state: SavedState,
     }
 
-    /// The waiting lanes of one priority, in the order that they are inspected.
     struct SavedLevel {
         starts: u64,
         next_inspection: u64,
@@ -118,7 +124,6 @@ records! {
         task: Number,
         urgency: SavedUrgency,
         alternative: usize,
-        /// Each node, with the members that are to run there.
         wishes: Vec<(usize, Vec<usize>)>,
         kept: usize,
         since: u64,
@@ -132,6 +137,69 @@ records! {
         nodes: Vec<usize>,
         victims: Vec<Number>,
         is_reclaim: bool,
+    }
+
+    #[derive(Default)]
+    struct Addendum {
+        /// Whether the caller has given a time.
+        has_clock: bool,
+        /// Whether a `preempt` has followed the last change.
+        is_advised: bool,
+        half_life: Option<Duration>,
+        /// One for each quota of the record.
+        quotas: Vec<QuotaAddendum>,
+        /// Those of the jobs that have one.
+        job_usage: Vec<(Number, SavedUsage)>,
+        /// Those of the tasks, unless they say nothing.
+        tasks: Vec<(Number, TaskAddendum)>,
+        windows: Vec<(usize, Vec<(Duration, Duration)>)>,
+        advice: Vec<SavedAdvice>,
+    }
+
+    struct QuotaAddendum {
+        within: Option<String>,
+        weight: Option<u32>,
+        usage: SavedUsage,
+    }
+
+    /// The first two are the bits of floats, which text would not carry exactly.
+    struct SavedUsage {
+        share: u64,
+        average: u64,
+        since: Duration,
+    }
+
+    #[derive(Default, PartialEq)]
+    struct TaskAddendum {
+        priority: Option<i32>,
+        is_paused: bool,
+        not_before: Duration,
+        min_run_time: Duration,
+        /// The tick at which it last gave up the front.
+        gave_up_at: Option<u64>,
+        setbacks: u32,
+        passed: u32,
+        in_way: Vec<Number>,
+        last_nodes: Vec<usize>,
+        run: Option<RunAddendum>,
+    }
+
+    #[derive(PartialEq)]
+    struct RunAddendum {
+        is_covered: bool,
+        has_since: bool,
+        turn_before: u64,
+        is_cancelled: bool,
+        lost_node: bool,
+    }
+
+    struct SavedAdvice {
+        task: Number,
+        alternative: usize,
+        is_covered: bool,
+        /// Each member's node and room.
+        spots: Vec<(usize, StoredHolding)>,
+        victims: Vec<Number>,
     }
 }
 

@@ -4,16 +4,20 @@ use std::collections::HashMap;
 
 use super::record::*;
 use super::settings::{StoredBackfill, StoredDependency, StoredQuota};
-use crate::cluster::{NodeId, NodeView, PlacementId};
+use crate::cluster::{NodeId, NodeView, PlacementId, Spot};
+use crate::scheduler::accounts::{Usage, root};
 use crate::scheduler::counts::{Counts, Tally};
-use crate::scheduler::jobs::JobRecord;
-use crate::scheduler::nodes::Tenure;
-use crate::scheduler::order::Urgency;
+use crate::scheduler::nodes::Holder;
+use crate::scheduler::preempt::Advice;
+use crate::scheduler::runs::{Run, Stop};
 use crate::scheduler::state::Scheduler;
-use crate::scheduler::store::TaskKey;
-use crate::scheduler::tasks::{Demand, Phase, TaskRecord};
+use crate::scheduler::store::{RunKey, TaskKey};
+use crate::scheduler::task::Demand;
+use crate::scheduler::tasks::{JobRecord, Phase, TaskRecord};
+use crate::scheduler::time::Time;
 use crate::stored::{
-    Positions, StoredGang, StoredHost, StoredNode, StoredPolicy, StoredRequest, Totals,
+    Positions, StoredGang, StoredHolding, StoredHost, StoredNode, StoredPolicy, StoredRequest,
+    Totals,
 };
 
 /// The position of each node, and of each placement on its node.
@@ -39,83 +43,120 @@ fn demand(demand: &Demand) -> SavedDemand {
     }
 }
 
+fn usage(Usage { share, average, since }: Usage) -> SavedUsage {
+    SavedUsage { share: share.to_bits(), average: average.to_bits(), since: since.duration() }
+}
+
 impl Scheduler {
-    pub(super) fn to_record(&self) -> Record {
+    pub(super) fn to_record(&self) -> (Record, Addendum) {
         let placements =
             self.cluster.nodes().flat_map(|node| node.placements().map(|it| it.id()).zip(0..));
         let at = Addresses {
             nodes: self.cluster.nodes().map(NodeView::id).zip(0..).collect(),
             placements: placements.collect(),
         };
-        let (mut hosts, mut needs) = (Positions::new(), Positions::new());
-        let nodes = self
-            .cluster
-            .nodes()
-            .map(|it| self.save_node(it, hosts.of(StoredHost::of(it.host())), &at))
-            .collect();
-        let (mut jobs, mut tasks): (Vec<_>, Vec<_>) =
-            (self.jobs.iter().collect(), self.tasks.iter().collect());
+        let (mut hosts, mut needs, accounts) = (Positions::new(), Positions::new(), &self.accounts);
+        let nodes =
+            self.cluster.nodes().map(|it| self.save_node(it, hosts.of(StoredHost::of(it.host()))));
+        let (nodes, mut jobs, tasks) =
+            (nodes.collect(), Vec::from_iter(self.jobs.iter()), self.tasks.oldest_first());
         jobs.sort_unstable_by_key(|job| job.id);
-        tasks.sort_unstable_by_key(|task| task.id);
-        let tasks = tasks
-            .into_iter()
-            .map(|it| self.save_task(it, needs.of(self.need_of(it.key())), &at))
-            .collect();
-        let limit = |key| (self.limits.name(key).to_string(), self.limits[key].gauge.max);
+        let saved_tasks =
+            tasks.iter().map(|it| self.save_task(it, needs.of(it.shape), &at)).collect();
+        let limit = |key| (accounts[key].name.to_string(), accounts[key].limit);
         let quota = |key| SavedQuota {
-            name: self.quotas.name(key).to_string(),
-            terms: StoredQuota::of(&self.quotas[key].terms),
-            last_start: self.quotas[key].last_start.0,
+            name: accounts[key].name.to_string(),
+            terms: StoredQuota::of(&accounts.quota(key).terms),
+            last_start: accounts[key].turn,
         };
-        Record {
+        let (next_job, next_task) = (self.jobs.ids.next(), self.tasks.ids.next());
+        let record = Record {
             policy: StoredPolicy::of(self.cluster.policy()),
             backfill: self.backfill.as_ref().map(StoredBackfill::of),
-            now: self.now.time().unwrap_or_default(),
-            counters: Counters {
-                next_job: self.jobs.ids.next(),
-                next_task: self.tasks.ids.next(),
-                turn: self.turn.0,
-                tickets: self.tickets.issued,
-                starts: self.starts,
-            },
+            now: self.now().duration(),
+            counters: Counters { next_job, next_task, turn: self.tick, tickets: 0, starts: 0 },
             is_settled: self.is_settled,
             hosts: hosts.into_list().collect(),
             nodes,
-            max_parallel: self.limits.global.max,
-            limits: self.limits.all().into_iter().map(limit).collect(),
-            quotas: self.quotas.all().into_iter().map(quota).collect(),
-            jobs: jobs.into_iter().map(|job| self.save_job(job)).collect(),
+            max_parallel: accounts[root()].limit,
+            limits: accounts.by_age(&accounts.limits).into_iter().map(limit).collect(),
+            quotas: accounts.by_age(&accounts.quotas).into_iter().map(quota).collect(),
+            jobs: jobs.iter().map(|job| self.save_job(job)).collect(),
             needs: needs
                 .into_list()
-                .map(|need| need.alternatives().iter().map(demand).collect())
+                .map(|it| self.shapes.demands(it).iter().map(demand).collect())
                 .collect(),
-            tasks,
+            tasks: saved_tasks,
             ended: ended(self.counts()),
-            waits: self.save_waits(),
-            claims: self.save_claims(&at),
-            earmarks: self.save_earmarks(&at),
+            waits: Vec::new(),
+            claims: Vec::new(),
+            earmarks: Vec::new(),
+        };
+        (record, self.addendum(&jobs, &tasks, &at))
+    }
+
+    fn addendum(&self, jobs: &[&JobRecord], tasks: &[&TaskRecord], at: &Addresses) -> Addendum {
+        let accounts = &self.accounts;
+        let quota = |key| {
+            let terms = &accounts.quota(key).terms;
+            QuotaAddendum {
+                within: terms.within.clone(),
+                weight: terms.weight,
+                usage: usage(accounts[key].usage),
+            }
+        };
+        let used = jobs.iter().map(|job| (job.id.0.serial, accounts[job.account].usage));
+        let tasks = tasks.iter().map(|it| (it.id.0.serial, self.task_addendum(it, at)));
+        let windows = self.cluster.nodes().map(|node| &self.nodes[node.id()].windows).enumerate();
+        let times = |it: &std::ops::Range<Time>| (it.start.duration(), it.end.duration());
+        Addendum {
+            has_clock: self.clock.is_some(),
+            is_advised: self.is_advised,
+            half_life: accounts.half_life.map(Time::duration),
+            quotas: accounts.by_age(&accounts.quotas).into_iter().map(quota).collect(),
+            job_usage: used
+                .filter(|it| it.1.share + it.1.average > 0.0)
+                .map(|it| (it.0, usage(it.1)))
+                .collect(),
+            tasks: tasks.filter(|it| it.1 != TaskAddendum::default()).collect(),
+            windows: windows
+                .filter(|it| !it.1.is_empty())
+                .map(|it| (it.0, it.1.iter().map(times).collect()))
+                .collect(),
+            advice: self
+                .advice
+                .in_order()
+                .into_iter()
+                .filter_map(|it| self.save_advice(it, at))
+                .collect(),
         }
     }
 
-    fn number(&self, task: TaskKey) -> Number {
-        self.tasks[task].id.0.serial
+    /// The numbers of the tasks of some runs, rising.
+    fn numbers(&self, runs: impl Iterator<Item = RunKey>) -> Vec<Number> {
+        let mut numbers: Vec<_> = runs.map(|run| self.runs[run].attempt.task.0.serial).collect();
+        numbers.sort_unstable();
+        numbers
     }
 
-    fn save_node(&self, node: NodeView<'_>, host: usize, at: &Addresses) -> StoredNode {
-        let permanent = self.nodes[node.id()].unowned.iter().filter(|it| it.1 == Tenure::Permanent);
-        StoredNode::of(node, host, permanent.map(|it| at.placements[&it.0]).collect())
+    fn save_node(&self, node: NodeView<'_>, host: usize) -> StoredNode {
+        let grants = node.host().grants().enumerate();
+        let permanent = grants.filter(|it| self.nodes[node.id()].permanent.contains(&it.1.id()));
+        StoredNode::of(node, host, permanent.map(|it| it.0).collect())
     }
 
     fn save_job(&self, job: &JobRecord) -> SavedJob {
+        let (account, name_of) =
+            (&self.accounts[job.account], |key| self.accounts[key].name.to_string());
         SavedJob {
             number: job.id.0.serial,
-            name: job.name.to_string(),
+            name: name_of(job.account),
             priority: job.priority,
-            max_parallel: job.gauge.max,
-            limits: job.limits.iter().map(|&limit| self.limits.name(limit).to_string()).collect(),
-            quota: job.quota.map(|quota| self.quotas.name(quota).to_string()),
-            last_start: job.last_start.0,
-            last_ticket: job.last_ticket.map(|ticket| ticket.0),
+            max_parallel: account.limit,
+            limits: account.limits.iter().copied().map(name_of).collect(),
+            quota: self.accounts.path(job.account).nth(1).map(name_of),
+            last_start: account.turn,
+            last_ticket: None,
             ended: ended(job.sheet.counts(false)),
         }
     }
@@ -130,17 +171,15 @@ impl Scheduler {
                     .collect(),
                 failed: task.failed().map(|it| it.0.serial),
             },
-            Phase::Queued => SavedState::Queued,
-            Phase::Running(first) => SavedState::Running {
-                alternative: self.runs[first].alternative,
-                turn: self.runs[first].turn.0,
-                since: self.runs[first].since.time().unwrap_or_default(),
-                placements: self
-                    .runs
-                    .members(first)
-                    .map(|it| (at.nodes[&it.node()], at.placements[&it.placement]))
-                    .collect(),
-            },
+            Phase::Deferred | Phase::Aside | Phase::Queued => SavedState::Queued,
+            Phase::Running(run) => {
+                let Run { alternative, tick, since, ref members, .. } = self.runs[run];
+                let placements =
+                    members.iter().map(|it| (at.nodes[&it.0.node_id()], at.placements[&it.0]));
+                let (since, placements) =
+                    (since.unwrap_or_default().duration(), placements.collect());
+                SavedState::Running { alternative, turn: tick, since, placements }
+            }
             Phase::Succeeded => SavedState::Succeeded,
             Phase::Failed => SavedState::Failed,
             Phase::Cancelled => SavedState::Cancelled,
@@ -149,61 +188,60 @@ impl Scheduler {
             number: task.id.0.serial,
             job: self.jobs[task.job].id.0.serial,
             need,
-            tag: task.tag().map(|tag| tag.to_string()),
-            time_limit: task.settings.span().limit(),
-            stop_cost: task.settings.stop_cost(),
+            tag: task.extras().tag.as_ref().map(|tag| tag.to_string()),
+            time_limit: task.settings.limit.finite(),
+            stop_cost: (!task.settings.is_protected).then_some(task.settings.stop_cost),
             attempts: task.attempts,
-            ticket: task.ticket.0,
+            ticket: task.arrival.cast_signed(),
             state,
         }
     }
 
-    fn save_waits(&self) -> Vec<SavedLevel> {
-        let lane = |lane| {
-            let record = self.seniority.record(lane);
-            SavedLane {
-                first_task: self.number(self.queue[lane].head()),
-                since: record.since,
-                setbacks: record.setbacks,
-            }
-        };
-        let levels = self.seniority.levels().map(|(_, level, lanes)| SavedLevel {
-            starts: level.starts,
-            next_inspection: level.next_inspection,
-            lanes: lanes.into_iter().map(lane).collect(),
-        });
-        levels.collect()
-    }
-
-    fn save_claims(&self, at: &Addresses) -> Vec<SavedClaim> {
-        let claims = self.claims.all().iter().map(|claim| SavedClaim {
-            task: self.number(claim.task),
-            urgency: match claim.urgency {
-                Urgency::Priority(priority) => SavedUrgency::Priority(priority),
-                Urgency::Owed => SavedUrgency::Owed,
-            },
-            alternative: claim.alternative,
-            wishes: claim
-                .wishes
+    fn task_addendum(&self, task: &TaskRecord, at: &Addresses) -> TaskAddendum {
+        let extras = task.extras();
+        let in_way = extras.in_way.iter().filter(|&&(run, tick)| self.runs.is_still(run, tick));
+        TaskAddendum {
+            priority: task.settings.priority,
+            is_paused: task.settings.is_paused,
+            not_before: extras.not_before.duration(),
+            min_run_time: extras.min_run_time.duration(),
+            gave_up_at: (task.waits_since != task.arrival).then_some(task.waits_since),
+            setbacks: extras.setbacks,
+            passed: task.passed,
+            in_way: self.numbers(in_way.map(|it| it.0)),
+            last_nodes: extras
+                .last_nodes
                 .iter()
-                .map(|it| (at.nodes[&it.node], it.members.to_vec()))
+                .filter_map(|node| at.nodes.get(node).copied())
                 .collect(),
-            kept: claim.kept,
-            since: claim.since.0,
-            deadline: claim.deadline,
-            is_firm: claim.is_firm,
-        });
-        claims.collect()
+            run: task.run().map(|run| &self.runs[run]).map(|run| RunAddendum {
+                is_covered: run.rank.is_covered,
+                has_since: run.since.is_some(),
+                turn_before: run.turn_before,
+                is_cancelled: run.stop == Some(Stop::Cancelled),
+                lost_node: run.stop == Some(Stop::LostNode),
+            }),
+        }
     }
 
-    fn save_earmarks(&self, at: &Addresses) -> Vec<SavedEarmark> {
-        let earmarks = self.earmarks.all().iter().map(|earmark| SavedEarmark {
-            task: self.number(earmark.task),
-            alternative: earmark.alternative,
-            nodes: earmark.nodes.iter().map(|node| at.nodes[node]).collect(),
-            victims: earmark.victims.iter().map(|victim| victim.task.0.serial).collect(),
-            is_reclaim: earmark.is_reclaim,
-        });
-        earmarks.collect()
+    /// `None` if its room is gone, so that the next walk would withdraw it.
+    fn save_advice(
+        &self,
+        (task, advice): (TaskKey, &Advice),
+        at: &Addresses,
+    ) -> Option<SavedAdvice> {
+        let spot = |Spot { node, room }: &Spot| {
+            Some((
+                *at.nodes.get(node)?,
+                StoredHolding::of(&self.cluster.view(*node)?.host().holding_of(room)?),
+            ))
+        };
+        Some(SavedAdvice {
+            task: self.tasks[task].id.0.serial,
+            alternative: advice.alternative,
+            is_covered: advice.place.is_covered,
+            spots: advice.place.spots.iter().map(spot).collect::<Option<_>>()?,
+            victims: self.numbers(advice.victims.iter().filter_map(Holder::run)),
+        })
     }
 }

@@ -1,33 +1,36 @@
-//! Runs of operations that a string of bytes decides, for the tests and the fuzzer.
+//! Histories of calls that bytes decide, for the tests and the fuzzer. They use every feature together.
 //!
-//! `exact` checks every dispatch against a plain model, which knows only quantities and first fit.
-//! `twins` uses real devices, every policy and preemption. It checks what a scheduler says of itself
-//! against what it then does, and against a twin that is saved and loaded after every step.
+//! Nothing here predicts a start. `lab` keeps its own account of what is really in use, and `promises`
+//! checks the manual's promises against that from outside. Every call goes to two schedulers, one of
+//! which is restarted at random steps, and both must answer alike.
 
-mod backfill;
-pub(crate) mod exact;
-mod plain;
-mod turns;
-pub(crate) mod twins;
+mod lab;
+mod promises;
+
+use slotwise::scheduler::Scheduler;
+
+pub(crate) use lab::Seen;
+
+/// One call. A history is a list of these, so that it shrinks call by call.
+pub(crate) type Step = [u8; 12];
+
+/// Plays a history, and panics if a promise is broken. The first step sets the lab up.
+pub(crate) fn run(steps: &[Step], restart: fn(&Scheduler) -> Scheduler) -> Seen {
+    let Some((first, rest)) = steps.split_first() else { return Seen::default() };
+    let mut lab = lab::Lab::new(&mut Dice(first.iter()), restart);
+    rest.iter().for_each(|step| lab.play(&mut Dice(step.iter())));
+    lab.check_forecasts();
+    lab.check_preemption_settles();
+    lab.check_nobody_starves();
+    lab.seen
+}
 
 /// Choices that are read from bytes. They are all zero once those run out.
-pub(crate) struct Dice<'a>(std::slice::Iter<'a, u8>);
+struct Dice<'a>(std::slice::Iter<'a, u8>);
 
-impl<'a> Dice<'a> {
-    pub(crate) fn new(bytes: &'a [u8]) -> Self {
-        Self(bytes.iter())
-    }
-
-    fn has_more(&self) -> bool {
-        self.0.len() > 0
-    }
-
+impl Dice<'_> {
     fn below(&mut self, end: usize) -> usize {
         usize::from(self.0.next().copied().unwrap_or(0)) % end.max(1)
-    }
-
-    fn one_in(&mut self, odds: usize) -> bool {
-        self.below(odds) == 0
     }
 
     fn pick<T: Clone>(&mut self, choices: &[T]) -> T {

@@ -1,0 +1,429 @@
+//! The reservations of one walk, node by node, and the room that they leave.
+//!
+//! A node is fullest either now or when a reservation begins, so its calendar keeps its stock at only
+//! those times. The stock at any other is the one before, with what has ended since given back.
+//!
+//! A reservation with no known start may take over at any moment: the holders in its way go, and it
+//! takes its room. So at each of those times the node may be in several *states*, one more for each such
+//! reservation. A task may use only what is free in every state during its span.
+
+use std::borrow::Cow;
+use std::ops::Range;
+
+use smallvec::SmallVec;
+
+use super::nodes::Holder;
+use super::sites::{Ground, Place};
+use super::store::{Table, TaskKey};
+use super::task::Demand;
+use super::time::Time;
+use crate::allocator::{Room, Stock};
+use crate::cluster::members::NodeKey;
+use crate::cluster::{NodeId, Spot};
+use crate::request::Request;
+
+/// The most reservations with no known start on one node, since each adds a state.
+const MOST_UNTIMED: usize = 32;
+
+/// A reservation with no known start, on one node.
+struct Untimed {
+    task: TaskKey,
+    rooms: SmallVec<[Room; 1]>,
+    until: Time,
+    /// Each with when it is due to end.
+    in_way: Vec<(Holder, Time, Room)>,
+}
+
+pub(super) struct Calendar {
+    node: NodeId,
+    /// The stock now, and when each reservation with a known start begins.
+    stocks: Vec<(Time, Stock)>,
+    /// When room frees. It is filled and sorted only when a time to come is asked about.
+    ends: Vec<(Time, Room)>,
+    has_tenants: bool,
+    is_sorted: bool,
+    untimed: Vec<Untimed>,
+    /// What is free now beside those, if there are any.
+    beside_untimed: Option<Stock>,
+    /// The first task that reserved room here.
+    pub(super) first: Option<TaskKey>,
+}
+
+impl Calendar {
+    /// The stocks of the times that lie in a span, after its start.
+    #[inline]
+    fn stocks_in(&self, span: &Range<Time>) -> &[(Time, Stock)] {
+        let later = &self.stocks[self.stocks.partition_point(|it| it.0 <= span.start)..];
+        &later[..later.partition_point(|it| it.0 < span.end)]
+    }
+
+    fn prepare(&mut self, ground: Ground<'_>) {
+        if !std::mem::replace(&mut self.has_tenants, true) {
+            let (host, soon) = (ground.node(self.node).host(), ground.now + Time::INSTANT);
+            let tenants = ground.nodes[self.node].tenants.iter().filter(|it| it.end != Time::NEVER);
+            self.ends.extend(tenants.map(|it| (it.end.max(soon), host.room_of(it.grant))));
+        }
+        if !std::mem::replace(&mut self.is_sorted, true) {
+            self.ends.sort_by_key(|it| it.0);
+        }
+    }
+
+    /// The stock at a time, given the stock at an earlier one if that is at hand.
+    fn stock_at(&self, time: Time, earlier: Option<(Time, Stock)>) -> Stock {
+        let last = &self.stocks[self.stocks.partition_point(|it| it.0 <= time) - 1];
+        let (from, mut stock) = earlier.filter(|it| it.0 >= last.0).unwrap_or_else(|| last.clone());
+        if time > from {
+            let ended = self.ends_after(from).iter().take_while(|it| it.0 <= time);
+            ended.for_each(|(_, room)| stock.give_back_room(room));
+        }
+        stock
+    }
+
+    fn ends_after(&self, time: Time) -> &[(Time, Room)] {
+        &self.ends[self.ends.partition_point(|it| it.0 <= time)..]
+    }
+
+    /// The states during a span, given the stock at its start. `except`'s own reservation is left out.
+    fn states(&self, start: Stock, span: &Range<Time>, except: Option<TaskKey>) -> States {
+        let (mut states, now) = (SmallVec::<[State; 1]>::new(), self.stocks[0].0);
+        for (time, stock) in [(span.start, start)].into_iter().chain(self.stocks_in(span).to_vec())
+        {
+            let ended_by = (time > now).then_some(time);
+            let mut state = State { ended_by, stock, gone: Vec::new() };
+            for next in self.untimed.iter().filter(|it| time < it.until && Some(it.task) != except)
+            {
+                states.push(state.clone());
+                let going = next.in_way.iter().filter(|it| state.has(it.0, it.1));
+                let going: SmallVec<[_; 8]> = going.collect();
+                going.iter().for_each(|it| state.stock.give_back_room(&it.2));
+                state.gone.extend(going.iter().map(|it| it.0));
+                state.gone.sort_unstable();
+                next.rooms.iter().for_each(|room| state.stock.withhold(room));
+            }
+            states.push(state);
+        }
+        States(states)
+    }
+
+    /// What is free all through a span, given the stock at its start.
+    fn free_in<'s>(&self, start: Cow<'s, Stock>, span: &Range<Time>) -> Cow<'s, Stock> {
+        if !self.untimed.is_empty() {
+            return Cow::Owned(self.states(start.into_owned(), span, None).into_free());
+        }
+        self.stocks_in(span).iter().fold(start, |mut free, (_, stock)| {
+            free.to_mut().keep_common(stock);
+            free
+        })
+    }
+
+    /// What a task that starts now may use until a time.
+    fn free_until(&self, until: Time, task: TaskKey) -> Cow<'_, Stock> {
+        let ((now, stock), is_own) =
+            (&self.stocks[0], self.untimed.iter().any(|it| it.task == task));
+        let span = *now..until;
+        match &self.beside_untimed {
+            _ if is_own => Cow::Owned(self.states(stock.clone(), &span, Some(task)).into_free()),
+            Some(free) if self.stocks_in(&span).is_empty() => Cow::Borrowed(free),
+            _ => self.free_in(Cow::Borrowed(stock), &span),
+        }
+    }
+
+    /// Takes room for a span that begins at one of its times.
+    fn take(&mut self, span: &Range<Time>, room: &Room) {
+        let later = self.stocks.partition_point(|it| it.0 < span.start);
+        let during = self.stocks[later..].iter_mut().take_while(|it| it.0 < span.end);
+        during.for_each(|(_, stock)| stock.take_room(room));
+    }
+
+    fn add_end(&mut self, time: Time, room: Room) {
+        if time != Time::NEVER {
+            self.ends.push((time, room));
+            self.is_sorted = false;
+        }
+    }
+
+    fn refresh(&mut self) {
+        let (now, stock) = &self.stocks[0];
+        let free = || self.states(stock.clone(), &(*now..*now), None).into_free();
+        self.beside_untimed = (!self.untimed.is_empty()).then(free);
+    }
+}
+
+#[derive(Clone)]
+struct State {
+    /// The time by which tenants have ended. None has ended now, even if it is overdue.
+    ended_by: Option<Time>,
+    stock: Stock,
+    /// Rising.
+    gone: Vec<Holder>,
+}
+
+impl State {
+    #[inline]
+    fn has(&self, holder: Holder, end: Time) -> bool {
+        Some(end) > self.ended_by && self.gone.binary_search(&holder).is_err()
+    }
+}
+
+/// The states that one node may be in during a span. A search can take holders away from them all.
+pub(super) struct States(SmallVec<[State; 1]>);
+
+impl States {
+    /// A node that has no reservations.
+    pub(super) fn of(stock: Stock) -> Self {
+        Self([State { ended_by: None, stock, gone: Vec::new() }].into())
+    }
+
+    /// Frees a holder's room wherever it would hold it, or takes that back.
+    #[inline]
+    pub(super) fn set_gone(&mut self, is_gone: bool, (holder, end): (Holder, Time), room: &Room) {
+        for state in self.0.iter_mut().filter(|state| state.has(holder, end)) {
+            if is_gone { state.stock.give_back_room(room) } else { state.stock.take_room(room) }
+        }
+    }
+
+    /// What is free in every state.
+    #[inline]
+    pub(super) fn free(&self) -> Cow<'_, Stock> {
+        self.0[1..].iter().fold(Cow::Borrowed(&self.0[0].stock), |mut free, state| {
+            free.to_mut().keep_common(&state.stock);
+            free
+        })
+    }
+
+    pub(super) fn into_free(self) -> Stock {
+        let free = self.0.into_iter().map(|state| state.stock).reduce(|mut free, stock| {
+            free.keep_common(&stock);
+            free
+        });
+        free.expect("a node is in some state")
+    }
+
+    /// Whether what is free in every state passes a test that more room would pass too.
+    #[inline]
+    pub(super) fn pass(&self, test: impl Fn(&Stock) -> bool) -> bool {
+        self.0.iter().rev().all(|it| test(&it.stock)) && (self.0.len() == 1 || test(&self.free()))
+    }
+}
+
+/// The calendars of the nodes that have one.
+#[derive(Default)]
+pub(super) struct Calendars {
+    all: Vec<Calendar>,
+    positions: Table<NodeKey, Option<u32>>,
+    /// Whether some reservation has a known start, so that a task's length matters.
+    pub(super) has_timed: bool,
+}
+
+impl Calendars {
+    pub(super) fn clear(&mut self) {
+        self.all.drain(..).for_each(|it| self.positions[it.node.key()] = None);
+        self.has_timed = false;
+    }
+
+    #[inline]
+    pub(super) fn get(&self, node: NodeId) -> Option<&Calendar> {
+        Some(&self.all[(*self.positions.get(node.key())?)? as usize])
+    }
+
+    fn open(&mut self, node: NodeId, ground: Ground<'_>) -> &mut Calendar {
+        let at = *self.positions[node.key()].get_or_insert_with(|| {
+            self.all.push(Calendar {
+                node,
+                stocks: vec![(ground.now, ground.node(node).stock().clone())],
+                ends: Vec::new(),
+                has_tenants: false,
+                is_sorted: false,
+                untimed: Vec::new(),
+                beside_untimed: None,
+                first: None,
+            });
+            self.all.len() as u32 - 1
+        });
+        &mut self.all[at as usize]
+    }
+
+    /// The same, ready to be asked about times to come.
+    fn ahead(&mut self, node: NodeId, ground: Ground<'_>) -> &mut Calendar {
+        let calendar = self.open(node, ground);
+        calendar.prepare(ground);
+        calendar
+    }
+
+    /// What a task that starts now may use of a node until a time; `None` for all that is free.
+    #[inline]
+    pub(super) fn free_until(
+        &self,
+        node: NodeId,
+        until: Time,
+        task: TaskKey,
+    ) -> Option<Cow<'_, Stock>> {
+        Some(self.get(node).filter(|it| it.first.is_some())?.free_until(until, task))
+    }
+
+    /// Whether that would serve a request, if the node's free room does.
+    #[inline]
+    pub(super) fn allows(
+        &self,
+        node: NodeId,
+        request: &Request,
+        until: Time,
+        task: TaskKey,
+    ) -> bool {
+        self.get(node).filter(|it| it.first.is_some()).is_none_or(|calendar| {
+            let mut during = calendar.stocks.iter().take_while(|it| it.0 < until);
+            during.all(|it| it.1.fits(request)) && calendar.free_until(until, task).fits(request)
+        })
+    }
+
+    /// The nodes on which room is reserved.
+    pub(super) fn reserved(&self) -> impl Iterator<Item = NodeId> {
+        self.all.iter().filter(|it| it.first.is_some()).map(|it| it.node)
+    }
+
+    /// The states of a node from now until a time, without a task's own reservation. `None` if the node
+    /// can take no further reservation with no known start.
+    pub(super) fn states(
+        &self,
+        node: NodeId,
+        until: Time,
+        task: TaskKey,
+        ground: Ground<'_>,
+    ) -> Option<States> {
+        let stock = ground.node(node).stock().clone();
+        let Some(calendar) = self.get(node) else { return Some(States::of(stock)) };
+        (calendar.untimed.len() < MOST_UNTIMED)
+            .then(|| calendar.states(stock, &(ground.now..until), Some(task)))
+    }
+
+    /// A node's stock once its reservations with no known start have taken over, and more holders,
+    /// which must rise, have gone.
+    pub(super) fn afterwards(&self, node: NodeId, gone: &[Holder], ground: Ground<'_>) -> Stock {
+        let (host, now) = (ground.node(node).host(), ground.now);
+        let mut states = match self.get(node) {
+            Some(calendar) => calendar.states(host.stock().clone(), &(now..now), None),
+            None => States::of(host.stock().clone()),
+        };
+        for tenant in
+            ground.nodes[node].tenants.iter().filter(|it| gone.binary_search(&it.holder).is_ok())
+        {
+            states.set_gone(true, (tenant.holder, tenant.end), &host.room_of(tenant.grant));
+        }
+        states.0.pop().expect("a node is in some state").stock
+    }
+
+    /// What is free on a node all through a span to come; `None` if a window reaches into it.
+    pub(super) fn free_in(
+        &mut self,
+        node: NodeId,
+        span: &Range<Time>,
+        ground: Ground<'_>,
+    ) -> Option<Stock> {
+        let calendar = self.ahead(node, ground);
+        let free = || calendar.free_in(Cow::Owned(calendar.stock_at(span.start, None)), span);
+        ground.nodes[node].window_in(span).is_none().then(|| free().into_owned())
+    }
+
+    /// The earliest time, from `from` on, at which a node could take some member for a length of time.
+    pub(super) fn earliest(
+        &mut self,
+        node: NodeId,
+        demand: &Demand,
+        (mut from, length): (Time, Time),
+        ground: Ground<'_>,
+    ) -> Option<Time> {
+        let (calendar, mut earlier) = (&*self.ahead(node, ground), None);
+        let serves = |stock: &Stock| ground.serves(node, stock, demand);
+        while from != Time::NEVER {
+            let span = from..from + length;
+            if let Some(window) = ground.nodes[node].window_in(&span) {
+                from = window.end;
+                continue;
+            }
+            let too_full = calendar.stocks_in(&span).iter().rev().find(|it| !serves(&it.1));
+            if too_full.is_none() {
+                let stock = calendar.stock_at(from, earlier.take());
+                if serves(&stock) && serves(&calendar.free_in(Cow::Borrowed(&stock), &span)) {
+                    return Some(from);
+                }
+                earlier = Some((from, stock));
+            }
+            from = calendar.ends_after(too_full.map_or(from, |it| it.0)).first()?.0;
+        }
+        None
+    }
+
+    /// The next start after that of a span, for which a node would have other room for as long.
+    pub(super) fn next_change(
+        &mut self,
+        node: NodeId,
+        span: &Range<Time>,
+        ground: Ground<'_>,
+    ) -> Option<Time> {
+        let (calendar, windows) = (self.ahead(node, ground), &ground.nodes[node].windows);
+        let freed = calendar.ends_after(span.start).first().map(|it| it.0);
+        let opens = windows.iter().map(|it| it.end).find(|&it| it > span.start);
+        let begins = calendar.stocks.iter().map(|it| it.0).chain(windows.iter().map(|it| it.start));
+        let next = begins.filter(|&it| it >= span.end).min();
+        let reached = next.map(|it| span.start + it.since(span.end) + Time::INSTANT);
+        [freed, opens, reached].into_iter().flatten().min().filter(|&it| it != Time::NEVER)
+    }
+
+    /// Must follow the start of a task, which ends by `until`.
+    pub(super) fn started(&mut self, spots: &[Spot], until: Time) {
+        for Spot { node, room } in spots {
+            if let Some(&Some(at)) = self.positions.get(node.key()) {
+                let calendar = &mut self.all[at as usize];
+                calendar.take(&(Time::ZERO..until.max(calendar.stocks[0].0 + Time::INSTANT)), room);
+                if calendar.has_tenants {
+                    calendar.add_end(until, room.clone());
+                }
+                calendar.refresh();
+            }
+        }
+    }
+
+    pub(super) fn reserve(
+        &mut self,
+        task: TaskKey,
+        place: &Place,
+        span: Range<Time>,
+        ground: Ground<'_>,
+    ) {
+        self.has_timed = true;
+        for Spot { node, room } in &place.spots {
+            let calendar = self.ahead(*node, ground);
+            if let Err(at) = calendar.stocks.binary_search_by_key(&span.start, |it| it.0) {
+                calendar.stocks.insert(at, (span.start, calendar.stock_at(span.start, None)));
+            }
+            calendar.take(&span, room);
+            calendar.add_end(span.end, room.clone());
+            calendar.first.get_or_insert(task);
+        }
+    }
+
+    /// Reserves a place from whenever the holders `in_way` have gone, which must rise.
+    pub(super) fn reserve_untimed(
+        &mut self,
+        task: TaskKey,
+        (place, in_way): (&Place, &[Holder]),
+        until: Time,
+        ground: Ground<'_>,
+    ) {
+        let mut spots: SmallVec<[_; 1]> = place.spots.iter().collect();
+        spots.sort_by_key(|spot| spot.node);
+        for together in spots.chunk_by(|a, b| a.node == b.node) {
+            let node = together[0].node;
+            let tenants = ground.nodes[node].tenants.iter();
+            let going = tenants.filter(|it| in_way.binary_search(&it.holder).is_ok());
+            let host = ground.node(node).host();
+            let in_way = going.map(|it| (it.holder, it.end, host.room_of(it.grant))).collect();
+            let rooms = together.iter().map(|spot| spot.room.clone()).collect();
+            let calendar = self.open(node, ground);
+            calendar.untimed.push(Untimed { task, rooms, until, in_way });
+            calendar.add_end(until, Room::default());
+            calendar.first.get_or_insert(task);
+            calendar.refresh();
+        }
+    }
+}

@@ -1,0 +1,481 @@
+//! The cheapest holders whose going would give a task room: those in a reservation's way, or victims.
+//!
+//! Nodes are ranked by what it costs to clear each for one member. All that may go is taken off the best
+//! of them, and off twice as many each time, until the task has a place. Then each holder is reprieved
+//! if the rest are enough, the dearest first, so that none is spare. Among few, every set is tried.
+
+use std::borrow::Cow;
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+use std::collections::hash_map::Entry;
+
+use smallvec::SmallVec;
+
+use super::calendar::{Calendars, States};
+use super::charge::{Charge, Meter, Terms};
+use super::nodes::Holder;
+use super::runs::Rank;
+use super::sites::{Ground, Place, Sites};
+use super::state::Scheduler;
+use super::store::TaskKey;
+use super::task::Demand;
+use super::time::Time;
+use crate::allocator::Room;
+use crate::cluster::NodeId;
+use crate::support::digest::{KeyMap, KeySet};
+
+/// Among so few holders, the answer is exact.
+pub(super) const FEW: usize = 10;
+
+/// What it costs for some holders to go. Less is better.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Price {
+    /// The highest among victims. One that is ending anyway has none.
+    pub(super) rank: Option<Rank>,
+    pub(super) cost: u64,
+    /// Time run, times dominant share.
+    pub(super) work: u64,
+    pub(super) count: u32,
+    pub(super) tie: u64,
+}
+
+impl Price {
+    fn plus(self, other: Self) -> Self {
+        Self {
+            rank: self.rank.max(other.rank),
+            cost: self.cost.saturating_add(other.cost),
+            work: self.work.saturating_add(other.work),
+            count: self.count + other.count,
+            tie: self.tie.saturating_add(other.tie),
+        }
+    }
+}
+
+/// Open nodes from the best, each under a bound on its figure that is raised as it is found too low.
+/// Equal figures go by joining order.
+pub(super) struct Ranking<K>(BinaryHeap<Reverse<(K, u32)>>);
+
+impl<K: Ord + Copy> Ranking<K> {
+    /// Of the nodes that a demand may use, those that are given a bound.
+    pub(super) fn of(
+        demand: &Demand,
+        ground: Ground<'_>,
+        bound: impl Fn(NodeId) -> Option<K>,
+    ) -> Self {
+        if demand.kinds().all(|request| request.is_restricted()) {
+            let nodes = demand.kinds().flat_map(|request| ground.cluster.could_hold(request));
+            return Self::among(nodes.filter_map(|it| Some((it.id(), bound(it.id())?))), ground);
+        }
+        let mut entries = Vec::with_capacity(ground.nodes.open.len());
+        let nodes = ground.nodes.open.iter().zip(0..);
+        entries.extend(nodes.filter_map(|(&node, at)| Some(Reverse((bound(node)?, at)))));
+        Self(entries.into())
+    }
+
+    /// A node that is given more than once has the least of its bounds.
+    pub(super) fn among(bounds: impl Iterator<Item = (NodeId, K)>, ground: Ground<'_>) -> Self {
+        let open =
+            bounds.filter_map(|(node, bound)| Some(Reverse((bound, ground.nodes[node].position?))));
+        let mut entries: Vec<_> = open.collect();
+        entries.sort_unstable_by_key(|&Reverse((bound, at))| (at, bound));
+        entries.dedup_by_key(|it| it.0.1);
+        Self(entries.into())
+    }
+
+    pub(super) fn first(&self) -> Option<(K, u32)> {
+        self.0.peek().map(|it| it.0)
+    }
+
+    /// Takes out the best node, with its figure and its position among the open ones.
+    ///
+    /// `bound` is quick, and `exact` is given the best bound so far. A node for which that has no answer
+    /// is dropped.
+    pub(super) fn pop<T>(
+        &mut self,
+        ground: Ground<'_>,
+        mut bound: impl FnMut(NodeId) -> K,
+        mut exact: impl FnMut(NodeId, K) -> Option<(K, T)>,
+    ) -> Option<(K, u32, T)> {
+        loop {
+            let Reverse((known, at)) = self.0.pop()?;
+            let node = ground.nodes.open[at as usize];
+            let is_best = |figure: K| self.first().is_none_or(|next| (figure, at) <= next);
+            let mut figure = known.max(bound(node));
+            if is_best(figure) {
+                let Some((worse, found)) = exact(node, figure) else { continue };
+                figure = figure.max(worse);
+                if is_best(figure) {
+                    return Some((figure, at, found));
+                }
+            }
+            self.0.push(Reverse((figure, at)));
+        }
+    }
+
+    pub(super) fn extend(&mut self, entries: impl IntoIterator<Item = (K, u32)>) {
+        entries.into_iter().for_each(|entry| self.0.push(Reverse(entry)));
+    }
+}
+
+/// A place, and who must go first.
+pub(super) struct Cleared {
+    pub(super) alternative: usize,
+    pub(super) place: Place,
+    /// Rising.
+    pub(super) in_way: Vec<Holder>,
+    pub(super) price: Price,
+}
+
+/// One node, with enough gone for one member.
+pub(super) struct ClearedNode {
+    pub(super) price: Price,
+    in_way: SmallVec<[Holder; 8]>,
+    states: States,
+}
+
+/// Holders are reprieved from the greatest down: by rank, and then by cost for what they would free.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Candidate {
+    rank: Option<Rank>,
+    cost_for_size: u64,
+    price: Price,
+    holder: Holder,
+}
+
+/// What victims may do besides freeing room on nodes.
+pub(super) struct Relief<'a> {
+    /// The task's terms if some holders were gone.
+    pub(super) terms: &'a dyn Fn(&[Holder]) -> Terms,
+    /// No place costs less than this.
+    pub(super) least: &'a Charge,
+    /// These are taken off before any node is.
+    pub(super) first: Vec<Holder>,
+    /// These are taken off as nodes are, the cheapest first.
+    pub(super) more: &'a mut dyn Iterator<Item = Holder>,
+}
+
+pub(super) struct Clearing<'a> {
+    s: &'a Scheduler,
+    demand: &'a Demand,
+    alternative: usize,
+    /// The task and the reservations that it must respect, unless this is for a survey.
+    beside: Option<(TaskKey, &'a Calendars)>,
+    /// Until when the room is needed.
+    until: Time,
+    /// `None` for a holder that stays.
+    price: &'a dyn Fn(Holder) -> Option<Price>,
+    /// What a holder's size is measured on.
+    meter: Option<Meter>,
+}
+
+impl<'a> Clearing<'a> {
+    pub(super) fn new(
+        s: &'a Scheduler,
+        calendars: &'a Calendars,
+        (task, alternative): (TaskKey, usize),
+        until: Time,
+        price: &'a dyn Fn(Holder) -> Option<Price>,
+    ) -> Self {
+        let demand = &s.shapes.demands(s.tasks[task].shape)[alternative];
+        Self {
+            beside: Some((task, calendars)),
+            alternative,
+            until,
+            ..Self::unreserved(s, demand, price)
+        }
+    }
+
+    pub(super) fn unreserved(
+        s: &'a Scheduler,
+        demand: &'a Demand,
+        price: &'a dyn Fn(Holder) -> Option<Price>,
+    ) -> Self {
+        let meter = s.ground().deciding_asks(&demand.members()[0]).next();
+        let meter = meter.and_then(|ask| s.nodes.meters.find(&ask.name));
+        Self { s, demand, alternative: 0, beside: None, until: Time::NEVER, price, meter }
+    }
+
+    fn candidate(&self, holder: Holder) -> Option<Candidate> {
+        let price = (self.price)(holder)?;
+        let size =
+            holder.run().zip(self.meter).map(|(run, meter)| self.s.runs[run].charge.get(meter));
+        // These are not negative, so their bits order as they do.
+        let cost_for_size =
+            (price.cost as f64 / size.map_or(1.0, |it| 1.0 + it.steps() as f64)).to_bits();
+        Some(Candidate { rank: price.rank, cost_for_size, price, holder })
+    }
+
+    /// `None` if the node can take no further reservation.
+    fn states(&self, node: NodeId, until: Time) -> Option<States> {
+        match self.beside {
+            Some((task, calendars)) => calendars.states(node, until, task, self.s.ground()),
+            None => Some(States::of(self.s.ground().node(node).stock().clone())),
+        }
+    }
+
+    fn is_open(&self, node: NodeId) -> bool {
+        let length = self.beside.map_or(Time::ZERO, |it| self.s.tasks[it.0].settings.length());
+        let (record, now) = (&self.s.nodes[node], self.s.now());
+        record.position.is_some() && record.window_in(&(now..now + length)).is_none()
+    }
+
+    /// The holders that must leave one node for one member, of which none is spare.
+    pub(super) fn on_node(&self, node: NodeId, until: Time) -> Option<ClearedNode> {
+        let (ground, mut states) = (self.s.ground(), self.states(node, until)?);
+        let (host, tenants) = (ground.node(node).host(), &ground.nodes[node].tenants);
+        let rooms: SmallVec<[Room; 16]> = tenants.iter().map(|it| host.room_of(it.grant)).collect();
+        let going = tenants
+            .iter()
+            .enumerate()
+            .filter_map(|(at, it)| Some((self.candidate(it.holder)?, at)));
+        let mut going: SmallVec<[_; 16]> = going.collect();
+        let set_gone = |states: &mut States, is_gone, holders: &[(Candidate, usize)]| {
+            for &(candidate, at) in holders {
+                states.set_gone(is_gone, (candidate.holder, tenants[at].end), &rooms[at]);
+            }
+        };
+        let serves = |states: &States| states.pass(|stock| ground.serves(node, stock, self.demand));
+        set_gone(&mut states, true, &going);
+        serves(&states).then_some(())?;
+        going.sort_unstable_by_key(|it| Reverse(it.0));
+        let (mut price, mut in_way) = (Price::default(), SmallVec::new());
+        for members in going.chunk_by(|a, b| a.0.holder == b.0.holder) {
+            set_gone(&mut states, false, members);
+            if !serves(&states) {
+                set_gone(&mut states, true, members);
+                price = price.plus(members[0].0.price);
+                in_way.push(members[0].0.holder);
+            }
+        }
+        Some(ClearedNode { price, in_way, states })
+    }
+
+    /// Lends the open nodes of a ranking to a search, the best first. `key` gives a node's figure.
+    fn with_nodes<K: Ord + Copy, T>(
+        &self,
+        (ranking, until): (&mut Ranking<K>, Time),
+        mut bound: impl FnMut(NodeId) -> K,
+        key: impl Fn(Price) -> K,
+        search: impl FnOnce(&mut dyn Iterator<Item = (NodeId, ClearedNode)>) -> T,
+    ) -> T {
+        let (ground, mut taken) = (self.s.ground(), SmallVec::<[_; 2]>::new());
+        let exact = |node, _| self.on_node(node, until).map(|it| (key(it.price), it));
+        let nodes = std::iter::from_fn(|| {
+            let (figure, at, cleared) = ranking.pop(ground, &mut bound, exact)?;
+            taken.push((figure, at));
+            Some((ground.nodes.open[at as usize], cleared))
+        });
+        let found = search(&mut nodes.filter(|it| self.is_open(it.0)));
+        ranking.extend(taken);
+        found
+    }
+
+    /// Holders to wait for. They free nothing under the task's ceilings.
+    pub(super) fn for_reservation(
+        &self,
+        ranking: &mut Ranking<u64>,
+        bound: impl FnMut(NodeId) -> u64,
+        terms: &Terms,
+    ) -> Option<Cleared> {
+        self.with_nodes(
+            (ranking, self.until),
+            bound,
+            |price| price.cost,
+            |nodes| {
+                let first = nodes.next();
+                if let (Some(_), Some((node, cleared))) = (self.demand.lone(), &first)
+                    && let free = cleared.states.free()
+                    && let Some(place) =
+                        self.s.ground().sparing_place(*node, &free, self.demand, terms)
+                {
+                    let mut in_way = cleared.in_way.to_vec();
+                    in_way.sort_unstable();
+                    return Some(Cleared {
+                        alternative: self.alternative,
+                        place,
+                        in_way,
+                        price: cleared.price,
+                    });
+                }
+                let mut nodes = [first?].into_iter().chain(nodes).map(|it| it.0);
+                let (terms, least) = (&|_: &[Holder]| terms.clone(), &Charge::default());
+                self.among(
+                    &mut nodes,
+                    Relief { terms, least, first: Vec::new(), more: &mut [].into_iter() },
+                )
+            },
+        )
+    }
+
+    /// Victims. The ranking is shared by tasks of any length, so it goes by the shortest.
+    pub(super) fn for_advice(
+        &self,
+        ranking: &mut Ranking<Price>,
+        relief: Relief<'_>,
+    ) -> Option<Cleared> {
+        let ranking = (ranking, self.s.now() + Time::INSTANT);
+        self.with_nodes(
+            ranking,
+            |_| Price::default(),
+            |price| price,
+            |nodes| self.among(&mut nodes.map(|it| it.0), relief),
+        )
+    }
+
+    pub(super) fn among(
+        &self,
+        nodes: &mut dyn Iterator<Item = NodeId>,
+        relief: Relief<'_>,
+    ) -> Option<Cleared> {
+        let (ground, Relief { terms, least, first, more }) = (self.s.ground(), relief);
+        let sites = Sites::new(ground, self.demand);
+        let mut trial = Rehearsal {
+            clearing: self,
+            states: KeyMap::default(),
+            sites,
+            gone: Vec::new(),
+            terms,
+            least,
+        };
+        for node in self.demand.kinds().flat_map(|request| ground.cluster.serving(request)) {
+            trial.change(node.id(), |_| {});
+        }
+        let (mut candidates, mut seen) = (Vec::new(), KeySet::default());
+        let (mut holders, mut batch) = (first, self.demand.members().len());
+        for round in 0.. {
+            let tenants = nodes.take(batch).flat_map(|node| &ground.nodes[node].tenants);
+            holders.extend(tenants.map(|it| it.holder));
+            holders.extend(more.take(if round == 0 { 0 } else { batch }));
+            if holders.is_empty() && round > 0 {
+                return None;
+            }
+            for candidate in
+                holders.drain(..).filter(|&it| seen.insert(it)).filter_map(|it| self.candidate(it))
+            {
+                trial.set_gone(true, candidate.holder);
+                candidates.push(candidate);
+            }
+            if trial.place().is_some() {
+                break;
+            }
+            batch = batch.saturating_mul(2);
+        }
+        candidates.sort_unstable_by(|a, b| b.cmp(a));
+        // Counts nearly always tell as well as a search, and what they leave has nothing to spare.
+        [false, true].into_iter().find_map(|searches| {
+            let in_way = trial.reprieve(&candidates, searches);
+            let Some(place) = trial.place() else {
+                let staying = candidates
+                    .iter()
+                    .filter(|it| in_way.binary_search_by(|other| it.cmp(&other)).is_err());
+                staying.for_each(|it| trial.set_gone(true, it.holder));
+                return None;
+            };
+            let place = trial.sites.spare(place, &terms(&trial.gone));
+            let price = in_way.iter().fold(Price::default(), |sum, it| sum.plus(it.price));
+            let mut in_way = std::mem::take(&mut trial.gone);
+            in_way.sort_unstable();
+            Some(Cleared { alternative: self.alternative, place, in_way, price })
+        })
+    }
+}
+
+/// The nodes with some holders taken off.
+struct Rehearsal<'a> {
+    clearing: &'a Clearing<'a>,
+    /// `None` for a node that the task may not use.
+    states: KeyMap<NodeId, Option<States>>,
+    sites: Sites<'a>,
+    gone: Vec<Holder>,
+    terms: &'a dyn Fn(&[Holder]) -> Terms,
+    least: &'a Charge,
+}
+
+impl Rehearsal<'_> {
+    fn change(&mut self, node: NodeId, change: impl FnOnce(&mut States)) {
+        let clearing = self.clearing;
+        let states = match self.states.entry(node) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(new) => {
+                new.insert(clearing.states(node, clearing.until).filter(|_| clearing.is_open(node)))
+            }
+        };
+        if let Some(states) = states {
+            change(states);
+            self.sites.set(node, Some(Cow::Owned(states.free().into_owned())));
+        }
+    }
+
+    fn set_gone(&mut self, is_gone: bool, holder: Holder) {
+        let s = self.clearing.s;
+        for (node, tenant) in s.tenancies(holder) {
+            let room = s.ground().node(node).host().room_of(tenant.grant);
+            self.change(node, |states| states.set_gone(is_gone, (holder, tenant.end), &room));
+        }
+        if is_gone {
+            self.gone.push(holder);
+        } else if let Some(at) = self.gone.iter().rposition(|&it| it == holder) {
+            self.gone.swap_remove(at);
+        }
+    }
+
+    fn place(&self) -> Option<Place> {
+        self.sites.may_suffice().then(|| self.sites.choose(&(self.terms)(&self.gone)))?
+    }
+
+    fn is_enough(&self, searches: bool) -> bool {
+        match searches {
+            true => self.place().is_some(),
+            false => {
+                self.sites.may_suffice()
+                    && !matches!((self.terms)(&self.gone).check(self.least), Err(Some(_)))
+            }
+        }
+    }
+
+    /// Given that all the candidates are gone, the dearest first, brings back as many as can stay.
+    /// Returns the others.
+    fn reprieve(&mut self, candidates: &[Candidate], searches: bool) -> Vec<Candidate> {
+        if candidates.len() <= FEW {
+            let mut best = None;
+            self.try_all(candidates, &mut Vec::new(), &mut best, searches);
+            let (_, in_way) = best.unwrap_or_default();
+            candidates
+                .iter()
+                .filter(|it| !in_way.contains(it))
+                .for_each(|it| self.set_gone(false, it.holder));
+            return in_way;
+        }
+        let must_go = |it: &Candidate| {
+            self.set_gone(false, it.holder);
+            let must_go = !self.is_enough(searches);
+            must_go.then(|| self.set_gone(true, it.holder)).is_some()
+        };
+        candidates.iter().copied().filter(must_go).collect()
+    }
+
+    /// Tries each of the `rest` both staying and going, beside those that have been `chosen` to go.
+    fn try_all(
+        &mut self,
+        rest: &[Candidate],
+        chosen: &mut Vec<Candidate>,
+        best: &mut Option<(Price, Vec<Candidate>)>,
+        searches: bool,
+    ) {
+        let price = chosen.iter().fold(Price::default(), |sum, it| sum.plus(it.price));
+        if best.as_ref().is_some_and(|it| it.0 <= price) {
+            return;
+        }
+        let Some((&next, rest)) = rest.split_first() else {
+            return *best = Some((price, chosen.clone()));
+        };
+        self.set_gone(false, next.holder);
+        if self.is_enough(searches) {
+            self.try_all(rest, chosen, best, searches);
+        }
+        self.set_gone(true, next.holder);
+        chosen.push(next);
+        self.try_all(rest, chosen, best, searches);
+        chosen.pop();
+    }
+}

@@ -1,0 +1,529 @@
+//! The walk down the queue, which starts each task that fits beside all that is kept and reserved for
+//! the tasks before it. [`Walk::judge`] is what happens to one task.
+//!
+//! Two things make it quick, and change nothing that starts. A reservation is planned only once a later
+//! task is about to start. And room only shrinks during a walk, so what one task has shown to be
+//! hopeless is not tried for the tasks that are like it.
+
+use std::borrow::Cow;
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use super::accounts::{Accounts, Ceiling, root};
+use super::charge::{Meter, Terms};
+use super::kept::{Hold, Kept};
+use super::order::Entry;
+use super::preempt::Preempting;
+use super::reserve::Reservations;
+use super::settings::Backfill;
+use super::sites::{Ground, Place, Sites};
+use super::state::Scheduler;
+use super::store::{AccountKey, ShapeKey, Table, TaskKey};
+use super::task::{Demand, Started};
+use super::time::Time;
+use crate::cluster::{Choice, NodeId, Spot, Usable};
+use crate::support::digest::{KeyMap, KeySet};
+
+impl Scheduler {
+    /// Starts every task that may start now, and returns them in the order they were placed.
+    ///
+    /// Tasks that fit their quota's guarantee go first, and then higher priorities. Among equals it is
+    /// the quota and then the job with the least use, and within a job the task that came first. A
+    /// task that cannot start is passed over, but room is held for it so that it does not starve.
+    ///
+    /// The time is the last that was given to [`dispatch_at`](Self::dispatch_at). If nothing has
+    /// changed since the last dispatch, this costs next to nothing.
+    #[must_use = "the tasks are running, and must be finished"]
+    pub fn dispatch(&mut self) -> Vec<Started> {
+        let mut started = Vec::new();
+        if !self.is_settled {
+            let mut walk = self.begin_walk(Purpose::Dispatch);
+            while let Some(task) = walk.next(self) {
+                if let Verdict::Start(found) = walk.judge(self, task) {
+                    started.push(walk.start(self, task, found));
+                }
+            }
+            self.end_walk(walk);
+            self.changed();
+            self.is_settled = true;
+        }
+        started
+    }
+
+    /// Sets the time, and [dispatches](Self::dispatch). Time limits count from the time of the
+    /// dispatch that started the task, or from the first time given if there was none yet.
+    ///
+    /// `now` is on any clock of yours, such as the time since the Unix epoch. If you save the
+    /// scheduler, use one that carries on across a restart. An earlier time than before counts as the
+    /// same time.
+    #[must_use = "the tasks are running, and must be finished"]
+    pub fn dispatch_at(&mut self, now: Duration) -> Vec<Started> {
+        self.advance_to(Time::of(now));
+        self.dispatch()
+    }
+
+    pub(super) fn begin_walk(&mut self, purpose: Purpose) -> Box<Walk> {
+        let mut walk = self.walk.0.take().unwrap_or_default();
+        walk.purpose = purpose;
+        walk.begin(self);
+        walk
+    }
+
+    pub(super) fn end_walk(&mut self, walk: Box<Walk>) {
+        self.order.rewind(&self.accounts);
+        self.walk.0 = Some(walk);
+    }
+}
+
+#[derive(Default)]
+pub(super) enum Purpose {
+    #[default]
+    Dispatch,
+    /// A task that does not fit looks for victims.
+    Preempt(Box<Preempting>),
+    /// Every task is judged.
+    Report,
+}
+
+#[expect(clippy::large_enum_variant, reason = "a box would cost every start an allocation")]
+pub(super) enum Verdict {
+    Start(Found),
+    /// It has advice, and its victims have yet to go.
+    AwaitsVictims,
+    Held(Hold),
+    /// It may only start covered, and cannot be now.
+    LacksCover,
+    LacksRoom,
+}
+
+/// A place in which a task can start now.
+pub(super) struct Found {
+    pub(super) alternative: usize,
+    pub(super) place: Place,
+    /// What the policy learns from, if the place is wholly its choice.
+    pub(super) choice: Option<Choice>,
+}
+
+/// Tasks of one shape and context have the same terms.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) struct Context {
+    /// Their job if that has limits of its own, and else the account above it.
+    account: AccountKey,
+    as_covered: bool,
+    is_protected: bool,
+}
+
+/// What this walk has learnt of a shape.
+#[derive(Clone, Copy)]
+pub(super) struct Tried {
+    /// A longer task finds no room.
+    longest: Time,
+    /// A task of this context and length finds only room that costs too much.
+    too_dear: Option<(Context, Time)>,
+    /// A task of this context and length is held back, or lacks cover.
+    held: Option<(Context, Time)>,
+    /// A task of this context and length finds no victims.
+    pub(super) futile: Option<(Context, Time)>,
+    /// One of its tasks has advice, and so sees room that the others do not.
+    pub(super) is_advised: bool,
+}
+
+impl Default for Tried {
+    fn default() -> Self {
+        Self { longest: Time::NEVER, too_dear: None, held: None, futile: None, is_advised: false }
+    }
+}
+
+/// Whether what one task has shown holds for another.
+#[inline]
+pub(super) fn rules_out(shown: Option<(Context, Time)>, context: Context, length: Time) -> bool {
+    shown.is_some_and(|(known, from)| known == context && length >= from)
+}
+
+#[derive(Default)]
+pub(super) struct Walk {
+    pub(super) purpose: Purpose,
+    /// Whether this is the sweep for tasks that would be covered.
+    pub(super) as_covered: bool,
+    pub(super) kept: Kept,
+    pub(super) reservations: Reservations,
+    /// The tasks whose victims have all gone, the last first.
+    pub(super) due: Vec<TaskKey>,
+    /// The task being judged is one of those.
+    pub(super) is_before_its_turn: bool,
+    /// The tasks that lack room on nodes, as far as they may reserve it.
+    lacking: KeySet<TaskKey>,
+    /// Those of them whose reservations are yet to be planned.
+    unplanned: VecDeque<(TaskKey, Terms)>,
+    depth: usize,
+    tried: Table<ShapeKey, Option<Tried>>,
+    tried_shapes: Vec<ShapeKey>,
+    /// How many awake shapes have no task that could find room.
+    hopeless: usize,
+    /// Something that was held for a task is not any more.
+    pub(super) must_restart: bool,
+    is_over: bool,
+}
+
+impl Walk {
+    fn begin(&mut self, s: &mut Scheduler) {
+        s.order.rewind(&s.accounts);
+        s.review();
+        self.lacking.clear();
+        self.unplanned.clear();
+        self.tried_shapes.drain(..).for_each(|shape| self.tried[shape] = None);
+        (self.hopeless, self.must_restart, self.is_over) = (0, false, false);
+        (self.depth, self.as_covered) = (Backfill::depth(s.backfill), s.accounts.has_guarantees);
+        if let Purpose::Preempt(preempting) = &mut self.purpose {
+            preempting.restart();
+        }
+        self.honour_advice(s);
+        s.cover_borrowers(&self.kept);
+    }
+
+    /// Decides what becomes of the next task in the order.
+    pub(super) fn judge(&mut self, s: &mut Scheduler, task: TaskKey) -> Verdict {
+        // 1. A task that has advice takes the room that was made for it, or as good a place elsewhere.
+        if s.advice.get(task).is_some() {
+            return self.follow_advice(s, task).map_or(Verdict::AwaitsVictims, Verdict::Start);
+        }
+        // 2. It starts if it fits beside all that is kept and reserved so far.
+        let terms = self.kept.terms(s, task, self.as_covered, &[]);
+        if let Some(found) = self.fit_beside_all(s, task, &terms) {
+            return Verdict::Start(found);
+        }
+        // 3. Under `preempt`, it looks for victims.
+        if matches!(self.purpose, Purpose::Preempt(_)) && self.advise(s, task, &terms) {
+            return Verdict::AwaitsVictims;
+        }
+        // 4. If a ceiling holds it back, it keeps room under that, and reserves no node.
+        if !terms.are_free()
+            && let Some(verdict) = self.keep_room(s, task, &terms)
+        {
+            let is_for_another = matches!(verdict, Verdict::Held(Hold { kept_for: Some(_), .. }));
+            let shown = self.shown_by(s, task, is_for_another && s.backfill.is_some());
+            self.tried(s.tasks[task].shape).held = Some(shown);
+            return verdict;
+        }
+        // 5. It lacks room on nodes. The first such tasks reserve it. Under `Strict` none passes it.
+        if self.depth == 0 {
+            self.is_over = true;
+            let was_covered = std::mem::take(&mut self.as_covered);
+            let as_borrower = was_covered.then(|| self.kept.terms(s, task, false, &[]));
+            if let Some(found) = as_borrower.and_then(|terms| self.fit(s, task, &terms)) {
+                self.must_restart = true;
+                return Verdict::Start(found);
+            }
+        } else if self.may_reserve() && self.lacking.insert(task) {
+            self.unplanned.push_back((task, terms));
+        }
+        Verdict::LacksRoom
+    }
+
+    /// Keeps room under a task's ceilings, and gives a verdict if one of them holds it back.
+    fn keep_room(&mut self, s: &mut Scheduler, task: TaskKey, terms: &Terms) -> Option<Verdict> {
+        let (job, whole) = (s.account_of(task), s.whole_terms(task, terms.as_covered));
+        let Some(at_best) = s.idle_charge(task, &whole) else { return Some(Verdict::LacksCover) };
+        let with_all_cover = Terms { cover: whole.cover, ..terms.clone() };
+        let Some(charge) = s.idle_charge(task, &with_all_cover) else {
+            let hold = self.kept.hold_back(s, task, &at_best);
+            return Some(hold.map_or(Verdict::LacksCover, Verdict::Held));
+        };
+        if let Some(quota) = s.accounts.guarantee(job).filter(|_| terms.as_covered) {
+            self.kept.keep(Ceiling::Guarantee(quota), task, &charge);
+        }
+        let Some(charge) = s.idle_charge(task, terms) else { return Some(Verdict::LacksCover) };
+        s.accounts.bounding(job).for_each(|it| self.kept.keep(Ceiling::Max(it), task, &charge));
+        None
+    }
+
+    pub(super) fn start(&mut self, s: &mut Scheduler, task: TaskKey, mut found: Found) -> Started {
+        self.must_restart |= s.advice.get(task).is_some() || self.holds_room_for(s, task);
+        if let Some(quota) = s.accounts.guarantee(s.account_of(task)) {
+            // What is kept for a waiting task does not keep cover from one that runs.
+            let left = self.kept.left(s, Ceiling::Guarantee(quota), task, &[]);
+            found.place.is_covered |= left.cover(&found.place.charge);
+        }
+        if !self.must_restart {
+            self.reservations.started(&found.place.spots, s.now() + s.tasks[task].settings.limit);
+        }
+        self.must_restart |= s.count_start(task, |it| self.reservations.has_start(it));
+        s.start(task, found)
+    }
+
+    /// Whether a task has had a turn already, as covered, in which it reserved or kept something.
+    pub(super) fn holds_room_for(&self, s: &Scheduler, task: TaskKey) -> bool {
+        self.lacking.contains(&task) || self.kept.is_for(s, task)
+    }
+
+    /// The next task that could start or could hold something.
+    pub(super) fn next(&mut self, s: &mut Scheduler) -> Option<TaskKey> {
+        loop {
+            self.is_before_its_turn = !self.due.is_empty();
+            if let Some(task) = self.due.pop() {
+                return Some(task);
+            }
+            if self.must_restart {
+                self.begin(s);
+                continue;
+            }
+            let can_start = s.shapes.awake > self.hopeless && !s.accounts[root()].is_at_limit();
+            if self.is_over || matches!(self.purpose, Purpose::Dispatch) && !can_start {
+                return None;
+            }
+            let Scheduler { order, accounts, shapes, .. } = s;
+            let sieve = |account| self.sieve(account, accounts, |it| shapes.is_awake(it));
+            match order.next(accounts, &sieve) {
+                Some(task)
+                    if self.as_covered && s.accounts.guarantee(s.account_of(task)).is_none() => {}
+                None if self.as_covered => {
+                    s.order.rewind(&s.accounts);
+                    self.as_covered = false;
+                }
+                next => return next,
+            }
+        }
+    }
+
+    /// Which of the tasks that an account lists are worth judging; `None` if none under it is.
+    fn sieve<'a>(
+        &'a self,
+        key: AccountKey,
+        accounts: &Accounts,
+        is_awake: impl Fn(ShapeKey) -> bool + 'a,
+    ) -> Option<impl Fn(&Entry) -> bool + 'a> {
+        let (as_covered, account) = (self.as_covered, &accounts[key]);
+        let guarantee = as_covered.then(|| accounts.guarantee(key)).flatten();
+        let is_in_sweep = !as_covered || guarantee.is_some();
+        if !is_in_sweep && key != root() && !account.quota.as_ref()?.leads_to_guarantee {
+            return None;
+        }
+        let mut ceilings =
+            accounts.bounding(key).map(Ceiling::Max).chain(guarantee.map(Ceiling::Guarantee));
+        let could_hold =
+            self.depth == 0 || self.may_reserve() || ceilings.any(|it| !self.kept.is_taken(it));
+        let account = Self::account_of_context(accounts, key);
+        Some(move |entry: &Entry| {
+            let context = Context { account, as_covered, is_protected: entry.is_protected };
+            let tried = self.tried.get(entry.shape).and_then(Option::as_ref);
+            let could_start =
+                || is_awake(entry.shape) && tried.is_none_or(|it| entry.length <= it.longest);
+            let is_wanted = (could_hold || could_start())
+                && tried
+                    .is_none_or(|it| it.is_advised || !rules_out(it.held, context, entry.length));
+            is_in_sweep
+                && (is_wanted
+                    || match self.purpose {
+                        Purpose::Dispatch => false,
+                        Purpose::Preempt(_) => {
+                            !tried.is_some_and(|it| rules_out(it.futile, context, entry.length))
+                        }
+                        Purpose::Report => true,
+                    })
+        })
+    }
+
+    #[inline]
+    fn account_of_context(accounts: &Accounts, key: AccountKey) -> AccountKey {
+        let account = &accounts[key];
+        let is_plain_job = account.quota.is_none() && !account.has_own_limits();
+        account.parent.filter(|_| is_plain_job).unwrap_or(key)
+    }
+
+    pub(super) fn context(&self, s: &Scheduler, task: TaskKey) -> Context {
+        Context {
+            account: Self::account_of_context(&s.accounts, s.account_of(task)),
+            as_covered: self.as_covered,
+            is_protected: s.tasks[task].settings.is_protected,
+        }
+    }
+
+    /// The context, and the lengths from one up, for which what has become of a task holds too.
+    pub(super) fn shown_by(
+        &self,
+        s: &Scheduler,
+        task: TaskKey,
+        length_matters: bool,
+    ) -> (Context, Time) {
+        (
+            self.context(s, task),
+            if length_matters { s.tasks[task].settings.length() } else { Time::INSTANT },
+        )
+    }
+
+    fn room_depends_on_length(&self, s: &Scheduler) -> bool {
+        self.reservations.calendars.has_timed || s.nodes.windowed > 0
+    }
+
+    pub(super) fn depends_on_length(&self, s: &Scheduler) -> bool {
+        self.room_depends_on_length(s) || self.kept.depends_on_length(s)
+    }
+
+    pub(super) fn tried(&mut self, shape: ShapeKey) -> &mut Tried {
+        self.tried[shape].get_or_insert_with(|| {
+            self.tried_shapes.push(shape);
+            Tried::default()
+        })
+    }
+
+    #[inline]
+    pub(super) fn may_reserve(&self) -> bool {
+        self.lacking.len() < self.depth
+    }
+}
+
+/// Why a task found no place now.
+enum Miss {
+    Room,
+    TooDear,
+}
+
+/// Finding a place now.
+impl Walk {
+    /// A place beside the reservations of all earlier tasks, which are planned as far as it takes.
+    pub(super) fn fit_beside_all(
+        &mut self,
+        s: &mut Scheduler,
+        task: TaskKey,
+        terms: &Terms,
+    ) -> Option<Found> {
+        let mut found = self.fit(s, task, terms)?;
+        while let Some(reserved) = self.plan_next(s, task) {
+            let is_used = |it: &Spot| found.place.spots.iter().any(|spot| spot.node == it.node);
+            if reserved.is_some_and(|it| it.spots.len() > 8 || it.spots.iter().any(is_used)) {
+                found = self.fit(s, task, terms)?;
+            }
+        }
+        Some(found)
+    }
+
+    /// Plans the next reservation other than the task's own, if there is one, and gives its place.
+    pub(super) fn plan_next(
+        &mut self,
+        s: &mut Scheduler,
+        except: TaskKey,
+    ) -> Option<Option<Place>> {
+        let at = self.unplanned.iter().position(|it| it.0 != except)?;
+        let (task, terms) = self.unplanned.remove(at)?;
+        Some(self.reservations.reserve(s, task, &terms, matches!(self.purpose, Purpose::Dispatch)))
+    }
+
+    /// The first alternative that has a place beside the reservations that are planned so far.
+    fn fit(&mut self, s: &mut Scheduler, task: TaskKey, terms: &Terms) -> Option<Found> {
+        let (shape, length) = (s.tasks[task].shape, s.tasks[task].settings.length());
+        let tried = self.tried.get(shape).and_then(Option::as_ref);
+        let is_ruled_out = tried.is_some_and(|it| {
+            length > it.longest
+                || it.too_dear.is_some() && rules_out(it.too_dear, self.context(s, task), length)
+        });
+        if !s.shapes.is_awake(shape) || is_ruled_out {
+            return None;
+        }
+        let mut miss = Miss::Room;
+        for alternative in 0..s.shapes.demands(shape).len() {
+            if !terms.are_free() && !s.is_within((task, alternative), terms) {
+                miss = Miss::TooDear;
+                continue;
+            }
+            let has_run = !s.tasks[task].extras().last_nodes.is_empty();
+            let elsewhere = has_run.then(|| self.place(s, (task, alternative), terms, true).ok());
+            match elsewhere
+                .flatten()
+                .map_or_else(|| self.place(s, (task, alternative), terms, false), Ok)
+            {
+                Ok(found) => return Some(found),
+                Err(Miss::TooDear) => miss = Miss::TooDear,
+                Err(Miss::Room) => {}
+            }
+        }
+        self.learn(s, task, miss);
+        None
+    }
+
+    fn learn(&mut self, s: &mut Scheduler, task: TaskKey, miss: Miss) {
+        let shape = s.tasks[task].shape;
+        let Scheduler { shapes, cluster, .. } = s;
+        let has_room =
+            |demand: &Demand| demand.kinds().all(|request| cluster.has_room_for(request));
+        if !shapes.demands(shape).iter().any(has_room) {
+            return shapes.set_awake(shape, false);
+        }
+        let (_, from) = self.shown_by(s, task, self.room_depends_on_length(s));
+        let too_dear = self.shown_by(s, task, self.depends_on_length(s));
+        let tried = self.tried(shape);
+        match miss {
+            _ if tried.is_advised => {}
+            Miss::TooDear => tried.too_dear = Some(too_dear),
+            Miss::Room => {
+                tried.longest = from.since(Time::INSTANT);
+                self.hopeless += usize::from(from <= s.shapes.shortest(shape));
+            }
+        }
+    }
+
+    /// The policy's place for one alternative, on other nodes than the task's last if `elsewhere`.
+    fn place(
+        &self,
+        s: &mut Scheduler,
+        (task, alternative): (TaskKey, usize),
+        terms: &Terms,
+        elsewhere: bool,
+    ) -> Result<Found, Miss> {
+        let (now, Scheduler { cluster, nodes, shapes, tasks, .. }) = (s.now(), s);
+        let (record, calendars) = (&tasks[task], &self.reservations.calendars);
+        let demand = &shapes.demands(record.shape)[alternative];
+        let (span, last_nodes) = (now..now + record.settings.length(), &record.extras().last_nodes);
+        let is_open = |node: NodeId| {
+            (nodes.windowed == 0 || nodes[node].window_in(&span).is_none())
+                && !(elsewhere && last_nodes.binary_search(&node).is_ok())
+        };
+        let free = |node| calendars.free_until(node, span.end, task);
+
+        let (spots, choice) = if let Some(request) = demand.lone() {
+            let may_use = |node| is_open(node) && calendars.allows(node, request, span.end, task);
+            let choice = cluster.choose_and_cache(request, may_use).ok_or(Miss::Room)?;
+            let node = cluster.node_of(&choice);
+            match free(node) {
+                Some(free) => {
+                    ([Spot { node, room: free.choose(request).ok_or(Miss::Room)? }].into(), None)
+                }
+                None => {
+                    ([Spot { node, room: cluster.room_for(&choice, request) }].into(), Some(choice))
+                }
+            }
+        } else {
+            let gang = demand.to_gang();
+            gang.members()
+                .chunk_by(|a, b| a == b)
+                .all(|it| cluster.has_room_for(&it[0]))
+                .then_some(())
+                .ok_or(Miss::Room)?;
+            cluster.count_room_for(&gang);
+            let ground = Ground { cluster, nodes, now };
+            let reserved = calendars
+                .reserved()
+                .filter(|&it| ground.serves(it, ground.node(it).stock(), demand));
+            let reserved: KeyMap<_, _> = reserved.filter_map(|it| Some((it, free(it)?))).collect();
+            let usable = |node| match reserved.get(&node) {
+                _ if !is_open(node) => Usable::Nothing,
+                Some(free) => Usable::Only(free),
+                None => Usable::Free,
+            };
+            (cluster.arrange(&gang, &usable).ok_or(Miss::Room)?.into(), None)
+        };
+
+        let ground = Ground { cluster, nodes, now };
+        let meter: Option<Meter> = match ground.price(spots, terms) {
+            Ok(place) => return Ok(Found { alternative, place, choice }),
+            Err((_, meter)) => meter,
+        };
+        meter.ok_or(Miss::TooDear)?;
+        let mut sites = Sites::new(ground, demand);
+        let serving = demand.kinds().flat_map(|request| ground.cluster.serving(request));
+        let cheaper = serving.filter(|node| is_open(node.id())).find_map(|node| {
+            sites.offer(node.id(), free(node.id()).unwrap_or(Cow::Borrowed(node.stock())), terms)
+        });
+        let place = cheaper.or_else(|| sites.last_try(terms)).ok_or(Miss::TooDear)?;
+        Ok(Found { alternative, place, choice: None })
+    }
+}

@@ -1,0 +1,258 @@
+//! What a walk has set apart under limits, maxima and guarantees.
+//!
+//! Under each ceiling, the first task that does not start is counted as if it ran. Otherwise small
+//! tasks would take the room as it frees, and a large one would never find enough. With backfill, a
+//! task may use kept room if it ends before time limits could free enough for the one that keeps it.
+//!
+//! Advice counts too. A task must fit both now, and afterwards, when every victim has gone and every
+//! task that they were named for has started.
+
+use std::sync::OnceLock;
+
+use super::accounts::Ceiling;
+use super::charge::{Bounds, Charge, Meter, Terms};
+use super::nodes::Holder;
+use super::preempt::Advice;
+use super::runs::Run;
+use super::state::Scheduler;
+use super::store::{AccountKey, RunKey, TaskKey};
+use super::time::Time;
+use crate::support::digest::KeyMap;
+
+#[derive(Default)]
+pub(super) struct Kept {
+    first: KeyMap<Ceiling, First>,
+    changes: KeyMap<Ceiling, Change>,
+}
+
+/// The first task under a ceiling that does not start.
+struct First {
+    task: TaskKey,
+    charge: Charge,
+    /// From when its room is kept, once that has been asked.
+    from: OnceLock<Time>,
+}
+
+/// What advice will do under one ceiling.
+#[derive(Default)]
+struct Change {
+    coming: Charge,
+    going: Charge,
+}
+
+/// The limit or maximum that holds a task back.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Hold {
+    pub(super) account: AccountKey,
+    pub(super) meter: Meter,
+    /// The task for which its room is kept, if there would be enough otherwise.
+    pub(super) kept_for: Option<TaskKey>,
+}
+
+impl Scheduler {
+    pub(super) fn counts_against(&self, run: &Run, ceiling: Ceiling) -> bool {
+        self.accounts.ceilings(run.account, run.rank.is_covered).any(|it| it == ceiling)
+    }
+
+    /// A task's terms, given what each of its ceilings has left.
+    #[inline]
+    fn terms_by(&self, task: TaskKey, as_covered: bool, left: impl Fn(Ceiling) -> Bounds) -> Terms {
+        let is_protected = self.tasks[task].settings.is_protected;
+        Terms { as_covered, is_protected, ..self.accounts.terms(self.account_of(task), left) }
+    }
+
+    /// A task's terms if nothing ran.
+    pub(super) fn whole_terms(&self, task: TaskKey, as_covered: bool) -> Terms {
+        self.terms_by(task, as_covered, |ceiling| self.accounts.under(ceiling).0.clone())
+    }
+
+    /// A task's terms beside what runs now.
+    pub(super) fn present_terms(&self, task: TaskKey, as_covered: bool) -> Terms {
+        self.terms_by(task, as_covered, |ceiling| {
+            let (bounds, held) = self.accounts.under(ceiling);
+            bounds.less(|meter| held.get(meter))
+        })
+    }
+}
+
+impl Kept {
+    pub(super) fn clear(&mut self) {
+        self.first.clear();
+        self.changes.clear();
+    }
+
+    /// Counts a task that has advice as coming.
+    pub(super) fn expect(&mut self, s: &Scheduler, task: TaskKey, Advice { place, .. }: &Advice) {
+        for ceiling in s.accounts.ceilings(s.account_of(task), place.is_covered) {
+            self.changes.entry(ceiling).or_default().coming.add_all(&place.charge);
+        }
+    }
+
+    /// Counts a victim as going. Each must be given once.
+    pub(super) fn expect_end(&mut self, s: &Scheduler, victim: RunKey) {
+        let run = &s.runs[victim];
+        for ceiling in s.accounts.ceilings(run.account, run.rank.is_covered) {
+            self.changes.entry(ceiling).or_default().going.add_all(&run.charge);
+        }
+    }
+
+    /// What a ceiling has left for a task both now and afterwards, if some runs were `gone`. The
+    /// task's own advice, and what is kept, are not counted.
+    pub(super) fn left(
+        &self,
+        s: &Scheduler,
+        ceiling: Ceiling,
+        task: TaskKey,
+        gone: &[Holder],
+    ) -> Bounds {
+        self.left_beside(s, ceiling, s.advice.get(task), gone)
+    }
+
+    pub(super) fn left_for_running(&self, s: &Scheduler, ceiling: Ceiling) -> Bounds {
+        self.left_beside(s, ceiling, None, &[])
+    }
+
+    fn left_beside(
+        &self,
+        s: &Scheduler,
+        ceiling: Ceiling,
+        own: Option<&Advice>,
+        gone: &[Holder],
+    ) -> Bounds {
+        let sum = |runs: &[Holder], is_counted: &dyn Fn(RunKey) -> bool| {
+            let mut sum = Charge::default();
+            let runs = runs.iter().filter_map(Holder::run).filter(|&it| is_counted(it));
+            let under = runs.map(|it| &s.runs[it]).filter(|run| s.counts_against(run, ceiling));
+            under.for_each(|run| sum.add_all(&run.charge));
+            sum
+        };
+        let ((bounds, held), freed) = (s.accounts.under(ceiling), sum(gone, &|_| true));
+        let now = bounds.less(|meter| held.get(meter).saturating_sub(freed.get(meter)));
+        let Some(Change { coming, going }) = self.changes.get(&ceiling) else { return now };
+        let freed = sum(gone, &|run| !s.advice.names(run));
+        let staying = own.map(|it| sum(&it.victims, &|_| true)).unwrap_or_default();
+        let own = own.filter(|it| it.place.is_covered || matches!(ceiling, Ceiling::Max(_)));
+        let mut left = bounds.less(|meter| {
+            let own = own.map(|it| it.place.charge.get(meter)).unwrap_or_default();
+            let used = held.get(meter) + coming.get(meter) + staying.get(meter);
+            used.saturating_sub(going.get(meter) + freed.get(meter) + own)
+        });
+        left.tighten(&now);
+        left
+    }
+
+    /// The terms of a task that has advice, once all other advice has been followed.
+    pub(super) fn terms_afterwards(&self, s: &Scheduler, task: TaskKey, advice: &Advice) -> Terms {
+        s.terms_by(task, advice.place.is_covered, |ceiling| {
+            let (bounds, held) = s.accounts.under(ceiling);
+            let is_own = advice.place.is_covered || matches!(ceiling, Ceiling::Max(_));
+            let (none, own) = (Change::default(), is_own.then_some(&advice.place.charge));
+            let Change { coming, going } = self.changes.get(&ceiling).unwrap_or(&none);
+            bounds.less(|meter| {
+                let own = own.map(|it| it.get(meter)).unwrap_or_default();
+                (held.get(meter) + coming.get(meter)).saturating_sub(going.get(meter) + own)
+            })
+        })
+    }
+
+    /// The same as [`left`](Self::left), less what is kept for another task.
+    pub(super) fn beside_kept(
+        &self,
+        s: &Scheduler,
+        ceiling: Ceiling,
+        task: TaskKey,
+        gone: &[Holder],
+    ) -> Bounds {
+        let left = self.left(s, ceiling, task, gone);
+        let Some(first) = self.first.get(&ceiling).filter(|it| it.task != task) else {
+            return left;
+        };
+        let (end, from) =
+            (s.now() + s.tasks[task].settings.length(), || self.kept_from(s, ceiling, first));
+        let may_pass = s.backfill.is_some() && end != Time::NEVER && !left.are_used_up();
+        match may_pass && end <= *first.from.get_or_init(from) {
+            true => left,
+            false => left.less(|meter| first.charge.get(meter)),
+        }
+    }
+
+    /// When time limits will have freed enough of a quota's maximum. It is now if they never will.
+    fn kept_from(&self, s: &Scheduler, ceiling: Ceiling, first: &First) -> Time {
+        let (bounds, held) = s.accounts.under(ceiling);
+        let mut freed = Charge::default();
+        let is_enough = |freed: &Charge| {
+            let left = bounds.less(|meter| held.get(meter).saturating_sub(freed.get(meter)));
+            left.exceeded_by(&first.charge).is_none()
+        };
+        let (Ceiling::Max(quota), false) = (ceiling, is_enough(&freed)) else { return s.now() };
+        let mut runs: Vec<_> = s.runs.all_under(quota).map(|run| &s.runs[run]).collect();
+        runs.sort_unstable_by_key(|run| run.end);
+        let last = runs.into_iter().find(|run| {
+            freed.add_all(&run.charge);
+            is_enough(&freed)
+        });
+        last.map(|run| run.end).filter(|&end| end != Time::NEVER).unwrap_or(s.now())
+    }
+
+    /// Whether a shorter task might have other terms than a longer one.
+    pub(super) fn depends_on_length(&self, s: &Scheduler) -> bool {
+        s.backfill.is_some() && !self.first.is_empty()
+    }
+
+    /// A task's terms beside all that is kept so far, if some runs were `gone`.
+    #[inline]
+    pub(super) fn terms(
+        &self,
+        s: &Scheduler,
+        task: TaskKey,
+        as_covered: bool,
+        gone: &[Holder],
+    ) -> Terms {
+        s.terms_by(task, as_covered, |it| self.beside_kept(s, it, task, gone))
+    }
+
+    /// Keeps room for a task, unless an earlier one has it.
+    pub(super) fn keep(&mut self, ceiling: Ceiling, task: TaskKey, charge: &Charge) {
+        self.first.entry(ceiling).or_insert_with(|| First {
+            task,
+            charge: charge.clone(),
+            from: OnceLock::new(),
+        });
+    }
+
+    #[inline]
+    pub(super) fn is_taken(&self, ceiling: Ceiling) -> bool {
+        self.first.contains_key(&ceiling)
+    }
+
+    /// Whether room is kept for a task that others could use.
+    pub(super) fn is_for(&self, s: &Scheduler, task: TaskKey) -> bool {
+        !self.first.is_empty()
+            && s.accounts.ceilings(s.account_of(task), true).any(|ceiling| {
+                self.first.get(&ceiling).is_some_and(|it| it.task == task)
+                    && (matches!(ceiling, Ceiling::Max(_))
+                        || !self.left(s, ceiling, task, &[]).are_used_up())
+            })
+    }
+
+    /// Keeps a task's room from its job outward, as far as the account that holds it back.
+    pub(super) fn hold_back(
+        &mut self,
+        s: &Scheduler,
+        task: TaskKey,
+        charge: &Charge,
+    ) -> Option<Hold> {
+        s.accounts.bounding(s.account_of(task)).find_map(|account| {
+            let ceiling = Ceiling::Max(account);
+            self.keep(ceiling, task, charge);
+            let alone = self.left(s, ceiling, task, &[]).exceeded_by(charge);
+            let meter =
+                alone.or_else(|| self.beside_kept(s, ceiling, task, &[]).exceeded_by(charge))?;
+            Some(Hold {
+                account,
+                meter,
+                kept_for: alone.is_none().then(|| self.first[&ceiling].task),
+            })
+        })
+    }
+}

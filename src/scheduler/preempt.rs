@@ -1,0 +1,651 @@
+//! Preemption: the walk of a dispatch, in which a task that does not fit looks for victims.
+//!
+//! It cannot cycle. List the ranks of the running tasks from the highest down. Every start, with or
+//! without victims, adds a rank and removes only lower ones. So the list grows in dictionary order, and
+//! a fixed set of tasks has finitely many lists.
+
+use smallvec::SmallVec;
+
+use super::accounts::{Ceiling, root};
+use super::charge::{Charge, Meter, Terms};
+use super::clearing::{Cleared, Clearing, FEW, Price, Ranking, Relief};
+use super::dispatch::{Found, Purpose, Verdict, Walk, rules_out};
+use super::ids::{AttemptId, TaskId};
+use super::nodes::Holder;
+use super::runs::Rank;
+use super::sites::Place;
+use super::state::Scheduler;
+use super::store::{AccountKey, RunKey, ShapeKey, TaskKey};
+use super::task::Demand;
+use super::tasks::Phase;
+use super::time::Time;
+use crate::allocator::Stock;
+use crate::cluster::{NodeId, Spot};
+use crate::support::digest::{KeyMap, KeySet};
+
+/// How many victims one call tries to do without, at the cost of a walk each.
+const MOST_DOUBTS: usize = 32;
+
+/// The attempts to stop so that one waiting task can start. See [`Scheduler::preempt`].
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
+pub struct Preemption {
+    task: TaskId,
+    victims: Vec<AttemptId>,
+    is_reclaim: bool,
+}
+
+impl Preemption {
+    /// The task that the room is for.
+    pub fn task(&self) -> TaskId {
+        self.task
+    }
+
+    /// The attempts that have yet to stop, oldest task first.
+    pub fn victims(&self) -> &[AttemptId] {
+        &self.victims
+    }
+
+    /// Whether the task's quota is taking back its guarantee. Otherwise it is for its priority.
+    pub fn is_reclaim(&self) -> bool {
+        self.is_reclaim
+    }
+}
+
+/// The room that is being made for a task. No other takes it, whatever its rank.
+#[derive(Clone)]
+pub(super) struct Advice {
+    pub(super) alternative: usize,
+    pub(super) place: Place,
+    /// Those that are still running, rising.
+    pub(super) victims: Vec<Holder>,
+    /// Smaller for advice that was given earlier.
+    pub(super) serial: u64,
+}
+
+#[derive(Clone, Default)]
+pub(super) struct AllAdvice {
+    by_task: KeyMap<TaskKey, Advice>,
+    /// For how many tasks each victim is named.
+    named: KeyMap<RunKey, u32>,
+    given: u64,
+}
+
+impl AllAdvice {
+    #[inline]
+    pub(super) fn get(&self, task: TaskKey) -> Option<&Advice> {
+        self.by_task.get(&task)
+    }
+
+    #[inline]
+    pub(super) fn names(&self, run: RunKey) -> bool {
+        self.named.contains_key(&run)
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.by_task.is_empty()
+    }
+
+    pub(super) fn in_order(&self) -> Vec<(TaskKey, &Advice)> {
+        let mut all: Vec<_> = self.by_task.iter().map(|(&task, advice)| (task, advice)).collect();
+        all.sort_unstable_by_key(|it| it.1.serial);
+        all
+    }
+
+    pub(super) fn give(
+        &mut self,
+        task: TaskKey,
+        alternative: usize,
+        place: Place,
+        victims: Vec<Holder>,
+    ) {
+        self.given += 1;
+        self.insert(task, Advice { alternative, place, victims, serial: self.given });
+    }
+
+    pub(super) fn insert(&mut self, task: TaskKey, advice: Advice) {
+        advice
+            .victims
+            .iter()
+            .filter_map(Holder::run)
+            .for_each(|it| *self.named.entry(it).or_default() += 1);
+        self.by_task.insert(task, advice);
+    }
+
+    pub(super) fn remove(&mut self, task: TaskKey) -> Option<Advice> {
+        let advice = self.by_task.remove(&task)?;
+        for run in advice.victims.iter().filter_map(Holder::run) {
+            let count = self.named.get_mut(&run).expect("a victim is named");
+            *count -= 1;
+            if *count == 0 {
+                self.named.remove(&run);
+            }
+        }
+        Some(advice)
+    }
+
+    /// Must go with the end of a run.
+    #[inline]
+    pub(super) fn ended(&mut self, run: RunKey) {
+        if !self.named.is_empty() && self.named.remove(&run).is_some() {
+            self.by_task
+                .values_mut()
+                .for_each(|it| it.victims.retain(|&it| it != Holder::Run(run)));
+        }
+    }
+}
+
+/// What a walk needs in order to look for victims.
+pub(super) struct Preempting {
+    /// Runs that started after this tick have only done so on a copy.
+    last_tick: u64,
+    /// If only some may be stopped.
+    only: Option<KeySet<RunKey>>,
+    /// Each task is advised once, so that the walk ends.
+    advised: KeySet<TaskKey>,
+    /// For an alternative of a shape, its guarantee and whether it is covered. Later tasks may stop only
+    /// fewer, so what was learnt of a node for one is a bound for the next.
+    rankings: KeyMap<(ShapeKey, usize, Option<AccountKey>, bool), Ranking<Price>>,
+}
+
+impl Preempting {
+    pub(super) fn restart(&mut self) {
+        self.rankings.clear();
+    }
+}
+
+impl Scheduler {
+    /// Says which attempts to stop, so that waiting tasks of a higher rank can start: those that fit
+    /// their quota's guarantee, and then those of a higher priority. Call it after a dispatch. Without
+    /// it, no task is ever stopped.
+    ///
+    /// Stop each victim's work, [`finish`](Self::finish) it as
+    /// [`Preempted`](super::Outcome::Preempted), and dispatch. Until then it holds its room and every
+    /// call names it again, unless the reason has gone. No other task takes the room that is being made.
+    ///
+    /// The victims are those with the lowest highest rank, then the least
+    /// [cost](super::Task::stop_cost), and then the least work lost. If stopping tasks would not make
+    /// room, none is named.
+    ///
+    /// ```
+    /// use slotwise::scheduler::{Job, Outcome, SLOTS, Scheduler, slots};
+    /// use slotwise::{Allocator, Cluster, Policy};
+    ///
+    /// let mut scheduler = Scheduler::new(Cluster::new(Policy::first_fit()));
+    /// scheduler.add_node("a", Allocator::builder().quantity(SLOTS, 4).build()?)?;
+    /// let sweep = scheduler.add_job("sweep", Job::new())?;
+    /// scheduler.submit(sweep, &slots(3))?;
+    /// let victim = scheduler.dispatch()[0].attempt();
+    ///
+    /// let deadline = scheduler.add_job("deadline", Job::new().priority(1))?;
+    /// let urgent = scheduler.submit(deadline, &slots(2))?;
+    /// assert_eq!(scheduler.preempt()[0].victims(), [victim]);
+    /// scheduler.finish(victim, Outcome::Preempted)?;
+    /// assert_eq!(scheduler.dispatch()[0].task(), urgent);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    #[must_use = "room is held until the victims have stopped"]
+    pub fn preempt(&mut self) -> Vec<Preemption> {
+        if !self.is_advised {
+            self.runs.rank_all();
+            let tasks =
+                |s: &Self| Vec::from_iter(s.advice.in_order().iter().map(|it| (it.0, it.1.serial)));
+            let before = tasks(self);
+            let walk = self.begin_walk(Purpose::Dispatch);
+            self.end_walk(walk);
+            let advice = self.advice_without_spares();
+            self.advice = advice;
+            if tasks(self) != before {
+                self.changed();
+                self.review_all_cover();
+            }
+            self.is_advised = true;
+        }
+        let mut named = KeySet::default();
+        let listed = self.advice.in_order().into_iter().map(|(task, advice)| {
+            let own = self.may_stop_of(task, advice).filter(|&run| self.runs[run].stop.is_none());
+            let runs: Vec<_> =
+                own.filter(|&run| named.insert(run)).map(|run| &self.runs[run]).collect();
+            let mut victims: Vec<_> = runs.iter().map(|run| run.attempt).collect();
+            victims.sort_unstable();
+            let is_reclaim = advice.place.is_covered && runs.iter().any(|run| !run.rank.is_covered);
+            Preemption { task: self.tasks[task].id, victims, is_reclaim }
+        });
+        listed.filter(|it| !it.victims.is_empty()).collect()
+    }
+
+    /// A later task's victim may leave enough for an earlier task too, whose own are then spare.
+    fn advice_without_spares(&mut self) -> AllAdvice {
+        let mut advice = self.advice_from(None);
+        let fresh = advice.in_order().into_iter().filter(|it| it.1.serial > self.advice.given);
+        let (mut doubtful, mut frees_more) = (Vec::new(), false);
+        for (_, Advice { place, victims, .. }) in fresh.rev() {
+            let runs = victims.iter().filter_map(Holder::run);
+            doubtful.extend(runs.clone().filter(|&run| frees_more && !self.advice.names(run)));
+            let mut freed = Charge::default();
+            runs.for_each(|run| freed.add_all(&self.runs[run].charge));
+            frees_more |= freed
+                .iter()
+                .any(|(meter, it)| meter != Meter::TASKS && it > place.charge.get(meter));
+        }
+        doubtful.sort_unstable_by_key(|&run| self.runs[run].attempt);
+        doubtful.dedup();
+        for spare in doubtful.into_iter().take(MOST_DOUBTS) {
+            if advice.names(spare) {
+                let other = self.advice_from(Some(
+                    advice.named.keys().copied().filter(|&it| it != spare).collect(),
+                ));
+                if advice.by_task.keys().all(|&task| other.get(task).is_some()) {
+                    advice = other;
+                }
+            }
+        }
+        advice
+    }
+
+    /// The advice of a walk in which any runs may be stopped, or `only` some. It changes nothing.
+    fn advice_from(&mut self, only: Option<KeySet<RunKey>>) -> AllAdvice {
+        let (before, last_tick) = (self.advice.clone(), self.tick);
+        let preempting =
+            Preempting { last_tick, only, advised: KeySet::default(), rankings: KeyMap::default() };
+        let mut walk = self.begin_walk(Purpose::Preempt(Box::new(preempting)));
+        // Tasks that would start take their room on a copy, which is made for the first of them.
+        let mut copy = None;
+        loop {
+            let s = copy.as_mut().unwrap_or(&mut *self);
+            let Some(task) =
+                walk.next(s).filter(|&it| walk.as_covered || s.outranks_a_borrower(it))
+            else {
+                break;
+            };
+            if let Verdict::Start(found) = walk.judge(s, task) {
+                walk.start(copy.get_or_insert_with(|| self.clone()), task, found);
+            }
+        }
+        let Some(mut copy) = copy else {
+            self.end_walk(walk);
+            return std::mem::replace(&mut self.advice, before);
+        };
+        self.order.rewind(&self.accounts);
+        // Room that is already made stays held until its task really starts.
+        for (task, advice) in before.in_order() {
+            if advice.victims.is_empty() && copy.tasks[task].run().is_some() {
+                copy.advice.insert(task, advice.clone());
+            }
+        }
+        self.advice = before;
+        copy.advice
+    }
+
+    fn outranks_a_borrower(&self, task: TaskKey) -> bool {
+        let rank = self.rank_of(task, false);
+        self.advice.get(task).is_some()
+            || self.runs.ranked(root(), Rank::LOWEST..rank).next().is_some()
+    }
+
+    fn rank_of(&self, task: TaskKey, is_covered: bool) -> Rank {
+        Rank { is_covered, priority: self.priority(&self.tasks[task]) }
+    }
+
+    /// Whether a task of this rank and guarantee may stop a run.
+    #[inline]
+    fn may_stop(&self, (rank, guarantee): (Rank, Option<AccountKey>), run: RunKey) -> bool {
+        let run = &self.runs[run];
+        let is_teammate = guarantee.is_some() && guarantee == self.accounts.guarantee(run.account);
+        let is_fair =
+            if is_teammate { run.rank.priority <= rank.priority } else { !run.rank.is_covered };
+        run.rank < rank && is_fair && run.safe_until <= self.now() && run.safe_until != Time::NEVER
+    }
+
+    fn standing(&self, task: TaskKey, is_covered: bool) -> (Rank, Option<AccountKey>) {
+        (self.rank_of(task, is_covered), self.accounts.guarantee(self.account_of(task)))
+    }
+
+    /// Those of its victims that a task may stop itself. The others are ending anyway.
+    fn may_stop_of(&self, task: TaskKey, advice: &Advice) -> impl Iterator<Item = RunKey> {
+        let standing = self.standing(task, advice.place.is_covered);
+        advice
+            .victims
+            .iter()
+            .filter_map(Holder::run)
+            .filter(move |&run| self.may_stop(standing, run))
+    }
+
+    /// Whether a task still waits, and may still use the nodes of its advice.
+    fn could_use(&self, task: TaskKey, advice: &Advice) -> bool {
+        let (record, spots) = (&self.tasks[task], &advice.place.spots);
+        let demand = &self.shapes.demands(record.shape)[advice.alternative];
+        let span = self.now()..self.now() + record.settings.length();
+        let is_open = |(Spot { node, .. }, request): (&Spot, _)| {
+            self.cluster.view(*node).is_some_and(|it| !it.is_drained() && it.admits(request))
+                && self.nodes[*node].window_in(&span).is_none()
+        };
+        let keeps_rules = || match demand {
+            Demand::One(_) => true,
+            Demand::Gang(gang) => self.cluster.keeps_rules(
+                gang,
+                &Vec::from_iter(spots.iter().map(|it| it.node.key())),
+                &[],
+            ),
+        };
+        record.phase == Phase::Queued
+            && spots.iter().zip(demand.members()).all(is_open)
+            && keeps_rules()
+    }
+}
+
+/// Whether every spot of a place is free together, in the stocks that are given for their nodes.
+fn is_free(place: &Place, mut stock_of: impl FnMut(NodeId) -> Stock) -> bool {
+    let mut stocks = KeyMap::default();
+    place.spots.iter().all(|Spot { node, room }| {
+        let stock = stocks.entry(*node).or_insert_with(|| stock_of(*node));
+        stock.has(room).then(|| stock.take_room(room)).is_some()
+    })
+}
+
+impl Walk {
+    /// Begins a walk's reservations with the advice that stands, and withdraws the rest.
+    pub(super) fn honour_advice(&mut self, s: &mut Scheduler) {
+        loop {
+            self.reservations.clear();
+            self.kept.clear();
+            self.due.clear();
+            if s.advice.is_empty() {
+                return;
+            }
+            s.review_all_cover();
+            let stale = self.reserve_advice(s);
+            if stale.is_empty() {
+                return self.due.reverse();
+            }
+            stale.into_iter().for_each(|task| drop(s.advice.remove(task)));
+        }
+    }
+
+    /// Returns the tasks whose advice does not stand.
+    fn reserve_advice(&mut self, s: &Scheduler) -> Vec<TaskKey> {
+        let all = s.advice.in_order();
+        let justified: KeySet<_> =
+            all.iter().flat_map(|&(task, it)| s.may_stop_of(task, it)).collect();
+        let is_ending = |run| justified.contains(&run) || s.runs[run].stop.is_some();
+        let mut stale = Vec::new();
+        for &(task, advice) in &all {
+            let calendars = &self.reservations.calendars;
+            if s.could_use(task, advice)
+                && advice.victims.iter().filter_map(Holder::run).all(is_ending)
+                && is_free(&advice.place, |node| {
+                    calendars.afterwards(node, &advice.victims, s.ground())
+                })
+            {
+                self.hold_for(s, task, advice);
+                self.due.extend(advice.victims.is_empty().then_some(task));
+            } else {
+                stale.push(task);
+            }
+        }
+        if stale.is_empty() {
+            s.advice.named.keys().for_each(|&victim| self.kept.expect_end(s, victim));
+            let is_over = |it: &&(TaskKey, &Advice)| {
+                self.kept.terms_afterwards(s, it.0, it.1).check(&it.1.place.charge).is_err()
+            };
+            stale.extend(all.iter().filter(is_over).map(|it| it.0));
+        }
+        stale
+    }
+
+    fn hold_for(&mut self, s: &Scheduler, task: TaskKey, advice: &Advice) {
+        let until = s.now() + s.tasks[task].settings.length();
+        self.reservations.calendars.reserve_untimed(
+            task,
+            (&advice.place, &advice.victims),
+            until,
+            s.ground(),
+        );
+        self.kept.expect(s, task, advice);
+        self.tried(s.tasks[task].shape).is_advised = true;
+    }
+
+    /// Where a task that has advice can start now.
+    pub(super) fn follow_advice(&mut self, s: &mut Scheduler, task: TaskKey) -> Option<Found> {
+        let Advice { alternative, place, victims, .. } = s.advice.get(task)?;
+        if victims.is_empty()
+            && s.present_terms(task, place.is_covered).check(&place.charge).is_ok()
+            && is_free(place, |node| s.ground().node(node).stock().clone())
+        {
+            return Some(Found { alternative: *alternative, place: place.clone(), choice: None });
+        }
+        // If another task counts on its victims, they must be stopped in any case.
+        let is_shared = victims.iter().filter_map(Holder::run).any(|run| s.advice.named[&run] > 1);
+        if is_shared || self.is_before_its_turn {
+            return None;
+        }
+        let terms = self.kept.terms(s, task, self.as_covered || place.is_covered, &[]);
+        self.fit_beside_all(s, task, &terms)
+    }
+
+    /// Looks for victims for a task that does not fit, and tells whether it now has advice.
+    pub(super) fn advise(&mut self, s: &mut Scheduler, task: TaskKey, terms: &Terms) -> bool {
+        let (shape, length) = (s.tasks[task].shape, s.tasks[task].settings.length());
+        let context = self.context(s, task);
+        if rules_out(self.tried(shape).futile, context, length) {
+            return false;
+        }
+        let is_at_limit = terms.most.get(Meter::TASKS).is_some_and(|it| it.is_zero());
+        let mut found =
+            (!is_at_limit).then(|| self.victims_for(s, task, self.as_covered)).flatten();
+        if self.as_covered && found.is_some() {
+            found =
+                found.into_iter().chain(self.victims_for(s, task, false)).min_by_key(|it| it.price);
+        }
+        let Some(Cleared { alternative, place, in_way, .. }) = found else {
+            self.tried(shape).futile = Some(self.shown_by(s, task, self.depends_on_length(s)));
+            return false;
+        };
+        // A task that only has to wait for what is ending anyway gets no advice.
+        let standing = s.standing(task, place.is_covered);
+        let stops_any = in_way.iter().filter_map(Holder::run).any(|run| s.may_stop(standing, run));
+        let Purpose::Preempt(preempting) = &mut self.purpose else { return false };
+        if !stops_any || !preempting.advised.insert(task) {
+            if !self.may_reserve() {
+                self.tried(shape).futile = Some((context, length));
+            }
+            return false;
+        }
+        // What its victims leave over costs later tasks nothing.
+        let nodes =
+            in_way.iter().flat_map(|&it| s.tenancies(it)).filter_map(|it| s.nodes[it.0].position);
+        let nodes: Vec<_> = nodes.map(|at| (Price::default(), at)).collect();
+        preempting.rankings.values_mut().for_each(|it| it.extend(nodes.iter().copied()));
+        let fresh = in_way.iter().filter_map(Holder::run).filter(|&run| !s.advice.names(run));
+        fresh.for_each(|victim| self.kept.expect_end(s, victim));
+        self.must_restart |= self.holds_room_for(s, task);
+        s.advice.give(task, alternative, place, in_way);
+        self.hold_for(s, task, s.advice.get(task).expect("it was just given"));
+        true
+    }
+
+    /// The cheapest victims that give a task room, beside all that is kept and reserved so far.
+    fn victims_for(
+        &mut self,
+        s: &mut Scheduler,
+        task: TaskKey,
+        as_covered: bool,
+    ) -> Option<Cleared> {
+        let whole = s.whole_terms(task, as_covered);
+        let alternatives = s.alternatives_within(task, &whole);
+        let least: SmallVec<[_; 1]> =
+            alternatives.iter().map(|&it| s.least_charge((task, it), &whole)).collect();
+        // Most searches end on the ceilings or for want of candidates, before any reservation matters.
+        let search = self.search(s, task, as_covered)?;
+        least.iter().any(|it| search.relief(it).is_some()).then_some(())?;
+        while self.plan_next(s, task).is_some() {}
+
+        let Purpose::Preempt(preempting) = &mut self.purpose else { return None };
+        let mut rankings = std::mem::take(&mut preempting.rankings);
+        let search = self.search(s, task, as_covered)?;
+        let each = alternatives.into_iter().zip(&least);
+        let found = each
+            .filter_map(|(at, least)| search.run(at, least, &mut rankings))
+            .min_by_key(|it| it.price);
+        if let Purpose::Preempt(preempting) = &mut self.purpose {
+            preempting.rankings = rankings;
+        }
+        found
+    }
+
+    /// `None` if the task may stop nobody.
+    fn search<'a>(
+        &'a self,
+        s: &'a Scheduler,
+        task: TaskKey,
+        as_covered: bool,
+    ) -> Option<VictimSearch<'a>> {
+        let Purpose::Preempt(preempting) = &self.purpose else { return None };
+        let search = VictimSearch {
+            s,
+            walk: self,
+            preempting,
+            task,
+            standing: s.standing(task, as_covered),
+        };
+        let has_any = search.stoppable().next().is_some();
+        has_any.then_some(search)
+    }
+}
+
+struct VictimSearch<'a> {
+    s: &'a Scheduler,
+    walk: &'a Walk,
+    preempting: &'a Preempting,
+    task: TaskKey,
+    standing: (Rank, Option<AccountKey>),
+}
+
+impl VictimSearch<'_> {
+    fn is_ending(&self, run: RunKey) -> bool {
+        self.s.runs[run].stop.is_some() || self.s.advice.names(run)
+    }
+
+    fn price(&self, holder: Holder) -> Option<Price> {
+        let (s, key) = (self.s, holder.run()?);
+        let run = &s.runs[key];
+        let free = Price { count: 1, tie: s.tick - run.tick, ..Price::default() };
+        if run.tick > self.preempting.last_tick {
+            return None;
+        } else if self.is_ending(key) {
+            return Some(free);
+        }
+        let is_allowed = self.preempting.only.as_ref().is_none_or(|only| only.contains(&key));
+        (is_allowed && s.may_stop(self.standing, key)).then(|| {
+            let resources = run.charge.iter().filter(|it| !it.0.is_in_units());
+            let time = s.now().since(run.since.unwrap_or(s.now()));
+            let work = (time.0 as f64 * s.nodes.capacity.dominant_share(resources)) as u64;
+            Price {
+                rank: Some(run.rank),
+                cost: s.tasks[run.task()].settings.stop_cost.into(),
+                work,
+                ..free
+            }
+        })
+    }
+
+    /// The runs that the task may stop, some of which may be ending anyway.
+    fn stoppable(&self) -> impl Iterator<Item = Holder> {
+        let ((rank, guarantee), runs) = (self.standing, &self.s.runs);
+        let borrowers = runs.ranked(root(), Rank::LOWEST..rank.min(Rank::LOWEST_COVERED));
+        let team = guarantee.filter(|_| rank.is_covered).into_iter();
+        let all =
+            borrowers.chain(team.flat_map(move |it| runs.ranked(it, Rank::LOWEST_COVERED..rank)));
+        all.filter(|&run| self.s.may_stop(self.standing, run)).map(Holder::Run)
+    }
+
+    /// Those that are ending, and that it could not stop itself.
+    fn ending(&self) -> impl Iterator<Item = Holder> {
+        let stopping = self.s.runs.stopping().filter(|&run| !self.s.advice.names(run));
+        let all = self.s.advice.named.keys().copied().chain(stopping);
+        all.filter(|&run| !self.s.may_stop(self.standing, run)).map(Holder::Run)
+    }
+
+    /// The candidates that count against some of the task's ceilings, the cheapest first.
+    fn under(&self, ceilings: impl Iterator<Item = Ceiling>) -> Vec<Holder> {
+        let (s, rank, mut under) = (self.s, self.standing.0, Vec::new());
+        for ceiling in ceilings {
+            let runs = match ceiling {
+                Ceiling::Guarantee(quota) => {
+                    s.runs.ranked(quota, Rank::LOWEST_COVERED.min(rank)..rank)
+                }
+                Ceiling::Max(quota) if s.accounts[quota].quota.is_some() => {
+                    s.runs.ranked(quota, Rank::LOWEST..rank)
+                }
+                Ceiling::Max(_) => continue,
+            };
+            let counts =
+                |it: &Holder| it.run().is_some_and(|run| s.counts_against(&s.runs[run], ceiling));
+            let holders = runs.map(Holder::Run).chain(self.ending().filter(counts));
+            under.extend(holders.filter_map(|it| Some((self.price(it)?, it))));
+        }
+        under.sort_unstable();
+        under.dedup();
+        under.into_iter().map(|it| it.1).collect()
+    }
+
+    fn terms(&self, gone: &[Holder]) -> Terms {
+        self.walk.kept.terms(self.s, self.task, self.standing.0.is_covered, gone)
+    }
+
+    fn ceilings(&self) -> impl Iterator<Item = Ceiling> {
+        self.s.accounts.ceilings(self.s.account_of(self.task), true)
+    }
+
+    /// Enough of the cheapest candidates for the task's ceilings to allow its least charge.
+    fn relief(&self, least: &Charge) -> Option<Vec<Holder>> {
+        let allows = |gone: &[Holder]| self.terms(gone).check(least).is_ok();
+        if allows(&[]) {
+            return Some(Vec::new());
+        }
+        let is_short = |&it: &Ceiling| {
+            self.walk.kept.beside_kept(self.s, it, self.task, &[]).exceeded_by(least).is_some()
+        };
+        let mut under = self.under(self.ceilings().filter(is_short));
+        let lengths = (0..usize::BITS).map(|power| under.len().min(1 << power));
+        let mut lengths = lengths.take(under.len().next_power_of_two().ilog2() as usize + 1);
+        let enough = lengths.find(|&length| allows(&under[..length]))?;
+        under.truncate(enough);
+        Some(under)
+    }
+
+    fn run(
+        &self,
+        alternative: usize,
+        least: &Charge,
+        rankings: &mut KeyMap<(ShapeKey, usize, Option<AccountKey>, bool), Ranking<Price>>,
+    ) -> Option<Cleared> {
+        let (s, record, first) = (self.s, &self.s.tasks[self.task], self.relief(least)?);
+        let (price, terms) = (|it| self.price(it), &|gone: &[Holder]| self.terms(gone));
+        let until = s.now() + record.settings.length();
+        let clearing = Clearing::new(
+            s,
+            &self.walk.reservations.calendars,
+            (self.task, alternative),
+            until,
+            &price,
+        );
+        let candidates =
+            || self.stoppable().chain(self.ending()).filter_map(|it| Some((it, self.price(it)?)));
+        let few: Vec<_> = candidates().map(|it| it.0).take(FEW + 1).collect();
+        if few.len() <= FEW {
+            let more = &mut [].into_iter();
+            return clearing.among(&mut [].into_iter(), Relief { terms, least, first: few, more });
+        }
+        let (rank, guarantee) = self.standing;
+        let ranking = rankings
+            .entry((record.shape, alternative, guarantee, rank.is_covered))
+            .or_insert_with(|| {
+                let nodes = candidates()
+                    .flat_map(|(it, price)| s.tenancies(it).map(move |it| (it.0, price)));
+                Ranking::among(nodes, s.ground())
+            });
+        let more = &mut std::iter::once_with(|| self.under(self.ceilings())).flatten();
+        clearing.for_advice(ranking, Relief { terms, least, first, more })
+    }
+}
