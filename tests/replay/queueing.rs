@@ -105,15 +105,12 @@ fn mistakes_in_jobs_point_at_their_row() {
 }
 
 #[test]
-fn priorities_without_jobs_are_each_tasks_own() {
-    let folder = Folder::with(FOUR_SLOTS, "name,slots,duration,priority\na,4,10,1\nb,4,10,9\n");
-    let jobs = &folder.json("")["jobs"];
-    let waits = [0, 1].map(|job| json!([jobs[job]["name"], jobs[job]["max_wait_seconds"]]));
-    assert_eq!(waits, [json!(["priority=1", 10.0]), json!(["priority=9", 0.0])]);
-    let one = Folder::with(FOUR_SLOTS, "name,slots,priority\na,1,5\nb,1,\n").json("");
-    assert_eq!((&one["jobs"][0]["name"], &one["jobs"][0]["tasks"]), (&json!("default"), &json!(2)));
-    Folder::with(FOUR_SLOTS, "name,slots,priority,max_parallel\na,1,1,2\nb,1,2,\n")
-        .assert_fails("", "line 3, column 3 (priority): rows with no `job`");
+fn a_priority_is_the_rows_own_and_an_empty_one_is_what_its_job_agrees_on() {
+    let starts =
+        |rows| Folder::with(FOUR_SLOTS, format!("job,slots,duration,priority\n{rows}")).starts("");
+    assert_eq!(starts(",4,10,1\n,4,10,9\n,4,10,\n"), [10, 0, 20]);
+    assert_eq!(starts("a,4,10,1\nb,4,10,\nb,4,10,5\n"), [20, 0, 10]);
+    assert_eq!(starts("a,4,10,1\nb,4,10,\nb,4,10,5\nb,4,10,7\n"), [20, 30, 10, 0]);
 }
 
 #[test]

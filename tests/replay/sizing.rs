@@ -116,9 +116,12 @@ fn todays_nodes_the_log_and_the_curve_stand_beside_the_answer() {
         curve.take(4).map(|it| json!([it["capacity"], it["wait_seconds"]])).collect();
     assert_eq!(curve, json!([[2.0, 7200.0], [4.0, 3600.0], [6.0, 0.0], [8.0, 0.0]]));
     folder.run(&format!("{flags} --plot p.svg"));
-    for text in
-        ["With 6 GPUs, all jobs start at once", "today: 4 GPUs", "user pat", "far from the log"]
-    {
+    for text in [
+        "With 6 shared GPUs, all jobs start at once",
+        "today: 4 GPUs",
+        "user pat",
+        "far from the log",
+    ] {
         assert!(folder.read("p.svg").contains(text), "{text}");
     }
 }

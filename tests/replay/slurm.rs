@@ -201,4 +201,7 @@ fn the_waits_of_a_real_slurm_are_matched() {
     assert!(by_arrival["mean_error_seconds"].as_f64().unwrap() <= 50.0, "{by_arrival}");
     assert_eq!(json!([by_arrival["tasks"], by_arrival["agrees"]]), json!([229, true]));
     assert_eq!(recorded("sacct-fair.txt")["agrees"], false);
+    let fair = recorded("sacct-fair.txt --fair-share 10m");
+    assert!(fair["mean_error_seconds"].as_f64().unwrap() <= 110.0, "{fair}");
+    assert_eq!(fair["agrees"], true);
 }

@@ -23,7 +23,7 @@ Examples:
   slotwise replay --compare --plot packing.svg
   slotwise replay --nodes nodes.csv --tasks tasks.csv --placements placed.csv
   slotwise replay --nodes nodes.csv --tasks jobs.csv --autoscale needed --interval 5m
-  slotwise replay --nodes sinfo.txt --tasks jan.txt.gz feb.txt.gz --user-quota gpu=16
+  slotwise replay --nodes sinfo.txt --tasks jan.txt.gz feb.txt.gz --fair-share 7d
   slotwise replay --nodes sinfo.txt --tasks sacct.txt --target-wait p95=1h --plot needed.svg
   slotwise replay --nodes nodes.json --tasks pods.json
   slotwise replay --nodes nodes.csv --tasks trace.csv --column cards=gpu --column cost=ignore
@@ -43,7 +43,7 @@ These are read as they are, as is a log in the Standard Workload Format (SWF):
   kubectl get nodes -o json > nodes.json
   kubectl get pods -A -o json > pods.json";
 
-/// Push a workload through a cluster and report what was allocated, refused and stranded
+/// Replay a log or a table of tasks on a cluster, and find how many GPUs it needs
 ///
 /// With no files, it runs a built-in, generated workload.
 #[derive(clap::Args)]
@@ -141,13 +141,20 @@ pub(super) struct QueueArgs {
     /// Size the cluster for the other tasks, where some fit no kind of node
     #[arg(long, requires = "target_wait")]
     pub(super) skip_misfits: bool,
+    /// Serve first the account, and then its user, that has used the least of late. Use fades by
+    /// half in this time, such as 7d
+    #[arg(long, value_name = "HALF-LIFE", value_parser = half_life)]
+    pub(super) fair_share: Option<Duration>,
     /// The most that a user's tasks may hold, such as pat:gpu=16,cpu=128. gpu=8..16 adds a
-    /// guarantee of 8. With no NAME it is for each other user. May be repeated
+    /// guarantee of 8, and weight=2 doubles a fair share. With no NAME it is for each other user. May be repeated
     #[arg(long, value_name = "[NAME:]RESOURCE=MAX")]
     pub(super) user_quota: Vec<QuotaFlag>,
     /// The same for an account
     #[arg(long, value_name = "[NAME:]RESOURCE=MAX")]
     pub(super) account_quota: Vec<QuotaFlag>,
+    /// Give a user a separate quota in each account, as Slurm's associations do
+    #[arg(long, requires = "user_quota")]
+    pub(super) per_account: bool,
     /// The most tasks that may run at once, across all jobs
     #[arg(long, value_name = "N")]
     pub(super) max_parallel: Option<u64>,
@@ -181,6 +188,7 @@ impl QueueArgs {
             || self.max_parallel.is_some()
             || !self.limit.is_empty()
             || self.backfill.is_some()
+            || self.fair_share.is_some()
             || !self.user_quota.is_empty()
             || !self.account_quota.is_empty()
             || self.adds_nodes()
@@ -210,6 +218,12 @@ fn interval(text: &str) -> Result<Duration> {
     let interval = times::duration(text)?;
     ensure!(interval >= Duration::from_secs(1), "the shortest interval is 1s");
     Ok(interval)
+}
+
+fn half_life(text: &str) -> Result<Duration> {
+    let half_life = times::duration(text)?;
+    ensure!(!half_life.is_zero(), "give a time above 0; for use that never fades, give a long one");
+    Ok(half_life)
 }
 
 fn sample_delay(text: &str) -> Result<Duration> {

@@ -15,7 +15,8 @@ pub(crate) const DEFAULT_JOB: &str = "default";
 #[derive(Default)]
 pub(crate) struct JobSettings {
     pub(crate) name: String,
-    pub(crate) priority: Option<i32>,
+    /// That of the rows which give none: what the others agree on, or else 0.
+    priority: Option<i32>,
     pub(crate) max_parallel: Option<u64>,
     pub(crate) limits: Option<Vec<String>>,
 }
@@ -24,6 +25,8 @@ pub(crate) struct RowJobs {
     pub(crate) settings: Vec<JobSettings>,
     /// For each row, a position in `settings`.
     pub(crate) of_row: Vec<usize>,
+    /// For each row.
+    pub(crate) priorities: Vec<i32>,
     /// For each row, the rows that it depends on.
     pub(crate) dependencies: Vec<Vec<usize>>,
     /// Every row, in the file's order except that each follows those it depends on.
@@ -36,29 +39,9 @@ impl RowJobs {
         RowJobs {
             settings: vec![JobSettings { name: DEFAULT_JOB.into(), ..JobSettings::default() }],
             of_row: vec![0; rows],
+            priorities: vec![0; rows],
             dependencies: vec![Vec::new(); rows],
             dependency_order: (0..rows).collect(),
-        }
-    }
-
-    /// Gives some rows a priority of their own. Only a job has one, so each priority is a job.
-    pub(super) fn set_priorities(&mut self, of_rows: &[(usize, i32)]) {
-        let mut positions = HashMap::new();
-        for &(row, priority) in of_rows.iter().filter(|(_, priority)| *priority != 0) {
-            self.of_row[row] = *positions.entry(priority).or_insert_with(|| {
-                let (name, priority) = (format!("priority={priority}"), Some(priority));
-                self.settings.push(JobSettings { name, priority, ..JobSettings::default() });
-                self.settings.len() - 1
-            });
-        }
-        self.remove_if_empty(DEFAULT_JOB);
-    }
-
-    fn remove_if_empty(&mut self, name: &str) {
-        let position = self.settings.iter().position(|job| job.name == name);
-        if let Some(position) = position.filter(|position| !self.of_row.contains(position)) {
-            self.settings.remove(position);
-            self.of_row.iter_mut().filter(|job| **job > position).for_each(|job| *job -= 1);
         }
     }
 }
@@ -94,9 +77,7 @@ pub(super) struct JobTable<'a> {
     of_row: Vec<usize>,
     /// The rows that depend on others, with the names of those.
     depends_on: Vec<(usize, CellPlace<'a>, Vec<String>)>,
-    /// The rows that have a priority and no job, and where each gives it.
-    own_priorities: Vec<(usize, i32)>,
-    priority_places: Vec<CellPlace<'a>>,
+    priorities: Vec<Option<i32>>,
 }
 
 impl<'a> JobTable<'a> {
@@ -106,11 +87,6 @@ impl<'a> JobTable<'a> {
         header: &'a Header,
         columns: JobColumns,
     ) -> Result<()> {
-        let place = |column: Option<usize>| CellPlace {
-            header,
-            line: row.line,
-            column: column.unwrap_or(0),
-        };
         let name = Some(row.text(columns.job)).filter(|it| !it.is_empty()).unwrap_or(DEFAULT_JOB);
         let position = self.positions.get(name).copied().unwrap_or(self.settings.len());
         if position == self.settings.len() {
@@ -119,13 +95,11 @@ impl<'a> JobTable<'a> {
             self.settings.push(JobSettings { name: name.into(), ..JobSettings::default() });
         }
         let job = &mut self.settings[position];
-        if row.text(columns.job).is_empty() {
-            let priority = row.number(columns.priority, values::priority)?;
-            self.own_priorities.extend(priority.map(|priority| (self.of_row.len(), priority)));
-            self.priority_places.extend(priority.map(|_| place(columns.priority)));
-        } else {
-            row.number(columns.priority, |text| agree(&mut job.priority, values::priority(text)?))?;
+        let priority = row.number(columns.priority, values::priority)?;
+        if let Some(own) = priority {
+            job.priority = Some(if job.priority.is_none_or(|it| it == own) { own } else { 0 });
         }
+        self.priorities.push(priority);
         row.number(columns.max_parallel, |text| match text {
             // Azure Batch's spelling of no limit.
             "-1" => Ok(()),
@@ -134,7 +108,9 @@ impl<'a> JobTable<'a> {
         row.value(columns.limits, |text| agree(&mut job.limits, values::list(text)))?;
         let names = values::list(row.text(columns.depends_on));
         if !names.is_empty() {
-            self.depends_on.push((self.of_row.len(), place(columns.depends_on), names));
+            let place =
+                CellPlace { header, line: row.line, column: columns.depends_on.unwrap_or(0) };
+            self.depends_on.push((self.of_row.len(), place, names));
         }
         self.of_row.push(position);
         Ok(())
@@ -147,19 +123,16 @@ impl<'a> JobTable<'a> {
             let name = excerpt(&rows[row].batch.name);
             place.error(format!("`{name}` depends on itself, directly or through other tasks"))
         })?;
-        let mut jobs = RowJobs {
+        let of_row =
+            |(own, job): (&Option<i32>, &usize)| own.or(self.settings[*job].priority).unwrap_or(0);
+        let priorities = self.priorities.iter().zip(&self.of_row).map(of_row).collect();
+        Ok(RowJobs {
             settings: self.settings,
             of_row: self.of_row,
+            priorities,
             dependencies,
             dependency_order,
-        };
-        settle_priorities(&mut jobs, &self.own_priorities).map_err(|position| {
-            self.priority_places[position].error(
-                "rows with no `job` share one `max_parallel` and `limits`, and so one priority; \
-                 give them jobs",
-            )
-        })?;
-        Ok(jobs)
+        })
     }
 
     /// For each row, the rows that it depends on.
@@ -198,19 +171,6 @@ impl CellPlace<'_> {
     fn error(&self, cause: impl Display) -> Error {
         self.header.error_at(self.line, self.column, cause)
     }
-}
-
-/// One priority among the rows with no job is that of the default job, and several are each
-/// row's own. The error is the position of one that cannot be, as the default job has limits.
-fn settle_priorities(jobs: &mut RowJobs, of_rows: &[(usize, i32)]) -> Result<(), usize> {
-    let Some(&(first_row, first)) = of_rows.first() else { return Ok(()) };
-    let job = &mut jobs.settings[jobs.of_row[first_row]];
-    match of_rows.iter().position(|(_, priority)| *priority != job.priority.unwrap_or(first)) {
-        None => job.priority = Some(first),
-        Some(other) if job.max_parallel.is_some() || job.limits.is_some() => return Err(other),
-        Some(_) => jobs.set_priorities(of_rows),
-    }
-    Ok(())
 }
 
 fn agree<T: PartialEq>(setting: &mut Option<T>, value: T) -> Result<()> {

@@ -223,7 +223,7 @@ impl<'a> TaskQueue<'a> {
         let is_reusable = dependencies.is_empty() && limit.is_some() == self.plans_ahead;
         let spare = self.spare_tasks[shape].take_if(|_| is_reusable);
         let mut task = spare.unwrap_or_else(|| self.shapes[shape].task());
-        task = limit.into_iter().fold(task, Task::time_limit);
+        task = limit.into_iter().fold(task, Task::time_limit).priority(self.rules.priorities[row]);
         for &other in dependencies {
             let of_row = &self.submitted[self.first_of_row[other]..];
             let of_row = of_row.iter().take(rows[other].batch.count as usize);

@@ -4,6 +4,7 @@
 
 use std::collections::{HashMap, HashSet};
 use std::iter;
+use std::num::NonZero;
 use std::str::FromStr;
 
 use anyhow::{Context, Error, Result, bail, ensure};
@@ -21,6 +22,7 @@ pub(crate) struct QuotaFlag {
     /// `None` gives one to each that no flag names.
     name: Option<String>,
     terms: Vec<QuotaTerm>,
+    weight: Option<NonZero<u32>>,
 }
 
 #[derive(Clone)]
@@ -42,10 +44,21 @@ impl FromStr for QuotaFlag {
     fn from_str(text: &str) -> Result<QuotaFlag> {
         let (name, terms) = text.rsplit_once(':').unwrap_or(("", text));
         let name = Some(name.trim()).filter(|name| !["", "*"].contains(name));
-        let terms: Vec<_> = terms.split(',').map(QuotaTerm::parse).collect::<Result<_>>()?;
-        let resources: HashSet<_> = terms.iter().map(|term| &term.resource).collect();
-        ensure!(resources.len() == terms.len(), "give each resource once, as in gpu=8..16");
-        Ok(QuotaFlag { name: name.map(String::from), terms })
+        let (mut flag, mut given) = (
+            QuotaFlag { name: name.map(String::from), terms: Vec::new(), weight: None },
+            HashSet::new(),
+        );
+        for term in terms.split(',') {
+            let (key, value) = term.split_once('=').unwrap_or((term, ""));
+            ensure!(given.insert(key.trim()), "give each resource once, as in gpu=8..16");
+            if key.trim().eq_ignore_ascii_case("weight") {
+                flag.weight =
+                    Some(value.trim().parse().ok().context("a weight is a whole number from 1")?);
+            } else {
+                flag.terms.push(QuotaTerm::parse(term)?);
+            }
+        }
+        Ok(flag)
     }
 }
 
@@ -75,8 +88,12 @@ impl QuotaSize {
 }
 
 impl QuotaFlag {
+    fn has_guarantee(&self) -> bool {
+        self.terms.iter().any(|term| term.guarantee.is_some())
+    }
+
     fn quota(&self, workload: &Workload) -> Result<Quota> {
-        let mut quota = Quota::new();
+        let mut quota = self.weight.into_iter().map(NonZero::get).fold(Quota::new(), Quota::weight);
         for QuotaTerm { resource, guarantee, max } in &self.terms {
             let Some(resource) = workload.resource_named(resource) else {
                 let known = quoted(&workload.nodes.resources);
@@ -138,6 +155,8 @@ pub(super) struct OwnerQuota {
     /// The position of the account's quota that a user's lies within.
     pub(super) within: Option<usize>,
     pub(super) terms: Quota,
+    has_amounts: bool,
+    has_guarantee: bool,
 }
 
 #[derive(Default)]
@@ -150,33 +169,81 @@ pub(super) struct QuotaTree {
 }
 
 impl QuotaTree {
+    /// Under fair share, every user and account has a quota, with or without terms.
     pub(super) fn new(args: &QueueArgs, workload: &Workload) -> Result<QuotaTree> {
-        let tasks = &workload.tasks;
+        let (tasks, is_fair) = (&workload.tasks, args.fair_share.is_some());
+        let has_weights =
+            args.user_quota.iter().chain(&args.account_quota).any(|it| it.weight.is_some());
+        ensure!(is_fair || !has_weights, "a weight is for fair share; add --fair-share 7d");
+        ensure!(
+            !is_fair || tasks.users.names.len() + tasks.accounts.names.len() > 0,
+            "--fair-share needs users or accounts; name their column with --column HEADING=user"
+        );
         let of_users = OwnerKind::User.flags(&args.user_quota, &tasks.users)?;
         let of_accounts = OwnerKind::Account.flags(&args.account_quota, &tasks.accounts)?;
-        let (mut tree, mut positions) = (QuotaTree::default(), HashMap::new());
+        let (mut tree, mut positions) = (QuotaTree::default(), foldhash::HashMap::default());
         for row in &tasks.rows {
             let mut innermost = None;
             for (of, owner, flags, roster) in [
                 (OwnerKind::Account, row.owner.account, &of_accounts, &tasks.accounts),
                 (OwnerKind::User, row.owner.user, &of_users, &tasks.users),
             ] {
-                let Some(owner) = owner.filter(|owner| flags[*owner].is_some()) else { continue };
-                let within = innermost;
-                ensure!(within.is_none(), "a task has a user's quota and an account's; give one");
-                let position = *positions.entry((of, owner, within)).or_insert(tree.all.len());
+                let Some(owner) = owner.filter(|it| is_fair || flags[*it].is_some()) else {
+                    continue;
+                };
+                let position = *positions.entry((of, owner, innermost)).or_insert(tree.all.len());
                 if position == tree.all.len() {
                     let name = roster.names[owner].clone();
-                    let terms = flags[owner].map_or(Ok(Quota::new()), |flag| flag.quota(workload));
-                    let terms =
-                        terms.with_context(|| format!("the quota of {}", quoted([&name])))?;
-                    tree.all.push(OwnerQuota { of, name, within, terms });
+                    tree.add(of, name, innermost, flags[owner], workload)?;
                 }
                 innermost = Some(position);
             }
             tree.of_row.push(innermost);
         }
+        if !args.per_account {
+            tree.refuse_split_users()?;
+        }
         Ok(tree)
+    }
+
+    fn add(
+        &mut self,
+        of: OwnerKind,
+        name: String,
+        within: Option<usize>,
+        flag: Option<&QuotaFlag>,
+        workload: &Workload,
+    ) -> Result<()> {
+        let whom = || format!("the quota of {}", quoted([&name]));
+        let mut terms =
+            flag.map_or(Ok(Quota::new()), |it| it.quota(workload)).with_context(whom)?;
+        let has_guarantee = flag.is_some_and(QuotaFlag::has_guarantee);
+        if let Some(account) = within {
+            ensure!(
+                !(has_guarantee && self.all[account].has_guarantee),
+                "{} and that of the account {} both have a guarantee; keep one",
+                whom(),
+                quoted([&self.all[account].name])
+            );
+            terms = terms.within(account.to_string());
+        }
+        let has_amounts = flag.is_some_and(|flag| !flag.terms.is_empty());
+        self.all.push(OwnerQuota { of, name, within, terms, has_amounts, has_guarantee });
+        Ok(())
+    }
+
+    /// A quota lies within only one other, so a user of two accounts would have its amounts twice.
+    fn refuse_split_users(&self) -> Result<()> {
+        let mut seen = HashSet::new();
+        for user in self.all.iter().filter(|it| it.of == OwnerKind::User && it.has_amounts) {
+            ensure!(
+                seen.insert(&user.name),
+                "{} has tasks in several accounts, and one quota cannot lie within them all; add \
+                 --per-account to give it in each, as Slurm does",
+                quoted([&user.name])
+            );
+        }
+        Ok(())
     }
 
     /// The positions of all the quotas over a row.

@@ -1,5 +1,6 @@
 //! The queueing flags, checked against the workload and put to a scheduler.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
@@ -10,13 +11,15 @@ use super::autoscaler::AutoscaleRule;
 use super::quotas::QuotaTree;
 use crate::replay::args::{BackfillName, Estimates, QueueArgs, ReplayArgs};
 use crate::replay::format::counted;
-use crate::replay::input::{JobSettings, RowJobs, RowTimes, TaskRow, Workload};
+use crate::replay::input::{JobSettings, RowJobs, RowTimes, TaskRow, Workload, WorkloadTasks};
 use crate::replay::memory::{self, MemoryBudget};
 
 pub(crate) struct QueueRules<'a> {
     args: &'a QueueArgs,
     pub(crate) backfill: Option<BackfillName>,
     pub(super) quotas: QuotaTree,
+    /// What the scheduler is told of each row's priority.
+    pub(super) priorities: Vec<i32>,
     /// With all of one replay charged but its nodes.
     pub(crate) budget: MemoryBudget,
     pub(super) autoscale: Option<AutoscaleRule>,
@@ -36,9 +39,18 @@ impl<'a> QueueRules<'a> {
         let rule = args.autoscale.as_deref();
         let autoscale =
             rule.map(|rule| AutoscaleRule::new(rule, args, workload, budget)).transpose()?;
+        let (jobs, backfill) = (&workload.tasks.jobs, args.backfill_for(workload.tasks.kind));
+        // Only fair share, or a queue without backfill, lets jobs and quotas take turns.
+        let takes_turns = backfill.is_none() || args.fair_share.is_some();
+        let is_one_line = jobs.settings.len() <= 1 && quotas.all.is_empty();
         Ok(QueueRules {
             args,
-            backfill: args.backfill_for(workload.tasks.kind),
+            backfill,
+            priorities: if takes_turns || is_one_line {
+                jobs.priorities.clone()
+            } else {
+                places_in_line(&workload.tasks)
+            },
             quotas,
             budget,
             autoscale,
@@ -58,6 +70,7 @@ impl<'a> QueueRules<'a> {
     ///
     /// A scheduler's job has one quota, so a job of the file becomes one for each quota of its rows.
     pub(super) fn apply(&self, jobs: &RowJobs, to: &mut Scheduler) -> Result<Vec<JobId>> {
+        to.set_half_life(self.args.fair_share);
         to.set_limit(Limit::Global, self.args.max_parallel)?;
         for (name, max) in &self.args.limit {
             to.set_limit(Limit::Named(name), Some(*max))?;
@@ -73,8 +86,8 @@ impl<'a> QueueRules<'a> {
         for parts in parts.chunk_by(|one, next| one.0 == next.0) {
             let position = parts[0].0;
             let settings = &jobs.settings[position];
-            let mut job = Job::new().priority(settings.priority.unwrap_or(0));
-            job = settings.limits.iter().flatten().fold(job, |job, name| job.limited_by(name));
+            let mut job =
+                settings.limits.iter().flatten().fold(Job::new(), |job, name| job.limited_by(name));
             job = match settings.max_parallel {
                 Some(max) if parts.len() > 1 => {
                     // No limit of the file's has a `|` in its name.
@@ -92,6 +105,16 @@ impl<'a> QueueRules<'a> {
         }
         Ok(of_rows().map(|part| ids[&part]).collect())
     }
+}
+
+/// A priority for each row that puts all of them in one line, by their own priority and then by
+/// arrival, whatever their jobs and quotas.
+fn places_in_line(WorkloadTasks { rows, jobs, .. }: &WorkloadTasks) -> Vec<i32> {
+    let mut line = jobs.dependency_order.clone();
+    line.sort_by_key(|row| (Reverse(jobs.priorities[*row]), rows[*row].times.arrival));
+    let mut priorities = vec![0; rows.len()];
+    line.into_iter().zip(0..).for_each(|(row, place): (_, i32)| priorities[row] = -place);
+    priorities
 }
 
 fn check_limits(args: &QueueArgs, jobs: &[JobSettings]) -> Result<()> {

@@ -313,6 +313,8 @@ impl Sizing {
     /// An SVG document.
     pub(crate) fn plot(&self) -> Result<String> {
         let (needed, today) = (self.capacity(&self.best().cluster), self.capacity(&self.today));
+        let is_shared = self.best().method.shares_gpus;
+        let needed = if is_shared { needed.replace("GPU", "shared GPU") } else { needed };
         let headline = format!("With {needed}, {}", self.in_words(self.target_wait_seconds));
         let subtitle = match self.today.waits.wait_seconds {
             Some(wait) => format!("With today's {today}, {}", self.in_words(wait)),
@@ -346,6 +348,8 @@ impl Sizing {
             seconds => format!(" that arrived over {}", rough_time(seconds)),
         };
         let mut notes = Vec::from_iter(self.reasons("job").into_iter().take(TIERS_IN_A_PLOT));
+        let rest: u64 = self.set_by.iter().skip(TIERS_IN_A_PLOT).map(|tier| tier.nodes).sum();
+        notes.extend((rest > 0).then(|| format!("And {} of other kinds.", counted(rest, "node"))));
         notes.push(format!(
             "This is a replay of {}{over}, each running for as long as it did.",
             self.judged("job")

@@ -203,7 +203,7 @@ pub(crate) fn read(
             let repeats =
                 if pod.metadata.uid.is_some() { Repeats::Anywhere } else { Repeats::Never };
             if list.add(row, repeats, reading)? {
-                priorities.push((list.rows().len() - 1, pod.spec.priority.unwrap_or(0)));
+                priorities.push(pod.spec.priority.unwrap_or(0));
                 pod.spec.note_unreplayed(&mut reading.notes);
             }
             Ok(())
@@ -211,8 +211,7 @@ pub(crate) fn read(
         add().with_context(|| format!("{file}, pod `{}`", excerpt(&pod.name())))?;
     }
     list.note_logged_memory(reading);
-    let mut jobs = RowJobs::independent(list.rows().len());
-    jobs.set_priorities(&priorities);
+    let jobs = RowJobs { priorities, ..RowJobs::independent(list.rows().len()) };
     list.finish(jobs, reading)
 }
 
