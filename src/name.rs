@@ -41,9 +41,9 @@ pub(crate) fn check(kind: &'static str, name: &str) -> Result<(), NameError> {
 /// A name in four words: its bytes and then its length or, if it is long, a sample of its bytes.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
 #[repr(align(8))]
-struct Key([u8; INLINE_BYTES + 1]);
+struct NameKey([u8; INLINE_BYTES + 1]);
 
-impl Key {
+impl NameKey {
     /// Loads that overlap take the place of a copy, which would be a call and then a stall.
     #[inline(always)]
     fn of(text: &str) -> Self {
@@ -96,7 +96,7 @@ fn short_word(bytes: &[u8]) -> u64 {
 /// A resource name that compares in a step or two, and clones without allocating.
 #[derive(Clone, Default, Eq)]
 pub(crate) struct Name {
-    key: Key,
+    key: NameKey,
     /// `Arc<str>` would be twice as wide.
     long: Option<Arc<String>>,
 }
@@ -105,19 +105,23 @@ impl Name {
     /// Inlined, so that a literal name becomes a constant.
     #[inline(always)]
     pub(crate) fn new(text: &str) -> Self {
-        Self { key: Key::of(text), long: (text.len() > INLINE_BYTES).then(|| share(text)) }
+        Self { key: NameKey::of(text), long: (text.len() > INLINE_BYTES).then(|| share(text)) }
     }
 
     /// The same with no call, unless it is too long for that.
     #[inline(always)]
     pub(crate) fn short(text: &str) -> Option<Self> {
-        if text.len() > INLINE_BYTES { None } else { Some(Self { key: Key::of(text), long: None }) }
+        if text.len() > INLINE_BYTES {
+            None
+        } else {
+            Some(Self { key: NameKey::of(text), long: None })
+        }
     }
 
     /// A test for the name that has this text. It allocates nothing, however long the text.
     #[inline(always)]
     pub(crate) fn spelt(text: &str) -> impl Fn(&Self) -> bool {
-        let key = Key::of(text);
+        let key = NameKey::of(text);
         move |name| name.key.matches(&key) && (name.long.is_none() || name.is_long(text))
     }
 
@@ -133,7 +137,7 @@ impl Name {
     }
 
     pub(crate) fn as_str(&self) -> &str {
-        let Key(bytes) = &self.key;
+        let NameKey(bytes) = &self.key;
         match &self.long {
             Some(text) => text,
             None => str::from_utf8(&bytes[..bytes[INLINE_BYTES].into()]).expect("it was a str"),

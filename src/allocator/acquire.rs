@@ -12,7 +12,7 @@
 //! start from some known facts, such as that there are no terms or that a pool is one block. The
 //! compiler then drops what those rule out, which is how a request pays only for what it uses.
 
-use super::claim::{Claim, Need, Role, number_of};
+use super::claim::{Claim, LaneNeed, Role, number_of};
 use super::groups::Deferred;
 use super::host::Allocator;
 use super::id::{Edition, GrantId, UnknownGrant};
@@ -350,7 +350,7 @@ impl Picker {
         {
             return self.pick_in_block(claim, Span::FIRST_BLOCK);
         }
-        let claim = Claim::new(position, pool, Need::of(pool, amount).ok()?);
+        let claim = Claim::new(position, pool, LaneNeed::of(pool, amount).ok()?);
         self.pick(claim, claim.layout().everything(), &[])
     }
 
@@ -404,7 +404,7 @@ impl Picker {
     /// The lowest addresses that can be whole, and then the strategy's best for each share.
     #[inline(always)]
     fn pick_in_block(&mut self, claim: Claim<'_>, mut span: Span) -> Option<()> {
-        let Need { wholes, shares, .. } = claim.need;
+        let LaneNeed { wholes, shares, .. } = claim.need;
         if wholes > 0 {
             let picked = claim.able(Role::Whole, span).exactly_lowest(wholes)?;
             claim.record_wholes(picked, wholes, &mut self.parts);
@@ -421,7 +421,7 @@ impl Picker {
     /// The same choice, without a pass over all the blocks for each share.
     #[inline(never)]
     fn pick_across_blocks(&mut self, claim: Claim<'_>, scope: &Scope) -> Option<()> {
-        let (first, Need { mut wholes, shares, .. }) = (self.parts.len(), claim.need);
+        let (first, LaneNeed { mut wholes, shares, .. }) = (self.parts.len(), claim.need);
         for &span in if claim.terms.is_none() { claim.pool.skip_to_idle(scope) } else { scope } {
             if wholes == 0 {
                 break;
@@ -487,7 +487,7 @@ impl Picker {
 
     /// False, with nothing picked, if the steer is not for this claim or does not work.
     fn pick_steered(&mut self, claim: Claim<'_>, Steer { resource, address }: Steer) -> bool {
-        let Need { wholes, shares, .. } = claim.need;
+        let LaneNeed { wholes, shares, .. } = claim.need;
         let applies =
             claim.positions().contains(&resource) && shares == 1 && address < claim.pool.len();
         let spoils_topology = wholes > 0 && claim.pool.has_topology();

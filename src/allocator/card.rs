@@ -6,7 +6,7 @@
 use std::hint::select_unpredictable;
 
 use super::acquire::{Hints, Picker};
-use super::claim::{Cost, Need};
+use super::claim::{Cost, LaneNeed};
 use super::groups::Deferred;
 use super::part::{Basis, Part, Parts, ResourceId};
 use super::resource::{NO_FIT, Resource};
@@ -55,8 +55,8 @@ impl<'a, const N: usize> CardShare<'a, N> {
         let mut charges = [(0, Basis::SHARE); N];
         for (ask, position) in (0..deferred.count).map(|back| deferred.get(back)) {
             let lane = position.wrapping_sub(first);
-            charges[lane % N] = match Need::of(family.get(lane)?, asks[ask].amount) {
-                Ok(Need { wholes: 0, shares: 1, cost: Cost::Steps(steps, basis) }) => {
+            charges[lane % N] = match LaneNeed::of(family.get(lane)?, asks[ask].amount) {
+                Ok(LaneNeed { wholes: 0, shares: 1, cost: Cost::Steps(steps, basis) }) => {
                     (steps, basis)
                 }
                 _ => return None,

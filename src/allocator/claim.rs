@@ -16,7 +16,7 @@ use smallvec::SmallVec;
 use super::layout::{Cut, Layout};
 use super::part::{Basis, Part, Parts, ResourceId};
 use super::partitions::Instance;
-use super::reading::Terms;
+use super::reading::ClaimTerms;
 use super::refusal::Cause;
 use super::resource::{NO_FIT, Ranked, Resource};
 use super::span::{Scope, Span, bit};
@@ -44,13 +44,13 @@ pub(super) enum Cost {
 
 /// One amount in its resource's terms.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) struct Need {
+pub(super) struct LaneNeed {
     pub(super) wholes: u32,
     pub(super) shares: u32,
     pub(super) cost: Cost,
 }
 
-impl Need {
+impl LaneNeed {
     pub(super) const NOTHING: Self =
         Self { wholes: 0, shares: 0, cost: Cost::Steps(0, Basis::SHARE) };
     pub(super) const AS_POOL: Self = Self { cost: Cost::AsPool, ..Self::NOTHING };
@@ -160,8 +160,8 @@ pub(super) type Claims<'a> = SmallVec<[Claim<'a>; 4]>;
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Claim<'a> {
     pub(super) pool: &'a Resource,
-    pub(super) terms: Option<&'a Terms<'a>>,
-    pub(super) need: Need,
+    pub(super) terms: Option<&'a ClaimTerms<'a>>,
+    pub(super) need: LaneNeed,
     pub(super) id: ResourceId,
     /// Judges the addresses as if nothing were held and all were enabled.
     is_hypothetical: bool,
@@ -170,13 +170,13 @@ pub(super) struct Claim<'a> {
 impl<'a> Claim<'a> {
     /// A claim on one resource, which overlooks the rest of its family.
     #[inline(always)]
-    pub(super) fn new(position: usize, pool: &'a Resource, need: Need) -> Self {
+    pub(super) fn new(position: usize, pool: &'a Resource, need: LaneNeed) -> Self {
         Self { pool, terms: None, need, id: ResourceId::at(position), is_hypothetical: false }
     }
 
     /// A claim on a whole family, or on some of a pool's addresses.
     #[inline(always)]
-    pub(super) fn with_terms(self, terms: &'a Terms<'a>) -> Self {
+    pub(super) fn with_terms(self, terms: &'a ClaimTerms<'a>) -> Self {
         Self { terms: Some(terms), ..self }
     }
 
@@ -190,7 +190,7 @@ impl<'a> Claim<'a> {
             _ => return None,
         };
         let [wholes, shares] = [wholes, shares].map(|count| count.min(TOO_MANY) as u32);
-        let need = Need { wholes, shares, cost: Cost::Steps(steps, Basis::SHARE) };
+        let need = LaneNeed { wholes, shares, cost: Cost::Steps(steps, Basis::SHARE) };
         (shares == 0 || !pool.traits.rounds).then_some(Self::new(position, pool, need))
     }
 
@@ -202,14 +202,14 @@ impl<'a> Claim<'a> {
         Some(Self::new(
             self.id.position(),
             self.pool,
-            Need { cost: Cost::Steps(steps, basis), ..self.need },
+            LaneNeed { cost: Cost::Steps(steps, basis), ..self.need },
         ))
     }
 
     /// The same charges on other numbers of addresses.
     #[inline(always)]
     pub(super) fn with_counts(self, wholes: u32, shares: u32) -> Self {
-        Self { need: Need { wholes, shares, ..self.need }, ..self }
+        Self { need: LaneNeed { wholes, shares, ..self.need }, ..self }
     }
 
     pub(super) fn if_idle(self) -> Self {
@@ -271,7 +271,7 @@ impl<'a> Claim<'a> {
     /// What the pool's own lane would be charged at an address.
     #[inline(always)]
     fn own_charge(&self, role: Role, address: usize) -> Charge<'a> {
-        let alone = Need { wholes: u32::from(role == Role::Whole), ..self.need };
+        let alone = LaneNeed { wholes: u32::from(role == Role::Whole), ..self.need };
         let own = self.terms.map_or(alone, |terms| terms.needs[0]);
         Charge { lane: self.pool, cost: own.cost, steps: own.charge(role, self.pool, address) }
     }
@@ -366,7 +366,7 @@ impl<'a> Claim<'a> {
     /// Whether every idle address is charged alike. Each of them can then play either role.
     #[inline(always)]
     pub(super) fn are_idle_alike(&self) -> bool {
-        let is_alike = |need: &Need| !matches!(need.cost, Cost::Units(_));
+        let is_alike = |need: &LaneNeed| !matches!(need.cost, Cost::Units(_));
         self.terms.map_or(is_alike(&self.need), |terms| terms.needs.iter().all(is_alike))
     }
 
@@ -402,7 +402,7 @@ impl<'a> Claim<'a> {
     }
 
     pub(super) fn fits_in(self, scope: &Scope) -> bool {
-        let Need { wholes, shares, .. } = self.need;
+        let LaneNeed { wholes, shares, .. } = self.need;
         let idle = || scope.iter().map(|&span| self.idle_of(span).count()).sum::<u32>();
         self.are_idle_alike() && idle() >= self.count()
             || (wholes == 0 || self.count_in(Role::Whole, scope) >= wholes)
@@ -473,7 +473,7 @@ impl<'a> Claim<'a> {
     }
 
     fn record_wholes_in_lanes(self, span: Span, count: u32, parts: &mut Parts) {
-        let takes_all = |need: &Need| need.wholes > 0 || need.cost == Cost::AsPool;
+        let takes_all = |need: &LaneNeed| need.wholes > 0 || need.cost == Cost::AsPool;
         if self.terms.is_some_and(|terms| terms.needs.iter().all(takes_all)) {
             parts.extend(self.positions().map(|at| Part::wholes(ResourceId::at(at), span, count)));
         } else {
@@ -557,7 +557,7 @@ impl Resource {
     #[inline(always)]
     pub(super) fn fits(&self, amount: Amount) -> bool {
         match self.is_pool() {
-            true => Need::of(self, amount).is_ok_and(|need| Claim::new(0, self, need).fits()),
+            true => LaneNeed::of(self, amount).is_ok_and(|need| Claim::new(0, self, need).fits()),
             false => self.has(amount),
         }
     }
@@ -572,7 +572,7 @@ impl Resource {
     /// The steps that the amount's share costs at an address; a whole if it has no share, and more
     /// than a whole if the address could never serve it.
     pub(crate) fn charge_at(&self, address: usize, amount: Amount) -> u64 {
-        let need = self.is_pool().then(|| Need::of(self, amount).ok()).flatten();
+        let need = self.is_pool().then(|| LaneNeed::of(self, amount).ok()).flatten();
         let need = need.filter(|need| need.wholes as usize <= self.len());
         need.map_or(u64::MAX, |need| need.charge(Role::Share, self, address))
     }
@@ -581,7 +581,9 @@ impl Resource {
     #[inline]
     pub(crate) fn least_charge(&self, amount: Amount) -> Total {
         match self.is_pool() {
-            true => Need::of(self, amount).map_or(TOO_MANY.into(), |need| need.least_cost(self)),
+            true => {
+                LaneNeed::of(self, amount).map_or(TOO_MANY.into(), |need| need.least_cost(self))
+            }
             false => amount.total().unwrap_or(u64::MAX.into()),
         }
     }

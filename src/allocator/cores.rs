@@ -18,7 +18,7 @@ pub(super) struct Threads {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Pass {
+enum CorePass {
     WholeCores,
     CoresInUse,
     AnyCores,
@@ -60,7 +60,7 @@ impl Threads {
         let cores = claim.layout().cores.as_deref().expect("the pool has cores");
         self.picked.clear();
         self.picked.resize(self.open.len(), 0);
-        for pass in [Pass::WholeCores, Pass::CoresInUse, Pass::AnyCores] {
+        for pass in [CorePass::WholeCores, CorePass::CoresInUse, CorePass::AnyCores] {
             for block in 0..self.open.len() {
                 let mut unseen = Span { block, mask: self.open[block] };
                 while wanted > 0
@@ -80,14 +80,14 @@ impl Threads {
         spans.filter(|span| span.mask != 0)
     }
 
-    fn suits(&self, pass: Pass, core: &Scope, wanted: u32) -> bool {
+    fn suits(&self, pass: CorePass, core: &Scope, wanted: u32) -> bool {
         let is_whole = core.iter().all(|span| span.mask & !self.open[span.block] == 0);
         match pass {
-            Pass::WholeCores => {
+            CorePass::WholeCores => {
                 is_whole && core.iter().map(|span| span.count()).sum::<u32>() <= wanted
             }
-            Pass::CoresInUse => !is_whole,
-            Pass::AnyCores => true,
+            CorePass::CoresInUse => !is_whole,
+            CorePass::AnyCores => true,
         }
     }
 

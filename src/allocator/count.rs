@@ -118,7 +118,7 @@ fn saturate(count: u128) -> u64 {
 
 /// The parts of some consecutive copies.
 #[derive(Default, PartialEq)]
-struct Round {
+struct Copies {
     parts: Vec<Part>,
     copies: u64,
 }
@@ -147,8 +147,8 @@ impl Stock {
 
 impl Filler<'_> {
     /// Takes up to `copies`, one at a time.
-    fn take_round(&mut self, copies: u64) -> Round {
-        let mut round = Round::default();
+    fn take_round(&mut self, copies: u64) -> Copies {
+        let mut round = Copies::default();
         while round.copies < copies
             && self.picker.choose_with(self.stock, self.request, Hints::default()).is_some()
         {
@@ -163,7 +163,7 @@ impl Filler<'_> {
 
     /// For pack and first fit, where a choice made twice stands until one of its addresses is full.
     fn fill_in_runs(&mut self, at_most: u64) -> u64 {
-        let (mut last, mut taken) = (Round::default(), 0);
+        let (mut last, mut taken) = (Copies::default(), 0);
         while taken < at_most {
             let copy = self.take_round(1);
             if copy.copies == 0 {
@@ -185,7 +185,7 @@ impl Filler<'_> {
         /// A copy can recur sooner than the whole round does, so a few recurrences are tried.
         const TRIES: u32 = 8;
         let (mut taken, mut horizon) = (0, 2_u64);
-        let (mut first, mut since, mut tries) = (Round::default(), Round::default(), 0);
+        let (mut first, mut since, mut tries) = (Copies::default(), Copies::default(), 0);
         while taken < at_most {
             let copy = self.take_round(1);
             if copy.copies == 0 {
@@ -202,7 +202,7 @@ impl Filler<'_> {
             }
             if skipped > 0 || since.copies == horizon {
                 horizon = if skipped > 0 { horizon } else { (horizon * 2).min(1 << 18) };
-                (first, since, tries) = (copy, Round::default(), 0);
+                (first, since, tries) = (copy, Copies::default(), 0);
             }
         }
         taken
@@ -212,7 +212,7 @@ impl Filler<'_> {
     ///
     /// Choices compare amounts that fall by the same step each round. So if the round comes out
     /// alike before and after a jump, it would have all the way between.
-    fn skip_rounds(&mut self, round: &Round, at_most: u64) -> u64 {
+    fn skip_rounds(&mut self, round: &Copies, at_most: u64) -> u64 {
         let (mut rounds, mut jump) = (0, 1);
         loop {
             let room = self.room_for(round).min(at_most / round.copies - rounds);
@@ -235,7 +235,7 @@ impl Filler<'_> {
     }
 
     /// Takes a round again, as many times as [`Self::room_for`] and the quantities allow.
-    fn repeat(&mut self, round: &Round, times: u64) {
+    fn repeat(&mut self, round: &Copies, times: u64) {
         for &part in round.parts.iter().filter(|_| times > 0) {
             match part.piece() {
                 Piece::Share { address, steps, basis } => {
@@ -250,7 +250,7 @@ impl Filler<'_> {
     }
 
     /// How many more times the round's addresses have room for it. Quantities are bounded before.
-    fn room_for(&self, round: &Round) -> u64 {
+    fn room_for(&self, round: &Copies) -> u64 {
         let mut sums = BTreeMap::new();
         for &part in &round.parts {
             match part.piece() {

@@ -3,9 +3,9 @@
 //! Each amount is judged alone, then with the other amounts and the rules on its devices, and then
 //! with those that share its groups. The gravest trouble is reported, and of equals the first.
 
-use super::claim::{Claim, Claims, Cost, Need, Role, number_of, size_of};
+use super::claim::{Claim, Claims, Cost, LaneNeed, Role, number_of, size_of};
 use super::group_limit::fits_within;
-use super::reading::{AllTerms, Reading, Terms};
+use super::reading::{AllTerms, ClaimTerms, Reading};
 use super::refusal::{Cause, Reason, Refusal};
 use super::resource::Resource;
 use super::span::{Scope, Span};
@@ -140,8 +140,8 @@ fn largest_alone(
         Some((_, share)) if !resource.traits.rounds && limit.is_none() => {
             Amount::plain(resource.whole(), if share == 0 { 0 } else { resource.largest_partial() })
         }
-        _ => Need::of(resource, asked).map_or(Amount::ZERO, |need| {
-            Shortfall { claim: Claim::new(position, resource, need), lane: 0, asked }
+        _ => LaneNeed::of(resource, asked).map_or(Amount::ZERO, |need| {
+            ShortAmount { claim: Claim::new(position, resource, need), lane: 0, asked }
                 .largest(limit, &[])
         }),
     }
@@ -166,7 +166,7 @@ fn trouble_alone(position: usize, resource: &Resource, amount: Amount) -> (Reaso
 #[inline(never)]
 fn trouble_in_any_pool(position: usize, pool: &Resource, amount: Amount) -> (Reason, Cause) {
     let trouble = |need| trouble_in_pool(position, pool, amount, need);
-    Need::of(pool, amount).map_or_else(|cause| (Reason::Never, cause), trouble)
+    LaneNeed::of(pool, amount).map_or_else(|cause| (Reason::Never, cause), trouble)
 }
 
 #[inline(always)]
@@ -174,7 +174,7 @@ fn trouble_in_pool(
     position: usize,
     resource: &Resource,
     amount: Amount,
-    need: Need,
+    need: LaneNeed,
 ) -> (Reason, Cause) {
     let is_possible = match need.cost {
         Cost::Units(_) => Claim::new(0, resource, need).if_idle().fits(),
@@ -202,7 +202,7 @@ fn trouble_in_pool(
 
 /// Whether a lane's `allowed` addresses, which have `free`, have too little for a need even in total.
 #[inline(always)]
-fn is_spent(lane: &Resource, need: Need, free: Total, allowed: impl Fn(Span) -> Span) -> bool {
+fn is_spent(lane: &Resource, need: LaneNeed, free: Total, allowed: impl Fn(Span) -> Span) -> bool {
     let units = match need.cost {
         Cost::Units(units) => units,
         Cost::Steps(_, basis) if let Some(units) = basis.units() => units,
@@ -253,7 +253,7 @@ fn refusal_as_read(reading: Reading<'_>, limit: Option<u32>) -> Refusal {
         others.retain(|other| other.id != claim.id);
     }
     let refusal = refusal(
-        Shortfall { claim, lane: position - claim.id.position(), asked }.largest(limit, &others),
+        ShortAmount { claim, lane: position - claim.id.position(), asked }.largest(limit, &others),
     );
     match (cause, limit) {
         (Cause::Rules, _) => blame_rules(reading, refusal, cause),
@@ -279,17 +279,17 @@ pub(super) fn blame_rules(reading: Reading<'_>, refusal: Refusal, cause: Cause) 
 
 /// Whether a limit on groups that is missed for this reason would not be, if no address were barred.
 fn has_groups_without_rules(reading: Reading<'_>, limit: u32, reason: Reason) -> bool {
-    let terms: AllTerms<'_> = reading.terms.iter().map(Terms::without_rules).collect();
+    let terms: AllTerms<'_> = reading.terms.iter().map(ClaimTerms::without_rules).collect();
     let trouble = trouble_with_groups(Reading { terms: &terms, ..reading }, limit);
     trouble.is_none_or(|trouble| trouble.reason != reason)
 }
 
 /// Why the amounts that must share devices cannot, or not on the devices that the rules allow.
-fn trouble_on_devices(terms: &Terms<'_>) -> Option<Trouble> {
+fn trouble_on_devices(terms: &ClaimTerms<'_>) -> Option<Trouble> {
     let claim = Some(terms.claim()).filter(|claim| !claim.fits())?;
     let is_never = !claim.if_idle().fits();
     // A capacity that is left out can run short without any amount being at fault.
-    let is_short = |(lane, &need): (&Resource, &Need)| {
+    let is_short = |(lane, &need): (&Resource, &LaneNeed)| {
         let addresses =
             claim.layout().everything().iter().flat_map(|&it| claim.allowed(it).addresses());
         let free = addresses.map(|at| Total::of_share(lane.available(at))).sum();
@@ -337,14 +337,14 @@ fn trouble_with_groups(reading: Reading<'_>, limit: u32) -> Option<Trouble> {
 }
 
 /// One amount of a claim that does not fit.
-struct Shortfall<'a> {
+struct ShortAmount<'a> {
     claim: Claim<'a>,
     /// Its resource's place in the claim's family.
     lane: usize,
     asked: Amount,
 }
 
-impl<'a> Shortfall<'a> {
+impl<'a> ShortAmount<'a> {
     /// The largest amount of its form that would fit, in groups that serve the `others` too.
     #[inline(never)]
     fn largest(&self, limit: Option<u32>, others: &[Claim<'a>]) -> Amount {

@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use super::claim::{Need, Role};
+use super::claim::{LaneNeed, Role};
 use super::group_limit;
 use super::span::Span;
 use super::stock::Stock;
@@ -34,7 +34,7 @@ impl Stock {
                 && lane.family.len() > 1
                 && (1..=64).contains(&lane.len())
                 && *pool.get_or_insert(lane.family.start) == lane.family.start
-                && let Ok(need) = Need::of(lane, ask.amount)
+                && let Ok(need) = LaneNeed::of(lane, ask.amount)
             {
                 devices = need.may_fit_in(lane, devices);
                 if devices.mask == 0 {

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use smallvec::SmallVec;
 
-use super::holding::{Entry, Holding, Partition};
+use super::holding::{Holding, HoldingEntry, Partition};
 use super::id::GrantId;
 use super::ledger::{Chain, Ledger};
 use super::part::Part;
@@ -88,13 +88,13 @@ impl<'a> Grant<'a> {
         let (tag, mut entries) = (self.ledger.tags.get(self.id), Vec::new());
         for (position, resource) in self.stock.resources.iter().enumerate() {
             let (lane, first) = (position..position + 1, self.stock.family(position).start);
-            let entry = |amount| Entry::new(resource.name.clone(), None, amount);
+            let entry = |amount| HoldingEntry::new(resource.name.clone(), None, amount);
             let Some(layout) = resource.layout_if_pool() else {
                 let held: Total = self.parts_of(lane).map(Part::size).sum();
                 entries.extend((!held.is_zero()).then(|| entry(held)));
                 continue;
             };
-            entries.extend(self.places(lane).into_iter().map(|(address, part)| Entry {
+            entries.extend(self.places(lane).into_iter().map(|(address, part)| HoldingEntry {
                 address: Some(layout.name(address).into()),
                 units: part.basis().units(),
                 partition: self.partition_of(part),

@@ -17,7 +17,7 @@ use super::span::Span;
 type Groups = SmallVec<[usize; MAX_LIMITED_GROUPS]>;
 
 /// How many addresses each candidate group has for one claim, in each role.
-struct Tally {
+struct GroupCounts {
     wholes: [u32; MAX_LIMITED_GROUPS],
     shares: [u32; MAX_LIMITED_GROUPS],
 }
@@ -33,8 +33,8 @@ pub(super) fn fits_within(claims: &[Claim<'_>], limit: u32) -> bool {
 pub(super) fn fewest_groups(claims: &[Claim<'_>], limit: u32) -> Option<Groups> {
     let largest = claims.iter().max_by_key(|claim| claim.count()).filter(|_| limit > 1)?;
     let candidates = candidates(claims, largest);
-    let tallies: SmallVec<[Tally; 4]> =
-        claims.iter().map(|it| Tally::new(it, &candidates)).collect();
+    let tallies: SmallVec<[GroupCounts; 4]> =
+        claims.iter().map(|it| GroupCounts::new(it, &candidates)).collect();
     let pairs = || claims.iter().zip(&tallies);
     let sizes = 2..=limit.min(largest.count()).min(candidates.len() as u32);
     let set = sizes
@@ -100,7 +100,7 @@ fn subsets(count: usize, size: u32) -> impl Iterator<Item = Span> {
     sets.take_while(move |&set| set < 1 << count).map(|mask| Span { block: 0, mask })
 }
 
-impl Tally {
+impl GroupCounts {
     fn new(claim: &Claim<'_>, groups: &[usize]) -> Self {
         let counts = |role| {
             let count = |&group: &usize| claim.count_in(role, claim.layout().group(group));

@@ -3,7 +3,7 @@
 use std::cmp::{Ordering, Reverse};
 
 use super::acquire::Picker;
-use super::claim::{Claim, Claims, Cost, Need, Role};
+use super::claim::{Claim, Claims, Cost, LaneNeed, Role};
 use super::link_search;
 use super::part::{Basis, Part, ResourceId};
 use super::pool::Strategy;
@@ -224,11 +224,11 @@ impl Demerit {
 #[inline(always)]
 fn has_room(claim: &Claim<'_>, scope: &Scope) -> Option<()> {
     let fits = match (claim.need, claim.even(), scope) {
-        (Need { wholes: 0, shares: 1, .. }, ..) => true,
-        (Need { wholes, shares: 0, .. }, Some(_), &[span]) => {
+        (LaneNeed { wholes: 0, shares: 1, .. }, ..) => true,
+        (LaneNeed { wholes, shares: 0, .. }, Some(_), &[span]) => {
             claim.idle_of(span).exactly_lowest(wholes).is_some()
         }
-        (Need { wholes, shares: 0, .. }, Some(_), _) => {
+        (LaneNeed { wholes, shares: 0, .. }, Some(_), _) => {
             claim.count_in(Role::Whole, scope) >= wholes
         }
         _ => claim.fits_in(scope),
@@ -332,7 +332,7 @@ impl<'a, const IS_NARROW: bool> Even<'a, IS_NARROW> {
         let Some(&Self { pool, scopes, masks, id, counts: (wholes, shares), steps }) = even else {
             return Some(());
         };
-        let need = Need { wholes, shares, cost: Cost::Steps(steps, Basis::SHARE) };
+        let need = LaneNeed { wholes, shares, cost: Cost::Steps(steps, Basis::SHARE) };
         let narrow = [Span { block: 0, mask: masks.get(group).copied().unwrap_or(0) }];
         let scope = if IS_NARROW { &narrow } else { scopes.get(group).map_or(&[][..], |it| it) };
         visit(&Claim::new(id.position(), pool, need), scope)

@@ -23,11 +23,11 @@ use crate::request::Request;
 pub struct Holding {
     pub(crate) tag: Option<Arc<str>>,
     pub(crate) unique_tag: bool,
-    pub(crate) entries: Vec<Entry>,
+    pub(crate) entries: Vec<HoldingEntry>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
-pub(crate) struct Entry {
+pub(crate) struct HoldingEntry {
     pub(crate) resource: Name,
     pub(crate) address: Option<Box<str>>,
     pub(crate) amount: Total,
@@ -38,7 +38,7 @@ pub(crate) struct Entry {
     pub(crate) pool: Option<Name>,
 }
 
-impl Entry {
+impl HoldingEntry {
     pub(crate) fn new(resource: Name, address: Option<&str>, amount: Total) -> Self {
         let address = address.map(Into::into);
         Self { resource, address, amount, units: None, partition: None, pool: None }
@@ -86,7 +86,11 @@ impl Holding {
         address: impl AsRef<str>,
         share: impl Into<Total>,
     ) -> Self {
-        self.with(Entry::new(Name::new(resource.as_ref()), Some(address.as_ref()), share.into()))
+        self.with(HoldingEntry::new(
+            Name::new(resource.as_ref()),
+            Some(address.as_ref()),
+            share.into(),
+        ))
     }
 
     /// Adds units, such as MiB, of one address. Its share is known only once it is restored.
@@ -96,8 +100,9 @@ impl Holding {
         address: impl AsRef<str>,
         units: u32,
     ) -> Self {
-        let entry = Entry::new(Name::new(resource.as_ref()), Some(address.as_ref()), Total::ZERO);
-        self.with(Entry { units: Some(units), ..entry })
+        let entry =
+            HoldingEntry::new(Name::new(resource.as_ref()), Some(address.as_ref()), Total::ZERO);
+        self.with(HoldingEntry { units: Some(units), ..entry })
     }
 
     /// Adds a partition of one address. Its share is known only once it is restored.
@@ -107,16 +112,17 @@ impl Holding {
         address: impl AsRef<str>,
         partition: Partition,
     ) -> Self {
-        let entry = Entry::new(Name::new(resource.as_ref()), Some(address.as_ref()), Total::ZERO);
-        self.with(Entry { partition: Some(partition), ..entry })
+        let entry =
+            HoldingEntry::new(Name::new(resource.as_ref()), Some(address.as_ref()), Total::ZERO);
+        self.with(HoldingEntry { partition: Some(partition), ..entry })
     }
 
     /// Adds some of a quantity.
     pub fn with_quantity(self, resource: impl AsRef<str>, amount: impl Into<Total>) -> Self {
-        self.with(Entry::new(Name::new(resource.as_ref()), None, amount.into()))
+        self.with(HoldingEntry::new(Name::new(resource.as_ref()), None, amount.into()))
     }
 
-    fn with(mut self, entry: Entry) -> Self {
+    fn with(mut self, entry: HoldingEntry) -> Self {
         self.entries.extend(Some(entry).filter(|entry| !entry.is_empty()));
         self
     }
@@ -167,7 +173,7 @@ impl Holding {
         &'a self,
         resource: &str,
     ) -> impl Iterator<Item = (&'a str, Total)> + use<'a> {
-        let share = |entry: &'a Entry| Some((entry.address.as_deref()?, entry.amount));
+        let share = |entry: &'a HoldingEntry| Some((entry.address.as_deref()?, entry.amount));
         let mut shares: Vec<_> = self.of(resource).filter_map(share).collect();
         let of_capacities =
             self.entries.iter().filter(|it| it.pool.as_ref().is_some_and(Name::spelt(resource)));
@@ -204,7 +210,7 @@ impl Holding {
         quantities.map(|entry| entry.amount).chain(self.shares(resource).map(|it| it.1)).sum()
     }
 
-    fn of<'a>(&'a self, resource: &str) -> impl Iterator<Item = &'a Entry> + use<'a> {
+    fn of<'a>(&'a self, resource: &str) -> impl Iterator<Item = &'a HoldingEntry> + use<'a> {
         let name = Name::new(resource);
         self.entries.iter().filter(move |entry| entry.resource == name)
     }

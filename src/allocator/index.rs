@@ -122,7 +122,7 @@ const CLASS_BITS: u32 = 9;
 /// first member is then the answer. A mixed class is scanned.
 #[derive(Debug, Clone)]
 struct SizeClasses {
-    classes: Box<[Class]>,
+    classes: Box<[SizeClass]>,
     /// A bitmap of addresses for each class, `stride` words long.
     members: Box<[u64]>,
     /// A bit for each class that has members.
@@ -136,7 +136,7 @@ struct SizeClasses {
 }
 
 #[derive(Debug, Clone, Copy, Default)]
-struct Class {
+struct SizeClass {
     /// What every member has free, or zero if they have differed since the class was last empty.
     common: u64,
     /// A bit for each run of its bitmap that has members.
@@ -149,7 +149,7 @@ impl SizeClasses {
         let class_shift = STEP_BITS - (address_bits - 1).min(CLASS_BITS);
         let (classes, stride) = ((STEPS >> class_shift) as usize + 1, 1 << (address_bits - 6));
         Self {
-            classes: vec![Class::default(); classes].into(),
+            classes: vec![SizeClass::default(); classes].into(),
             members: vec![0; classes * stride].into(),
             occupied: [0; 8],
             occupied_words: 0,
@@ -204,7 +204,7 @@ impl SizeClasses {
         let mut number = (charge >> self.class_shift) as usize;
         loop {
             number = self.occupied_from(number)?;
-            let Class { common, runs } = self.classes[number];
+            let SizeClass { common, runs } = self.classes[number];
             if common >= charge {
                 return self.first_in_run(number, runs.trailing_zeros() as usize);
             }

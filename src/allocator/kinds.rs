@@ -18,10 +18,10 @@ pub(crate) type Wanted<'a> = [(&'a Request, usize)];
 
 /// Members that differ only in their tags are of one kind. The hardest kind to place comes first.
 #[derive(Debug)]
-pub(crate) struct Kinds(Vec<Kind>);
+pub(crate) struct Kinds(Vec<MemberKind>);
 
 #[derive(Debug)]
-struct Kind {
+struct MemberKind {
     request: Request,
     /// Positions in the order given.
     members: SmallVec<[usize; 4]>,
@@ -32,7 +32,7 @@ impl Kinds {
         members: impl IntoIterator<Item = &'a Request>,
         difficulty: impl Fn(&Request) -> K,
     ) -> Self {
-        let (mut kinds, mut beyond_few) = (Vec::<Kind>::new(), HashMap::new());
+        let (mut kinds, mut beyond_few) = (Vec::<MemberKind>::new(), HashMap::new());
         let mut previous = None;
         for (member, request) in members.into_iter().enumerate() {
             let kind = match previous {
@@ -45,7 +45,7 @@ impl Kinds {
                         None => *beyond_few.entry(request.clone()).or_insert(new),
                     };
                     if kind == new {
-                        kinds.push(Kind { request, members: SmallVec::new() });
+                        kinds.push(MemberKind { request, members: SmallVec::new() });
                     }
                     kind
                 }

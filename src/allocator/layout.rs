@@ -28,7 +28,7 @@ pub(super) struct Layout {
     pub(super) largest_group: usize,
     pub(super) cores: Option<Box<Sets>>,
     /// In order of their keys.
-    pub(super) labels: Vec<Label>,
+    pub(super) labels: Vec<AddressLabel>,
     /// Or the slices, if it has profiles.
     pub(super) slots: Option<Cut>,
     pub(super) strategy: Strategy,
@@ -101,7 +101,7 @@ impl Sets {
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
-pub(super) struct Label {
+pub(super) struct AddressLabel {
     pub(super) key: String,
     /// Each value, with the number of its set.
     numbers: BTreeMap<String, u32>,
@@ -110,7 +110,7 @@ pub(super) struct Label {
     sets: Sets,
 }
 
-impl Label {
+impl AddressLabel {
     pub(super) fn values(&self) -> impl Iterator<Item = &str> {
         self.texts.iter().map(String::as_str)
     }
@@ -171,7 +171,7 @@ impl Layout {
                 "the threads of cores are all alike; give no sizes, capacities or partitions";
             return Err(bad_devices(resource, "cores", fault.to_owned()));
         }
-        let label = |key: &String| Label { key: key.clone(), ..Label::default() };
+        let label = |key: &String| AddressLabel { key: key.clone(), ..AddressLabel::default() };
         let mut layout = Self {
             names: Names::default(),
             everything: Vec::new(),
@@ -301,7 +301,7 @@ impl Layout {
     pub(super) fn describe(&self, keep: impl Fn(usize) -> bool) -> Pool {
         let kept = || (0..self.len()).filter(|&address| keep(address));
         let numbers = |sets: &Sets| kept().map(|address| sets.numbers[address]).collect();
-        let label = |label: &Label| {
+        let label = |label: &AddressLabel| {
             (label.key.clone(), kept().map(|address| label.value_at(address).to_owned()).collect())
         };
         Pool {

@@ -63,12 +63,12 @@ impl Merit for i128 {
 }
 
 #[derive(Debug, Clone, Copy)]
-struct Set<M> {
+struct CardSet<M> {
     members: u64,
     merit: M,
 }
 
-impl<M: Merit> Set<M> {
+impl<M: Merit> CardSet<M> {
     #[inline(always)]
     fn with(self, member: usize, gain: M) -> Self {
         Self { members: self.members | bit(member), merit: self.merit + gain }
@@ -90,7 +90,7 @@ struct SetSearch<'a, M, const N: usize> {
     links: &'a [[u32; N]; N],
     highest_link: M,
     only_shares: u64,
-    best: Set<M>,
+    best: CardSet<M>,
 }
 
 /// Writes down the best set in a scope of a linked pool, if the claim fits there.
@@ -163,9 +163,10 @@ fn best_of<M: Merit, const N: usize>(
         gains[at] = M::new(to_kept[at], rank.unwrap_or(0), lost);
     }
 
-    let (highest_link, best) = (M::new(matrix.highest, 0, 0), Set { members: 0, merit: M::WORST });
+    let (highest_link, best) =
+        (M::new(matrix.highest, 0, 0), CardSet { members: 0, merit: M::WORST });
     let mut search = SetSearch { links, highest_link, only_shares, best };
-    let empty = Set { members: 0, merit: M::new(0, 0, 0) };
+    let empty = CardSet { members: 0, merit: M::new(0, 0, 0) };
     match claim.count() {
         1 => bits(all).for_each(|at| search.consider(empty.with(at, gains[at % N]))),
         2 => search.add_pair(empty, &gains, all),
@@ -192,7 +193,7 @@ impl<M: Merit, const N: usize> SetSearch<'_, M, N> {
     }
 
     #[inline(always)]
-    fn consider(&mut self, set: Set<M>) {
+    fn consider(&mut self, set: CardSet<M>) {
         if set.merit > self.best.merit && self.is_allowed(set.members) {
             std::hint::cold_path();
             self.best = set;
@@ -206,7 +207,7 @@ impl<M: Merit, const N: usize> SetSearch<'_, M, N> {
     }
 
     /// Tries every way to add three or more of `rest`, which has `spare` more than are `wanted`.
-    fn add(&mut self, set: Set<M>, gains: &[M; N], mut rest: u64, spare: u32, wanted: u32) {
+    fn add(&mut self, set: CardSet<M>, gains: &[M; N], mut rest: u64, spare: u32, wanted: u32) {
         for spare in (0..=spare).rev() {
             let next = rest.trailing_zeros() as usize % N;
             rest &= rest - 1;
@@ -221,7 +222,7 @@ impl<M: Merit, const N: usize> SetSearch<'_, M, N> {
     /// The same for the last two, of at least two. They would be most of the work, so they are
     /// skipped if the two best gains and the best link together could not win.
     #[inline(always)]
-    fn add_pair(&mut self, set: Set<M>, gains: &[M; N], mut rest: u64) {
+    fn add_pair(&mut self, set: CardSet<M>, gains: &[M; N], mut rest: u64) {
         let (first, second) = bits(rest).fold((M::WORST, M::WORST), |(first, second), at| {
             (first.max(gains[at % N]), second.max(first.min(gains[at % N])))
         });
@@ -239,7 +240,7 @@ impl<M: Merit, const N: usize> SetSearch<'_, M, N> {
     }
 
     /// Starts from one candidate, and adds the one that gains most until there are `size`.
-    fn grow(&mut self, empty: Set<M>, mut gains: [M; N], all: u64, first: usize, size: u32) {
+    fn grow(&mut self, empty: CardSet<M>, mut gains: [M; N], all: u64, first: usize, size: u32) {
         let (mut set, mut last) = (empty.with(first, gains[first]), first);
         for _ in 1..size {
             gains = self.beside(&gains, last);

@@ -79,4 +79,4 @@ pub(crate) use together::{has_enough, piece_of, sums};
 pub(crate) use trial::{Room, Trial};
 pub(crate) use ways::Likeness;
 #[cfg(feature = "serde")]
-pub(crate) use {describe::Declared, holding::Entry as HoldingEntry};
+pub(crate) use {describe::Declared, holding::HoldingEntry};

@@ -3,7 +3,7 @@
 
 use smallvec::{SmallVec, smallvec};
 
-use super::claim::{Claim, Claims, Need};
+use super::claim::{Claim, Claims, LaneNeed};
 use super::part::ResourceId;
 use super::refusal::Cause;
 use super::resource::Resource;
@@ -13,20 +13,20 @@ use crate::request::{Ask, Request, Rule, Subject};
 
 /// What a claim has beyond one amount: further capacities, and addresses that it may not have.
 #[derive(Debug, Clone)]
-pub(super) struct Terms<'a> {
+pub(super) struct ClaimTerms<'a> {
     first: ResourceId,
     /// The first of the request's asks that names one of the family. The claim is made for that.
     pub(super) ask: usize,
     pub(super) family: &'a [Resource],
     /// One for each lane.
-    pub(super) needs: SmallVec<[Need; 4]>,
+    pub(super) needs: SmallVec<[LaneNeed; 4]>,
     /// By block; empty if the request has no rule about this pool.
     pub(super) barred: SmallVec<[u64; 4]>,
     /// Some amount of the family is not among the needs, since it can never be served.
     fault: Option<Cause>,
 }
 
-impl<'a> Terms<'a> {
+impl<'a> ClaimTerms<'a> {
     const NONE: Self = Self {
         first: ResourceId::at(0),
         ask: 0,
@@ -47,7 +47,7 @@ impl<'a> Terms<'a> {
 
     pub(super) fn without_lane(&self, lane: usize) -> Self {
         let mut others = self.without_rules();
-        others.needs[lane] = Need::NOTHING;
+        others.needs[lane] = LaneNeed::NOTHING;
         others
     }
 
@@ -60,7 +60,7 @@ impl<'a> Terms<'a> {
             0 if needs.iter().any(|need| need.wholes > 0 && need.shares > 0) => 1,
             0 => count,
         };
-        let need = Need { wholes: count - shares, shares, cost: own.cost };
+        let need = LaneNeed { wholes: count - shares, shares, cost: own.cost };
         Claim::new(self.first.position(), &self.family[0], need).with_terms(self)
     }
 }
@@ -71,12 +71,12 @@ pub(super) struct Reading<'a> {
     pub(super) stock: &'a Stock,
     pub(super) asks: &'a [Ask],
     /// For the families that need them.
-    pub(super) terms: &'a [Terms<'a>],
+    pub(super) terms: &'a [ClaimTerms<'a>],
     /// An ask that this host can never serve for the sake of those terms, and why.
     pub(super) fault: Option<(usize, Cause)>,
 }
 
-pub(super) type AllTerms<'a> = SmallVec<[Terms<'a>; 2]>;
+pub(super) type AllTerms<'a> = SmallVec<[ClaimTerms<'a>; 2]>;
 
 impl Stock {
     /// Whether the reading of a request may have any.
@@ -120,7 +120,7 @@ impl Stock {
             }
             if !all.iter().any(|terms| terms.covers(position)) {
                 // Filled in where it lies: a copy of what was just written stalls the processor.
-                all.push(Terms::NONE);
+                all.push(ClaimTerms::NONE);
                 let terms = all.last_mut().expect("it was added");
                 if may_bar {
                     self.bar(family.start, rules, &mut terms.barred);
@@ -131,14 +131,14 @@ impl Stock {
                 }
                 (terms.first, terms.ask) = (ResourceId::at(family.start), at);
                 terms.family = &self.resources[family.clone()];
-                terms.needs.push(Need::NOTHING);
-                (1..family.len()).for_each(|_| terms.needs.push(Need::AS_POOL));
+                terms.needs.push(LaneNeed::NOTHING);
+                (1..family.len()).for_each(|_| terms.needs.push(LaneNeed::AS_POOL));
             }
             let terms = all.iter_mut().find(|terms| terms.covers(position)).expect("it was added");
-            let spans_others = |need: Need| {
+            let spans_others = |need: LaneNeed| {
                 terms.needs.iter().any(|it| it.count() != 0 && it.count() != need.count())
             };
-            let (blamed, cause) = match Need::of(lane, ask.amount) {
+            let (blamed, cause) = match LaneNeed::of(lane, ask.amount) {
                 Ok(need) if spans_others(need) => (terms.ask, Cause::Spans),
                 Ok(need) => {
                     terms.needs[position - family.start] = need;
@@ -214,7 +214,7 @@ impl<'a> Reading<'a> {
     }
 
     #[inline(always)]
-    pub(super) fn terms_of(self, position: usize) -> Option<&'a Terms<'a>> {
+    pub(super) fn terms_of(self, position: usize) -> Option<&'a ClaimTerms<'a>> {
         self.terms.iter().find(|terms| terms.covers(position))
     }
 
@@ -225,7 +225,7 @@ impl<'a> Reading<'a> {
             return terms.fault.map_or(Ok((terms.ask == ask).then(|| terms.claim())), Err);
         }
         let pool = &self.stock.resources[position];
-        Ok(Some(Claim::new(position, pool, Need::of(pool, self.asks[ask].amount)?)))
+        Ok(Some(Claim::new(position, pool, LaneNeed::of(pool, self.asks[ask].amount)?)))
     }
 
     /// Each claim that can be made, with the first ask that names its family.

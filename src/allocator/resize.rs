@@ -7,7 +7,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use super::acquire::{Hints, Picker};
-use super::claim::{Charge, Claim, Need, Role, number_of, size_of};
+use super::claim::{Charge, Claim, LaneNeed, Role, number_of, size_of};
 use super::error::ResizeError;
 use super::explain::blame_rules;
 use super::group_limit;
@@ -164,13 +164,13 @@ fn keep_quantity(position: usize, amount: Amount, old: &[Part], kept: &mut Parts
 
 /// Serves what it can of a claim at the `old` parts' addresses, and returns the rest of its need.
 /// `None` if the grant would have to give up an address and take another.
-fn keep(claim: Claim<'_>, old: &[Part], kept: &mut Parts) -> Option<Need> {
+fn keep(claim: Claim<'_>, old: &[Part], kept: &mut Parts) -> Option<LaneNeed> {
     let mut held = BTreeMap::<usize, Vec<Part>>::new();
     for part in old.iter().filter(|part| part.is_of(&claim.positions())) {
         part.shares().for_each(|(address, _)| held.entry(address).or_default().push(*part));
     }
     let mut places: Vec<_> =
-        held.iter().map(|(&address, held)| Place { claim, address, held }).collect();
+        held.iter().map(|(&address, held)| OldAddress { claim, address, held }).collect();
     places.sort_by_cached_key(|place| Reverse(place.size()));
     let (mut need, mut is_stranded) = (claim.need, false);
     for place in places {
@@ -187,7 +187,7 @@ fn keep(claim: Claim<'_>, old: &[Part], kept: &mut Parts) -> Option<Need> {
 }
 
 /// What an amount still asks for, once its need has shrunk to `shortfall`.
-fn rest_of(amount: Amount, shortfall: Need) -> Amount {
+fn rest_of(amount: Amount, shortfall: LaneNeed) -> Amount {
     let count = u64::from(shortfall.count());
     match (amount.whole_count(), amount.part_share()) {
         (0, _) => amount.part_on_each(count).expect("there are fewer than were asked"),
@@ -197,13 +197,13 @@ fn rest_of(amount: Amount, shortfall: Need) -> Amount {
 }
 
 /// One of a grant's old addresses, with what it held there in each lane.
-struct Place<'a> {
+struct OldAddress<'a> {
     claim: Claim<'a>,
     address: usize,
     held: &'a [Part],
 }
 
-impl Place<'_> {
+impl OldAddress<'_> {
     /// For each lane, the room there and what was held. A disabled address has only the latter.
     fn rooms(&self) -> impl Iterator<Item = (u64, u64)> {
         self.claim.family().iter().zip(self.claim.positions()).map(|(lane, position)| {

@@ -8,7 +8,7 @@
 use std::cmp::Reverse;
 
 use super::acquire::Picker;
-use super::claim::{Claim, Need, Role};
+use super::claim::{Claim, LaneNeed, Role};
 use super::group_limit;
 use super::groups::Demerit;
 use super::part::{self, Part};
@@ -16,7 +16,7 @@ use super::span::{self, Span};
 
 /// What the other pools of a request make of a group. The least is the best.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-struct Standing {
+struct GroupRank {
     /// How many addresses the leader has taken there.
     leader: Reverse<u32>,
     /// An earlier pool has taken from it.
@@ -60,7 +60,7 @@ impl Source {
 #[derive(Debug, Default)]
 pub(super) struct Spanning {
     /// By group number. Only the entries of groups in use are touched.
-    standings: Vec<Standing>,
+    standings: Vec<GroupRank>,
     /// For the claim whose turn it is.
     sources: Vec<Source>,
     /// What each of the fewest groups gives, from the most.
@@ -109,14 +109,14 @@ impl Spanning {
     fn survey(&mut self, claims: &[Claim<'_>]) {
         for groups in claims.iter().map(|claim| claim.layout().groups()) {
             let len = groups.last().map_or(0, |last| last + 1).max(self.standings.len());
-            self.standings.resize(len, Standing::default());
-            groups.iter().for_each(|&group| self.standings[group] = Standing::default());
+            self.standings.resize(len, GroupRank::default());
+            groups.iter().for_each(|&group| self.standings[group] = GroupRank::default());
         }
         for (turn, claim) in claims.iter().enumerate() {
             // The same code twice: the first knows that the claim is for even wholes.
             match claim.need {
-                Need { wholes, shares: 0, .. } if claim.terms.is_none() => {
-                    let need = Need { wholes, ..Need::NOTHING };
+                LaneNeed { wholes, shares: 0, .. } if claim.terms.is_none() => {
+                    let need = LaneNeed { wholes, ..LaneNeed::NOTHING };
                     self.survey_for(&Claim::new(claim.id.position(), claim.pool, need), turn > 0);
                 }
                 _ => self.survey_for(claim, turn > 0),
@@ -150,7 +150,7 @@ impl Spanning {
     fn use_fewest(&mut self, claim: &Claim<'_>, was_later: bool, follows: bool) {
         let Self { standings, sources, .. } = self;
         let groups = claim.layout().groups().iter().copied();
-        let is_led = |standing: &Standing| standing.leader.0 > 0;
+        let is_led = |standing: &GroupRank| standing.leader.0 > 0;
         sources.clear();
         if follows && claim.layout().links.is_none() {
             for group in groups.clone().filter(|&group| is_led(&standings[group])) {

@@ -15,7 +15,7 @@ use super::acquire::Picker;
 use super::kinds::{Kinds, Load, Wanted};
 use super::resource::Resource;
 use super::stock::Stock;
-use super::trial::{Mark, Room, Trial};
+use super::trial::{Checkpoint, Room, Trial};
 use super::ways::Likeness;
 use crate::amount::{Amount, STEPS, Total};
 use crate::request::{Ask, Request};
@@ -187,7 +187,7 @@ struct Backtracking<'a> {
     kinds: &'a Kinds,
     budget: &'a Budget,
     /// For the members placed so far: the kind, its room, and the trial before it.
-    taken: Vec<(usize, Room, Mark)>,
+    taken: Vec<(usize, Room, Checkpoint)>,
     left: Load,
     /// The number of members placed, and the outline of the stock.
     failed: HashSet<(usize, u128)>,

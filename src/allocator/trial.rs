@@ -266,7 +266,7 @@ impl Allocator {
     }
 }
 
-/// A stock from which room can be taken, and put back as it was at any [`Mark`].
+/// A stock from which room can be taken, and put back as it was at any [`Checkpoint`].
 #[derive(Debug, Clone)]
 pub(crate) struct Trial {
     stock: Stock,
@@ -275,7 +275,7 @@ pub(crate) struct Trial {
 
 /// A point in a trial.
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct Mark(usize);
+pub(crate) struct Checkpoint(usize);
 
 impl Trial {
     pub(crate) fn of(stock: Stock) -> Self {
@@ -296,12 +296,12 @@ impl Trial {
         self.log.extend(room.0.iter().copied());
     }
 
-    pub(crate) fn mark(&self) -> Mark {
-        Mark(self.log.len())
+    pub(crate) fn mark(&self) -> Checkpoint {
+        Checkpoint(self.log.len())
     }
 
     /// Undoes everything since the mark.
-    pub(crate) fn undo(&mut self, Mark(length): Mark) {
+    pub(crate) fn undo(&mut self, Checkpoint(length): Checkpoint) {
         self.stock.give_back_all(self.log.drain(length..).rev());
     }
 }

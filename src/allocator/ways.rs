@@ -165,7 +165,7 @@ fn walk(
 }
 
 /// Addresses that are alike.
-struct Class {
+struct AlikeAddresses {
     addresses: Vec<usize>,
     /// How many of them the digits have used.
     used: usize,
@@ -184,7 +184,7 @@ struct Digit {
 struct Dial<'a> {
     claim: Claim<'a>,
     /// Those that can be whole come last.
-    classes: Vec<Class>,
+    classes: Vec<AlikeAddresses>,
     wholes: Vec<Digit>,
     shares: Vec<Digit>,
     /// For each address wanted, wholes first, a place in its role's choices.
@@ -223,7 +223,7 @@ impl<'a> Dial<'a> {
             }
             let from_here = left;
             left -= addresses.len();
-            dial.classes.push(Class { addresses, used: 0, from_here });
+            dial.classes.push(AlikeAddresses { addresses, used: 0, from_here });
         }
         dial.fill();
         dial

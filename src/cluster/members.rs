@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::headroom::Headroom;
 use super::labels::Labels;
 use super::name_order::number_between;
-use super::profile::Profile;
+use super::profile::NodeProfile;
 use super::requests::Requests;
 use crate::allocator::{Allocator, Reason, Stock};
 use crate::request::Request;
@@ -37,7 +37,7 @@ impl NodeId {
 #[derive(Debug, Clone)]
 pub(crate) struct Member {
     pub(crate) host: Allocator,
-    pub(super) profile: Arc<Profile>,
+    pub(super) profile: Arc<NodeProfile>,
     pub(crate) name: Arc<str>,
     pub(crate) labels: Labels,
     /// Ordered as the names are.

@@ -35,9 +35,9 @@ pub use error::{NodeError, PolicyError};
 pub use explanation::Explanation;
 pub(crate) use members::NodeId;
 pub use node::{Node, NodeView, Placement, PlacementId};
-#[cfg(feature = "serde")]
-pub(crate) use policy::Kind as PolicyKind;
 pub use policy::Policy;
+#[cfg(feature = "serde")]
+pub(crate) use policy::PolicyKind;
 pub(crate) use policy::chooser::Choice;
 pub use policy::score::Score;
 pub use snapshot::{ClusterSnapshot, NodeSnapshot};

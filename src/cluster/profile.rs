@@ -8,9 +8,9 @@ use crate::support::natural::gcd;
 
 /// Depends on a node's capacities and the policy's weights, not on what is held.
 #[derive(Debug, Default, PartialEq, Eq)]
-pub(super) struct Profile {
+pub(super) struct NodeProfile {
     /// One for each resource, in the host's order.
-    entries: Box<[Entry]>,
+    entries: Box<[Weighting]>,
     /// The node's usage is a whole number over this. `None` if it outgrows 128 bits.
     denominator: Option<u128>,
     /// Whether the amounts of a request can be read back from its grant.
@@ -18,7 +18,7 @@ pub(super) struct Profile {
 }
 
 #[derive(Debug, PartialEq, Eq)]
-struct Entry {
+struct Weighting {
     /// Zero if the resource plays no part in the usage.
     weight: u128,
     /// What each held step adds to the usage's numerator.
@@ -26,7 +26,7 @@ struct Entry {
     columns: ResourceColumns,
 }
 
-impl Profile {
+impl NodeProfile {
     pub(super) fn new(pristine: &Stock, policy: &Policy, columns: &mut Columns) -> Self {
         let terms = || policy.terms(pristine);
         let multiple = terms().try_fold(1, |multiple: u128, term| {
@@ -37,7 +37,7 @@ impl Profile {
         let entries = pristine.resources().iter().enumerate().map(|(position, resource)| {
             let term = policy.term(pristine, position);
             let factor = |(term, all): (Term, u128)| all / weights / term.capacity * term.weight;
-            Entry {
+            Weighting {
                 weight: term.map_or(0, |term| term.weight),
                 factor: term.zip(denominator).map_or(0, factor),
                 columns: columns.assign(resource),

@@ -18,7 +18,7 @@ pub(super) struct Dimension {
 
 /// What one entry of an offer adds to a dimension.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Supply {
+pub(super) struct OfferPart {
     pub(super) offer: usize,
     pub(super) dimension: usize,
     pub(super) amount: u128,
@@ -45,7 +45,7 @@ pub(super) struct OfferSum {
     /// Sorted by key.
     pub(super) dimensions: Vec<Dimension>,
     /// In the order of their offers.
-    pub(super) parts: Vec<Supply>,
+    pub(super) parts: Vec<OfferPart>,
     /// Where each offer's parts start, and then where the last ones end.
     starts: Vec<usize>,
     /// Sorted, and disjoint within a family.
@@ -100,7 +100,7 @@ impl OfferSum {
                     part,
                 })),
             }
-            self.parts.push(Supply { offer: index, dimension, amount });
+            self.parts.push(OfferPart { offer: index, dimension, amount });
         }
         self.starts.push(self.parts.len());
     }
@@ -141,7 +141,7 @@ impl OfferSum {
         self.starts.len() - 1
     }
 
-    pub(super) fn parts_of(&self, offer: usize) -> &[Supply] {
+    pub(super) fn parts_of(&self, offer: usize) -> &[OfferPart] {
         &self.parts[self.starts[offer]..self.starts[offer + 1]]
     }
 
@@ -159,7 +159,7 @@ impl OfferSum {
     }
 
     /// The part that holds `port`, given any dimension of the ports.
-    pub(super) fn find_port(&self, dimension: usize, port: u64) -> Option<Supply> {
+    pub(super) fn find_port(&self, dimension: usize, port: u64) -> Option<OfferPart> {
         let spans = self.spans_beside(dimension);
         let span = spans.get(spans.partition_point(|span| span.end < port))?;
         (span.begin <= port).then(|| self.parts[span.part])

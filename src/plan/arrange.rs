@@ -13,7 +13,7 @@ use super::counts::MOST_COUNTS;
 use super::planner::{Area, Effort, Planner, Spot, Usable, all_free, fullest, tally};
 use crate::allocator::{Kinds, Stock};
 use crate::cluster::Cluster;
-use crate::cluster::index::by_label::Value;
+use crate::cluster::index::by_label::LabelValue;
 use crate::cluster::members::{NodeId, NodeKey};
 use crate::gang::Gang;
 use crate::support::arena::Key;
@@ -61,7 +61,7 @@ struct RackRoom {
 }
 
 impl RackRoom {
-    fn of(&self, rack: Value) -> impl Iterator<Item = u64> {
+    fn of(&self, rack: LabelValue) -> impl Iterator<Item = u64> {
         self.copies.iter().map(move |copies| copies[rack.index()])
     }
 }
@@ -102,14 +102,14 @@ impl Planner<'_> {
         }
         if let Some(&first) = self.staying.first() {
             let is_shared =
-                |&rack: &Value| self.staying.iter().all(|&it| label.of(it) == Some(rack));
+                |&rack: &LabelValue| self.staying.iter().all(|&it| label.of(it) == Some(rack));
             return in_rack(label.of(first).filter(is_shared)?);
         }
         if area.is_idle() {
             let Some(among) = area.among() else { return label.values().find_map(in_rack) };
             let mut racks: Vec<_> = among.iter().filter_map(|&it| label.of(it)).collect();
             racks.sort_unstable();
-            let is_there = |rack: &Value| racks.binary_search(rack).is_ok();
+            let is_there = |rack: &LabelValue| racks.binary_search(rack).is_ok();
             return label.values().filter(is_there).find_map(in_rack);
         }
         let room = self.room_by_rack(key, area)?;

@@ -9,7 +9,7 @@ use super::planner::{Area, Planner, most_copies};
 use crate::allocator::Stock;
 use crate::cluster::Cluster;
 use crate::cluster::index::Nodes;
-use crate::cluster::index::by_label::Label;
+use crate::cluster::index::by_label::LabelIndex;
 use crate::cluster::members::NodeKey;
 use crate::gang::Gang;
 use crate::request::Request;
@@ -81,7 +81,7 @@ impl Count {
         }
     }
 
-    fn sum_over(&self, label: &Label, keys: impl Iterator<Item = NodeKey>) -> Vec<u64> {
+    fn sum_over(&self, label: &LabelIndex, keys: impl Iterator<Item = NodeKey>) -> Vec<u64> {
         let mut sums = vec![0; label.bound()];
         let valued = keys.filter_map(|key| Some((key, label.of(key)?)));
         valued.for_each(|(key, it)| sums[it.index()] += u64::from(self.by_node[key.index()]));

@@ -251,7 +251,7 @@ struct Bidder {
     bids: Vec<Bid>,
 }
 
-type Cover<'a> = Vec<(NodeKey, &'a Bid)>;
+type NodeCover<'a> = Vec<(NodeKey, &'a Bid)>;
 
 /// A cover that costs less than `limit`, and keeps to the limits, whose sites are the bidders.
 fn cheapest_cover(
@@ -261,7 +261,7 @@ fn cheapest_cover(
     limit: u128,
     budget: &Budget,
 ) -> Option<Vec<(NodeKey, Bid)>> {
-    let cost = |cover: &Cover<'_>| cover.iter().map(|(_, bid)| bid.stopped.cost).sum::<u128>();
+    let cost = |cover: &NodeCover<'_>| cover.iter().map(|(_, bid)| bid.stopped.cost).sum::<u128>();
     let greedy = greedy(bidders, kinds.all(), limits).filter(|cover| cost(cover) < limit);
     let best =
         exact(bidders, kinds, limits, greedy.as_ref().map_or(limit, cost), budget).or(greedy);
@@ -269,7 +269,7 @@ fn cheapest_cover(
 }
 
 /// A node's larger bid may replace one that was taken from it.
-fn greedy<'a>(bidders: &'a [Bidder], mut left: Load, limits: &Limits) -> Option<Cover<'a>> {
+fn greedy<'a>(bidders: &'a [Bidder], mut left: Load, limits: &Limits) -> Option<NodeCover<'a>> {
     let of =
         |(at, bidder): (usize, &'a Bidder)| bidder.bids.iter().map(move |it| (at, bidder.node, it));
     let mut bids: Vec<_> = bidders.iter().enumerate().flat_map(of).collect();
@@ -296,7 +296,7 @@ fn greedy<'a>(bidders: &'a [Bidder], mut left: Load, limits: &Limits) -> Option<
 }
 
 /// The members placed, and what they have used of the limits.
-type State = (Load, Used);
+type Coverage = (Load, Used);
 
 /// The cheapest way found to a state: its cost, and the last of its links.
 #[derive(Clone, Copy)]
@@ -311,7 +311,7 @@ fn exact<'a>(
     limits: &Limits,
     limit: u128,
     budget: &Budget,
-) -> Option<Cover<'a>> {
+) -> Option<NodeCover<'a>> {
     let all = kinds.all();
     let mut ways = BTreeMap::from([((kinds.none(), Used::new()), Way { cost: 0, last: None })]);
     let mut links = Vec::new();
@@ -348,7 +348,10 @@ fn exact<'a>(
     Some(trail.map(|link| (links[link].1, links[link].2)).collect())
 }
 
-fn keep_cheapest(ways: &mut BTreeMap<State, Way>, found: impl IntoIterator<Item = (State, Way)>) {
+fn keep_cheapest(
+    ways: &mut BTreeMap<Coverage, Way>,
+    found: impl IntoIterator<Item = (Coverage, Way)>,
+) {
     for (state, way) in found {
         let known = ways.entry(state).or_insert(way);
         *known = std::cmp::min_by_key(*known, way, |way| way.cost);

@@ -10,7 +10,7 @@ use std::collections::BinaryHeap;
 
 use super::planner::{Area, Planner, Site, Spot, Tally, tally};
 use crate::allocator::{Picker, Steer, has_enough};
-use crate::cluster::index::by_label::Value;
+use crate::cluster::index::by_label::LabelValue;
 use crate::cluster::members::NodeKey;
 use crate::cluster::policy::standing::Standing;
 use crate::request::Request;
@@ -32,7 +32,7 @@ struct Heap {
     parent: usize,
     /// How many labels its sites have in common, and their value of the last of those.
     depth: usize,
-    value: Value,
+    value: LabelValue,
     /// The members that an entry's value had when it came in, its best standing, and its position.
     entries: BinaryHeap<Reverse<(usize, Standing, usize)>>,
 }
@@ -45,7 +45,7 @@ struct Heaps<'a, 'g> {
     sites: Vec<(Site<'g>, Option<Steer>)>,
     /// The root is first, and each is after its parent.
     heaps: Vec<Heap>,
-    children: KeyMap<(usize, Value), usize>,
+    children: KeyMap<(usize, LabelValue), usize>,
 }
 
 impl<'g> Heaps<'_, 'g> {

@@ -11,7 +11,7 @@ use crate::allocator::{Kinds, Room, Stock};
 use crate::amount::Total;
 use crate::cluster::Cluster;
 use crate::cluster::index::Nodes;
-use crate::cluster::index::by_label::{Label, Value};
+use crate::cluster::index::by_label::{LabelIndex, LabelValue};
 use crate::cluster::index::marks::{DeadEnds, Question};
 use crate::cluster::members::{Member, NodeId, NodeKey};
 use crate::gang::{Gang, Spread};
@@ -53,15 +53,15 @@ pub(super) struct Planner<'a> {
     pub(super) kinds: Kinds,
     pub(super) effort: &'a Effort,
     /// The label of each of the gang's spreads.
-    pub(super) spread: Vec<&'a Label>,
+    pub(super) spread: Vec<&'a LabelIndex>,
     /// When part of a placed gang moves: the node of each member that stays, rising.
     pub(super) staying: Vec<NodeKey>,
 }
 
 /// How many members have each value of a label.
-pub(super) type Tally = KeyMap<Value, usize>;
+pub(super) type Tally = KeyMap<LabelValue, usize>;
 
-pub(super) fn tally(label: &Label, nodes: impl IntoIterator<Item = NodeKey>) -> Tally {
+pub(super) fn tally(label: &LabelIndex, nodes: impl IntoIterator<Item = NodeKey>) -> Tally {
     let mut tally = Tally::default();
     nodes
         .into_iter()
@@ -72,7 +72,7 @@ pub(super) fn tally(label: &Label, nodes: impl IntoIterator<Item = NodeKey>) -> 
 
 /// The most members on a value that one of `placed` has, with those that stay counted in.
 pub(super) fn fullest(
-    label: &Label,
+    label: &LabelIndex,
     placed: impl Iterator<Item = NodeKey>,
     staying: &[NodeKey],
 ) -> usize {

@@ -47,14 +47,14 @@ impl ResourceUse {
 }
 
 /// A waiter's sources, sorted.
-type Lane = SmallVec<[ResourceUse; 4]>;
+type WaitLane = SmallVec<[ResourceUse; 4]>;
 
 #[derive(Default)]
 pub(super) struct Queue {
     closed: bool,
     entries: BTreeMap<Ticket, QueueEntry>,
     /// Every entry that does not need disabled addresses. No lane is empty.
-    lanes: BTreeMap<Lane, BTreeSet<Ticket>>,
+    lanes: BTreeMap<WaitLane, BTreeSet<Ticket>>,
     /// The entries that are owed each source.
     owed_to: BTreeMap<ResourceUse, BTreeSet<Ticket>>,
     /// Answers that their waiters have yet to collect. Grants in here are live.
@@ -65,7 +65,7 @@ pub(super) struct Queue {
 
 struct QueueEntry {
     waiter: Waiter,
-    lane: Lane,
+    lane: WaitLane,
     /// `None` until the first poll.
     waker: Option<Waker>,
 }
@@ -129,7 +129,7 @@ impl Queue {
     ) -> Result<(), Refusal> {
         let needs_disabled = self.needs_disabled(host, &requests)?;
         let waiter = Waiter { requests, owed: SmallVec::new(), needs_disabled };
-        self.insert(host, ticket, QueueEntry { waiter, lane: Lane::new(), waker: None });
+        self.insert(host, ticket, QueueEntry { waiter, lane: WaitLane::new(), waker: None });
         Ok(())
     }
 
@@ -199,7 +199,7 @@ impl Queue {
         })
     }
 
-    fn is_held_back(&self, host: &Allocator, ticket: Ticket, lane: &Lane) -> bool {
+    fn is_held_back(&self, host: &Allocator, ticket: Ticket, lane: &WaitLane) -> bool {
         lane.iter().any(|source| self.creditors(host, source).any(|owed| owed < ticket))
     }
 
@@ -276,7 +276,7 @@ impl Queue {
 /// Makes a waiter owed its sources of the resource at a position. Tells whether that is new.
 fn owe(
     owed_to: &mut BTreeMap<ResourceUse, BTreeSet<Ticket>>,
-    lane: &Lane,
+    lane: &WaitLane,
     position: Option<usize>,
     ticket: Ticket,
 ) -> bool {

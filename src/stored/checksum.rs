@@ -11,14 +11,14 @@ const OFFSET_BASIS: u64 = 0xCBF2_9CE4_8422_2325;
 const PRIME: u64 = 0x100_0000_01B3;
 
 pub(super) fn checksum(value: &impl Serialize) -> Result<String, Error> {
-    let mut sum = Sum(OFFSET_BASIS);
+    let mut sum = Checksum(OFFSET_BASIS);
     value.serialize(&mut sum)?;
     Ok(format!("{:016x}", sum.0))
 }
 
-struct Sum(u64);
+struct Checksum(u64);
 
-impl Sum {
+impl Checksum {
     /// The length keeps one piece from running into the next.
     fn add(&mut self, bytes: &[u8]) -> Result<(), Error> {
         for &byte in (bytes.len() as u32).to_le_bytes().iter().chain(bytes) {
@@ -40,7 +40,7 @@ macro_rules! numbers {
     };
 }
 
-impl Serializer for &mut Sum {
+impl Serializer for &mut Checksum {
     type Ok = ();
     type Error = Error;
     type SerializeSeq = Self;
@@ -153,7 +153,7 @@ impl Serializer for &mut Sum {
 /// The parts of a compound are summed in order, without the names of fields.
 macro_rules! compound {
     ($trait:ident: $($method:ident($($name:ty)?)),*) => {
-        impl ser::$trait for &mut Sum {
+        impl ser::$trait for &mut Checksum {
             type Ok = ();
             type Error = Error;
 

@@ -19,25 +19,25 @@ use crate::name::Name;
 stored_as!(Holding, StoredHolding);
 stored_as!(Partition, StoredPartition);
 
-pub(crate) struct StoredHolding(Text);
+pub(crate) struct StoredHolding(HoldingText);
 
 /// Either version as text. One type reads both, since `version` may come after the fields that it
 /// governs.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields, rename = "Holding")]
-struct Text {
+struct HoldingText {
     tag: Option<String>,
     #[serde(default)]
     unique_tag: bool,
     /// A resource may come again, even on one address, and restoring adds the entries up.
-    amounts: Amounts<Entry, Vec<BinaryEntryV2>>,
+    amounts: Amounts<StoredEntry, Vec<BinaryEntryV2>>,
     #[serde(default, deserialize_with = "version", skip_serializing_if = "Option::is_none")]
     version: Option<u32>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-struct Entry {
+#[serde(deny_unknown_fields, rename = "Entry")]
+struct StoredEntry {
     resource: String,
     address: Option<String>,
     /// Absent for units whose share is not known yet.
@@ -62,7 +62,7 @@ struct StoredPartition {
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields, rename = "Holding")]
-struct Binary {
+struct HoldingBinary {
     tag: Option<String>,
     #[serde(default)]
     unique_tag: bool,
@@ -77,13 +77,13 @@ struct BinaryEntryV1 {
     amount: AmountText,
 }
 
-/// An [`Entry`] with no field left out.
+/// An [`StoredEntry`] with no field left out.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(transparent)]
-struct BinaryEntryV2(#[serde(with = "EveryField")] Entry);
+struct BinaryEntryV2(#[serde(with = "EveryField")] StoredEntry);
 
 #[derive(Serialize, Deserialize)]
-#[serde(deny_unknown_fields, remote = "Entry")]
+#[serde(deny_unknown_fields, remote = "StoredEntry")]
 struct EveryField {
     resource: String,
     address: Option<String>,
@@ -94,7 +94,9 @@ struct EveryField {
 }
 
 fn version<'de, D: Deserializer<'de>>(from: D) -> Result<Option<u32>, D::Error> {
-    Option::deserialize(from)?.map(|version| known_version(Entry::FORM, version, 2)).transpose()
+    Option::deserialize(from)?
+        .map(|version| known_version(StoredEntry::FORM, version, 2))
+        .transpose()
 }
 
 /// Version 1 always has an amount, so it is not stored as an option. Checksums, and some formats,
@@ -123,9 +125,9 @@ mod bare {
 
 impl StoredHolding {
     pub(crate) fn of(holding: &Holding) -> Self {
-        let amounts: Vec<_> = holding.entries.iter().map(Entry::of).collect();
-        Self(Text {
-            version: amounts.iter().find_map(Entry::new_field).map(|_| 2),
+        let amounts: Vec<_> = holding.entries.iter().map(StoredEntry::of).collect();
+        Self(HoldingText {
+            version: amounts.iter().find_map(StoredEntry::new_field).map(|_| 2),
             tag: holding.tag().map(str::to_owned),
             unique_tag: holding.unique_tag,
             amounts: Amounts::plain(amounts),
@@ -133,17 +135,17 @@ impl StoredHolding {
     }
 
     pub(crate) fn build(&self) -> Result<Holding, Fault> {
-        let Text { version, tag, unique_tag, amounts } = &self.0;
-        check_new_field(amounts.entries.iter().find_map(Entry::new_field), *version)?;
+        let HoldingText { version, tag, unique_tag, amounts } = &self.0;
+        check_new_field(amounts.entries.iter().find_map(StoredEntry::new_field), *version)?;
         Ok(Holding {
             tag: tag.as_deref().map(Into::into),
             unique_tag: *unique_tag,
-            entries: amounts.entries.iter().map(Entry::build).collect::<Result<_, _>>()?,
+            entries: amounts.entries.iter().map(StoredEntry::build).collect::<Result<_, _>>()?,
         })
     }
 }
 
-impl Entry {
+impl StoredEntry {
     fn of(
         HoldingEntry { resource, address, amount, units, partition, pool }: &HoldingEntry,
     ) -> Self {
@@ -203,7 +205,7 @@ impl StoredPartition {
     }
 }
 
-impl ListEntry for Entry {
+impl ListEntry for StoredEntry {
     const FORM: &str = "holding";
 
     fn marker(amount: AmountText) -> Self {
@@ -216,7 +218,7 @@ impl ListEntry for Entry {
 }
 
 impl ListEntry for BinaryEntryV1 {
-    const FORM: &str = Entry::FORM;
+    const FORM: &str = StoredEntry::FORM;
 
     fn marker(amount: AmountText) -> Self {
         Self { resource: String::new(), address: None, amount }
@@ -227,21 +229,21 @@ impl ListEntry for BinaryEntryV1 {
     }
 }
 
-impl From<BinaryEntryV1> for Entry {
+impl From<BinaryEntryV1> for StoredEntry {
     fn from(BinaryEntryV1 { resource, address, amount }: BinaryEntryV1) -> Self {
         Self { resource, address, amount: Some(amount), partition: None, units: None, pool: None }
     }
 }
 
-impl From<Text> for Binary {
-    fn from(Text { tag, unique_tag, amounts, version }: Text) -> Self {
+impl From<HoldingText> for HoldingBinary {
+    fn from(HoldingText { tag, unique_tag, amounts, version }: HoldingText) -> Self {
         let entries = amounts.entries.into_iter();
         if version == Some(2) {
             let amounts = Amounts::packed(entries.map(BinaryEntryV2).collect());
             return Self { tag, unique_tag, amounts };
         }
         let (mut binary, zero) = (Vec::new(), || AmountText::of(0));
-        for Entry { resource, address, amount, partition, .. } in entries {
+        for StoredEntry { resource, address, amount, partition, .. } in entries {
             binary.push(BinaryEntryV1 { resource, address, amount: amount.unwrap_or_else(zero) });
             if let Some(StoredPartition { profile, start }) = partition {
                 let resource = format!("{profile}@{start}");
@@ -252,14 +254,14 @@ impl From<Text> for Binary {
     }
 }
 
-impl Text {
+impl HoldingText {
     /// Gives their own fields to what a binary form keeps among the amounts.
     fn unpacked(self) -> Result<Self, ParseIntError> {
         if let Some(packed) = self.amounts.packed {
             let amounts = Amounts::plain(packed.into_iter().map(|entry| entry.0).collect());
             return Ok(Self { amounts, version: Some(2), ..self });
         }
-        let mut entries = Vec::<Entry>::new();
+        let mut entries = Vec::<StoredEntry>::new();
         for entry in self.amounts.entries {
             let is_blank =
                 entry.address.is_none() && entry.amount().is_some_and(|it| it.as_str() == "0");
@@ -279,7 +281,7 @@ impl Serialize for StoredHolding {
     fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
         match to.is_human_readable() {
             true => self.0.serialize(to),
-            false => Binary::from(self.0.clone()).serialize(to),
+            false => HoldingBinary::from(self.0.clone()).serialize(to),
         }
     }
 }
@@ -287,12 +289,12 @@ impl Serialize for StoredHolding {
 impl<'de> Deserialize<'de> for StoredHolding {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
         let text = if from.is_human_readable() {
-            Text::deserialize(from)?
+            HoldingText::deserialize(from)?
         } else {
-            let Binary { tag, unique_tag, amounts } = Binary::deserialize(from)?;
-            let entries = amounts.entries.into_iter().map(Entry::from).collect();
+            let HoldingBinary { tag, unique_tag, amounts } = HoldingBinary::deserialize(from)?;
+            let entries = amounts.entries.into_iter().map(StoredEntry::from).collect();
             let amounts = Amounts { entries, packed: amounts.packed };
-            Text { tag, unique_tag, amounts, version: None }
+            HoldingText { tag, unique_tag, amounts, version: None }
         };
         text.unpacked().map(Self).map_err(D::Error::custom)
     }

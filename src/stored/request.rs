@@ -20,15 +20,15 @@ stored_as!(Request, StoredRequest);
 const MAX_GROUPS: &str = "max_groups=";
 
 #[derive(Clone)]
-pub(crate) struct StoredRequest(Text);
+pub(crate) struct StoredRequest(RequestText);
 
 /// Either version as text. One type reads both, since `version` may come after the fields that it
 /// governs.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields, rename = "Request")]
-struct Text {
+struct RequestText {
     /// A list, because the order picks the resource that a refusal names.
-    amounts: Amounts<Entry, BinaryV2>,
+    amounts: Amounts<StoredAsk, BinaryV2>,
     tag: Option<String>,
     #[serde(default)]
     in_one_group: bool,
@@ -48,8 +48,8 @@ struct Text {
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-struct Entry {
+#[serde(deny_unknown_fields, rename = "Entry")]
+struct StoredAsk {
     resource: String,
     amount: AmountText,
 }
@@ -64,8 +64,8 @@ struct Avoiding {
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields, rename = "Request")]
-struct Binary {
-    amounts: Amounts<Entry, BinaryV2>,
+struct RequestBinary {
+    amounts: Amounts<StoredAsk, BinaryV2>,
     tag: Option<String>,
     #[serde(default)]
     in_one_group: bool,
@@ -77,28 +77,28 @@ struct Binary {
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct BinaryV2 {
-    amounts: Vec<Entry>,
+    amounts: Vec<StoredAsk>,
     max_groups: Option<u32>,
     addresses: Option<Map<Vec<String>>>,
     avoiding: Option<Avoiding>,
 }
 
 fn version<'de, D: Deserializer<'de>>(from: D) -> Result<Option<u32>, D::Error> {
-    Option::deserialize(from)?.map(|version| known_version(Entry::FORM, version, 2)).transpose()
+    Option::deserialize(from)?.map(|version| known_version(StoredAsk::FORM, version, 2)).transpose()
 }
 
 impl StoredRequest {
     pub(crate) fn of(request: &Request) -> Self {
-        let entry = |(name, amount): (&str, Amount)| Entry {
+        let entry = |(name, amount): (&str, Amount)| StoredAsk {
             resource: name.to_owned(),
             amount: AmountText::of(amount),
         };
-        let mut text = Text {
+        let mut text = RequestText {
             amounts: Amounts::plain(request.amounts().map(entry).collect()),
             tag: request.tag().map(str::to_owned),
             in_one_group: request.max_groups() == Some(1),
             max_groups: request.max_groups().filter(|&count| count > 1),
-            ..Text::default()
+            ..RequestText::default()
         };
         request.rules().iter().for_each(|rule| text.add(rule.clone()));
         text.version = text.new_field().map(|_| 2);
@@ -131,7 +131,7 @@ impl StoredRequest {
     }
 }
 
-impl Text {
+impl RequestText {
     fn add(&mut self, Rule { subject, avoids, values }: Rule) {
         if avoids {
             let avoiding = self.avoiding.get_or_insert_default();
@@ -158,7 +158,7 @@ impl Text {
 
     fn asks(&self) -> Result<Vec<Ask>, Fault> {
         let (mut asks, mut seen) = (Vec::new(), HashSet::new());
-        for Entry { resource, amount } in &self.amounts.entries {
+        for StoredAsk { resource, amount } in &self.amounts.entries {
             if !seen.insert(resource) {
                 return Err(format!("{resource:?} is asked for twice; give it one amount").into());
             }
@@ -169,7 +169,7 @@ impl Text {
     }
 }
 
-impl ListEntry for Entry {
+impl ListEntry for StoredAsk {
     const FORM: &str = "request";
 
     fn marker(amount: AmountText) -> Self {
@@ -181,9 +181,9 @@ impl ListEntry for Entry {
     }
 }
 
-impl From<Text> for Binary {
-    fn from(text: Text) -> Self {
-        let Text { mut amounts, max_groups, addresses, avoiding, .. } = text;
+impl From<RequestText> for RequestBinary {
+    fn from(text: RequestText) -> Self {
+        let RequestText { mut amounts, max_groups, addresses, avoiding, .. } = text;
         if text.version == Some(2) {
             amounts = Amounts::packed(BinaryV2 {
                 amounts: amounts.entries,
@@ -193,14 +193,14 @@ impl From<Text> for Binary {
             });
         } else if let Some(count) = max_groups {
             let resource = format!("{MAX_GROUPS}{count}");
-            amounts.entries.push(Entry { resource, amount: AmountText::of(0) });
+            amounts.entries.push(StoredAsk { resource, amount: AmountText::of(0) });
         }
-        let Text { tag, in_one_group, node, labels, .. } = text;
+        let RequestText { tag, in_one_group, node, labels, .. } = text;
         Self { amounts, tag, in_one_group, node, labels }
     }
 }
 
-impl Text {
+impl RequestText {
     /// Gives their own fields to what a binary form keeps among the amounts.
     fn unpacked(mut self) -> Self {
         if let Some(BinaryV2 { amounts, max_groups, addresses, avoiding }) = self.amounts.packed {
@@ -221,7 +221,7 @@ impl Serialize for StoredRequest {
     fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
         match to.is_human_readable() {
             true => self.0.serialize(to),
-            false => Binary::from(self.0.clone()).serialize(to),
+            false => RequestBinary::from(self.0.clone()).serialize(to),
         }
     }
 }
@@ -229,10 +229,11 @@ impl Serialize for StoredRequest {
 impl<'de> Deserialize<'de> for StoredRequest {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
         let text = if from.is_human_readable() {
-            Text::deserialize(from)?
+            RequestText::deserialize(from)?
         } else {
-            let Binary { amounts, tag, in_one_group, node, labels } = Binary::deserialize(from)?;
-            Text { amounts, tag, in_one_group, node, labels, ..Text::default() }
+            let RequestBinary { amounts, tag, in_one_group, node, labels } =
+                RequestBinary::deserialize(from)?;
+            RequestText { amounts, tag, in_one_group, node, labels, ..RequestText::default() }
         };
         Ok(Self(text.unpacked()))
     }

@@ -10,7 +10,7 @@ use super::rank::Rank;
 use super::tree::Tree;
 use crate::cluster::headroom::Headroom;
 use crate::cluster::members::{Members, NodeKey};
-use crate::cluster::profile::Profile;
+use crate::cluster::profile::NodeProfile;
 use crate::cluster::running_sum::RunningSum;
 use crate::support::arena::Key;
 
@@ -26,7 +26,7 @@ impl Nodes {
         let mut capacities = BTreeMap::<String, RunningSum>::new();
         for (key, member) in members.iter() {
             let (name, pristine) = (&member.name, member.stock().pristine());
-            let profile = Profile::new(&pristine, &self.policy, &mut columns);
+            let profile = NodeProfile::new(&pristine, &self.policy, &mut columns);
             assert_eq!(*member.profile, profile, "the profile of {name}");
             let now = (*self.by_rank.order_of(key), self.by_rank.headroom_of(key));
             assert_eq!(now, (self.rank(key), member.headroom()), "the rank entry of {name}");
@@ -48,7 +48,7 @@ impl Nodes {
 }
 
 /// What a walk through a whole tree has met.
-struct Walk<O> {
+struct TreeWalk<O> {
     orders: Vec<O>,
     pages: usize,
 }
@@ -56,7 +56,7 @@ struct Walk<O> {
 impl<O: Copy + Default + PartialEq + Debug> Tree<O> {
     /// Checks the links, summaries and marks, and returns the nodes' orders as they lie.
     fn audit(&self, members: &Members) -> Vec<O> {
-        let mut walk = Walk { orders: Vec::new(), pages: 0 };
+        let mut walk = TreeWalk { orders: Vec::new(), pages: 0 };
         self.audit_page(self.root, 0, members, &mut walk);
         assert_eq!(walk.pages, self.pages.len(), "no page is lost");
         assert_eq!(walk.orders.len(), members.len(), "every node is in the tree");
@@ -64,7 +64,13 @@ impl<O: Copy + Default + PartialEq + Debug> Tree<O> {
     }
 
     /// `marks` are those of the cells above. Returns the page's height.
-    fn audit_page(&self, at: PageKey, marks: u64, members: &Members, walk: &mut Walk<O>) -> usize {
+    fn audit_page(
+        &self,
+        at: PageKey,
+        marks: u64,
+        members: &Members,
+        walk: &mut TreeWalk<O>,
+    ) -> usize {
         let page = &self.pages[at];
         walk.pages += 1;
         assert!(page.len() < CELLS && (page.len() > 0 || at == self.root), "the size of {at:?}");

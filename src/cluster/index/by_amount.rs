@@ -8,11 +8,11 @@ use crate::name::Name;
 use crate::request::Ask;
 
 #[derive(Debug, Clone, Default)]
-pub(super) struct ByAmount(Vec<Asked>);
+pub(super) struct ByAmount(Vec<AsksOfResource>);
 
 /// The asks for one resource. Sets of requests are words, with a bit for each.
 #[derive(Debug, Clone)]
-struct Asked {
+struct AsksOfResource {
     name: Name,
     /// Rising, with the requests that ask for at least that much.
     plain: Vec<(Total, u64)>,
@@ -30,7 +30,11 @@ impl ByAmount {
         for Ask { name, amount } in asks {
             let known = self.0.iter().position(|asked| asked.name == *name);
             let at = known.unwrap_or_else(|| {
-                self.0.push(Asked { name: name.clone(), plain: Vec::new(), others: Vec::new() });
+                self.0.push(AsksOfResource {
+                    name: name.clone(),
+                    plain: Vec::new(),
+                    others: Vec::new(),
+                });
                 self.0.len() - 1
             });
             let asked = &mut self.0[at];
@@ -47,7 +51,7 @@ impl ByAmount {
     /// The requests that ask for something that these asks do not include.
     #[inline]
     pub(super) fn exceeding(&self, asks: &[Ask]) -> u64 {
-        let exceeding = |asked: &Asked| {
+        let exceeding = |asked: &AsksOfResource| {
             let ask = asks.iter().find(|ask| ask.name == asked.name);
             asked.exceeding(ask.map_or(Amount::ZERO, |ask| ask.amount))
         };
@@ -55,7 +59,7 @@ impl ByAmount {
     }
 }
 
-impl Asked {
+impl AsksOfResource {
     #[inline]
     fn at_least(&self, position: usize) -> u64 {
         self.plain.get(position).map_or(0, |&(_, requests)| requests)

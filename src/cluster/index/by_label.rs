@@ -14,31 +14,31 @@ use crate::support::digest::KeyMap;
 
 key! {
     /// One value of one label. Its number depends on history, so no answer may depend on its order.
-    pub(crate) struct Value;
+    pub(crate) struct LabelValue;
 }
 
 type NodeSet = BTreeSet<NodeKey>;
 
 /// All who carry one label.
 #[derive(Debug, Clone, Default)]
-pub(crate) struct Label {
-    by_text: BTreeMap<Box<str>, Value>,
-    nodes: Arena<Value, NodeSet>,
-    of_node: KeyMap<NodeKey, Value>,
+pub(crate) struct LabelIndex {
+    by_text: BTreeMap<Box<str>, LabelValue>,
+    nodes: Arena<LabelValue, NodeSet>,
+    of_node: KeyMap<NodeKey, LabelValue>,
     /// More than the index of any value.
     bound: usize,
     /// By value, the nodes that have it on some address. A gang's rules do not go by these.
     on_addresses: BTreeMap<Box<str>, NodeSet>,
 }
 
-impl Label {
+impl LabelIndex {
     #[inline]
-    pub(crate) fn of(&self, node: NodeKey) -> Option<Value> {
+    pub(crate) fn of(&self, node: NodeKey) -> Option<LabelValue> {
         self.of_node.get(&node).copied()
     }
 
     /// In the order of their texts.
-    pub(crate) fn values(&self) -> impl ExactSizeIterator<Item = Value> {
+    pub(crate) fn values(&self) -> impl ExactSizeIterator<Item = LabelValue> {
         self.by_text.values().copied()
     }
 
@@ -47,7 +47,7 @@ impl Label {
         self.bound
     }
 
-    pub(crate) fn nodes_with(&self, value: Value) -> &NodeSet {
+    pub(crate) fn nodes_with(&self, value: LabelValue) -> &NodeSet {
         &self.nodes[value]
     }
 
@@ -77,7 +77,7 @@ impl Label {
 }
 
 /// Labels are equal if they list the same nodes, however their values are numbered.
-impl PartialEq for Label {
+impl PartialEq for LabelIndex {
     fn eq(&self, other: &Self) -> bool {
         let lists = |it: &Self| {
             let list = |value| {
@@ -93,16 +93,16 @@ impl PartialEq for Label {
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(super) struct ByLabel {
     /// Each is on some node or address.
-    labels: BTreeMap<Box<str>, Label>,
+    labels: BTreeMap<Box<str>, LabelIndex>,
     /// Stands for any other.
-    unused: Label,
+    unused: LabelIndex,
 }
 
 /// The nodes that meet one of a request's label conditions, and so all that it may use.
 #[derive(Debug, Clone)]
 pub(super) struct Shortlist<'a> {
-    label: &'a Label,
-    values: SmallVec<[Value; 4]>,
+    label: &'a LabelIndex,
+    values: SmallVec<[LabelValue; 4]>,
     sets: SmallVec<[&'a NodeSet; 4]>,
     /// A node has one value of a label, but its addresses may have several.
     may_overlap: bool,
@@ -147,7 +147,7 @@ impl ByLabel {
         }
     }
 
-    fn get(&self, key: &str) -> &Label {
+    fn get(&self, key: &str) -> &LabelIndex {
         self.labels.get(key).unwrap_or(&self.unused)
     }
 
@@ -178,7 +178,7 @@ impl ByLabel {
 
 impl Nodes {
     /// A label that nobody has is one with no values.
-    pub(crate) fn label(&self, key: &str) -> &Label {
+    pub(crate) fn label(&self, key: &str) -> &LabelIndex {
         self.by_label.get(key)
     }
 

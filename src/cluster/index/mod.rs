@@ -27,7 +27,7 @@ use super::headroom::{Columns, Headroom};
 use super::labels::Labels;
 use super::members::{Member, Members, NodeKey};
 use super::policy::Policy;
-use super::profile::Profile;
+use super::profile::NodeProfile;
 use super::requests::Requests;
 use super::running_sum::RunningSum;
 use crate::allocator::{
@@ -47,7 +47,7 @@ pub(crate) struct Nodes {
     by_label: ByLabel,
     columns: Columns,
     /// Nodes tend to join in runs of like ones, which then share a profile.
-    latest_profile: Arc<Profile>,
+    latest_profile: Arc<NodeProfile>,
     /// Of each resource, over all nodes.
     capacities: BTreeMap<String, RunningSum>,
     /// Has a term for each node with further capacities or partitions.
@@ -256,7 +256,7 @@ impl Nodes {
     /// Gives a node its profile, and returns the headroom that it would have if idle.
     fn profile(&mut self, key: NodeKey) -> Headroom {
         let pristine = self.members[key].stock().pristine();
-        let profile = Profile::new(&pristine, &self.policy, &mut self.columns);
+        let profile = NodeProfile::new(&pristine, &self.policy, &mut self.columns);
         if profile != *self.latest_profile {
             self.latest_profile = Arc::new(profile);
         }

@@ -48,7 +48,7 @@ impl Link {
 
 /// What a cell holds. In a leaf it describes one node; above, all the nodes under a child page.
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Entry<O> {
+pub(super) struct PageCell<O> {
     /// That of the first node below.
     pub(super) order: O,
     /// The most of any node below, column by column.
@@ -162,7 +162,7 @@ impl<O: Copy + Default> Page<O> {
 
     /// Adds an entry to a page that is not full, and returns its cell.
     #[inline]
-    pub(super) fn insert(&mut self, position: usize, entry: Entry<O>) -> usize {
+    pub(super) fn insert(&mut self, position: usize, entry: PageCell<O>) -> usize {
         let cell = self.cell_at(CELLS - 1);
         let (old, before) = (self.permutation, (1 << (4 * position)) - 1);
         self.permutation = old & before | (cell as u64) << (4 * position) | (old & !before) << 4;
@@ -173,12 +173,12 @@ impl<O: Copy + Default> Page<O> {
     }
 
     #[inline]
-    pub(super) fn remove(&mut self, cell: usize) -> Entry<O> {
+    pub(super) fn remove(&mut self, cell: usize) -> PageCell<O> {
         let (old, before) = (self.permutation, (1 << (4 * self.position_of(cell))) - 1);
         self.permutation = old & before | (old >> 4) & !before | (cell as u64) << 60;
         self.len -= 1;
         let headroom = std::mem::replace(&mut self.headrooms[cell], Headroom::CLOSED);
         let (order, marks, link) = (self.orders[cell], self.marks[cell], self.links[cell]);
-        Entry { order, headroom, marks, link }
+        PageCell { order, headroom, marks, link }
     }
 }

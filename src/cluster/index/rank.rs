@@ -8,7 +8,7 @@ use std::cmp::Ordering;
 
 use crate::cluster::members::{Member, Members, NodeKey};
 use crate::cluster::policy::score::Score;
-use crate::cluster::policy::{Kind, Policy};
+use crate::cluster::policy::{Policy, PolicyKind};
 
 /// Estimates err by under 2⁻⁴² of their size, even over 256 resources. This is four times that.
 const ESTIMATE_MARGIN: f64 = 1.0 / (1u64 << 40) as f64;
@@ -36,7 +36,7 @@ impl Rank {
         }
         let usage = member.profile.usage(member.stock()).filter(|it| it.0 < i128::MAX as u128);
         let (numerator, denominator) = usage.unwrap_or_else(|| estimate(member));
-        let fullest_first = policy.kind == Kind::BinPacking;
+        let fullest_first = policy.kind == PolicyKind::BinPacking;
         let key = if fullest_first { -(numerator as i128) } else { numerator as i128 };
         Self { key, denominator, tie: member.name_order, node, fullest_first }
     }

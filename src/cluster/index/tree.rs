@@ -10,7 +10,7 @@
 use smallvec::SmallVec;
 
 use super::marks::Marks;
-use super::page::{CELLS, CellRef, Entry, Link, Page, PageKey};
+use super::page::{CELLS, CellRef, Link, Page, PageCell, PageKey};
 use crate::cluster::headroom::Headroom;
 use crate::cluster::members::NodeKey;
 use crate::support::arena::{Arena, Key, Unchecked};
@@ -117,7 +117,7 @@ impl<O: Copy + Default + PartialEq> Tree<O> {
             let page = &mut self.pages[at];
             let position = count_before(page);
             if page.is_leaf {
-                let entry = Entry { order, headroom, marks: 0, link: Link::to(node) };
+                let entry = PageCell { order, headroom, marks: 0, link: Link::to(node) };
                 break CellRef::new(at, page.insert(position, entry));
             }
             let cell = page.cell_at(position.saturating_sub(1));
@@ -250,11 +250,11 @@ impl<O: Copy + Default + PartialEq> Tree<O> {
     fn adopt(&mut self, parent: PageKey, position: usize, child: PageKey, marks: u64) -> CellRef {
         let (order, headroom) =
             (*self.pages[child].first_order(), self.pages[child].most_headroom());
-        self.put(parent, position, Entry { order, headroom, marks, link: Link::to(child) })
+        self.put(parent, position, PageCell { order, headroom, marks, link: Link::to(child) })
     }
 
     /// Inserts an entry, and tells its node or child page where it now is.
-    fn put(&mut self, at: PageKey, position: usize, entry: Entry<O>) -> CellRef {
+    fn put(&mut self, at: PageKey, position: usize, entry: PageCell<O>) -> CellRef {
         let page = &mut self.pages[at];
         let here = CellRef::new(at, page.insert(position, entry));
         if page.is_leaf {

@@ -4,7 +4,7 @@
 //! arrival, a commit, a release or a change to a node. A policy that only ranks nodes learns
 //! nothing and takes the first that fits. Another that learns would be one more variant.
 
-use super::Kind;
+use super::PolicyKind;
 use super::least_waste::search::Findings;
 use super::least_waste::{LeastWaste, SAMPLE_FOR_A_PLAN};
 use super::standing::{Order, Standing};
@@ -33,8 +33,10 @@ impl Chooser {
     /// The chooser for the nodes' policy, with nothing learnt.
     pub(in crate::cluster) fn new(nodes: &Nodes) -> Self {
         let mut chooser = match nodes.policy().kind {
-            Kind::FirstFit | Kind::Fair | Kind::BinPacking => return Self::ByRank,
-            Kind::LeastWaste => Self::LeastWaste(Box::default()),
+            PolicyKind::FirstFit | PolicyKind::Fair | PolicyKind::BinPacking => {
+                return Self::ByRank;
+            }
+            PolicyKind::LeastWaste => Self::LeastWaste(Box::default()),
         };
         nodes.in_joining_order().for_each(|key| chooser.node_reshaped(key, nodes.members()));
         chooser
@@ -173,7 +175,7 @@ impl Chooser {
     }
 
     pub(in crate::cluster) fn audit(&self, nodes: &Nodes) {
-        let learns = nodes.policy().kind == Kind::LeastWaste;
+        let learns = nodes.policy().kind == PolicyKind::LeastWaste;
         assert_eq!(matches!(self, Self::LeastWaste(_)), learns, "the chooser is the policy's");
         if let Self::LeastWaste(policy) = self {
             policy.audit(nodes.members());

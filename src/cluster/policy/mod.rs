@@ -33,14 +33,14 @@ use score::{Score, Term};
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[must_use]
 pub struct Policy {
-    pub(crate) kind: Kind,
+    pub(crate) kind: PolicyKind,
     /// Divided by their greatest common divisor. Empty if none were given.
     pub(crate) weights: BTreeMap<String, u128>,
     pub(crate) prefers_one_group: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Kind {
+pub(crate) enum PolicyKind {
     FirstFit,
     Fair,
     BinPacking,
@@ -50,24 +50,24 @@ pub(crate) enum Kind {
 impl Policy {
     /// The earliest node to have joined.
     pub fn first_fit() -> Self {
-        Self { kind: Kind::FirstFit, weights: BTreeMap::new(), prefers_one_group: false }
+        Self { kind: PolicyKind::FirstFit, weights: BTreeMap::new(), prefers_one_group: false }
     }
 
     /// The node with the least usage, which spreads load.
     pub fn fair() -> Self {
-        Self { kind: Kind::Fair, ..Self::first_fit() }
+        Self { kind: PolicyKind::Fair, ..Self::first_fit() }
     }
 
     /// The node with the most usage, which leaves others idle.
     pub fn bin_packing() -> Self {
-        Self { kind: Kind::BinPacking, ..Self::first_fit() }
+        Self { kind: PolicyKind::BinPacking, ..Self::first_fit() }
     }
 
     /// The node and addresses that leave the most room for requests like those seen so far.
     ///
     /// It learns the mix from [`place`](super::Cluster::place), and never refuses what fits.
     pub fn least_waste() -> Self {
-        Self { kind: Kind::LeastWaste, ..Self::first_fit() }
+        Self { kind: PolicyKind::LeastWaste, ..Self::first_fit() }
     }
 
     /// Weighs only these resources under `fair` or `bin_packing`. An empty list weighs all alike.
@@ -120,13 +120,13 @@ impl Policy {
     /// Whether a request simply goes to the first node in rank order that serves it.
     #[inline]
     pub(super) fn takes_the_first_node(&self) -> bool {
-        self.kind != Kind::LeastWaste && !self.prefers_one_group
+        self.kind != PolicyKind::LeastWaste && !self.prefers_one_group
     }
 
     /// Whether nodes go by score and name, rather than in the order they joined.
     #[inline]
     pub(super) fn is_scored(&self) -> bool {
-        matches!(self.kind, Kind::Fair | Kind::BinPacking)
+        matches!(self.kind, PolicyKind::Fair | PolicyKind::BinPacking)
     }
 
     /// The part that the resource at a position has in a node's usage, if it has one.
@@ -147,6 +147,6 @@ impl Policy {
 
     pub(super) fn score(&self, stock: &Stock) -> Score {
         let usage = Score::usage(self.terms(stock));
-        if self.kind == Kind::BinPacking { usage.complement() } else { usage }
+        if self.kind == PolicyKind::BinPacking { usage.complement() } else { usage }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::cmp::{Ordering, Reverse};
 
-use super::Kind;
+use super::PolicyKind;
 use super::least_waste::Loss;
 use crate::allocator::Stock;
 use crate::cluster::members::Member;
@@ -25,11 +25,13 @@ pub(super) enum Order {
 
 impl Order {
     /// Under a policy that only ranks nodes.
-    pub(super) fn by_rank(kind: Kind, member: &Member, stock: &Stock) -> Self {
+    pub(super) fn by_rank(kind: PolicyKind, member: &Member, stock: &Stock) -> Self {
         match kind {
-            Kind::FirstFit | Kind::LeastWaste => Self::Earliest(member.joined),
-            Kind::Fair => Self::Emptiest(Usage::of(member, stock), member.name_order),
-            Kind::BinPacking => Self::Fullest(Reverse(Usage::of(member, stock)), member.name_order),
+            PolicyKind::FirstFit | PolicyKind::LeastWaste => Self::Earliest(member.joined),
+            PolicyKind::Fair => Self::Emptiest(Usage::of(member, stock), member.name_order),
+            PolicyKind::BinPacking => {
+                Self::Fullest(Reverse(Usage::of(member, stock)), member.name_order)
+            }
         }
     }
 }

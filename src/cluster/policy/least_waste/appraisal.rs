@@ -1,6 +1,6 @@
 //! The part of a node's value that is the same for every request, kept with its state.
 
-use super::vectors::Reach;
+use super::vectors::ClassReach;
 
 /// It holds until the valuation is next revised.
 #[derive(Debug, Clone, Default)]
@@ -14,5 +14,5 @@ pub(super) struct Appraisal {
     /// The free primary at its prices, and how much of that lacks the secondaries to be used.
     pub(super) worth: f32,
     pub(super) stranded: f32,
-    pub(super) reach: Reach,
+    pub(super) reach: ClassReach,
 }

@@ -1,7 +1,7 @@
 //! Recent demand beside supply, resource by resource, and the roles that follow from them.
 
 use super::roles::{Granularity, Roles};
-use super::supply::Supply;
+use super::supply::NodeSupply;
 use super::tuning::{
     FORGOTTEN_ASKS, INCUMBENT_WEIGHT, PRIMARY_LEAST_PRESSURE, PRIMARY_RAREST_ASKS, SECONDARIES,
     SHARE_OF_UNITS, TYPICAL_NODE, WATCHED_RESOURCES,
@@ -41,7 +41,7 @@ impl Watched {
 
 impl Census {
     /// Watches the most widespread resources from now on, and keeps the demand counted for them.
-    pub(super) fn read_supply(&mut self, supply: &Supply) {
+    pub(super) fn read_supply(&mut self, supply: &NodeSupply) {
         let watched = supply.most_widespread().take(WATCHED_RESOURCES).map(|(name, supply)| {
             let old = self.watched.iter().find(|old| old.name == *name);
             Watched {

@@ -18,7 +18,7 @@ pub(super) struct Demand {
 
 /// What a request takes of the primary on pools of one granularity.
 #[derive(Debug, Clone, Copy, Default)]
-pub(super) struct Charge {
+pub(super) struct PrimaryCharge {
     /// Whole addresses, or the amount of a quantity.
     pub(super) whole: f32,
     /// The number of addresses that it takes a share of.
@@ -27,7 +27,7 @@ pub(super) struct Charge {
     pub(super) share: usize,
 }
 
-impl Charge {
+impl PrimaryCharge {
     pub(super) fn total(self) -> f32 {
         self.whole + self.shares * addresses(self.share)
     }
@@ -56,25 +56,29 @@ impl Demand {
     }
 
     /// `None` stands for a primary that is a quantity.
-    pub(super) fn charge(&self, granularity: Option<Granularity>) -> Charge {
+    pub(super) fn charge(&self, granularity: Option<Granularity>) -> PrimaryCharge {
         let Some(Granularity { slot, units }) = granularity else {
             let whole = self.primary.total().map_or(0.0, approximate) * self.scale;
-            return Charge { whole, ..Charge::default() };
+            return PrimaryCharge { whole, ..PrimaryCharge::default() };
         };
         let (whole, shares) = (self.primary.whole_count(), self.primary.part_count());
         if shares == 0 {
-            return Charge { whole: whole as f32, shares: 0.0, share: 1 };
+            return PrimaryCharge { whole: whole as f32, shares: 0.0, share: 1 };
         }
         let steps = match (self.primary.part_share(), self.primary.part_units()) {
             (Some(share), _) => share.steps() as u64,
             (_, Some(asked)) if asked < units => STEPS / units * asked,
-            _ => return Charge { whole: shares as f32, shares: 0.0, share: 1 },
+            _ => return PrimaryCharge { whole: shares as f32, shares: 0.0, share: 1 },
         };
         let steps = if slot == 1 { steps } else { steps.div_ceil(slot) * slot };
         match hundredths(steps) {
-            WHOLE.. => Charge { whole: whole as f32 + shares as f32, ..Charge::default() },
+            WHOLE.. => {
+                PrimaryCharge { whole: whole as f32 + shares as f32, ..PrimaryCharge::default() }
+            }
             // The smallest share still spoils a whole address.
-            share => Charge { whole: whole as f32, shares: shares as f32, share: share.max(1) },
+            share => {
+                PrimaryCharge { whole: whole as f32, shares: shares as f32, share: share.max(1) }
+            }
         }
     }
 }

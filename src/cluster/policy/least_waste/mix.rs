@@ -3,7 +3,7 @@
 use smallvec::SmallVec;
 
 use super::conditions::ConditionSet;
-use super::demand::Charge;
+use super::demand::PrimaryCharge;
 use super::tuning::{
     FORGOTTEN_COUNT, LEAN_SHARE, LEAST_DEMAND, MAX_CLASSES, SECONDARIES, SHARE_CLASSES,
 };
@@ -36,7 +36,7 @@ impl Mix {
 
     pub(super) fn learn(
         &mut self,
-        charge: Charge,
+        charge: PrimaryCharge,
         secondaries: Secondaries,
         condition: ConditionSet,
     ) {

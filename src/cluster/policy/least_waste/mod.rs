@@ -35,7 +35,7 @@ use conditions::ANY_NODE;
 use demand::{Cards, Demand};
 use mix::Mix;
 use prices::Prices;
-use search::{Findings, Search, SearchHistory};
+use search::{Findings, NodeSample, SearchHistory};
 use space::FreeSpace;
 use states::Bucket;
 use tracker::Tracker;
@@ -45,7 +45,7 @@ use tuning::{
     LONGEST_PERIOD, LOSS_RESOLUTION, MEMORY, MEMORY_PER_ADDRESS,
 };
 use units::WHOLE;
-use valuation::{Taken, Valuation};
+use valuation::{Consumed, Valuation};
 
 use crate::allocator::{Steer, Stock};
 use crate::cluster::index::Nodes;
@@ -99,7 +99,7 @@ impl LeastWaste {
             let (node, (_, steer)) = best.expect("the first node serves");
             return (node, steer, Some(Box::default()));
         }
-        let search = Search {
+        let search = NodeSample {
             request,
             demand: Demand::of(request, roles),
             required: required.unwrap_or(ANY_NODE),
@@ -140,7 +140,7 @@ impl LeastWaste {
         let demand = Demand::of(request, roles);
         let charge = demand.charge(space.granularity);
         let loss = |free| {
-            let taken = Taken { charge, free, secondaries: demand.secondaries };
+            let taken = Consumed { charge, free, secondaries: demand.secondaries };
             let loss = self.valuation.price_loss(states, free, charge.share)
                 + self.valuation.space_loss(&space, &before, taken);
             // Rounded, so that noise does not break a tie.

@@ -14,18 +14,18 @@ use super::units::{WHOLE, addresses};
 const LEAST_BID: f32 = 1e-6;
 
 /// A figure for each share, in hundredths.
-type Table = [f32; WHOLE + 1];
+type ByShare = [f32; WHOLE + 1];
 
 #[derive(Debug, Clone)]
 pub(super) struct Prices {
     /// Recent requests of each size.
-    counts: Table,
+    counts: ByShare,
     /// What a request of each size pays, at the current point of the ascent.
-    bids: Table,
+    bids: ByShare,
     /// What the counts have grown by since the last update.
     unseen: f32,
     rounds: u32,
-    worth: Table,
+    worth: ByShare,
 }
 
 impl Default for Prices {
@@ -69,7 +69,7 @@ impl Prices {
     }
 
     /// Sizes in more demand than the best filling has room for bid more; the others, less.
-    fn ascend(&mut self, sizes: &[usize], summed: &mut Table) {
+    fn ascend(&mut self, sizes: &[usize], summed: &mut ByShare) {
         self.rounds = self.rounds.saturating_add(1);
         let step = (FIRST_PRICE_STEP / (self.rounds as f32).sqrt()).max(LEAST_PRICE_STEP);
         // A filling has at most one size above half, which need not go through the table.
@@ -93,7 +93,7 @@ impl Prices {
 }
 
 /// The unbounded knapsack: the most that each free share can be paid. `sizes` ascend.
-fn best_fillings(bids: &Table, sizes: &[usize]) -> Table {
+fn best_fillings(bids: &ByShare, sizes: &[usize]) -> ByShare {
     // Padded, so that the inner loop can run on whole vectors.
     const VECTOR: usize = 4;
     let mut best = [0.0f32; WHOLE + VECTOR];
@@ -119,7 +119,7 @@ fn best_fillings(bids: &Table, sizes: &[usize]) -> Table {
 }
 
 /// How many requests of each size the best filling of a whole address holds.
-fn filling(best: &Table, bids: &Table, sizes: &[usize]) -> [u8; WHOLE + 1] {
+fn filling(best: &ByShare, bids: &ByShare, sizes: &[usize]) -> [u8; WHOLE + 1] {
     let mut used = [0; WHOLE + 1];
     let mut free = WHOLE;
     loop {

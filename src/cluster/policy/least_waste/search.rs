@@ -12,16 +12,16 @@ use smallvec::SmallVec;
 
 use super::appraisal::Appraisal;
 use super::conditions::ConditionSet;
-use super::demand::{Cards, Charge, Demand};
+use super::demand::{Cards, Demand, PrimaryCharge};
 use super::roles::Roles;
-use super::states::{Bucket, Description, State, StateKey, States};
+use super::states::{Bucket, Description, NodeState, StateKey, States};
 use super::tuning::{
     BEST_LOSS_RISE, BEST_LOSS_SINK, GOOD_ENOUGH_MARGIN, MAX_EFFORT, MAX_LOOKS, MAX_TRIES,
     MORE_WHEN_TIGHT, REMEMBERED_SEARCHES, TIE, TIGHT_FROM, TIGHT_SPAN, VALUED_PER_BUCKET,
     VALUED_PER_SPECIAL_BUCKET,
 };
 use super::units::{WHOLE, octave};
-use super::valuation::{Taken, Valuation};
+use super::valuation::{Consumed, Valuation};
 use crate::allocator::Steer;
 use crate::cluster::index::marks::avoids_few_nodes;
 use crate::cluster::members::{Members, NodeKey};
@@ -96,7 +96,7 @@ impl Findings {
     }
 }
 
-pub(super) struct Search<'a> {
+pub(super) struct NodeSample<'a> {
     pub(super) request: &'a Request,
     pub(super) demand: Demand,
     pub(super) required: ConditionSet,
@@ -111,9 +111,9 @@ pub(super) struct Search<'a> {
 type Route = SmallVec<[(f32, Bucket); 128]>;
 
 /// One pass along the route.
-struct Pass<'a> {
+struct RoutePass<'a> {
     /// The request on nodes of the usual granularity.
-    charge: Charge,
+    charge: PrimaryCharge,
     /// Whether a state counts only once a node's stock has confirmed that the request fits.
     confirms_fit: bool,
     /// With the hundredths free at the address for the share.
@@ -126,14 +126,14 @@ struct Pass<'a> {
     findings: &'a mut Findings,
 }
 
-impl Pass<'_> {
+impl RoutePass<'_> {
     #[inline]
     fn goes_on(&self, enough: f32) -> bool {
         self.least_loss > enough && self.effort < MAX_EFFORT
     }
 }
 
-impl Search<'_> {
+impl NodeSample<'_> {
     /// A node, and the address that should give the request's share. `None` if no node that it
     /// looked at fits.
     pub(super) fn run(
@@ -149,7 +149,7 @@ impl Search<'_> {
         // The figures are nearly always right about what fits, so at first they are trusted.
         for confirms_fit in [false, true] {
             findings.cursors.clear();
-            let mut pass = Pass {
+            let mut pass = RoutePass {
                 charge,
                 confirms_fit,
                 best: None,
@@ -174,7 +174,7 @@ impl Search<'_> {
     }
 
     /// The same on every platform, and for requests that differ by a few percent.
-    fn kind(&self, charge: Charge) -> u64 {
+    fn kind(&self, charge: PrimaryCharge) -> u64 {
         let secondaries = self.demand.secondaries.iter();
         let mut digest = Digest::default();
         digest.write_u64(self.required);
@@ -183,7 +183,7 @@ impl Search<'_> {
         digest.finish()
     }
 
-    fn plan(&self, charge: Charge, route: &mut Route) {
+    fn plan(&self, charge: PrimaryCharge, route: &mut Route) {
         let states = self.states;
         if charge.shares == 0.0 && !self.demand.is_in_units() {
             let first = match self.demand.primary.is_zero() {
@@ -220,7 +220,7 @@ impl Search<'_> {
     }
 
     /// Values states of a bucket until the quota is spent or the least loss is `enough`.
-    fn read_bucket(&self, bucket: Bucket, price_loss: f32, enough: f32, pass: &mut Pass<'_>) {
+    fn read_bucket(&self, bucket: Bucket, price_loss: f32, enough: f32, pass: &mut RoutePass<'_>) {
         let (entries, mut quota) = (self.states.entries(bucket), self.quota(bucket));
         // A bucket that is read in full is read in order, so that ties go to the earlier node.
         let mut at = if entries.len() <= quota { 0 } else { self.states.cursor(bucket) };
@@ -241,7 +241,13 @@ impl Search<'_> {
 
     /// Values a state and keeps it if it is the best so far. False if its figures rule it out.
     #[inline]
-    fn value(&self, key: StateKey, free: usize, mut price_loss: f32, pass: &mut Pass<'_>) -> bool {
+    fn value(
+        &self,
+        key: StateKey,
+        free: usize,
+        mut price_loss: f32,
+        pass: &mut RoutePass<'_>,
+    ) -> bool {
         let state = &self.states[key];
         let Description { space, conditions, .. } = &state.description;
         let is_usual = space.granularity == self.roles.granularity;
@@ -270,7 +276,7 @@ impl Search<'_> {
                 &pass.findings.appraisals.push_mut(fresh).1
             }
         };
-        let taken = Taken { charge, free, secondaries: self.demand.secondaries };
+        let taken = Consumed { charge, free, secondaries: self.demand.secondaries };
         let space_loss = self.valuation.space_loss(space, before, taken);
         let least = &mut pass.least_met[usize::from(free == WHOLE)];
         if space_loss < *least && space.has_primary {
@@ -284,7 +290,7 @@ impl Search<'_> {
 
     /// A node of the state that can serve the request, with any share from an address that has
     /// `free` hundredths.
-    fn fitting_node(&self, state: &State, free: usize) -> Option<(NodeKey, Option<Cards<'_>>)> {
+    fn fitting_node(&self, state: &NodeState, free: usize) -> Option<(NodeKey, Option<Cards<'_>>)> {
         // No state says which nodes a short list avoids, so those do not count as tries.
         let avoided = self.request.rules().iter().find(|rule| avoids_few_nodes(rule));
         let is_usable = |&key: &NodeKey| {

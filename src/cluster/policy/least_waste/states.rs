@@ -89,19 +89,19 @@ pub(super) struct Description {
 }
 
 /// Each bucket that a state is in, and where.
-type Positions = SmallVec<[(Bucket, u32); 6]>;
+type BucketPlaces = SmallVec<[(Bucket, u32); 6]>;
 
 #[derive(Debug, Clone)]
-pub(super) struct State {
+pub(super) struct NodeState {
     pub(super) description: Description,
     pub(super) appraisal: Appraisal,
     /// Kept apart because most states have one node, which then needs no tree.
     earliest: JoinedNode,
     later: BTreeSet<JoinedNode>,
-    positions: Positions,
+    positions: BucketPlaces,
 }
 
-impl State {
+impl NodeState {
     /// In joining order.
     #[inline]
     pub(super) fn nodes(&self) -> impl Iterator<Item = NodeKey> {
@@ -115,14 +115,14 @@ impl State {
 
 /// Repeats enough of a state to pass it over without fetching it.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub(super) struct Entry {
+pub(super) struct Listing {
     conditions: ConditionSet,
     secondaries: Secondaries,
     beside: Beside,
     pub(super) state: StateKey,
 }
 
-impl Entry {
+impl Listing {
     fn of(state: StateKey, description: &Description, beside: Beside) -> Self {
         let Description { space, conditions, .. } = description;
         Self { conditions: *conditions, secondaries: space.secondaries, beside, state }
@@ -138,32 +138,32 @@ impl Entry {
 }
 
 #[derive(Debug, Clone, Default)]
-struct List {
-    entries: Vec<Entry>,
+struct StateList {
+    entries: Vec<Listing>,
     /// Where the last search stopped; the next goes on from there, so every state gets its turn.
     cursor: usize,
 }
 
 #[derive(Debug, Clone)]
 pub(super) struct States {
-    arena: Arena<StateKey, State, Unchecked<State>>,
+    arena: Arena<StateKey, NodeState, Unchecked<NodeState>>,
     by_digest: HashMap<u64, StateKey, BuildHasherDefault<Digest>>,
     /// By bucket.
-    lists: Vec<List>,
+    lists: Vec<StateList>,
     /// A bit for each bucket that has entries.
     occupied: u128,
 }
 
 impl Default for States {
     fn default() -> Self {
-        let lists = vec![List::default(); Bucket::END.index()];
+        let lists = vec![StateList::default(); Bucket::END.index()];
         Self { arena: Arena::default(), by_digest: HashMap::default(), lists, occupied: 0 }
     }
 }
 
 impl States {
     #[inline]
-    pub(super) fn entries(&self, bucket: Bucket) -> &[Entry] {
+    pub(super) fn entries(&self, bucket: Bucket) -> &[Listing] {
         &self.lists[bucket.index()].entries
     }
 
@@ -209,16 +209,16 @@ impl States {
             state.earliest = node.min(state.earliest);
             return key;
         }
-        let (key, mut positions) = (self.arena.next_key(), Positions::new());
+        let (key, mut positions) = (self.arena.next_key(), BucketPlaces::new());
         self.by_digest.insert(description.digest, key);
         for (bucket, beside) in Bucket::all_of(&description.space) {
             let entries = &mut self.lists[bucket.index()].entries;
             positions.push((bucket, entries.len() as u32));
-            entries.push(Entry::of(key, &description, beside));
+            entries.push(Listing::of(key, &description, beside));
             self.occupied |= 1 << bucket.0;
         }
         let (appraisal, later) = (Appraisal::default(), BTreeSet::new());
-        self.arena.insert(State { description, appraisal, earliest: node, later, positions })
+        self.arena.insert(NodeState { description, appraisal, earliest: node, later, positions })
     }
 
     pub(super) fn remove(&mut self, node: JoinedNode, key: StateKey) {
@@ -251,17 +251,20 @@ impl States {
     }
 
     /// Checks the buckets against the states, and returns the states.
-    pub(super) fn audit(&self) -> impl Iterator<Item = &State> {
+    pub(super) fn audit(&self) -> impl Iterator<Item = &NodeState> {
         assert_eq!(self.by_digest.len(), self.arena.len(), "every state has a digest");
         let mut entries = 0;
         for (&digest, &key) in &self.by_digest {
-            let State { description, positions, earliest, later, .. } = &self.arena[key];
+            let NodeState { description, positions, earliest, later, .. } = &self.arena[key];
             assert_eq!(description.digest, digest, "a digest leads to its state");
             assert!(later.first().is_none_or(|next| earliest < next), "the earliest node");
             let buckets = || Bucket::all_of(&description.space);
             assert!(buckets().map(|it| it.0).eq(positions.iter().map(|it| it.0)));
             for ((bucket, beside), &(_, at)) in buckets().zip(positions) {
-                assert_eq!(self.entries(bucket)[at as usize], Entry::of(key, description, beside));
+                assert_eq!(
+                    self.entries(bucket)[at as usize],
+                    Listing::of(key, description, beside)
+                );
             }
             entries += positions.len();
         }
@@ -274,10 +277,10 @@ impl States {
 }
 
 impl Index<StateKey> for States {
-    type Output = State;
+    type Output = NodeState;
 
     #[inline]
-    fn index(&self, key: StateKey) -> &State {
+    fn index(&self, key: StateKey) -> &NodeState {
         &self.arena[key]
     }
 }

@@ -14,7 +14,7 @@ use crate::name::Name;
 pub(super) type Contribution = Arc<[(Name, Total, Option<Granularity>)]>;
 
 #[derive(Debug, Clone, Default)]
-pub(super) struct Supply {
+pub(super) struct NodeSupply {
     resources: HashMap<Name, ResourceSupply>,
     /// Those on the most nodes first, then those met first. Names must decide nothing.
     by_spread: BTreeMap<(Reverse<u32>, u64), Name>,
@@ -48,7 +48,7 @@ impl ResourceSupply {
     }
 }
 
-impl Supply {
+impl NodeSupply {
     /// The resources, from the one that the most nodes have.
     pub(super) fn most_widespread(&self) -> impl Iterator<Item = (&Name, &ResourceSupply)> {
         self.by_spread.values().map(|name| (name, &self.resources[name]))

@@ -11,7 +11,7 @@ use super::conditions::{ConditionSet, Conditions};
 use super::roles::{Granularity, Roles};
 use super::space::FreeSpace;
 use super::states::{Description, JoinedNode, StateKey, States};
-use super::supply::{Contribution, Supply};
+use super::supply::{Contribution, NodeSupply};
 use super::tuning::SWEEP_BATCH;
 use crate::cluster::members::{Member, Members, NodeKey};
 use crate::support::arena::Key;
@@ -22,9 +22,9 @@ pub(super) struct Tracker {
     pub(super) roles: Roles,
     pub(super) conditions: Conditions,
     pub(super) states: States,
-    pub(super) supply: Supply,
+    pub(super) supply: NodeSupply,
     /// By node.
-    records: Vec<Option<Record>>,
+    records: Vec<Option<Tracked>>,
     /// Part of every state's digest, so that no node joins a state described under earlier roles.
     roles_edition: u64,
     /// While a sweep runs, the first record that it has yet to read.
@@ -32,7 +32,7 @@ pub(super) struct Tracker {
 }
 
 #[derive(Debug, Clone)]
-struct Record {
+struct Tracked {
     node: JoinedNode,
     contribution: Contribution,
     /// A digest of its resources' names.
@@ -64,7 +64,7 @@ impl Tracker {
         let known = self.conditions.applied() | self.conditions.applying();
         let mut names = Digest::default();
         member.stock().resources().iter().for_each(|it| it.name().hash(&mut names));
-        self.records[key.index()] = Some(Record {
+        self.records[key.index()] = Some(Tracked {
             names: names.finish(),
             node: JoinedNode { joined: member.joined, key },
             contribution,
@@ -131,13 +131,13 @@ impl Tracker {
         }
     }
 
-    fn record(&self, key: NodeKey) -> &Record {
+    fn record(&self, key: NodeKey) -> &Tracked {
         self.records[key.index()].as_ref().expect("a node has a record")
     }
 
     /// `None` for a closed node.
     #[inline]
-    fn describe(&self, record: &Record, member: &Member) -> Option<Description> {
+    fn describe(&self, record: &Tracked, member: &Member) -> Option<Description> {
         member.is_open().then(|| {
             let space = FreeSpace::of(member.stock(), &self.roles, record.granularity);
             let mut digest = Digest::default();
@@ -150,7 +150,7 @@ impl Tracker {
 
     pub(super) fn audit(&self, members: &Members) {
         assert_eq!(self.records.iter().flatten().count(), members.len(), "one record a node");
-        let mut supply = Supply::default();
+        let mut supply = NodeSupply::default();
         for (key, member) in members.iter() {
             let (record, name) = (self.record(key), &member.name);
             assert_eq!(record.node, JoinedNode { joined: member.joined, key }, "{name}");

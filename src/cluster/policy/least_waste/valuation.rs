@@ -12,12 +12,12 @@
 
 use super::appraisal::Appraisal;
 use super::conditions::{ANY_NODE, ConditionSet};
-use super::demand::Charge;
+use super::demand::PrimaryCharge;
 use super::mix::{Class, Mix};
 use super::prices::Prices;
 use super::roles::Roles;
 use super::space::FreeSpace;
-use super::states::{Bucket, Description, State, States};
+use super::states::{Bucket, Description, NodeState, States};
 use super::tuning::{
     ADDRESSES_PER_USUAL_STATE, CLASS_WEIGHT_UNDER_TURNOVER, DRAINING_PULL, MAX_CLASSES,
     MAX_LABEL_GROUPS, MOST_SMALL_CLUSTER_PULL, NEGLIGIBLE_WEIGHT, OTHER_POOL_LOSS, PRICE_WEIGHT,
@@ -71,8 +71,8 @@ impl Default for Valuation {
 
 /// What a placement takes from a node.
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Taken {
-    pub(super) charge: Charge,
+pub(super) struct Consumed {
+    pub(super) charge: PrimaryCharge,
     /// The hundredths free at the address that gives the share, if the charge has one.
     pub(super) free: usize,
     pub(super) secondaries: Secondaries,
@@ -146,8 +146,8 @@ impl Valuation {
 
     /// The loss apart from price. `before` is the appraisal of `space`.
     #[inline(always)]
-    pub(super) fn space_loss(&self, space: &FreeSpace, before: &Appraisal, taken: Taken) -> f32 {
-        let Taken { charge, free, secondaries } = taken;
+    pub(super) fn space_loss(&self, space: &FreeSpace, before: &Appraisal, taken: Consumed) -> f32 {
+        let Consumed { charge, free, secondaries } = taken;
         let left: Secondaries =
             std::array::from_fn(|at| (space.secondaries[at] - secondaries[at]).max(0.0));
         let other_pools = OTHER_POOL_LOSS * f32::from(space.other_pools);
@@ -177,7 +177,7 @@ impl Valuation {
     }
 
     /// Panics if the state keeps an appraisal as current that a new one would not equal.
-    pub(super) fn audit(&self, state: &State) {
+    pub(super) fn audit(&self, state: &NodeState) {
         if self.is_current(&state.appraisal) {
             let fresh = self.appraise(&state.description.space, state.description.conditions);
             // As text, in which NaN equals itself.

@@ -20,7 +20,7 @@ const NO_NEED: f32 = 1e-30;
 type Vector = [f32; WIDTH];
 
 /// For each lane, how much of the primary is free in pieces that its class could use.
-pub(super) type Reach = [Vector; VALUED_CLASSES / WIDTH];
+pub(super) type ClassReach = [Vector; VALUED_CLASSES / WIDTH];
 
 /// Unlike `f32::min`, a single instruction.
 #[inline(always)]
@@ -42,7 +42,7 @@ pub(super) struct PrimaryChange {
 }
 
 #[derive(Debug, Clone, Default)]
-struct Block {
+struct ClassBlock {
     weight: Vector,
     threshold: Vector,
     demand: Vector,
@@ -50,7 +50,7 @@ struct Block {
     copies: [Vector; SECONDARIES],
 }
 
-impl Block {
+impl ClassBlock {
     #[inline(always)]
     fn reach(&self, space: &FreeSpace) -> Vector {
         let mut reach = [space.whole; WIDTH];
@@ -75,7 +75,7 @@ impl Block {
 
 #[derive(Debug, Clone, Default)]
 pub(super) struct ClassVectors {
-    blocks: Vec<Block>,
+    blocks: Vec<ClassBlock>,
 }
 
 impl ClassVectors {
@@ -84,7 +84,10 @@ impl ClassVectors {
         let mut blocks = Vec::with_capacity(VALUED_CLASSES / WIDTH);
         for (at, (class, weight)) in classes.into_iter().enumerate() {
             if at % WIDTH == 0 {
-                blocks.push(Block { copies: [[1.0; WIDTH]; SECONDARIES], ..Block::default() });
+                blocks.push(ClassBlock {
+                    copies: [[1.0; WIDTH]; SECONDARIES],
+                    ..ClassBlock::default()
+                });
             }
             let (block, lane) = (&mut blocks[at / WIDTH], at % WIDTH);
             block.weight[lane] = weight;
@@ -97,8 +100,8 @@ impl ClassVectors {
         Self { blocks }
     }
 
-    pub(super) fn reach(&self, space: &FreeSpace) -> Reach {
-        let mut reach = Reach::default();
+    pub(super) fn reach(&self, space: &FreeSpace) -> ClassReach {
+        let mut reach = ClassReach::default();
         reach.iter_mut().zip(&self.blocks).for_each(|(reach, block)| *reach = block.reach(space));
         reach
     }
@@ -107,7 +110,7 @@ impl ClassVectors {
     #[inline(always)]
     pub(super) fn usable(
         &self,
-        reach: &Reach,
+        reach: &ClassReach,
         change: PrimaryChange,
         secondaries: Secondaries,
     ) -> f32 {
