@@ -13,9 +13,9 @@
 //! compiler then drops what those rule out, which is how a request pays only for what it uses.
 
 use super::claim::{Claim, LaneNeed, Role, number_of};
+use super::grant::{Edition, GrantId, UnknownGrant};
 use super::groups::Deferred;
 use super::host::Allocator;
-use super::id::{Edition, GrantId, UnknownGrant};
 use super::index::Frontier;
 use super::part::{self, Basis, Part, Parts, ResourceId};
 use super::reading::Reading;

@@ -1,9 +1,8 @@
 //! For tests and fuzzers: recomputing everything that a host derives from its ledger.
 
 use super::acquire::Steer;
-use super::grant::Grant;
+use super::grant::{Grant, GrantId};
 use super::host::Allocator;
-use super::id::GrantId;
 use crate::amount::{STEPS, Total};
 use crate::request::Request;
 

@@ -2,11 +2,10 @@
 
 use std::sync::Arc;
 
-use super::error::HostError;
+use super::error::{HostError, MAX_RESOURCES};
+use super::grant::Edition;
 use super::host::Allocator;
-use super::id::Edition;
 use super::layout::{Layout, bad_devices};
-use super::limits::MAX_RESOURCES;
 use super::part::{self, Part, Parts};
 use super::pool::Pool;
 use super::resource::Resource;

@@ -1,7 +1,6 @@
-//! The allocator's errors, other than a refusal.
+//! A host's limits, and its errors other than a refusal.
 
-use super::id::{GrantId, UnknownGrant};
-use super::limits::{MAX_ADDRESSES, MAX_PARTS, MAX_RESOURCES};
+use super::grant::{GrantId, UnknownGrant};
 use super::refusal::Refusal;
 use crate::amount::Total;
 use crate::name::NameError;
@@ -115,3 +114,16 @@ fn place(resource: &str, address: &Option<String>) -> String {
         None => format!("quantity {resource:?}"),
     }
 }
+
+pub(crate) const MAX_ADDRESSES: usize = 1 << u16::BITS;
+pub(crate) const MAX_RESOURCES: usize = 1 << u8::BITS;
+/// Of an address's slots or units. It keeps the rounding of all its shares below one of them.
+pub(crate) const MAX_PARTS: u32 = 1 << 24;
+/// A set of linked addresses is one word.
+pub(super) const MAX_LINKED: usize = u64::BITS as usize;
+/// Of a request with a limit on groups. Every set of that many can be tried.
+pub(super) const MAX_LIMITED_GROUPS: usize = 16;
+/// A set of an address's slices is one byte, so a table can hold an answer for each.
+pub(super) const MAX_SLICES: u32 = u8::BITS;
+pub(super) const MAX_PROFILES: usize = 32;
+pub(super) const MAX_LABELS: usize = 64;

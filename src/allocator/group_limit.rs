@@ -9,8 +9,8 @@ use std::cmp::Reverse;
 use smallvec::SmallVec;
 
 use super::claim::Claim;
+use super::error::MAX_LIMITED_GROUPS;
 use super::groups::Demerit;
-use super::limits::MAX_LIMITED_GROUPS;
 use super::part::Part;
 use super::span::Span;
 

@@ -1,8 +1,7 @@
 //! The allocator itself: a stock and a ledger, and the calls that read them.
 
 use super::acquire::Picker;
-use super::grant::Grant;
-use super::id::{Edition, GrantId, UnknownGrant};
+use super::grant::{Edition, Grant, GrantId, UnknownGrant};
 use super::ledger::Ledger;
 use super::refusal::Refusal;
 use super::stock::Stock;

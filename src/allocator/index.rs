@@ -6,7 +6,7 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-use super::limits::MAX_ADDRESSES;
+use super::error::MAX_ADDRESSES;
 use super::pool::Strategy;
 use super::span::{Span, bit};
 use crate::amount::STEPS;

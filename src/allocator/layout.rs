@@ -3,8 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::hash::{Hash, Hasher};
 
-use super::error::HostError;
-use super::limits::{MAX_ADDRESSES, MAX_LABELS, MAX_PARTS};
+use super::error::{HostError, MAX_ADDRESSES, MAX_LABELS, MAX_PARTS};
 use super::links::Matrix;
 use super::partitions::Profiles;
 use super::pool::{Pool, Strategy};

@@ -8,7 +8,7 @@ use std::collections::HashMap;
 use std::num::NonZeroU64;
 use std::sync::Arc;
 
-use super::id::{GrantId, Serials, UnknownGrant};
+use super::grant::{GrantId, Serials, UnknownGrant};
 use super::part::Part;
 
 #[derive(Debug, Clone, Copy)]

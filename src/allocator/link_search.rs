@@ -7,7 +7,7 @@
 use std::ops::Add;
 
 use super::claim::{Claim, Role};
-use super::limits::MAX_LINKED;
+use super::error::MAX_LINKED;
 use super::links::Matrix;
 use super::part::{Part, Parts};
 use super::span::{Scope, Span, bit, bits};

@@ -1,7 +1,7 @@
 //! How well each pair of a pool's addresses is connected: as a caller or `nvidia-smi` writes it, and
 //! as a checked matrix.
 
-use super::limits::MAX_LINKED;
+use super::error::MAX_LINKED;
 use super::span::{Span, bits};
 
 /// A score for each pair of addresses, for [`Pool::links`](crate::Pool::links). Higher is better.

@@ -3,7 +3,7 @@
 
 use std::cmp::Reverse;
 
-use super::limits::{MAX_PARTS, MAX_PROFILES, MAX_SLICES};
+use super::error::{MAX_PARTS, MAX_PROFILES, MAX_SLICES};
 use crate::amount::{Amount, ProfileName, STEPS, Total};
 
 /// The profiles that a pool's devices can be cut into, as with NVIDIA's MIG, for

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::limits::{MAX_ADDRESSES, MAX_LABELS, MAX_PARTS, MAX_RESOURCES};
+use super::error::{MAX_ADDRESSES, MAX_LABELS, MAX_PARTS, MAX_RESOURCES};
 use super::links::Links;
 use super::partitions::Partitions;
 

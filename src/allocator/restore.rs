@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use super::error::RestoreError;
+use super::grant::GrantId;
 use super::holding::{Holding, HoldingEntry, Partition};
 use super::host::Allocator;
-use super::id::GrantId;
 use super::ledger::Tag;
 use super::part::{self, Basis, Part, Parts, ResourceId};
 use super::partitions::Instance;

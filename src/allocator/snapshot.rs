@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use super::grant::GrantId;
 use super::holding::{Holding, Partition};
 use super::host::Allocator;
-use super::id::GrantId;
 use super::stock::Stock;
 use crate::amount::{STEPS, Total};
 use crate::name::Name;

@@ -6,10 +6,9 @@
 use smallvec::SmallVec;
 
 use super::acquire::{Hints, Picker, Steer};
-use super::grant;
+use super::grant::{self, GrantId};
 use super::holding::Holding;
 use super::host::Allocator;
-use super::id::GrantId;
 use super::part::{self, Part, Parts};
 use super::stock::Stock;
 use crate::amount::{STEPS, Total};

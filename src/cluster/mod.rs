@@ -5,19 +5,14 @@
 
 // Start at `state`, which defines `Cluster` as three parts: the nodes with their indexes (`index`),
 // what the policy has learnt (`policy`), and the cached snapshot (`snapshot`). Every placement goes
-// through `choice`. Gangs, victims and moves are in `crate::plan`.
+// through `placing`. Gangs, victims and moves are in `crate::plan`.
 
 mod audit;
 mod bit_table;
-mod choice;
-mod error;
-mod explanation;
 mod headroom;
 pub(crate) mod index;
-mod labels;
 mod lifecycle;
 pub(crate) mod members;
-mod name_order;
 mod node;
 mod placing;
 pub(crate) mod policy;
@@ -31,8 +26,7 @@ mod state;
 mod tests;
 
 pub(crate) use crate::plan::{Spot, Usable};
-pub use error::{NodeError, PolicyError};
-pub use explanation::Explanation;
+pub use lifecycle::{NodeError, PolicyError};
 pub(crate) use members::NodeId;
 pub use node::{Node, NodeView, Placement, PlacementId};
 pub use policy::Policy;
@@ -40,5 +34,6 @@ pub use policy::Policy;
 pub(crate) use policy::PolicyKind;
 pub(crate) use policy::chooser::Choice;
 pub use policy::score::Score;
+pub use refusal::Explanation;
 pub use snapshot::{ClusterSnapshot, NodeSnapshot};
 pub use state::Cluster;

@@ -3,9 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::labels::Labels;
 use super::members::{Member, Members, NodeId, NodeKey};
-use super::node::PlacementId;
+use super::node::{Labels, PlacementId};
 use super::running_sum::RunningSum;
 use crate::allocator::{Holding, Snapshot};
 use crate::amount::Total;

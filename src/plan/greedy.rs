@@ -12,7 +12,7 @@ use super::planner::{Area, Planner, Site, Spot, Tally, tally};
 use crate::allocator::{Picker, Steer, has_enough};
 use crate::cluster::index::by_label::LabelValue;
 use crate::cluster::members::NodeKey;
-use crate::cluster::policy::standing::Standing;
+use crate::cluster::policy::chooser::Standing;
 use crate::request::Request;
 use crate::support::digest::{KeyMap, KeySet};
 

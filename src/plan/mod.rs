@@ -26,7 +26,6 @@ mod counts;
 mod gang;
 mod gang_victims;
 mod greedy;
-mod host;
 mod moves;
 mod node_victims;
 mod packing;

@@ -9,7 +9,6 @@
 //! the value. Reading refuses fields that it does not know, since to skip one would be to ask for
 //! or hold less than was meant.
 
-mod checksum;
 mod cluster;
 mod gang;
 mod holding;

@@ -7,7 +7,6 @@
 //! A node changes only through [`Nodes`], so all of them are current between any two calls.
 
 mod audit;
-mod by_amount;
 pub(crate) mod by_label;
 mod descent;
 mod find;
@@ -19,13 +18,9 @@ mod tree;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use by_label::ByLabel;
-use rank::Rank;
-use tree::Tree;
-
 use super::headroom::{Columns, Headroom};
-use super::labels::Labels;
 use super::members::{Member, Members, NodeKey};
+use super::node::Labels;
 use super::policy::Policy;
 use super::profile::NodeProfile;
 use super::requests::Requests;
@@ -35,6 +30,9 @@ use crate::allocator::{
 };
 use crate::amount::Total;
 use crate::request::Request;
+use by_label::ByLabel;
+use rank::Rank;
+use tree::Tree;
 
 #[derive(Debug, Clone)]
 pub(crate) struct Nodes {

@@ -1,13 +1,12 @@
 //! Which node gets a request, among those that can serve it.
 
-pub(super) mod chooser;
+pub(crate) mod chooser;
 mod least_waste;
 pub(super) mod score;
-pub(crate) mod standing;
 
 use std::collections::BTreeMap;
 
-use super::error::PolicyError;
+use super::lifecycle::PolicyError;
 use crate::allocator::Stock;
 use crate::amount::{Amount, Total};
 use crate::name;

@@ -2,8 +2,8 @@
 
 use smallvec::SmallVec;
 
-use super::roles::{Granularity, Roles};
-use super::units::{Beside, Secondaries, WHOLE, addresses, approximate, hundredths, level};
+use super::census::{Granularity, Roles};
+use super::space::{Beside, Secondaries, WHOLE, addresses, approximate, hundredths, level};
 use crate::allocator::{Resource, Steer, Stock};
 use crate::amount::{Amount, STEPS};
 use crate::request::Request;

@@ -4,10 +4,10 @@ use smallvec::SmallVec;
 
 use super::conditions::ConditionSet;
 use super::demand::PrimaryCharge;
+use super::space::{Secondaries, WHOLE, addresses, octave};
 use super::tuning::{
     FORGOTTEN_COUNT, LEAN_SHARE, LEAST_DEMAND, MAX_CLASSES, SECONDARIES, SHARE_CLASSES,
 };
-use super::units::{Secondaries, WHOLE, addresses, octave};
 
 /// Requests within an eighth of an address and a factor of two in each secondary, with their means.
 #[derive(Debug, Clone, Default)]

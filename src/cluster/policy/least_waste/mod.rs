@@ -13,20 +13,16 @@
 //! Floats only rank nodes here. Whether a request fits is always asked of the node's stock. Every
 //! tuned number is in `tuning`.
 
-mod appraisal;
 mod census;
 mod conditions;
 mod demand;
 mod mix;
 mod prices;
-mod roles;
 pub(super) mod search;
 mod space;
 pub(super) mod states;
-mod supply;
 mod tracker;
 mod tuning;
-mod units;
 mod valuation;
 mod vectors;
 
@@ -36,7 +32,7 @@ use demand::{Cards, Demand};
 use mix::Mix;
 use prices::Prices;
 use search::{Findings, NodeSample, SearchHistory};
-use space::FreeSpace;
+use space::{FreeSpace, WHOLE};
 use states::Bucket;
 use tracker::Tracker;
 pub(super) use tuning::SAMPLE_FOR_A_PLAN;
@@ -44,7 +40,6 @@ use tuning::{
     ADDRESSES_PER_REVIEWED_ARRIVAL, CENSUS_ARRIVALS, CREDIT_PER_NODE, CREDIT_PER_REQUEST,
     LONGEST_PERIOD, LOSS_RESOLUTION, MEMORY, MEMORY_PER_ADDRESS,
 };
-use units::WHOLE;
 use valuation::{Consumed, Valuation};
 
 use crate::allocator::{Steer, Stock};

@@ -4,11 +4,11 @@
 //! most that requests fitting in it would pay, and no filling of an address pays more than one.
 //! Each update continues a subgradient ascent from where the last one stopped.
 
+use super::space::{WHOLE, addresses};
 use super::tuning::{
     FIRST_PRICE_STEP, FORGOTTEN_COUNT, LEAST_PRICE_STEP, MOST_SHARES_COUNTED, PRICE_NEWS,
     PRICE_ROUNDS,
 };
-use super::units::{WHOLE, addresses};
 
 /// Keeps every bid above zero, so that no sum that is divided by can vanish.
 const LEAST_BID: f32 = 1e-6;

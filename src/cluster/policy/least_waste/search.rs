@@ -10,18 +10,17 @@ use std::hash::Hasher;
 
 use smallvec::SmallVec;
 
-use super::appraisal::Appraisal;
+use super::census::Roles;
 use super::conditions::ConditionSet;
 use super::demand::{Cards, Demand, PrimaryCharge};
-use super::roles::Roles;
+use super::space::{WHOLE, octave};
 use super::states::{Bucket, Description, NodeState, StateKey, States};
 use super::tuning::{
     BEST_LOSS_RISE, BEST_LOSS_SINK, GOOD_ENOUGH_MARGIN, MAX_EFFORT, MAX_LOOKS, MAX_TRIES,
     MORE_WHEN_TIGHT, REMEMBERED_SEARCHES, TIE, TIGHT_FROM, TIGHT_SPAN, VALUED_PER_BUCKET,
     VALUED_PER_SPECIAL_BUCKET,
 };
-use super::units::{WHOLE, octave};
-use super::valuation::{Consumed, Valuation};
+use super::valuation::{Appraisal, Consumed, Valuation};
 use crate::allocator::Steer;
 use crate::cluster::index::marks::avoids_few_nodes;
 use crate::cluster::members::{Members, NodeKey};

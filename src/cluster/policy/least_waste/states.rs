@@ -10,12 +10,11 @@ use std::ops::{Index, Range};
 
 use smallvec::SmallVec;
 
-use super::appraisal::Appraisal;
 use super::conditions::ConditionSet;
 use super::demand::Demand;
-use super::space::FreeSpace;
+use super::space::{Beside, FreeSpace, Secondaries, WHOLE};
 use super::tuning::SECONDARIES;
-use super::units::{Beside, Secondaries, WHOLE};
+use super::valuation::Appraisal;
 use crate::cluster::members::NodeKey;
 use crate::support::arena::{Arena, Unchecked, key};
 use crate::support::digest::Digest;

@@ -10,13 +10,12 @@
 //! The first depends only on the address, and is [`Valuation::price_loss`]. The others are
 //! [`Valuation::space_loss`].
 
-use super::appraisal::Appraisal;
+use super::census::Roles;
 use super::conditions::{ANY_NODE, ConditionSet};
 use super::demand::PrimaryCharge;
 use super::mix::{Class, Mix};
 use super::prices::Prices;
-use super::roles::Roles;
-use super::space::FreeSpace;
+use super::space::{FreeSpace, Secondaries, WHOLE, addresses};
 use super::states::{Bucket, Description, NodeState, States};
 use super::tuning::{
     ADDRESSES_PER_USUAL_STATE, CLASS_WEIGHT_UNDER_TURNOVER, DRAINING_PULL, MAX_CLASSES,
@@ -25,8 +24,7 @@ use super::tuning::{
     SMALL_CLUSTER_PULL, STRANDING_WEIGHT, SURPLUS_SWING, THINNING_ROUNDS, TYPICAL_NODE,
     USUAL_STATES, VALUED_CLASSES,
 };
-use super::units::{Secondaries, WHOLE, addresses};
-use super::vectors::{ClassVectors, PrimaryChange};
+use super::vectors::{ClassReach, ClassVectors, PrimaryChange};
 
 /// The nodes that meet the same label conditions, and the classes that may use them.
 #[derive(Debug, Clone)]
@@ -267,4 +265,19 @@ fn thin_out(mut classes: Vec<(&Class, f32)>, phase: f32) -> ClassVectors {
         })
     });
     ClassVectors::new(kept.take(VALUED_CLASSES))
+}
+
+/// It holds until the valuation is next revised.
+#[derive(Debug, Clone, Default)]
+pub(super) struct Appraisal {
+    /// The edition of the valuation that made it. Zero is none.
+    pub(super) edition: u64,
+    /// The position of the node's label group.
+    pub(super) group: usize,
+    /// What the classes of request could use of the node, weighted.
+    pub(super) use_to_classes: f32,
+    /// The free primary at its prices, and how much of that lacks the secondaries to be used.
+    pub(super) worth: f32,
+    pub(super) stranded: f32,
+    pub(super) reach: ClassReach,
 }

@@ -6,9 +6,8 @@
 use std::array::from_fn;
 
 use super::mix::Class;
-use super::space::FreeSpace;
+use super::space::{FreeSpace, Secondaries, addresses};
 use super::tuning::{SECONDARIES, SECONDARY_YIELD, VALUED_CLASSES};
-use super::units::{Secondaries, addresses};
 
 const WIDTH: usize = 4;
 /// Forgives the rounding of means and sums when asking whether a class fits.
