@@ -43,7 +43,9 @@ impl Cluster {
     pub fn remove_node(&mut self, name: &str) -> Result<Vec<(PlacementId, Holding)>, NodeError> {
         let key = self.key_of(name)?;
         let member = self.nodes.remove(key);
-        self.chooser.node_left(key);
+        if let Some(learner) = self.chooser.learner() {
+            learner.node_left(key);
+        }
         self.room_counts.clear();
         if let Some(snapshots) = &mut self.snapshots {
             snapshots.node_left(&member);

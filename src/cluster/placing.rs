@@ -88,7 +88,9 @@ impl Cluster {
     pub fn release(&mut self, id: PlacementId) -> Result<(), UnknownGrant> {
         let node = self.node_holding(id)?;
         self.nodes.release(node, id.grant)?;
-        self.chooser.released();
+        if let Some(learner) = self.chooser.learner() {
+            learner.released();
+        }
         self.node_changed(node);
         Ok(())
     }
@@ -155,7 +157,11 @@ impl Cluster {
         let first = self.nodes.first_among(Question::Fits, request, may_use, &mut dead_ends);
         let mut choice = first.map(|it| self.chooser.choose(request, it, &self.nodes, &may_use));
         self.nodes.mark(request, dead_ends);
-        self.chooser.cache(choice.as_mut()?);
+        if let Some((findings, learner)) =
+            choice.as_mut()?.findings.as_mut().zip(self.chooser.learner())
+        {
+            learner.cache(findings);
+        }
         choice
     }
 
@@ -166,7 +172,9 @@ impl Cluster {
     /// Places the request that `choice` was made for.
     #[inline]
     pub(crate) fn commit(&mut self, choice: Choice, request: &Request) -> PlacementId {
-        self.chooser.committed(&choice, self.nodes.members());
+        if let Some(learner) = self.chooser.learner() {
+            learner.committed(choice.findings.as_deref(), self.nodes.members());
+        }
         let id = self.take_room(&choice, request);
         self.node_changed(choice.node);
         id
@@ -185,7 +193,9 @@ impl Cluster {
         request: &Request,
         room: &Room,
     ) -> PlacementId {
-        self.chooser.committed_as_planned(self.nodes.members());
+        if let Some(learner) = self.chooser.learner() {
+            learner.committed(None, self.nodes.members());
+        }
         let grant = self.nodes.grant(node.key(), request, |host| host.admit_room(request, room));
         self.node_changed(node.key());
         PlacementId { node, grant }
@@ -207,7 +217,9 @@ impl Cluster {
     /// Counts the arrival of a task.
     #[inline]
     pub(crate) fn observe(&mut self, request: &Request) {
-        self.chooser.arrived(request, self.nodes.members());
+        if let Some(learner) = self.chooser.learner() {
+            learner.arrived(request, self.nodes.members());
+        }
     }
 
     #[inline]

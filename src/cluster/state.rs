@@ -156,14 +156,18 @@ impl Cluster {
     /// Must follow a change to what a node holds, or to whether it is open.
     #[inline]
     pub(super) fn node_changed(&mut self, key: NodeKey) {
-        self.chooser.node_changed(key, self.nodes.members());
+        if let Some(learner) = self.chooser.learner() {
+            learner.node_changed(key, self.nodes.members());
+        }
         self.room_counts.node_changed(key, &self.nodes);
         self.expire_snapshot(key);
     }
 
     /// Must follow a node's joining, or a change to its capacity or labels.
     pub(super) fn node_reshaped(&mut self, key: NodeKey) {
-        self.chooser.node_reshaped(key, self.nodes.members());
+        if let Some(learner) = self.chooser.learner() {
+            learner.node_reshaped(key, self.nodes.members());
+        }
         self.room_counts.clear();
         self.expire_snapshot(key);
     }

@@ -1,8 +1,7 @@
 //! The one interface between a cluster and what its policy has learnt.
 //!
-//! A chooser is *asked* through `&self`, which changes nothing, and *told* what has happened: an
-//! arrival, a commit, a release or a change to a node. A policy that only ranks nodes learns
-//! nothing and takes the first that fits. Another that learns would be one more variant.
+//! Asking a chooser changes nothing. Its `learner` is told what has happened. A policy that only
+//! ranks nodes has none, and takes the first node that fits.
 
 use std::cmp::{Ordering, Reverse};
 
@@ -27,20 +26,18 @@ pub(crate) struct Choice {
     /// The address for the request's share, if the policy does not leave that to the pool.
     pub(in crate::cluster) steer: Option<Steer>,
     /// What the policy learns if this is committed.
-    findings: Option<Box<Findings>>,
+    pub(in crate::cluster) findings: Option<Box<Findings>>,
 }
 
 impl Chooser {
     /// The chooser for the nodes' policy, with nothing learnt.
     pub(in crate::cluster) fn new(nodes: &Nodes) -> Self {
-        let mut chooser = match nodes.policy().kind {
-            PolicyKind::FirstFit | PolicyKind::Fair | PolicyKind::BinPacking => {
-                return Self::ByRank;
-            }
-            PolicyKind::LeastWaste => Self::LeastWaste(Box::default()),
-        };
-        nodes.in_joining_order().for_each(|key| chooser.node_reshaped(key, nodes.members()));
-        chooser
+        if nodes.policy().kind != PolicyKind::LeastWaste {
+            return Self::ByRank;
+        }
+        let mut policy = Box::<LeastWaste>::default();
+        nodes.in_joining_order().for_each(|key| policy.node_reshaped(key, nodes.members()));
+        Self::LeastWaste(policy)
     }
 
     /// `first` is the first node in rank order that can serve the request, and that it `may_use`.
@@ -115,63 +112,12 @@ impl Chooser {
         }
     }
 
-    /// Keeps figures that a choice has just worked out, which later ones would work out alike.
+    /// What is to be told of arrivals, commits, releases and changes to nodes, if the policy learns.
     #[inline]
-    pub(in crate::cluster) fn cache(&mut self, choice: &mut Choice) {
-        if let (Self::LeastWaste(policy), Some(findings)) = (self, &mut choice.findings) {
-            policy.cache(findings);
-        }
-    }
-
-    /// A task has arrived, whether or not it will be placed.
-    #[inline]
-    pub(in crate::cluster) fn arrived(&mut self, request: &Request, members: &Members) {
-        if let Self::LeastWaste(policy) = self {
-            policy.arrived(request, members);
-        }
-    }
-
-    /// A choice has become a placement. The change to its node is told apart.
-    #[inline]
-    pub(in crate::cluster) fn committed(&mut self, choice: &Choice, members: &Members) {
-        if let Self::LeastWaste(policy) = self {
-            policy.committed(choice.findings.as_deref(), members);
-        }
-    }
-
-    /// The same for a placement that a plan has chosen.
-    pub(in crate::cluster) fn committed_as_planned(&mut self, members: &Members) {
-        if let Self::LeastWaste(policy) = self {
-            policy.committed(None, members);
-        }
-    }
-
-    /// A placement has ended. The change to its node is told apart.
-    #[inline]
-    pub(in crate::cluster) fn released(&mut self) {
-        if let Self::LeastWaste(policy) = self {
-            policy.released();
-        }
-    }
-
-    /// What the node holds has changed, or whether it is open.
-    #[inline]
-    pub(in crate::cluster) fn node_changed(&mut self, node: NodeKey, members: &Members) {
-        if let Self::LeastWaste(policy) = self {
-            policy.node_changed(node, members);
-        }
-    }
-
-    /// The node has joined, or its capacity or labels have changed.
-    pub(in crate::cluster) fn node_reshaped(&mut self, node: NodeKey, members: &Members) {
-        if let Self::LeastWaste(policy) = self {
-            policy.node_reshaped(node, members);
-        }
-    }
-
-    pub(in crate::cluster) fn node_left(&mut self, node: NodeKey) {
-        if let Self::LeastWaste(policy) = self {
-            policy.node_left(node);
+    pub(in crate::cluster) fn learner(&mut self) -> Option<&mut LeastWaste> {
+        match self {
+            Self::ByRank => None,
+            Self::LeastWaste(policy) => Some(policy),
         }
     }
 

@@ -162,7 +162,7 @@ impl LeastWaste {
 
 // What it is told.
 impl LeastWaste {
-    pub(super) fn arrived(&mut self, request: &Request, members: &Members) {
+    pub(in crate::cluster) fn arrived(&mut self, request: &Request, members: &Members) {
         self.tracker.continue_sweep(members);
         self.arrivals += 1;
         // A review is interleaved with the arrival, so that even the first request is counted.
@@ -191,7 +191,7 @@ impl LeastWaste {
     }
 
     /// `findings` is `None` if the node was not this policy's own choice.
-    pub(super) fn committed(&mut self, findings: Option<&Findings>, members: &Members) {
+    pub(in crate::cluster) fn committed(&mut self, findings: Option<&Findings>, members: &Members) {
         self.tracker.continue_sweep(members);
         let Some(findings) = findings else { return };
         self.history.learn(findings, &mut self.tracker.states);
@@ -205,21 +205,21 @@ impl LeastWaste {
         }
     }
 
-    pub(super) fn cache(&mut self, findings: &mut Findings) {
+    pub(in crate::cluster) fn cache(&mut self, findings: &mut Findings) {
         for (state, appraisal) in findings.take_appraisals() {
             self.tracker.states.set_appraisal(state, appraisal);
         }
     }
 
-    pub(super) fn released(&mut self) {
+    pub(in crate::cluster) fn released(&mut self) {
         self.releases += 1;
     }
 
-    pub(super) fn node_changed(&mut self, node: NodeKey, members: &Members) {
+    pub(in crate::cluster) fn node_changed(&mut self, node: NodeKey, members: &Members) {
         self.tracker.update(node, &members[node]);
     }
 
-    pub(super) fn node_reshaped(&mut self, node: NodeKey, members: &Members) {
+    pub(in crate::cluster) fn node_reshaped(&mut self, node: NodeKey, members: &Members) {
         if !self.tracker.knows(node) {
             self.credit += CREDIT_PER_NODE;
         }
@@ -227,7 +227,7 @@ impl LeastWaste {
         self.census_is_stale = true;
     }
 
-    pub(super) fn node_left(&mut self, node: NodeKey) {
+    pub(in crate::cluster) fn node_left(&mut self, node: NodeKey) {
         self.tracker.remove(node);
         self.census_is_stale = true;
     }

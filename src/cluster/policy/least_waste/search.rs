@@ -81,7 +81,7 @@ impl SearchHistory {
 
 /// What one search leaves for the next.
 #[derive(Debug, Default)]
-pub(in crate::cluster::policy) struct Findings {
+pub(in crate::cluster) struct Findings {
     /// These two change later choices, so they are learnt only on a commit.
     best_loss: Option<BestLoss>,
     cursors: SmallVec<[(Bucket, u32); 16]>,
