@@ -1,8 +1,7 @@
 //! Nodes join, drain, return, change and leave; and the cluster's errors other than a refusal.
 
-use std::time::Duration;
-
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use super::members::NodeKey;
 use super::node::{Node, PlacementId};

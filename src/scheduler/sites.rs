@@ -13,7 +13,7 @@ use super::nodes::Nodes;
 use super::task::Demand;
 use super::time::Time;
 use crate::allocator::Stock;
-use crate::cluster::index::by_label::{Label, Value};
+use crate::cluster::index::by_label::{LabelIndex, LabelValue};
 use crate::cluster::{Cluster, NodeId, NodeView, Spot};
 use crate::request::{Ask, Request};
 use crate::support::digest::KeyMap;
@@ -208,10 +208,10 @@ pub(super) struct Sites<'a> {
     demand: &'a Demand,
     /// With the number of members of each.
     kinds: SmallVec<[(&'a Request, u64); 2]>,
-    label: Option<&'a Label>,
+    label: Option<&'a LabelIndex>,
     sites: Vec<Site<'a>>,
     positions: KeyMap<NodeId, usize>,
-    racks: KeyMap<Option<Value>, SmallVec<[u64; 2]>>,
+    racks: KeyMap<Option<LabelValue>, SmallVec<[u64; 2]>>,
     /// How many racks have room enough by the counts.
     roomy_racks: usize,
     /// How many stocks have been set, and how many had been at the last try.
@@ -287,11 +287,11 @@ impl<'a> Sites<'a> {
         (self.sites[at], self.changes) = (site, self.changes + 1);
     }
 
-    fn rack(&self, node: NodeId) -> Option<Value> {
+    fn rack(&self, node: NodeId) -> Option<LabelValue> {
         self.label?.of(node.key())
     }
 
-    fn is_roomy(&self, rack: Option<Value>) -> bool {
+    fn is_roomy(&self, rack: Option<LabelValue>) -> bool {
         let is_enough = |sums: &[u64]| sums.iter().zip(&self.kinds).all(|(&sum, it)| sum >= it.1);
         self.racks.get(&rack).is_some_and(|sums| is_enough(sums))
     }
