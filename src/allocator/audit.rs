@@ -9,7 +9,6 @@ use crate::request::Request;
 impl Allocator {
     /// Panics unless every bitmap, index and count agrees with the live grants, and no address is
     /// oversubscribed. It is for tests and fuzzers, and takes time that follows the host's size.
-    #[doc(hidden)]
     pub fn audit(&self) {
         self.ledger.audit();
         self.grants_in_any_order().for_each(|grant| self.audit_grant(grant));
@@ -27,7 +26,6 @@ impl Allocator {
 
     /// Acquires as a cluster's policy can, with the request's one share of a pool sent to the
     /// address at that position if it fits there. It lets tests reach every steer.
-    #[doc(hidden)]
     pub fn acquire_steered(
         &mut self,
         request: &Request,
@@ -68,7 +66,6 @@ impl Allocator {
 
 impl<'a> Grant<'a> {
     /// For tests: [`shares`](Self::shares) of a pool's own lane, whatever its capacities hold.
-    #[doc(hidden)]
     pub fn shares_in_lane(self, resource: &str) -> Vec<(&'a str, Total)> {
         let Some(lane) = self.stock.find(resource) else { return Vec::new() };
         let name = |address| self.stock.resources[lane].layout().name(address);

@@ -100,6 +100,7 @@ impl Index {
     }
 
     /// Panics unless it agrees with one that was made afresh.
+    #[cfg(any(test, feature = "audit"))]
     pub(super) fn audit(&self, fresh: &Self) {
         assert_eq!(self.has_idle, fresh.has_idle, "the blocks with idle addresses");
         match (&self.partial, &fresh.partial) {
@@ -284,6 +285,7 @@ impl SizeClasses {
         runs.flat_map(move |run| self.run(number, run)).flat_map(Span::addresses)
     }
 
+    #[cfg(any(test, feature = "audit"))]
     fn audit(&self, expected: &Self) {
         assert_eq!(self.members, expected.members, "the members of size classes");
         assert_eq!(

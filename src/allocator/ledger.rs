@@ -198,6 +198,7 @@ impl Ledger {
     }
 
     /// Panics unless each cell is in exactly one chain, and the tags are those of live grants.
+    #[cfg(any(test, feature = "audit"))]
     pub(super) fn audit(&self) {
         let mut is_seen = vec![false; self.cells.len()];
         let mut visit = |at: u32| {
@@ -315,6 +316,7 @@ impl Tags {
     }
 
     /// Panics unless every tag is a live grant's, and the counts are right.
+    #[cfg(any(test, feature = "audit"))]
     pub(super) fn audit(&self, is_live: impl Fn(GrantId) -> bool) {
         assert!(self.iter().all(|(id, _)| is_live(*id)), "a released grant has a tag");
         let Some(by_text) = &self.by_text else { return };

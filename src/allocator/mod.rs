@@ -17,6 +17,7 @@
 //! | room | The parts of one request, in a `trial` |
 
 mod acquire;
+#[cfg(any(test, feature = "audit"))]
 mod audit;
 mod card;
 mod change;

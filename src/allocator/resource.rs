@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use super::index::Index;
 use super::layout::Layout;
-use super::part::{Basis, Part, Piece};
+use super::part::Basis;
 use super::partitions::{Instance, Slices};
 use super::pool::Strategy;
 use super::span::{Scope, Span, bit, bits};
@@ -662,13 +662,14 @@ impl Resource {
     }
 
     /// Panics unless the account is what these parts, all that grants hold of it, make it.
-    pub(super) fn audit(&self, parts: &[Part]) {
+    #[cfg(any(test, feature = "audit"))]
+    pub(super) fn audit(&self, parts: &[super::part::Part]) {
         assert_eq!(self.held, parts.iter().map(|part| part.size()).sum());
         let mut unheld = vec![STEPS; self.len()];
         let (mut unshared, mut slices) = (unheld.clone(), vec![0; self.slices.len()]);
         for (part, (at, steps)) in parts.iter().flat_map(|it| it.shares().map(move |on| (it, on))) {
             unheld[at] = unheld[at].checked_sub(steps).expect("oversubscribed");
-            let Piece::Share { basis, .. } = part.piece() else { continue };
+            let super::part::Piece::Share { basis, .. } = part.piece() else { continue };
             unshared[at] -= steps;
             let layout = self.layout();
             assert_eq!(basis.partition().is_some(), layout.profiles.is_some());

@@ -9,7 +9,6 @@ impl Cluster {
     ///
     /// # Panics
     /// If anything differs, which is a bug in this crate.
-    #[doc(hidden)]
     pub fn audit(&self) {
         let members = self.nodes.members();
         members.audit();

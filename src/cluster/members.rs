@@ -164,6 +164,7 @@ impl Members {
         member
     }
 
+    #[cfg(any(test, feature = "audit"))]
     pub(super) fn audit(&self) {
         assert_eq!(self.by_name.len(), self.iter().count(), "every node has a name");
         for (name, &key) in &self.by_name {

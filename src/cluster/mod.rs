@@ -7,6 +7,7 @@
 // what the policy has learnt (`policy`), and the cached snapshot (`snapshot`). Every placement goes
 // through `placing`. Gangs, victims and moves are in `crate::plan`.
 
+#[cfg(any(test, feature = "audit"))]
 mod audit;
 mod bit_table;
 mod headroom;

@@ -91,6 +91,7 @@ impl Requests {
         };
     }
 
+    #[cfg(any(test, feature = "audit"))]
     pub(super) fn audit(&self, host: &Allocator) {
         assert!(self.0.keys().all(|&id| host.grant(id).is_ok()), "a request outlives its grant");
     }

@@ -73,6 +73,7 @@ impl SnapshotCache {
         self.latest.replace(member.joined, None);
     }
 
+    #[cfg(any(test, feature = "audit"))]
     pub(super) fn audit(&self, members: &Members) {
         assert_eq!(self.peek(members), ClusterSnapshot::of(members), "the cached snapshot");
     }

@@ -131,6 +131,7 @@ impl RoomCounts {
         self.counts.push(count);
     }
 
+    #[cfg(any(test, feature = "audit"))]
     pub(crate) fn audit(&self, nodes: &Nodes) {
         for count in &self.counts {
             let mut kept = count.clone();

@@ -15,7 +15,6 @@ impl Scheduler {
     ///
     /// # Panics
     /// If anything differs, which is a bug in this crate.
-    #[doc(hidden)]
     pub fn audit(&self) {
         self.cluster.audit();
         self.tasks.audit_dependencies();

@@ -154,6 +154,7 @@ impl Tasks {
         edges.filter_map(|&edge| Some((self.at(edge).filter(|it| !it.has_ended())?.id, edge.kind)))
     }
 
+    #[cfg(any(test, feature = "audit"))]
     pub(super) fn audit_dependencies(&self) {
         for task in self.iter() {
             let awaited = self.awaited_by(task).count();

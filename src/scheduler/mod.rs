@@ -31,6 +31,7 @@
 // What is saved decides every start. Whatever else is stored only spares work, and changes no answer.
 
 mod accounts;
+#[cfg(any(test, feature = "audit"))]
 mod audit;
 mod calendar;
 mod calls;

@@ -331,6 +331,7 @@ impl Order {
     }
 
     /// Panics unless the lists are those of `fresh`.
+    #[cfg(any(test, feature = "audit"))]
     pub(super) fn audit(&self, fresh: &Self, accounts: &Accounts) {
         assert_eq!((&self.by_age, &self.front), (&fresh.by_age, &fresh.front));
         let none = List::default();

@@ -154,6 +154,7 @@ impl Runs {
     }
 
     /// Panics unless the indexes are what the records make them.
+    #[cfg(any(test, feature = "audit"))]
     pub(super) fn audit(&self, accounts: &Accounts) {
         let records = self.records.clone();
         let mut fresh = Self { records, ranks_all: self.ranks_all, ..Self::default() };

@@ -244,6 +244,7 @@ impl Shapes {
     }
 
     /// Panics unless so many tasks of each shape are in the order, and no shape sleeps through room.
+    #[cfg(any(test, feature = "audit"))]
     pub(super) fn audit(&self, queued: &[ShapeKey], cluster: &Cluster) {
         let mut woken = self.clone();
         woken.wake(cluster);

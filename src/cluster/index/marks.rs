@@ -72,6 +72,10 @@ pub(crate) type DeadEnds = Vec<(Question, Vec<CellRef>)>;
 
 #[derive(Debug, Clone)]
 struct Remembered {
+    #[cfg_attr(
+        not(any(test, feature = "audit")),
+        expect(dead_code, reason = "only audits read it")
+    )]
     question: Question,
     /// Without its tag. For [`Question::Allowed`], without its amounts too.
     request: Request,
@@ -147,6 +151,7 @@ impl Marks {
     }
 
     /// Panics unless each of these marks is true of the node.
+    #[cfg(any(test, feature = "audit"))]
     pub(super) fn audit(&self, marks: u64, node: &Member) {
         assert_eq!(marks & !self.table.taken(), 0, "a mark above {} has no meaning", node.name);
         for (_, known) in self.table.iter().filter(|(mark, _)| mark & marks != 0) {

@@ -6,6 +6,7 @@
 //!
 //! A node changes only through [`Nodes`], so all of them are current between any two calls.
 
+#[cfg(any(test, feature = "audit"))]
 mod audit;
 pub(crate) mod by_label;
 mod descent;

@@ -121,6 +121,7 @@ impl Chooser {
         }
     }
 
+    #[cfg(any(test, feature = "audit"))]
     pub(in crate::cluster) fn audit(&self, nodes: &Nodes) {
         let learns = nodes.policy().kind == PolicyKind::LeastWaste;
         assert_eq!(matches!(self, Self::LeastWaste(_)), learns, "the chooser is the policy's");

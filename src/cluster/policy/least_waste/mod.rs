@@ -154,6 +154,7 @@ impl LeastWaste {
         (key, cards.and_then(|cards| cards.steer(&demand, free)))
     }
 
+    #[cfg(any(test, feature = "audit"))]
     pub(super) fn audit(&self, members: &Members) {
         self.tracker.audit(members);
         self.tracker.states.audit().for_each(|state| self.valuation.audit(state));

@@ -107,6 +107,7 @@ impl NodeState {
         std::iter::once(&self.earliest).chain(&self.later).map(|node| node.key)
     }
 
+    #[cfg(any(test, feature = "audit"))]
     pub(super) fn has(&self, node: JoinedNode) -> bool {
         self.earliest == node || self.later.contains(&node)
     }
@@ -250,6 +251,7 @@ impl States {
     }
 
     /// Checks the buckets against the states, and returns the states.
+    #[cfg(any(test, feature = "audit"))]
     pub(super) fn audit(&self) -> impl Iterator<Item = &NodeState> {
         assert_eq!(self.by_digest.len(), self.arena.len(), "every state has a digest");
         let mut entries = 0;

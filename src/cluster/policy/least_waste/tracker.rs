@@ -154,6 +154,7 @@ impl Tracker {
         })
     }
 
+    #[cfg(any(test, feature = "audit"))]
     pub(super) fn audit(&self, members: &Members) {
         assert_eq!(self.records.iter().flatten().count(), members.len(), "one record a node");
         let mut supply = NodeSupply::default();
@@ -262,6 +263,7 @@ impl NodeSupply {
     }
 
     /// Panics unless this has the same figures as a supply that was added up afresh.
+    #[cfg(any(test, feature = "audit"))]
     pub(super) fn audit(&self, fresh: &Self) {
         assert_eq!([self.resources.len(), self.by_spread.len()], [fresh.resources.len(); 2]);
         for (name, fresh) in &fresh.resources {

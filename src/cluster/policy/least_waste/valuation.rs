@@ -16,7 +16,7 @@ use super::demand::PrimaryCharge;
 use super::mix::{Class, Mix};
 use super::prices::Prices;
 use super::space::{FreeSpace, Secondaries, WHOLE, addresses};
-use super::states::{Bucket, Description, NodeState, States};
+use super::states::{Bucket, Description, States};
 use super::tuning::{
     ADDRESSES_PER_USUAL_STATE, CLASS_WEIGHT_UNDER_TURNOVER, DRAINING_PULL, MAX_CLASSES,
     MAX_LABEL_GROUPS, MOST_SMALL_CLUSTER_PULL, NEGLIGIBLE_WEIGHT, OTHER_POOL_LOSS, PRICE_WEIGHT,
@@ -175,7 +175,8 @@ impl Valuation {
     }
 
     /// Panics if the state keeps an appraisal as current that a new one would not equal.
-    pub(super) fn audit(&self, state: &NodeState) {
+    #[cfg(any(test, feature = "audit"))]
+    pub(super) fn audit(&self, state: &super::states::NodeState) {
         if self.is_current(&state.appraisal) {
             let fresh = self.appraise(&state.description.space, state.description.conditions);
             // As text, in which NaN equals itself.
