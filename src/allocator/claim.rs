@@ -270,10 +270,10 @@ impl<'a> Claim<'a> {
 
     /// What the pool's own lane would be charged at an address.
     #[inline(always)]
-    fn own_charge(&self, role: Role, address: usize) -> Charge<'a> {
+    fn own_charge(&self, role: Role, address: usize) -> LaneCharge<'a> {
         let alone = LaneNeed { wholes: u32::from(role == Role::Whole), ..self.need };
         let own = self.terms.map_or(alone, |terms| terms.needs[0]);
-        Charge { lane: self.pool, cost: own.cost, steps: own.charge(role, self.pool, address) }
+        LaneCharge { lane: self.pool, cost: own.cost, steps: own.charge(role, self.pool, address) }
     }
 
     /// What each further capacity would be charged beside that.
@@ -283,7 +283,7 @@ impl<'a> Claim<'a> {
         role: Role,
         address: usize,
         of_pool: u64,
-    ) -> impl Iterator<Item = Charge<'a>> {
+    ) -> impl Iterator<Item = LaneCharge<'a>> {
         let (lanes, needs) =
             self.terms.map_or((&[][..], &[][..]), |it| (it.family, &it.needs[..it.family.len()]));
         (1..lanes.len()).map(
@@ -296,7 +296,7 @@ impl<'a> Claim<'a> {
                     need.charge(role, lane, address)
                 };
                 // A whole address takes all of every capacity, which keeps other grants off it.
-                Charge {
+                LaneCharge {
                     lane,
                     cost: need.cost,
                     steps: if of_pool == STEPS { own.max(STEPS) } else { own },
@@ -306,7 +306,11 @@ impl<'a> Claim<'a> {
     }
 
     /// Each lane, with what it would be charged at an address.
-    pub(super) fn charges(&self, role: Role, address: usize) -> impl Iterator<Item = Charge<'a>> {
+    pub(super) fn charges(
+        &self,
+        role: Role,
+        address: usize,
+    ) -> impl Iterator<Item = LaneCharge<'a>> {
         let own = self.own_charge(role, address);
         std::iter::once(own).chain(self.further_charges(role, address, own.steps))
     }
@@ -317,7 +321,7 @@ impl<'a> Claim<'a> {
         if let Some(profile) = self.profile(role).filter(|_| !self.is_hypothetical) {
             self.layout().partitions().best_start(profile, self.pool.slices_held(address))?;
         }
-        let rank = |Charge { lane, steps, .. }| {
+        let rank = |LaneCharge { lane, steps, .. }| {
             lane.rank(if self.is_hypothetical { STEPS } else { lane.unheld(address) }, steps)
         };
         let own = self.own_charge(role, address);
@@ -534,13 +538,13 @@ impl<'a> Claim<'a> {
 
 /// What one lane of one address would be charged.
 #[derive(Clone, Copy)]
-pub(super) struct Charge<'a> {
+pub(super) struct LaneCharge<'a> {
     pub(super) lane: &'a Resource,
     pub(super) cost: Cost,
     pub(super) steps: u64,
 }
 
-impl Charge<'_> {
+impl LaneCharge<'_> {
     /// Units stay units, even in a whole address, so that a restore on too small a one is noticed.
     #[inline(always)]
     fn basis(self) -> Basis {

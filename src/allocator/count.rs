@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::num::NonZeroU32;
 
 use super::acquire::{Hints, Picker};
-use super::claim::{Charge, Claim, Role, size_of};
+use super::claim::{Claim, LaneCharge, Role, size_of};
 use super::part::{Part, Piece};
 use super::pool::Strategy;
 use super::reading::Reading;
@@ -108,7 +108,7 @@ fn shares_at(claim: &Claim<'_>, address: usize) -> u64 {
     if let Some(profile) = claim.profile(Role::Share) {
         return claim.layout().partitions().copies(profile, claim.pool.slices_held(address));
     }
-    let room = |Charge { lane, steps, .. }| lane.available(address).checked_div(steps);
+    let room = |LaneCharge { lane, steps, .. }| lane.available(address).checked_div(steps);
     claim.charges(Role::Share, address).filter_map(room).min().unwrap_or(0)
 }
 

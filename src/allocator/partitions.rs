@@ -151,7 +151,7 @@ pub(super) struct Instance {
 
 /// A checked [`Profile`].
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
-pub(super) struct Row {
+pub(super) struct ProfileRow {
     pub(super) name: ProfileName,
     /// What it is charged: its slices, as steps of the device.
     pub(super) steps: u64,
@@ -172,12 +172,12 @@ pub(super) struct Row {
 pub(super) struct Profiles {
     pub(super) slices: u32,
     /// The smallest first.
-    rows: Box<[Row]>,
+    rows: Box<[ProfileRow]>,
     /// By profile and state.
     best_starts: Box<[[u8; STATES]]>,
 }
 
-impl Row {
+impl ProfileRow {
     fn new(profile: &Profile, device_slices: u32) -> Result<Self, String> {
         let Profile { name: text, slices, starts, covers, units, is_exclusive } = profile;
         let name = ProfileName::new(text).ok_or_else(|| {
@@ -249,9 +249,9 @@ impl Profiles {
         if !(1..=MAX_PROFILES).contains(&profiles.len()) {
             return Err(format!("the table needs 1 to {MAX_PROFILES} profiles"));
         }
-        let mut rows = Vec::<Row>::with_capacity(profiles.len());
+        let mut rows = Vec::<ProfileRow>::with_capacity(profiles.len());
         for profile in profiles {
-            let row = Row::new(profile, *slices)?;
+            let row = ProfileRow::new(profile, *slices)?;
             if rows.iter().any(|earlier| earlier.name == row.name) {
                 return Err(format!("{} is listed twice; list each profile once", profile.name));
             }
@@ -262,11 +262,11 @@ impl Profiles {
     }
 
     pub(super) fn describe(&self) -> Partitions {
-        Partitions::new(self.slices, self.rows.iter().map(Row::describe))
+        Partitions::new(self.slices, self.rows.iter().map(ProfileRow::describe))
     }
 
     #[inline]
-    pub(super) fn row(&self, profile: u8) -> &Row {
+    pub(super) fn row(&self, profile: u8) -> &ProfileRow {
         &self.rows[usize::from(profile)]
     }
 
@@ -277,12 +277,12 @@ impl Profiles {
 
     /// The smallest profile that suits, of those that a share or units may be given.
     #[inline]
-    pub(super) fn smallest(&self, suits: impl Fn(&Row) -> bool) -> Option<u8> {
+    pub(super) fn smallest(&self, suits: impl Fn(&ProfileRow) -> bool) -> Option<u8> {
         self.rows.iter().position(|row| row.is_general() && suits(row)).map(|at| at as u8)
     }
 
     /// Those that a share or units could be given on a device that has `held`.
-    pub(super) fn open(&self, held: Slices) -> impl Iterator<Item = &Row> {
+    pub(super) fn open(&self, held: Slices) -> impl Iterator<Item = &ProfileRow> {
         self.rows
             .iter()
             .filter(move |row| row.is_general() && row.open_starts(held).next().is_some())
@@ -319,7 +319,7 @@ impl Profiles {
 ///
 /// A device's state is the set of its slices that are held. There are only 256, so all of this is
 /// worked out once, from the full device back to the empty one.
-fn best_starts(rows: &[Row]) -> Box<[[u8; STATES]]> {
+fn best_starts(rows: &[ProfileRow]) -> Box<[[u8; STATES]]> {
     let mut best = vec![[NO_START; STATES]; rows.len()];
     // By state, the largest profile that is placeable, and the future with its one empty sequence.
     let mut prospects = [(None, 1_u64); STATES];

@@ -7,7 +7,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use super::acquire::{Hints, Picker};
-use super::claim::{Charge, Claim, LaneNeed, Role, number_of, size_of};
+use super::claim::{Claim, LaneCharge, LaneNeed, Role, number_of, size_of};
 use super::error::ResizeError;
 use super::explain::blame_rules;
 use super::grant::GrantId;
@@ -222,7 +222,7 @@ impl OldAddress<'_> {
         let Self { claim, address, held } = *self;
         let barred = claim.terms.and_then(|terms| terms.barred.get(address / 64)).unwrap_or(&0);
         let mut lanes = claim.charges(role, address).zip(self.rooms());
-        let has_room = lanes.all(|(Charge { steps, .. }, (room, _))| steps <= room);
+        let has_room = lanes.all(|(LaneCharge { steps, .. }, (room, _))| steps <= room);
         (has_room && barred & bit(address) == 0).then_some(())?;
         let start = match (claim.profile(role), held[0].basis().partition()) {
             (None, _) => None,

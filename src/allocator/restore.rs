@@ -13,7 +13,7 @@ use super::stock::Stock;
 use crate::amount::{ProfileName, STEPS, Total};
 
 /// The position of a resource, and of an address if it is a pool.
-type Location = (usize, Option<usize>);
+type HeldAt = (usize, Option<usize>);
 
 /// What a holding's entries for one place add up to.
 #[derive(Default)]
@@ -68,7 +68,7 @@ impl Allocator {
 
 impl Stock {
     pub(super) fn parts_for(&self, holding: &Holding) -> Result<Parts, RestoreError> {
-        let mut claims = BTreeMap::<Location, Claimed<'_>>::new();
+        let mut claims = BTreeMap::<HeldAt, Claimed<'_>>::new();
         for entry in holding.entries.iter().filter(|entry| !entry.is_empty()) {
             let place = self.place_of(entry)?;
             let claimed = claims.entry(place).or_default();
@@ -108,7 +108,7 @@ impl Stock {
         Ok(parts)
     }
 
-    fn place_of(&self, entry: &HoldingEntry) -> Result<Location, RestoreError> {
+    fn place_of(&self, entry: &HoldingEntry) -> Result<HeldAt, RestoreError> {
         let place = match &entry.address {
             Some(address) => {
                 self.locate(entry.resource.as_str(), address).map(|(pool, at)| (pool, Some(at)))
@@ -196,14 +196,14 @@ impl Stock {
     }
 
     /// Disabled addresses count.
-    fn free_at(&self, (resource, address): Location) -> Total {
+    fn free_at(&self, (resource, address): HeldAt) -> Total {
         let resource = &self.resources[resource];
         address.map_or(resource.free(), |at| {
             Total::of_share(resource.layout().round_down(resource.unheld(at)))
         })
     }
 
-    fn conflict(&self, place: Location, claimed: Total) -> RestoreError {
+    fn conflict(&self, place: HeldAt, claimed: Total) -> RestoreError {
         let resource = &self.resources[place.0];
         RestoreError::Conflict {
             resource: resource.name.as_str().to_owned(),

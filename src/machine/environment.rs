@@ -28,7 +28,7 @@ pub struct Granted<'a> {
     /// Each with its share.
     gpus: Vec<(&'a Gpu, Total)>,
     /// Empty if a GPU's size is unknown.
-    pub allowances: Vec<Allowance>,
+    pub allowances: Vec<GpuAllowance>,
 }
 
 impl<'a> Granted<'a> {
@@ -42,7 +42,7 @@ impl<'a> Granted<'a> {
         let placed = shares.iter().filter_map(|it| Some((inventory.gpus.position(it)?, it.share)));
         let allowances = placed.clone().map(|(at, share)| {
             let memory = *list[at].memory.as_ref().ok()?;
-            Some(Allowance::new(memory, share, conditions[at].tolerated_by(need)))
+            Some(GpuAllowance::new(memory, share, conditions[at].tolerated_by(need)))
         });
         let allowances = allowances.collect::<Option<_>>().unwrap_or_default();
         let gpus = placed.map(|(at, share)| (&list[at], share)).collect();
@@ -104,7 +104,7 @@ impl<'a> Granted<'a> {
 
     /// What its frameworks are to be capped at, if anything. Each has one cap for all its GPUs. With
     /// unequal shares only the largest is safe to set, and the others are held by measuring.
-    fn cap(&self) -> Option<Allowance> {
+    fn cap(&self) -> Option<GpuAllowance> {
         let largest = self.shares().max().filter(|_| self.shares_a_card())?;
         let all = self.allowances.iter().zip(self.shares()).filter(|(_, share)| *share == largest);
         let cap = all.map(|(&allowance, _)| allowance).min_by_key(|it| it.in_all);
@@ -152,13 +152,13 @@ const JAX_NEW_FRACTION: &str = "XLA_CLIENT_MEM_FRACTION";
 
 /// A job's memory on one GPU.
 #[derive(Clone, Copy, Debug)]
-pub struct Allowance {
+pub struct GpuAllowance {
     card_size: Mib,
     /// Its share of what the driver and other programs leave.
     pub in_all: Mib,
 }
 
-impl Allowance {
+impl GpuAllowance {
     pub(super) fn new(memory: Memory, share: Total, used_by_others: Mib) -> Self {
         let available = memory.size.saturating_sub(memory.reserved + used_by_others);
         Self { card_size: memory.card_size, in_all: available.part(share) }
@@ -189,7 +189,7 @@ pub(super) fn no_grabbing() -> Vec<(&'static str, String)> {
 
 /// Caps each framework's allocator. `hook` is from [`install_hook`].
 pub(super) fn caps(
-    allowance: Allowance,
+    allowance: GpuAllowance,
     hook: &Path,
     command: &str,
 ) -> Vec<(&'static str, String)> {

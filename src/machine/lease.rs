@@ -50,10 +50,10 @@ pub struct Machine {
     known: Mutex<[Option<Known>; 3]>,
 }
 
-type Known = (Surroundings, Arc<WatchedGpus>);
+type Known = (InventoryKey, Arc<WatchedGpus>);
 
 /// All that an inventory depends on and that a process can change.
-type Surroundings = (Lists, [Option<OsString>; 3], ProcessId);
+type InventoryKey = (Lists, [Option<OsString>; 3], ProcessId);
 
 /// An inventory, with the latest news of its GPUs.
 #[derive(Debug)]

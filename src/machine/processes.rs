@@ -14,7 +14,7 @@ pub struct ProcessId(NonZeroI32);
 
 /// What the kernel says of a process.
 #[derive(Debug)]
-pub struct Facts {
+pub struct ProcessFacts {
     /// Cut to 15 bytes.
     pub name: String,
     pub parent: Option<ProcessId>,
@@ -85,10 +85,10 @@ impl ProcessId {
         all.filter_map(|process| Self::new(process.pid))
     }
 
-    pub fn facts(self) -> Option<Facts> {
+    pub fn facts(self) -> Option<ProcessFacts> {
         let stat = self.open()?.stat().ok()?;
         let (parent, group) = (Self::new(stat.ppid), Self::new(stat.pgrp));
-        Some(Facts { name: stat.comm, parent, group, is_zombie: stat.state == 'Z' })
+        Some(ProcessFacts { name: stat.comm, parent, group, is_zombie: stat.state == 'Z' })
     }
 
     /// A variable as the process got it, if it is one of this user's.
@@ -132,7 +132,7 @@ impl ProcessId {
         std::iter::empty()
     }
 
-    pub fn facts(self) -> Option<Facts> {
+    pub fn facts(self) -> Option<ProcessFacts> {
         None
     }
 

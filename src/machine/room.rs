@@ -3,7 +3,7 @@
 
 use super::account::{AccountClaim, AccountWaiter};
 use super::delay::Waiting;
-use super::environment::{Allowance, PROCESS_OVERHEAD};
+use super::environment::{GpuAllowance, PROCESS_OVERHEAD};
 use super::gpus::Gpu;
 use super::inventory::Inventory;
 use super::meter::GpuCondition;
@@ -218,17 +218,18 @@ impl<'a> MachineRoom<'a> {
         pieces.filter(move |&piece| is_fit && piece <= Total::ONE)
     }
 
-    fn why_unfit(&self, need: Need, gpu: &Gpu) -> Option<Unfit> {
+    fn why_unfit(&self, need: Need, gpu: &Gpu) -> Option<Unsuited> {
         let leaves_nothing = || {
             let memory = gpu.memory.as_ref().ok().zip(need.part_of(gpu.size()));
-            memory.is_some_and(|(&it, share)| Allowance::new(it, share, Mib::ZERO).is_empty())
+            memory.is_some_and(|(&it, share)| GpuAllowance::new(it, share, Mib::ZERO).is_empty())
         };
         if gpu.is_mig_instance() && need.gpu_count() > 1 {
-            Some(Unfit::Instance)
+            Some(Unsuited::Instance)
         } else if gpu.is_exclusive && need.shares_a_gpu() && !self.inventory.is_under_mps {
-            Some(Unfit::Exclusive)
+            Some(Unsuited::Exclusive)
         } else {
-            (self.inventory.enforcement.ends_jobs() && leaves_nothing()).then_some(Unfit::TooLittle)
+            (self.inventory.enforcement.ends_jobs() && leaves_nothing())
+                .then_some(Unsuited::TooLittle)
         }
     }
 
@@ -282,7 +283,7 @@ impl<'a> MachineRoom<'a> {
 
 /// Why a GPU cannot serve a need, however empty it is.
 #[derive(Debug, thiserror::Error)]
-enum Unfit {
+enum Unsuited {
     #[error("a job can have only one MIG instance, and too few other GPUs are left")]
     Instance,
     #[error(

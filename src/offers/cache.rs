@@ -17,13 +17,13 @@ struct Arrival {
 }
 
 #[derive(Debug)]
-struct Held {
+struct HeldOffer {
     offer: Offer,
     /// Dangles once the round is dropped, which is how the offer comes back.
     round: Weak<()>,
 }
 
-impl Held {
+impl HeldOffer {
     fn is_lent(&self) -> bool {
         self.round.strong_count() > 0
     }
@@ -59,7 +59,7 @@ pub struct Round(Arc<()>);
 pub struct OfferCache {
     capacity: usize,
     lifetime: Duration,
-    held: BTreeMap<Arrival, Held>,
+    held: BTreeMap<Arrival, HeldOffer>,
     arrivals: BTreeMap<String, Arrival>,
     agents: BTreeMap<String, Agent>,
     next_serial: u64,
@@ -123,7 +123,7 @@ impl OfferCache {
         self.next_serial += 1;
         agent.arrivals.insert(arrival);
         self.arrivals.insert(offer.id().into(), arrival);
-        self.held.insert(arrival, Held { offer, round: Weak::new() });
+        self.held.insert(arrival, HeldOffer { offer, round: Weak::new() });
         Ok(())
     }
 

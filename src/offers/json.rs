@@ -75,7 +75,7 @@ struct ResourceMessage {
 
 #[derive(Deserialize)]
 struct ScalarMessage {
-    value: Option<Number>,
+    value: Option<JsonNumber>,
 }
 
 #[derive(Deserialize)]
@@ -85,8 +85,8 @@ struct RangesMessage {
 
 #[derive(Deserialize)]
 struct RangeMessage {
-    begin: Option<Number>,
-    end: Option<Number>,
+    begin: Option<JsonNumber>,
+    end: Option<JsonNumber>,
 }
 
 #[derive(Deserialize)]
@@ -97,14 +97,14 @@ struct SetMessage {
 /// Protobuf's JSON writes 64-bit integers, NaN and the infinities as strings.
 #[derive(Deserialize)]
 #[serde(untagged)]
-enum Number {
+enum JsonNumber {
     Whole(u64),
     Real(f64),
     Text(String),
     Other(IgnoredAny),
 }
 
-impl Number {
+impl JsonNumber {
     fn real(self) -> Option<f64> {
         match self {
             Self::Whole(whole) => Some(whole as f64),
@@ -171,7 +171,7 @@ impl ResourceMessage {
         let kind = self.r#type.ok_or("has no \"type\"")?;
         let resource = match (kind.as_str(), self.scalar, self.ranges, self.set) {
             ("SCALAR", Some(scalar), None, None) => {
-                let value = scalar.value.and_then(Number::real);
+                let value = scalar.value.and_then(JsonNumber::real);
                 Resource::scalar(name, value.ok_or("needs a number as its scalar's \"value\"")?)
             }
             ("RANGES", None, Some(ranges), None) => {

@@ -7,7 +7,9 @@
 
 use std::collections::{BTreeMap, BTreeSet, BinaryHeap, HashMap};
 
-use super::node_victims::{Candidate, NodeSearch, Stoppable, Stopped, candidates, up_to, without};
+use super::node_victims::{
+    NodeSearch, PossibleVictim, Stoppable, Stopped, candidates, up_to, without,
+};
 use super::packing::{Limits, Used};
 use super::planner::{Area, Planner, Site, Spot, all_free};
 use super::victims::Victims;
@@ -19,7 +21,7 @@ use crate::support::budget::Budget;
 struct GangSearch<'a> {
     planner: &'a Planner<'a>,
     /// Only for open nodes.
-    candidates: BTreeMap<NodeKey, Vec<Candidate>>,
+    candidates: BTreeMap<NodeKey, Vec<PossibleVictim>>,
 }
 
 /// The bid taken on each node that the gang uses.
@@ -74,7 +76,7 @@ impl GangSearch<'_> {
         self.planner.cluster.nodes.members()[key].stock()
     }
 
-    fn candidates_on(&self, key: NodeKey) -> &[Candidate] {
+    fn candidates_on(&self, key: NodeKey) -> &[PossibleVictim] {
         self.candidates.get(&key).map_or(&[], Vec::as_slice)
     }
 

@@ -8,7 +8,7 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-use super::planner::{Area, Planner, Site, Spot, Tally, tally};
+use super::planner::{Area, PerValue, Planner, Site, Spot, tally};
 use crate::allocator::{Picker, Steer, has_enough};
 use crate::cluster::index::by_label::LabelValue;
 use crate::cluster::members::NodeKey;
@@ -23,7 +23,7 @@ struct Taken<'g> {
     /// Those of `nodes` that may take members of a later kind.
     sites: Vec<Site<'g>>,
     /// For each label that the gang is spread over.
-    tallies: Vec<Tally>,
+    tallies: Vec<PerValue>,
 }
 
 /// Holds sites at the last level, and other heaps above that.
@@ -72,13 +72,13 @@ impl<'g> Heaps<'_, 'g> {
         standing
     }
 
-    fn members_of(&self, heap: usize, tallies: &[Tally]) -> usize {
+    fn members_of(&self, heap: usize, tallies: &[PerValue]) -> usize {
         let Heap { depth, value, .. } = self.heaps[heap];
         tallies[depth - 1].get(&value).copied().unwrap_or(0)
     }
 
     /// Puts a heap in its parent, unless it is empty or its value is at the limit.
-    fn link(&mut self, heap: usize, tallies: &[Tally]) {
+    fn link(&mut self, heap: usize, tallies: &[PerValue]) {
         let Heap { parent, depth, .. } = self.heaps[heap];
         let members = self.members_of(heap, tallies);
         if members < self.planner.gang.spread[depth - 1].limit()
@@ -89,7 +89,7 @@ impl<'g> Heaps<'_, 'g> {
     }
 
     /// Takes out the site whose turn it is, and the heaps above it. Returns its heap and its position.
-    fn pop(&mut self, tallies: &[Tally]) -> Option<(usize, usize)> {
+    fn pop(&mut self, tallies: &[PerValue]) -> Option<(usize, usize)> {
         let mut heap = 0;
         loop {
             match self.heaps[heap].entries.pop() {

@@ -306,7 +306,7 @@ impl Movers {
     }
 
     /// These movers by gang, where the first of them has position `first`.
-    fn batches(&self, moving: &[&Mover], first: usize) -> Vec<Batch> {
+    fn batches(&self, moving: &[&Mover], first: usize) -> Vec<MoveBatch> {
         let mut by_gang = BTreeMap::<_, Vec<_>>::new();
         moving.iter().enumerate().for_each(|(at, it)| by_gang.entry(it.gang).or_default().push(at));
         let leaving: KeySet<_> = moving.iter().map(|it| it.id).collect();
@@ -314,7 +314,7 @@ impl Movers {
             let placed = gang.map(|at| &self.gangs[at]);
             let requests = movers.iter().map(|&at| moving[at].request.clone());
             let members = placed.into_iter().flat_map(|it| &it.members);
-            Batch {
+            MoveBatch {
                 gang: placed.map_or(&Gang::new([]), |it| &it.rules).with_members(requests),
                 staying: members
                     .filter(|it| !leaving.contains(it))
@@ -338,7 +338,7 @@ impl Movers {
 }
 
 /// Requests that are placed at once.
-struct Batch {
+struct MoveBatch {
     gang: Gang,
     /// The node of each member of its gang that does not move.
     staying: Vec<NodeKey>,
@@ -373,7 +373,7 @@ impl Planner<'_> {
         for mover in moving.iter().filter(|it| matches!(usable(it.id.node), Usable::Free)) {
             self.stock_in(&mut freed, mover.id.node.key()).give_back_room(&mover.room);
         }
-        let newcomers = Batch {
+        let newcomers = MoveBatch {
             gang: self.gang.clone(),
             staying: Vec::new(),
             positions: (0..members).collect(),
@@ -393,13 +393,13 @@ impl Planner<'_> {
 
     fn in_other_orders(
         &self,
-        mut batches: Vec<Batch>,
+        mut batches: Vec<MoveBatch>,
         mut stuck: usize,
         freed: &Stocks,
         usable: &dyn Fn(NodeId) -> Usable<'static>,
     ) -> Option<Vec<Spot>> {
         // If they do not fit together without their rules, they fit in no order.
-        let all = Batch {
+        let all = MoveBatch {
             gang: Gang::new(batches.iter().flat_map(|it| it.gang.members()).cloned()),
             staying: Vec::new(),
             positions: batches.iter().flat_map(|it| &it.positions).copied().collect(),
@@ -416,7 +416,7 @@ impl Planner<'_> {
                 Err(next) => stuck = next,
             }
         }
-        let keeps_rules = |Batch { gang, staying, positions }: &Batch| {
+        let keeps_rules = |MoveBatch { gang, staying, positions }: &MoveBatch| {
             let nodes: Vec<_> = positions.iter().map(|&at| together[at].node.key()).collect();
             self.cluster.keeps_rules(gang, &nodes, staying)
         };
@@ -430,12 +430,12 @@ impl Planner<'_> {
     /// A spot for each position. The error is the first batch that found no room.
     fn in_turn(
         &self,
-        batches: &[Batch],
+        batches: &[MoveBatch],
         mut stocks: Stocks,
         usable: &dyn Fn(NodeId) -> Usable<'static>,
     ) -> Result<Vec<Spot>, usize> {
         let (Self { cluster, effort, .. }, mut found) = (self, Vec::new());
-        for (at, Batch { gang, staying, positions }) in batches.iter().enumerate() {
+        for (at, MoveBatch { gang, staying, positions }) in batches.iter().enumerate() {
             let assumed = stocks.iter().map(|(&key, stock)| (key, stock));
             let planner = Planner::new(cluster, gang, effort).beside(staying);
             let spots =

@@ -24,13 +24,13 @@ const FREE_STEPS_PER_REPRIEVE: usize = 64;
 pub(super) type Stoppable = (PlacementId, Harm);
 
 /// A possible victim, with what it holds.
-pub(super) struct Candidate {
+pub(super) struct PossibleVictim {
     pub(super) victim: PlacementId,
     pub(super) harm: Harm,
     pub(super) room: Room,
 }
 
-impl Candidate {
+impl PossibleVictim {
     /// Takes its room again, if that is still free.
     pub(super) fn stays_in(&self, trial: &mut Trial) -> bool {
         let is_free = trial.stock().has(&self.room);
@@ -42,20 +42,26 @@ impl Candidate {
 }
 
 /// From the lowest priority, and then from the youngest.
-pub(super) fn candidates(host: &Allocator, mut stoppable: Vec<Stoppable>) -> Vec<Candidate> {
+pub(super) fn candidates(host: &Allocator, mut stoppable: Vec<Stoppable>) -> Vec<PossibleVictim> {
     stoppable.sort_unstable_by_key(|&(victim, harm)| (harm.priority, Reverse(victim)));
-    let candidate =
-        |(victim, harm): Stoppable| Candidate { victim, harm, room: host.room_of(victim.grant) };
+    let candidate = |(victim, harm): Stoppable| PossibleVictim {
+        victim,
+        harm,
+        room: host.room_of(victim.grant),
+    };
     stoppable.into_iter().map(candidate).collect()
 }
 
 /// Those of the sorted candidates with at most this priority.
-pub(super) fn up_to(candidates: &[Candidate], priority: i32) -> &[Candidate] {
+pub(super) fn up_to(candidates: &[PossibleVictim], priority: i32) -> &[PossibleVictim] {
     &candidates[..candidates.partition_point(|it| it.harm.priority <= priority)]
 }
 
 /// A copy of the stock in which these candidates have ended.
-pub(super) fn without<'a>(stock: &Stock, ended: impl IntoIterator<Item = &'a Candidate>) -> Stock {
+pub(super) fn without<'a>(
+    stock: &Stock,
+    ended: impl IntoIterator<Item = &'a PossibleVictim>,
+) -> Stock {
     let mut stock = stock.clone();
     ended.into_iter().for_each(|candidate| stock.give_back_room(&candidate.room));
     stock
@@ -69,7 +75,10 @@ pub(super) struct Stopped {
 }
 
 impl Stopped {
-    pub(super) fn among<'a>(&self, all: &'a [Candidate]) -> impl Iterator<Item = &'a Candidate> {
+    pub(super) fn among<'a>(
+        &self,
+        all: &'a [PossibleVictim],
+    ) -> impl Iterator<Item = &'a PossibleVictim> {
         self.positions.iter().map(|&at| &all[at])
     }
 }
@@ -77,7 +86,7 @@ impl Stopped {
 pub(super) struct NodeSearch<'a> {
     stock: &'a Stock,
     wanted: &'a Wanted<'a>,
-    candidates: &'a [Candidate],
+    candidates: &'a [PossibleVictim],
     /// Positions among the candidates, dearest first.
     order: Vec<usize>,
     floor: CostFloor,
@@ -90,7 +99,7 @@ impl<'a> NodeSearch<'a> {
     pub(super) fn new(
         stock: &'a Stock,
         wanted: &'a Wanted<'a>,
-        candidates: &'a [Candidate],
+        candidates: &'a [PossibleVictim],
     ) -> Option<Self> {
         let mut order: Vec<_> = (0..candidates.len()).collect();
         order.sort_unstable_by_key(|&at| Reverse((candidates[at].harm.cost, at)));

@@ -32,7 +32,7 @@ struct Reach {
 
 /// A site, with what the sites before it have left for it.
 #[derive(Clone, PartialEq, Eq, Hash)]
-struct Stage {
+struct SiteStep {
     site: usize,
     left: Load,
     used: Used,
@@ -145,8 +145,8 @@ impl<'a> Packing<'a> {
 impl Packing<'_> {
     /// The loads of the first sites. The others take nothing.
     fn search(&mut self) -> Option<Vec<Load>> {
-        let (mut path, mut failed) = (Vec::<(Stage, Load)>::new(), HashSet::new());
-        let mut state = Stage { site: 0, left: self.planner.kinds.all(), used: Used::new() };
+        let (mut path, mut failed) = (Vec::<(SiteStep, Load)>::new(), HashSet::new());
+        let mut state = SiteStep { site: 0, left: self.planner.kinds.all(), used: Used::new() };
         while size(&state.left) > 0 {
             if self.is_within_reach(&state) && !failed.contains(&state) {
                 self.pay_for_a_load()?;
@@ -167,16 +167,16 @@ impl Packing<'_> {
         Some(path.into_iter().map(|(_, load)| load).collect())
     }
 
-    fn after(&self, state: &Stage, load: &[usize]) -> Stage {
+    fn after(&self, state: &SiteStep, load: &[usize]) -> SiteStep {
         let left = state.left.iter().zip(load).map(|(left, taken)| left - taken).collect();
-        Stage {
+        SiteStep {
             site: state.site + 1,
             left,
             used: self.limits.after(state.site, &state.used, size(load)),
         }
     }
 
-    fn is_within_reach(&self, state: &Stage) -> bool {
+    fn is_within_reach(&self, state: &SiteStep) -> bool {
         let (reach, members) = (&self.reaches[state.site], size(&state.left));
         let limits = self.limits.of_site.get(state.site).into_iter().flatten();
         let allows = |(&limit, &(here, elsewhere)): (&usize, &(usize, usize))| {
@@ -198,7 +198,7 @@ impl Packing<'_> {
     }
 
     /// Steps to the next load worth trying, in falling lexicographic order.
-    fn next_load(&mut self, state: &Stage, load: &mut Load) -> Option<()> {
+    fn next_load(&mut self, state: &SiteStep, load: &mut Load) -> Option<()> {
         // Under a limit, a node may have to leave its share of it to another kind on a later node.
         // Under two, it may have to leave it to a node that is under only one of them.
         let limits = self.limits.of_site[state.site].len();
@@ -223,7 +223,7 @@ impl Packing<'_> {
     }
 
     /// Adds as many as fit of each kind from `first` on.
-    fn fill(&mut self, state: &Stage, load: &mut Load, first: usize) -> Option<()> {
+    fn fill(&mut self, state: &SiteStep, load: &mut Load, first: usize) -> Option<()> {
         let mut seats = self.seats(state, load);
         for kind in first..load.len() {
             let most = self.copies[state.site][kind].min(state.left[kind]).min(seats);
@@ -245,7 +245,7 @@ impl Packing<'_> {
     }
 
     /// Whether no member of the kinds up to `last` could be added. `fill` has seen to the others.
-    fn is_full(&mut self, state: &Stage, load: &mut Load, last: usize) -> Option<bool> {
+    fn is_full(&mut self, state: &SiteStep, load: &mut Load, last: usize) -> Option<bool> {
         if self.seats(state, load) == 0 {
             return Some(true);
         }
@@ -263,7 +263,7 @@ impl Packing<'_> {
     }
 
     /// How many more members the gang's rules allow on the site.
-    fn seats(&self, state: &Stage, load: &[usize]) -> usize {
+    fn seats(&self, state: &SiteStep, load: &[usize]) -> usize {
         self.limits.seats(state.site, &state.used).min(self.planner.gang.most_per_node())
             - size(load)
     }

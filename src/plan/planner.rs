@@ -59,10 +59,10 @@ pub(super) struct Planner<'a> {
 }
 
 /// How many members have each value of a label.
-pub(super) type Tally = KeyMap<LabelValue, usize>;
+pub(super) type PerValue = KeyMap<LabelValue, usize>;
 
-pub(super) fn tally(label: &LabelIndex, nodes: impl IntoIterator<Item = NodeKey>) -> Tally {
-    let mut tally = Tally::default();
+pub(super) fn tally(label: &LabelIndex, nodes: impl IntoIterator<Item = NodeKey>) -> PerValue {
+    let mut tally = PerValue::default();
     nodes
         .into_iter()
         .filter_map(|it| label.of(it))

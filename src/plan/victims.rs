@@ -1,7 +1,7 @@
 //! The victims that do least harm: the lowest highest priority, and then the least cost.
 //!
 //! One request needs one node, so the nodes are read once, with the best answer so far as the one to
-//! beat. Most are dismissed by the [`Survey`] of a few placements, nearly all the rest by their cost
+//! beat. Most are dismissed by the [`HolderSurvey`] of a few placements, nearly all the rest by their cost
 //! floor, and only those that might win are copied and searched.
 
 use std::cmp::Reverse;
@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 
 use super::commit::{Harm, Plan};
 use super::node_victims::{
-    Candidate, NodeSearch, Stoppable, Stopped, candidates, may_cost_less, up_to, without,
+    NodeSearch, PossibleVictim, Stoppable, Stopped, candidates, may_cost_less, up_to, without,
 };
 use super::planner::{Area, Effort, Planner, Spot, all_free};
 use crate::allocator::{Grant, Refusal, Stock, piece_of};
@@ -53,7 +53,7 @@ impl Cluster {
     ) -> Result<Plan<PlacementId>, Refusal> {
         let effort = Effort::new(self, gang);
         let planner = Planner::new(self, gang, &effort);
-        let (mut keys, mut survey) = (planner.nodes_of_interest(), Survey::new(harm));
+        let (mut keys, mut survey) = (planner.nodes_of_interest(), HolderSurvey::new(harm));
         let mut next_node = |to_beat| {
             keys.find_map(|key| Some((key, survey.of(self.view_at(key), gang.members(), to_beat)?)))
         };
@@ -181,11 +181,11 @@ impl Planner<'_> {
         to_beat: Damage,
         request: &Request,
         stock: &Stock,
-        candidates: &[Candidate],
+        candidates: &[PossibleVictim],
     ) -> Option<(Damage, Stopped)> {
         let wanted = [(request, 1)];
         let search = |tier, limit| {
-            let priced = <[Candidate]>::iter(tier).map(|it| (&it.room, it.harm.cost));
+            let priced = <[PossibleVictim]>::iter(tier).map(|it| (&it.room, it.harm.cost));
             may_cost_less(stock, &wanted, priced, limit)
                 .then(|| NodeSearch::new(stock, &wanted, tier))?
         };
@@ -193,7 +193,7 @@ impl Planner<'_> {
         let mut next = lower.len();
         if !lower.is_empty() && search(lower, u128::MAX).is_some() {
             let is_enough =
-                |it: &Candidate| without(stock, up_to(lower, it.harm.priority)).fits(request);
+                |it: &PossibleVictim| without(stock, up_to(lower, it.harm.priority)).fits(request);
             next = lower.partition_point(|it| !is_enough(it));
         }
         // The first priority that is enough gives the answer, unless its search runs out.
@@ -269,14 +269,14 @@ impl Prospect {
 }
 
 /// Its lists are kept from node to node, so that dismissing one does not touch the heap.
-pub(super) struct Survey<'a, F> {
+pub(super) struct HolderSurvey<'a, F> {
     harm: F,
     prospects: Vec<Option<Prospect>>,
     put_off: Vec<Grant<'a>>,
     stoppable: Vec<Stoppable>,
 }
 
-impl<'a, F: FnMut(Placement<'_>) -> Option<Harm>> Survey<'a, F> {
+impl<'a, F: FnMut(Placement<'_>) -> Option<Harm>> HolderSurvey<'a, F> {
     pub(super) fn new(harm: F) -> Self {
         Self { harm, prospects: Vec::new(), put_off: Vec::new(), stoppable: Vec::new() }
     }

@@ -21,7 +21,7 @@ const VERSION: u32 = 1;
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename = "Cluster", deny_unknown_fields)]
-struct Sealed {
+struct SealedCluster {
     #[serde(deserialize_with = "version")]
     version: u32,
     checksum: String,
@@ -71,7 +71,7 @@ impl Serialize for Cluster {
     fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
         let cluster = SavedCluster::of(self);
         let checksum = seal::<S::Error>(&(VERSION, &cluster))?;
-        Sealed { version: VERSION, checksum, cluster }.serialize(to)
+        SealedCluster { version: VERSION, checksum, cluster }.serialize(to)
     }
 }
 
@@ -82,7 +82,7 @@ impl Serialize for Cluster {
 /// A record that is cut off, has been edited or is of a newer version is an error.
 impl<'de> Deserialize<'de> for Cluster {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        let Sealed { version, checksum, cluster } = Sealed::deserialize(from)?;
+        let SealedCluster { version, checksum, cluster } = SealedCluster::deserialize(from)?;
         check_seal::<D::Error>("cluster", &(version, &cluster), &checksum)?;
         cluster.build().map_err(|fault| invalid("cluster", &fault))
     }

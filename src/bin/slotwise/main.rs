@@ -26,11 +26,11 @@ use slotwise::sizes;
 enum Subcommand {
     Replay(replay::ReplayArgs),
     #[cfg(unix)]
-    Run(run::Args),
+    Run(run::RunArgs),
     #[cfg(unix)]
-    Status(status::Args),
-    Spark(spark::Args),
-    Formula(formula::Args),
+    Status(status::StatusArgs),
+    Spark(spark::SparkArgs),
+    Formula(formula::FormulaArgs),
 }
 
 fn main() -> ExitCode {

@@ -16,13 +16,13 @@ use crate::{tables, times};
 /// It lists your runs' jobs, single commands and leases from Python. A run shows only the next of
 /// its jobs that wait.
 #[derive(clap::Args)]
-pub(crate) struct Args {
+pub(crate) struct StatusArgs {
     /// Print it as JSON
     #[arg(long)]
     json: bool,
 }
 
-pub(crate) fn run(args: Args) -> Result<ExitCode> {
+pub(crate) fn run(args: StatusArgs) -> Result<ExitCode> {
     let status = Machine::new().status()?;
     if args.json {
         text::print_json(&as_json(&status))?;

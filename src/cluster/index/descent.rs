@@ -35,7 +35,7 @@ pub(super) struct Query<'a> {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Outcome {
+pub(super) enum DescentEnd {
     Found(NodeKey),
     Nothing,
     /// Nothing but nodes that this caller has withheld or avoids, so no dead end for the next caller.
@@ -59,9 +59,9 @@ impl<O: Copy + Default + PartialEq> Tree<O> {
     pub(super) fn descend(
         &self,
         query: &Query<'_>,
-        judge: impl Fn(NodeKey) -> Outcome,
+        judge: impl Fn(NodeKey) -> DescentEnd,
         dead_ends: &mut DeadEnds,
-    ) -> Outcome {
+    ) -> DescentEnd {
         let (patience, times) =
             query.listed.map_or((usize::MAX, 1), |len| (len, CHEAPER_WITH_LIST));
         let (worth_looking_up, met) = (WORTH_LOOKING_UP * times, SmallVec::new());
@@ -77,10 +77,10 @@ impl<O: Copy + Default + PartialEq> Tree<O> {
     fn descend_from(
         &self,
         at: PageKey,
-        descent: &mut Descent<impl Fn(NodeKey) -> Outcome>,
-    ) -> Outcome {
+        descent: &mut Descent<impl Fn(NodeKey) -> DescentEnd>,
+    ) -> DescentEnd {
         let (page, needed) = (&self.pages[at], descent.query.needed);
-        let mut failure = Outcome::Nothing;
+        let mut failure = DescentEnd::Nothing;
         for cell in page.cells() {
             if !page.headrooms[cell].covers(needed) | (page.marks[cell] & descent.marks != 0) {
                 continue;
@@ -90,16 +90,16 @@ impl<O: Copy + Default + PartialEq> Tree<O> {
                 false => self.descend_from(page.child(cell), descent),
             };
             match outcome {
-                Outcome::Found(_) | Outcome::GaveUp => return outcome,
-                Outcome::Withheld => {
+                DescentEnd::Found(_) | DescentEnd::GaveUp => return outcome,
+                DescentEnd::Withheld => {
                     failure = outcome;
                     continue;
                 }
-                Outcome::Nothing => {}
+                DescentEnd::Nothing => {}
             }
             descent.dead_ends.push(CellRef::new(at, cell));
             if descent.dead_ends.len() > descent.patience {
-                return Outcome::GaveUp;
+                return DescentEnd::GaveUp;
             }
             if descent.dead_ends.len() == descent.worth_looking_up {
                 let Query { question, request, is_monotone, .. } = *descent.query;

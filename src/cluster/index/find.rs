@@ -10,7 +10,7 @@ use std::cmp::Ordering;
 
 use super::Nodes;
 use super::by_label::Shortlist;
-use super::descent::{Outcome, Query};
+use super::descent::{DescentEnd, Query};
 use super::marks::{DeadEnds, Question, avoids_few_nodes};
 use super::rank::Rank;
 use super::tree::Tree;
@@ -52,15 +52,15 @@ impl Nodes {
         let list = if has_list { self.by_label.shortlist(request) } else { None };
         let list = list.as_ref();
         let judge = |key: NodeKey| match may_use(key) {
-            true if list.is_some_and(|list| !list.may_have(key)) => Outcome::Nothing,
-            true if question.is_answered_by(&self.members[key], request) => Outcome::Found(key),
+            true if list.is_some_and(|list| !list.may_have(key)) => DescentEnd::Nothing,
+            true if question.is_answered_by(&self.members[key], request) => DescentEnd::Found(key),
             true if avoided.is_none_or(|rule| rule.allows(Some(&self.members[key].name))) => {
-                Outcome::Nothing
+                DescentEnd::Nothing
             }
-            _ => Outcome::Withheld,
+            _ => DescentEnd::Withheld,
         };
         if let Some(name) = request.node() {
-            return self.members.key_of(name).filter(|&key| judge(key) == Outcome::Found(key));
+            return self.members.key_of(name).filter(|&key| judge(key) == DescentEnd::Found(key));
         }
         let needed = match question {
             Question::EnoughInTotal => self.columns.needed_in_total(request),
@@ -84,21 +84,21 @@ impl Nodes {
         precedes: impl Fn(&O, &O) -> bool,
         query: &Query<'_>,
         list: Option<&Shortlist<'_>>,
-        judge: impl Fn(NodeKey) -> Outcome,
+        judge: impl Fn(NodeKey) -> DescentEnd,
         dead_ends: &mut DeadEnds,
     ) -> Option<NodeKey> {
         if !list.is_some_and(|list| self.is_short(list)) {
             match tree.descend(query, &judge, dead_ends) {
-                Outcome::Found(key) => return Some(key),
-                Outcome::Nothing | Outcome::Withheld => return None,
-                Outcome::GaveUp => {}
+                DescentEnd::Found(key) => return Some(key),
+                DescentEnd::Nothing | DescentEnd::Withheld => return None,
+                DescentEnd::GaveUp => {}
             }
         }
         // The exact test costs most, so it is put only to a node that would be the new first.
         let roomy = list?.clone().nodes().filter(|&key| tree.headroom_of(key).covers(query.needed));
         roomy.fold(None, |first, key| {
             let leads = first.is_none_or(|it| precedes(tree.order_of(key), tree.order_of(it)));
-            if leads && judge(key) == Outcome::Found(key) { Some(key) } else { first }
+            if leads && judge(key) == DescentEnd::Found(key) { Some(key) } else { first }
         })
     }
 

@@ -142,8 +142,8 @@ pub(crate) struct Standing {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Order {
     Earliest(u64),
-    Emptiest(Usage, u64),
-    Fullest(Reverse<Usage>, u64),
+    Emptiest(Fullness, u64),
+    Fullest(Reverse<Fullness>, u64),
     LeastLoss(Loss),
 }
 
@@ -152,9 +152,9 @@ impl Order {
     pub(super) fn by_rank(kind: PolicyKind, member: &Member, stock: &Stock) -> Self {
         match kind {
             PolicyKind::FirstFit | PolicyKind::LeastWaste => Self::Earliest(member.joined),
-            PolicyKind::Fair => Self::Emptiest(Usage::of(member, stock), member.name_order),
+            PolicyKind::Fair => Self::Emptiest(Fullness::of(member, stock), member.name_order),
             PolicyKind::BinPacking => {
-                Self::Fullest(Reverse(Usage::of(member, stock)), member.name_order)
+                Self::Fullest(Reverse(Fullness::of(member, stock)), member.name_order)
             }
         }
     }
@@ -162,12 +162,12 @@ impl Order {
 
 /// Exact, unless the fraction outgrows 128 bits. It is then as close as a float.
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Usage {
+pub(super) struct Fullness {
     numerator: u128,
     denominator: u128,
 }
 
-impl Usage {
+impl Fullness {
     fn of(member: &Member, stock: &Stock) -> Self {
         const ONE: u128 = 1 << 64;
         let estimate = || ((member.profile.estimate(stock) * ONE as f64) as u128, ONE);
@@ -176,7 +176,7 @@ impl Usage {
     }
 }
 
-impl Ord for Usage {
+impl Ord for Fullness {
     fn cmp(&self, other: &Self) -> Ordering {
         if self.denominator == other.denominator {
             return self.numerator.cmp(&other.numerator);
@@ -187,16 +187,16 @@ impl Ord for Usage {
     }
 }
 
-impl PartialOrd for Usage {
+impl PartialOrd for Fullness {
     fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
         Some(self.cmp(other))
     }
 }
 
-impl PartialEq for Usage {
+impl PartialEq for Fullness {
     fn eq(&self, other: &Self) -> bool {
         self.cmp(other).is_eq()
     }
 }
 
-impl Eq for Usage {}
+impl Eq for Fullness {}

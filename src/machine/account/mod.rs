@@ -230,7 +230,7 @@ impl AccountLedger {
             let name = fs::read_link(path).and_then(fs::read_link).unwrap_or_default();
             !name.ends_with(format!("{mark}{CLAIM_SUFFIX}{DELETED}"))
         };
-        let found = if is_link && is_astray() { None } else { Found::at(path)? };
+        let found = if is_link && is_astray() { None } else { EntryFile::at(path)? };
         let is_locked = found.as_ref().is_some_and(|found| found.is_locked);
         let is_there = || path.symlink_metadata().is_ok();
         match found.as_ref().and_then(|found| AccountClaim::read(&found.bytes)) {
@@ -248,7 +248,7 @@ impl AccountLedger {
 
     /// Returns whether it is live. One that cannot be read holds nothing, and loses only its place.
     fn add_waiter(&mut self, path: &Path) -> io::Result<bool> {
-        let Some(found) = Found::at(path)?.filter(|found| found.is_locked) else {
+        let Some(found) = EntryFile::at(path)?.filter(|found| found.is_locked) else {
             return Ok(false);
         };
         let silence = found.file.metadata()?.modified()?.elapsed().unwrap_or_default();
@@ -265,13 +265,13 @@ impl AccountLedger {
 }
 
 /// An entry's file.
-struct Found {
+struct EntryFile {
     file: File,
     bytes: Vec<u8>,
     is_locked: bool,
 }
 
-impl Found {
+impl EntryFile {
     fn at(path: &Path) -> io::Result<Option<Self>> {
         let mut file = match File::open(path) {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),

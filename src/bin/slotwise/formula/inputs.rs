@@ -11,20 +11,20 @@ use slotwise::autoscale::formula::{MetricError, Metrics};
 use crate::{text, times};
 
 /// Samples 30 seconds apart, the last taken now. `None` is one that is lost or late.
-type Samples = Vec<Option<f64>>;
+type GivenSamples = Vec<Option<f64>>;
 
 /// The most samples that a history holds.
 const FULL_HISTORY: usize =
     (Metrics::HISTORY.as_secs() / Metrics::SAMPLE_PERIOD.as_secs()) as usize;
 
 #[derive(clap::Args)]
-pub(super) struct Inputs {
+pub(super) struct FormulaInputs {
     /// A service variable's value; the $ is optional. A sampled variable has always had this value
     #[arg(long = "value", value_name = "NAME=NUMBER", value_parser = parse_value)]
     values: Vec<(String, f64)>,
     /// A variable's samples, 30 seconds apart and ending now. Leave a lost or late one empty
     #[arg(long, value_name = "NAME=OLDEST,...,NEWEST", value_parser = parse_samples)]
-    samples: Vec<(String, Samples)>,
+    samples: Vec<(String, GivenSamples)>,
     /// The same as JSON, which flags override:
     /// {"now": TIME, "variables": {NAME: NUMBER}, "samples": {NAME: [NUMBER or null]}}
     #[arg(long, value_name = "FILE")]
@@ -39,12 +39,12 @@ pub(super) struct Inputs {
 struct InputFile {
     now: Option<String>,
     variables: BTreeMap<String, f64>,
-    samples: BTreeMap<String, Samples>,
+    samples: BTreeMap<String, GivenSamples>,
 }
 
 enum Given {
     Value(f64),
-    Samples(Samples),
+    Samples(GivenSamples),
 }
 
 /// What one source gives, by a key that is the same for all spellings of a name.
@@ -58,7 +58,7 @@ pub(super) struct PoolState {
     pub(super) given: Vec<String>,
 }
 
-impl Inputs {
+impl FormulaInputs {
     pub(super) fn path(&self) -> Option<&Path> {
         self.inputs.as_deref()
     }
@@ -98,7 +98,7 @@ fn read(path: &Path) -> Result<(Option<SystemTime>, Givens)> {
 
 fn by_name(
     values: impl IntoIterator<Item = (String, f64)>,
-    samples: impl IntoIterator<Item = (String, Samples)>,
+    samples: impl IntoIterator<Item = (String, GivenSamples)>,
 ) -> Result<Givens> {
     let values = values.into_iter().map(|(name, value)| (name, Given::Value(value)));
     let samples = samples.into_iter().map(|(name, samples)| (name, Given::Samples(samples)));
@@ -141,7 +141,7 @@ fn parse_value(argument: &str) -> Result<(String, f64)> {
     Ok((name, parse_number(value)?))
 }
 
-fn parse_samples(argument: &str) -> Result<(String, Samples)> {
+fn parse_samples(argument: &str) -> Result<(String, GivenSamples)> {
     let (name, list) = split_name(argument)?;
     let sample = |text: &str| (!text.trim().is_empty()).then(|| parse_number(text)).transpose();
     Ok((name, list.split(',').map(sample).collect::<Result<_>>()?))

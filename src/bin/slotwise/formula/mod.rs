@@ -14,7 +14,7 @@ use slotwise::autoscale::formula::{
 };
 
 use crate::text;
-use inputs::{Inputs, PoolState};
+use inputs::{FormulaInputs, PoolState};
 
 /// Evaluate an Azure Batch autoscale formula offline.
 ///
@@ -26,17 +26,17 @@ use inputs::{Inputs, PoolState};
 #[command(after_help = "\
 Example:
   slotwise formula pool.formula --value TaskSlotsPerNode=4 --samples PendingTaskSlots=8,12,,10")]
-pub(crate) struct Args {
+pub(crate) struct FormulaArgs {
     /// The formula, or - for standard input
     file: PathBuf,
     #[command(flatten)]
-    inputs: Inputs,
+    inputs: FormulaInputs,
     /// Print the results or the error, and the warnings, as JSON
     #[arg(long)]
     json: bool,
 }
 
-pub(crate) fn run(args: Args) -> Result<ExitCode> {
+pub(crate) fn run(args: FormulaArgs) -> Result<ExitCode> {
     let stdin = Path::new("-");
     ensure!(
         args.file != stdin || args.inputs.path() != Some(stdin),
@@ -48,7 +48,7 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
         let formula = text::read(&args.file)?.parse::<Formula>();
         let warnings = formula.as_ref().map(warnings_of).unwrap_or_default();
         let outcome = formula.and_then(|formula| formula.evaluate(&metrics, now));
-        text::print_json(&Answer::new(&outcome, &warnings))?;
+        text::print_json(&FormulaAnswer::new(&outcome, &warnings))?;
         return Ok(if outcome.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE });
     }
 
@@ -77,7 +77,7 @@ fn note_truncation(evaluation: &Evaluation) -> Result<()> {
 
 /// The output of `--json`. Every field is always there, and is null where it does not apply.
 #[derive(Serialize)]
-struct Answer<'a> {
+struct FormulaAnswer<'a> {
     results: Option<String>,
     dedicated_nodes: Option<u64>,
     low_priority_nodes: Option<u64>,
@@ -86,7 +86,7 @@ struct Answer<'a> {
     warnings: Vec<Finding<'a>>,
 }
 
-impl<'a> Answer<'a> {
+impl<'a> FormulaAnswer<'a> {
     fn new(outcome: &'a Result<Evaluation, FormulaError>, warnings: &'a [Warning]) -> Self {
         let (evaluation, error) = (outcome.as_ref().ok(), outcome.as_ref().err());
         let warnings = warnings.iter().map(|w| Finding::new(w.kind(), w.message(), w.location()));
@@ -117,13 +117,13 @@ impl<'a> Finding<'a> {
 
 pub(crate) struct FormulaFile {
     formula: Formula,
-    listing: Listing,
+    listing: SourceListing,
 }
 
 impl FormulaFile {
     pub(crate) fn load(path: &Path) -> Result<Self> {
         let source = text::read(path)?;
-        let listing = || Listing::new(path, &source);
+        let listing = || SourceListing::new(path, &source);
         match source.parse() {
             Ok(formula) => Ok(Self { formula, listing: listing() }),
             Err(error) if FormulaError::kind(&error) == ErrorKind::TooLong => {
@@ -157,12 +157,12 @@ impl FormulaFile {
 }
 
 /// A formula's text made safe for a terminal, with every byte offset kept.
-struct Listing {
+struct SourceListing {
     path: String,
     source: String,
 }
 
-impl Listing {
+impl SourceListing {
     fn new(path: &Path, source: &str) -> Self {
         let shown = source.chars().map(|character| match character {
             '\n' | '\t' => character,

@@ -34,7 +34,7 @@ Example:
   $ slotwise run jobs.txt --each gpu=0.25,cpu=2 --retries 1
   $ slotwise run --resume slotwise-logs/run-001
   $ slotwise run --each gpu=0.25 -- python train.py --seed 3")]
-pub(crate) struct Args {
+pub(crate) struct RunArgs {
     /// One shell command per line, optionally after its own need in brackets [default: standard input]
     pub(super) file: Option<PathBuf>,
 

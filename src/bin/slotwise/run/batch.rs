@@ -12,22 +12,22 @@ use slotwise::machine::meter::{self, SmiReading};
 use slotwise::machine::room::MachineRoom;
 use slotwise::machine::trace::Mark;
 
-use super::args::{Args, DEFAULT_LOGS, Options};
+use super::args::{DEFAULT_LOGS, Options, RunArgs};
 use super::folder::LogFolder;
 use super::inbox::{Event, Inbox};
-use super::job_log::{self, History, JobLog};
+use super::job_log::{self, JobLog, PastEntries};
 use super::jobs::{self, Job, JobFile};
 use super::keeper::Crew;
 use super::origin::{self, Origin};
-use super::progress::{Board, Record};
-use super::queue::{self, Queue};
+use super::progress::{Board, JobRecord};
+use super::queue::{self, JobQueue};
 use super::report::{self, Summary};
-use super::supervisor::{Setting, Supervisor, is_finished};
+use super::supervisor::{RunContext, Supervisor, is_finished};
 use super::view::{self, Scene};
 use super::{mps, setup, words};
 use crate::text;
 
-pub(super) fn run(args: &Args) -> Result<ExitCode> {
+pub(super) fn run(args: &RunArgs) -> Result<ExitCode> {
     let mut warnings = Vec::new();
     let (file, options, mut earlier) = match &args.resume {
         Some(folder) => read_earlier_run(folder, &args.options, &mut warnings)?,
@@ -59,10 +59,10 @@ pub(super) fn run(args: &Args) -> Result<ExitCode> {
 struct Earlier {
     folder: LogFolder,
     log: JobLog,
-    history: History,
+    history: PastEntries,
 }
 
-fn read_jobs(args: &Args) -> Result<JobFile> {
+fn read_jobs(args: &RunArgs) -> Result<JobFile> {
     ensure!(
         args.file.is_some() || !io::stdin().is_terminal(),
         "name a file of commands, pipe them in, or put one after --; see slotwise run --help"
@@ -96,7 +96,7 @@ struct Batch {
     jobs: Vec<Job>,
     options: Options,
     origin: Origin,
-    history: History,
+    history: PastEntries,
     inventory: Inventory,
     runner: Mark,
     warnings: Vec<String>,
@@ -106,8 +106,8 @@ impl Batch {
     fn check(
         file: JobFile,
         mut options: Options,
-        history: History,
-        args: &Args,
+        history: PastEntries,
+        args: &RunArgs,
         mut warnings: Vec<String>,
     ) -> Result<Self> {
         let first = file.origin.unwrap_or_default();
@@ -145,7 +145,7 @@ impl Batch {
 
     fn show_plan(mut self, as_json: bool) -> Result<()> {
         let mut room = MachineRoom::new(&self.inventory)?;
-        let mut queue = Queue::new(&self.jobs, &room);
+        let mut queue = JobQueue::new(&self.jobs, &room);
         for (record, _) in self.history.replay(&self.jobs) {
             if !is_finished(&record, &self.options) {
                 queue.push(record.job, Vec::new());
@@ -171,7 +171,7 @@ impl Batch {
         let start_mps = || mps::Daemon::start(&inventory.gpus, &folder.path().join("mps"));
         let mps = uses_mps.then(start_mps).transpose().context(setup::NO_MPS)?;
         let inherited = mps::inherited().filter(|_| !inventory.gpus.list.is_empty());
-        let setting = Setting {
+        let setting = RunContext {
             runner,
             options,
             folder: &folder,
@@ -189,7 +189,7 @@ impl Batch {
         } else {
             let _ = write!(io::stdout(), "\n{text}");
         }
-        let all_succeeded = summary.records.iter().all(Record::is_success);
+        let all_succeeded = summary.records.iter().all(JobRecord::is_success);
         Ok(if all_succeeded { ExitCode::SUCCESS } else { ExitCode::FAILURE })
     }
 
@@ -206,14 +206,14 @@ impl Batch {
     /// Returns the summary, and its text.
     fn supervise<'a>(
         &'a self,
-        setting: &'a Setting<'a>,
+        setting: &'a RunContext<'a>,
         inbox: &Inbox,
         as_json: bool,
     ) -> Result<(Summary<'a>, String)> {
         let (Self { jobs, options, origin, inventory, runner, .. }, folder) =
             (self, setting.folder);
         let (room, gpus) = (MachineRoom::new(inventory)?, &inventory.gpus);
-        let queue = Queue::new(jobs, &room);
+        let queue = JobQueue::new(jobs, &room);
         if !gpus.cards.is_empty() {
             meter::watch(inbox.poster(Event::Measured))?;
         }

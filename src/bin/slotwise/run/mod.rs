@@ -25,9 +25,9 @@ mod words;
 
 use std::process::ExitCode;
 
-pub(crate) use args::Args;
+pub(crate) use args::RunArgs;
 
-pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
+pub(crate) fn run(args: RunArgs) -> anyhow::Result<ExitCode> {
     if let Some(folder) = args.keeper_in {
         keeper::serve(folder)
     } else if let Some(holder) = &args.watched {

@@ -14,7 +14,7 @@ use super::jobs::Job;
 
 /// How far the run has been asked to stop.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Phase {
+pub(super) enum RunPhase {
     #[default]
     Running,
     /// No more jobs start.
@@ -54,7 +54,7 @@ impl JobStatus {
 }
 
 #[derive(Clone, Debug, Default, Serialize)]
-pub(super) struct Outcome {
+pub(super) struct JobOutcome {
     pub(super) status: JobStatus,
     pub(super) exit_code: Option<i32>,
     pub(super) signal: Option<i32>,
@@ -64,7 +64,7 @@ pub(super) struct Outcome {
     pub(super) left_processes: bool,
 }
 
-impl Outcome {
+impl JobOutcome {
     pub(super) fn new(status: JobStatus, exit: Option<ExitStatus>) -> Self {
         let (exit_code, signal) = exit.map_or((None, None), |exit| (exit.code(), exit.signal()));
         Self { status, exit_code, signal, ..Self::default() }
@@ -75,7 +75,7 @@ impl Outcome {
     }
 }
 
-impl fmt::Display for Outcome {
+impl fmt::Display for JobOutcome {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let signal_name = |signal| match signal_hook::low_level::signal_name(signal) {
             Some(name) => name.to_owned(),
@@ -106,7 +106,7 @@ pub(super) struct Peak {
 
 /// What has become of one job. All but the counts are of its latest attempt.
 #[derive(Clone, Debug)]
-pub(super) struct Record<'a> {
+pub(super) struct JobRecord<'a> {
     pub(super) job: &'a Job,
     pub(super) attempts: u32,
     pub(super) failures: u32,
@@ -115,12 +115,12 @@ pub(super) struct Record<'a> {
     pub(super) gpus: Vec<Share>,
     pub(super) time: Option<Duration>,
     pub(super) peak: Option<Peak>,
-    pub(super) outcome: Outcome,
+    pub(super) outcome: JobOutcome,
 }
 
-impl<'a> Record<'a> {
+impl<'a> JobRecord<'a> {
     pub(super) fn new(job: &'a Job) -> Self {
-        let (gpus, outcome) = (Vec::new(), Outcome::default());
+        let (gpus, outcome) = (Vec::new(), JobOutcome::default());
         Self { job, attempts: 0, failures: 0, excuses: 0, gpus, time: None, peak: None, outcome }
     }
 
@@ -129,7 +129,7 @@ impl<'a> Record<'a> {
         *self = Self { attempts, failures, excuses, gpus, ..Self::new(self.job) };
     }
 
-    pub(super) fn end_attempt(&mut self, outcome: Outcome, time: Option<Duration>) {
+    pub(super) fn end_attempt(&mut self, outcome: JobOutcome, time: Option<Duration>) {
         self.failures += u32::from(outcome.status.is_own_failure());
         (self.outcome, self.time) = (outcome, time);
     }
@@ -158,11 +158,11 @@ pub(super) enum Notice<'a> {
     },
     Grew(&'a Job, Peak),
     /// An attempt is over, and the job waits for another.
-    Requeued(Record<'a>),
-    Finished(Record<'a>),
+    Requeued(JobRecord<'a>),
+    Finished(JobRecord<'a>),
     /// The share of each GPU that other runs hold.
     HeldByOthers(Vec<Total>),
-    Entered(Phase),
+    Entered(RunPhase),
     Warning(String),
 }
 

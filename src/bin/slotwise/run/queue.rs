@@ -16,7 +16,7 @@ use super::jobs::Job;
 /// How many different kinds are looked at, of those with GPUs and again of those without.
 const LOOK_AHEAD: usize = 32;
 
-pub(super) struct Queue<'a> {
+pub(super) struct JobQueue<'a> {
     /// Each in file order, and none empty.
     lines: HashMap<Kind, VecDeque<&'a Job>>,
     /// The kinds that want GPUs, by the line in the file of their first job.
@@ -59,7 +59,7 @@ impl Kind {
     }
 }
 
-impl<'a> Queue<'a> {
+impl<'a> JobQueue<'a> {
     /// An empty queue, to which any of `jobs` may be pushed.
     pub(super) fn new(jobs: &[Job], idle: &MachineRoom<'_>) -> Self {
         let mut at_once = HashMap::new();
@@ -194,7 +194,7 @@ pub(super) struct Planned<'a> {
 
 /// Plays the run through as if every job took equally long. Also returns what it would wait for.
 pub(super) fn rehearse<'a>(
-    mut queue: Queue<'a>,
+    mut queue: JobQueue<'a>,
     mut room: MachineRoom<'_>,
 ) -> (Vec<Planned<'a>>, Option<Obstacle>) {
     let (mut plan, mut round, mut obstacle) = (Vec::new(), 1, None);

@@ -23,7 +23,7 @@ use slotwise::machine::meter::{self, GpuCondition, GpuHolder};
 use slotwise::machine::trace::Trace;
 use slotwise::machine::{Lease, Need, Obstacle, Wait};
 
-use super::args::{Args, Options, WATCHER_FLAG};
+use super::args::{Options, RunArgs, WATCHER_FLAG};
 use super::job_log::LoggedShare;
 use super::keeper::GRACE;
 use super::{jobs, mps, origin, setup, words};
@@ -36,13 +36,13 @@ const TICK: Duration = Duration::from_millis(50);
 
 /// What the watcher is told.
 #[derive(Serialize, Deserialize)]
-struct Watched {
+struct WatchedCommand {
     trace: Trace,
     /// Empty unless it is to be measured.
     gpus: Vec<LoggedShare>,
 }
 
-pub(super) fn run(program: &OsStr, arguments: &[OsString], args: &Args) -> Result<ExitCode> {
+pub(super) fn run(program: &OsStr, arguments: &[OsString], args: &RunArgs) -> Result<ExitCode> {
     let words: Vec<_> = args.command.iter().map(|word| word.to_string_lossy()).collect();
     ensure!(!words.iter().any(|word| jobs::picks_its_own_gpus(word)), jobs::PICKS_ITS_OWN_GPUS);
     let (options, mut warnings) = (&args.options, Vec::new());
@@ -61,7 +61,7 @@ pub(super) fn run(program: &OsStr, arguments: &[OsString], args: &Args) -> Resul
     command.args(arguments).envs(lease.environment_of(&words.join(" "))?);
     if is_measured || options.time_limit.is_some() {
         let gpus = lease.gpus().iter().filter(|_| is_measured).map(LoggedShare::from).collect();
-        let watched = Watched { trace: lease.claim().trace.clone(), gpus };
+        let watched = WatchedCommand { trace: lease.claim().trace.clone(), gpus };
         leave_watcher(&watched, options).context("cannot start a process to watch the command")?;
     }
     origin::enter(args.directory.as_deref(), None)?;
@@ -89,7 +89,7 @@ fn wait_aloud(mut wait: Wait, need: Need) -> Result<Lease> {
 }
 
 /// Through a shell, so that it is no child of the command, which may wait for all of its own.
-fn leave_watcher(watched: &Watched, options: &Options) -> Result<()> {
+fn leave_watcher(watched: &WatchedCommand, options: &Options) -> Result<()> {
     let mut shell = Command::new("/bin/sh");
     shell.args(["-c", r#""$0" "$@" &"#]).arg(env::current_exe()?).arg("run");
     shell.arg(format!("--{WATCHER_FLAG}={}", serde_json::to_string(watched)?));
@@ -101,7 +101,7 @@ fn leave_watcher(watched: &Watched, options: &Options) -> Result<()> {
 
 /// Ends the command if it goes over its memory or its time. Returns when its processes are gone.
 pub(super) fn watch(watched: &str, options: Options) -> Result<ExitCode> {
-    let Watched { trace, gpus } = serde_json::from_str(watched)?;
+    let WatchedCommand { trace, gpus } = serde_json::from_str(watched)?;
     let (began, limit) = (Instant::now(), options.time_limit);
     let (sender, verdicts) = mpsc::channel();
     if !gpus.is_empty() {

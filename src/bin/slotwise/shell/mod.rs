@@ -10,14 +10,14 @@ mod words;
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use syntax::Parser;
+use syntax::ShellParser;
 pub(crate) use words::is_in_name;
 
 pub(crate) const MAX_DEPTH: usize = 32;
 
 /// Why a shell would not take some text as the whole command that its author meant.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
-pub(crate) enum Flaw {
+pub(crate) enum ShellFlaw {
     /// A quote, a bracket, a here-document, or a block such as `if`.
     #[error("this {0} is never closed")]
     Unclosed(&'static str),
@@ -40,7 +40,7 @@ pub(crate) enum Flaw {
 #[error("line {line}: {flaw}")]
 pub(crate) struct SyntaxError {
     line: usize,
-    flaw: Flaw,
+    flaw: ShellFlaw,
 }
 
 /// What the parser notes beside the tree.
@@ -59,7 +59,7 @@ enum Literal {
 /// Reads past any flaw that leaves the words clear. If a line of another script brings `text` in,
 /// it all counts as being on `outer_line`.
 pub(crate) fn parse(text: &str, outer_line: Option<usize>) -> Result<Vec<Statement>, SyntaxError> {
-    Parser::new(text, outer_line).statements(None)
+    ShellParser::new(text, outer_line).statements(None)
 }
 
 /// Each line with those that a final `\` joins to it, and the number of the first, from 1.
@@ -85,7 +85,7 @@ pub(crate) fn lines(text: &str) -> impl Iterator<Item = (usize, String)> {
 fn join(first: usize, run: &[&str]) -> Vec<(usize, String)> {
     let mut joined = vec![(first, String::new())];
     let text = if run.len() > 1 { run.join("\n") } else { String::new() };
-    let literal_ends = Parser::new(&text, None).into_notes().literal_ends;
+    let literal_ends = ShellParser::new(&text, None).into_notes().literal_ends;
     for (number, line) in (1..).zip(run) {
         let (_, whole) = joined.last_mut().expect("it starts with one");
         whole.push_str(line);
@@ -109,12 +109,12 @@ pub(crate) struct Line<'a> {
     pub(crate) ends_in_background: bool,
     /// The first reason why it is no command by itself. Not every syntax error is one: these are
     /// the marks of a line that was cut out of a script.
-    pub(crate) flaw: Option<Flaw>,
+    pub(crate) flaw: Option<ShellFlaw>,
 }
 
 impl<'a> Line<'a> {
     pub(crate) fn read(text: &'a str) -> Self {
-        Parser::new(text, None).into_notes().line
+        ShellParser::new(text, None).into_notes().line
     }
 }
 
@@ -126,7 +126,7 @@ pub(crate) enum Statement {
     },
     Subshell(Vec<Statement>),
     /// `(( ... ))`, which may assign.
-    Arithmetic(Piece),
+    Arithmetic(WordPiece),
     /// What follows may not run: an `if`, a `case`, a loop, or the right side of `&&` or `||`.
     Open,
     /// The next branch of what is open.
@@ -143,14 +143,14 @@ pub(crate) struct Command {
     pub(crate) is_cut_short: bool,
 }
 
-pub(crate) type Word = Vec<Part>;
+pub(crate) type Word = Vec<WordPart>;
 
-pub(crate) struct Part {
-    pub(crate) piece: Piece,
+pub(crate) struct WordPart {
+    pub(crate) piece: WordPiece,
     pub(crate) is_quoted: bool,
 }
 
-pub(crate) enum Piece {
+pub(crate) enum WordPiece {
     Text(String),
     /// `$name`, or `${name}` with an operator such as `:-` or `[@]` and its operand.
     Parameter {
@@ -165,24 +165,24 @@ pub(crate) enum Piece {
     Array(Vec<Word>),
 }
 
-impl Piece {
+impl WordPiece {
     pub(crate) fn text(&self) -> Option<&str> {
         if let Self::Text(text) = self { Some(text) } else { None }
     }
 
-    pub(crate) fn quoted(self) -> Part {
-        Part { piece: self, is_quoted: true }
+    pub(crate) fn quoted(self) -> WordPart {
+        WordPart { piece: self, is_quoted: true }
     }
 
-    pub(crate) fn bare(self) -> Part {
-        Part { piece: self, is_quoted: false }
+    pub(crate) fn bare(self) -> WordPart {
+        WordPart { piece: self, is_quoted: false }
     }
 }
 
 /// The word's text if it has neither quotes nor expansions, as a keyword must not.
-pub(crate) fn plain_text(word: &[Part]) -> Option<&str> {
+pub(crate) fn plain_text(word: &[WordPart]) -> Option<&str> {
     match word {
-        [Part { piece, is_quoted: false }] => piece.text(),
+        [WordPart { piece, is_quoted: false }] => piece.text(),
         _ => None,
     }
 }
@@ -213,18 +213,18 @@ mod tests {
 
     #[test]
     fn lines_cut_from_a_script_have_a_flaw() {
-        let unopened = |word: &str| Flaw::Unopened(word.to_owned());
+        let unopened = |word: &str| ShellFlaw::Unopened(word.to_owned());
         for (text, flaw) in [
-            ("if a; then", Flaw::Unclosed("if")),
-            ("for i in 1 2", Flaw::Unclosed("for")),
-            ("(while a; do b)", Flaw::Unclosed("while")),
-            ("case $a in", Flaw::Unclosed("case")),
-            ("f() {", Flaw::Unclosed("{")),
-            ("f()", Flaw::Unclosed("function")),
-            ("(", Flaw::Unclosed("(")),
-            ("a $(b", Flaw::Unclosed("(")),
-            ("python -c 'import a", Flaw::Unclosed("'")),
-            ("python - <<EOF", Flaw::Unclosed("here-document")),
+            ("if a; then", ShellFlaw::Unclosed("if")),
+            ("for i in 1 2", ShellFlaw::Unclosed("for")),
+            ("(while a; do b)", ShellFlaw::Unclosed("while")),
+            ("case $a in", ShellFlaw::Unclosed("case")),
+            ("f() {", ShellFlaw::Unclosed("{")),
+            ("f()", ShellFlaw::Unclosed("function")),
+            ("(", ShellFlaw::Unclosed("(")),
+            ("a $(b", ShellFlaw::Unclosed("(")),
+            ("python -c 'import a", ShellFlaw::Unclosed("'")),
+            ("python - <<EOF", ShellFlaw::Unclosed("here-document")),
             ("fi", unopened("fi")),
             ("else b", unopened("else")),
             ("do b", unopened("do")),
@@ -233,11 +233,11 @@ mod tests {
             ("a) b", unopened(")")),
             ("b ;;", unopened(";;")),
             ("  && b", unopened("&&")),
-            ("a | # more", Flaw::EndsIn("|")),
-            ("a ||", Flaw::EndsIn("||")),
-            ("a \\ ", Flaw::BrokenContinuation),
-            ("a\\\t", Flaw::BrokenContinuation),
-            ("a \\ # more", Flaw::BrokenContinuation),
+            ("a | # more", ShellFlaw::EndsIn("|")),
+            ("a ||", ShellFlaw::EndsIn("||")),
+            ("a \\ ", ShellFlaw::BrokenContinuation),
+            ("a\\\t", ShellFlaw::BrokenContinuation),
+            ("a \\ # more", ShellFlaw::BrokenContinuation),
         ] {
             assert_eq!(Line::read(text).flaw, Some(flaw), "{text}");
         }

@@ -4,7 +4,8 @@
 //! leaves the words clear is noted and passed over. Pipes and redirections are dropped.
 
 use super::{
-    Command, Flaw, Literal, MAX_DEPTH, Notes, Piece, Statement, SyntaxError, Word, plain_text,
+    Command, Literal, MAX_DEPTH, Notes, ShellFlaw, Statement, SyntaxError, Word, WordPiece,
+    plain_text,
 };
 
 pub(super) type Result<T> = std::result::Result<T, SyntaxError>;
@@ -20,9 +21,9 @@ const BLOCKS: [(&str, &[&str], &str); 6] = [
 ];
 
 /// The blocks that are open, innermost last, as rows of [`BLOCKS`].
-type Blocks = Vec<(&'static str, &'static [&'static str], &'static str)>;
+type OpenBlocks = Vec<(&'static str, &'static [&'static str], &'static str)>;
 
-pub(super) struct Parser<'a> {
+pub(super) struct ShellParser<'a> {
     text: &'a str,
     at: usize,
     pub(super) line: usize,
@@ -33,7 +34,7 @@ pub(super) struct Parser<'a> {
     pub(super) notes: Notes<'a>,
 }
 
-impl<'a> Parser<'a> {
+impl<'a> ShellParser<'a> {
     pub(super) fn new(text: &'a str, outer_line: Option<usize>) -> Self {
         let (line, counts_lines) = (outer_line.unwrap_or(1), outer_line.is_none());
         let notes = Notes::default();
@@ -52,7 +53,7 @@ impl<'a> Parser<'a> {
         self.notes
     }
 
-    fn note(&mut self, flaw: Flaw) {
+    fn note(&mut self, flaw: ShellFlaw) {
         self.notes.line.flaw.get_or_insert(flaw);
     }
 
@@ -88,7 +89,7 @@ impl<'a> Parser<'a> {
 
     pub(super) fn nested<T>(&mut self, read: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         if self.depth >= MAX_DEPTH {
-            return Err(SyntaxError { line: self.line, flaw: Flaw::TooDeep });
+            return Err(SyntaxError { line: self.line, flaw: ShellFlaw::TooDeep });
         }
         self.depth += 1;
         let outcome = read(self);
@@ -104,7 +105,7 @@ impl<'a> Parser<'a> {
         }
         let is_broken = self.is_at_broken_continuation(&['\n', '#']);
         if is_broken {
-            self.note(Flaw::BrokenContinuation);
+            self.note(ShellFlaw::BrokenContinuation);
         }
         if is_broken || self.rest().starts_with('#') {
             self.notes.literal_ends.insert(self.line, Literal::Comment);
@@ -124,7 +125,7 @@ impl<'a> Parser<'a> {
         &mut self,
         brackets: Option<[&'static str; 2]>,
     ) -> Result<Vec<Statement>> {
-        let (mut statements, mut blocks) = (Vec::new(), Blocks::new());
+        let (mut statements, mut blocks) = (Vec::new(), OpenBlocks::new());
         // The operator that still lacks its right side.
         let mut joiner = None;
         loop {
@@ -132,8 +133,9 @@ impl<'a> Parser<'a> {
             let is_closed = brackets.is_some_and(|[_, close]| self.eat(close));
             if is_closed || self.rest().is_empty() {
                 let bracket = brackets.filter(|_| !is_closed).map(|[open, _]| open);
-                let unclosed = blocks.last().map(|block| block.0).or(bracket).map(Flaw::Unclosed);
-                unclosed.or(joiner.map(Flaw::EndsIn)).into_iter().for_each(|it| self.note(it));
+                let unclosed =
+                    blocks.last().map(|block| block.0).or(bracket).map(ShellFlaw::Unclosed);
+                unclosed.or(joiner.map(ShellFlaw::EndsIn)).into_iter().for_each(|it| self.note(it));
                 return Ok(statements);
             }
             if self.eat_line_end() {
@@ -143,7 +145,7 @@ impl<'a> Parser<'a> {
             match operator {
                 Some(operator @ ("&&" | "||" | "|&" | "|")) => {
                     if statements.is_empty() {
-                        self.note(Flaw::Unopened(operator.to_owned()));
+                        self.note(ShellFlaw::Unopened(operator.to_owned()));
                     }
                     joiner = Some(operator);
                 }
@@ -172,16 +174,20 @@ impl<'a> Parser<'a> {
     }
 
     /// Whether `word` goes on with the innermost block, or closes it.
-    fn go_on(&mut self, word: &str, blocks: &mut Blocks) -> bool {
+    fn go_on(&mut self, word: &str, blocks: &mut OpenBlocks) -> bool {
         let fits = blocks.pop_if(|(.., close)| *close == word).is_some()
             || blocks.last().is_some_and(|(_, middle, _)| middle.contains(&word));
         if !fits {
-            self.note(Flaw::Unopened(word.to_owned()));
+            self.note(ShellFlaw::Unopened(word.to_owned()));
         }
         fits
     }
 
-    fn statement(&mut self, statements: &mut Vec<Statement>, blocks: &mut Blocks) -> Result<()> {
+    fn statement(
+        &mut self,
+        statements: &mut Vec<Statement>,
+        blocks: &mut OpenBlocks,
+    ) -> Result<()> {
         let (line, start) = (self.line, self.at);
         if self.eat("((") {
             statements.push(Statement::Arithmetic(self.arithmetic()?));
@@ -253,7 +259,7 @@ impl<'a> Parser<'a> {
         self.eat("()");
         self.take_while(char::is_whitespace);
         if self.rest().is_empty() {
-            self.note(Flaw::Unclosed("function"));
+            self.note(ShellFlaw::Unclosed("function"));
         }
         if !self.eat("{") {
             return Ok(None);
@@ -280,7 +286,7 @@ impl<'a> Parser<'a> {
                 // Arithmetic follows `for`, and in a test they group conditions and patterns.
                 let may_open = || written == ["for"] || self.text[..self.at].contains("[[");
                 if self.rest().starts_with('(') && self.notes.line.flaw.is_none() && !may_open() {
-                    self.note(Flaw::Stray("(".to_owned()));
+                    self.note(ShellFlaw::Stray("(".to_owned()));
                 }
                 self.notes.line.commands.extend((!written.is_empty()).then_some(written));
                 return Ok(command);
@@ -304,7 +310,7 @@ impl<'a> Parser<'a> {
         if target.is_empty()
             && (self.rest().is_empty() || self.rest().starts_with(['\n', ';', '#']))
         {
-            self.note(Flaw::Stray(operator.to_owned()));
+            self.note(ShellFlaw::Stray(operator.to_owned()));
         }
         match operator {
             "<<" => self.here_document(&target).map(Some),
@@ -325,13 +331,13 @@ impl<'a> Parser<'a> {
         let body_lines = std::iter::from_fn(|| lines.next_if(|line| line.trim() != last_line));
         let end = start + body_lines.map(str::len).sum::<usize>();
         if lines.peek().is_none() {
-            self.note(Flaw::Unclosed("here-document"));
+            self.note(ShellFlaw::Unclosed("here-document"));
         }
         self.here_documents = Some((line_end, end + lines.next().map_or(0, str::len)));
 
         let body = &self.text[start..end];
         if delimiter.iter().any(|part| part.is_quoted) {
-            return Ok(vec![Piece::Text(body.to_owned()).quoted()]);
+            return Ok(vec![WordPiece::Text(body.to_owned()).quoted()]);
         }
         self.inner(body).quoted_until(None)
     }

@@ -1,10 +1,10 @@
 //! The syntax of one shell word: quotes, escapes and what `$` starts.
 
-use super::syntax::{Parser, Result};
-use super::{Flaw, Literal, Part, Piece, SyntaxError, Word};
+use super::syntax::{Result, ShellParser};
+use super::{Literal, ShellFlaw, SyntaxError, Word, WordPart, WordPiece};
 
 fn unclosed(line: usize, opening: &'static str) -> SyntaxError {
-    SyntaxError { line, flaw: Flaw::Unclosed(opening) }
+    SyntaxError { line, flaw: ShellFlaw::Unclosed(opening) }
 }
 
 pub(crate) fn is_in_name(character: char) -> bool {
@@ -18,14 +18,14 @@ fn is_plain(character: char) -> bool {
 
 fn push_text(word: &mut Word, text: &str, is_quoted: bool) {
     match word.last_mut() {
-        Some(Part { piece: Piece::Text(last), is_quoted: same }) if *same == is_quoted => {
+        Some(WordPart { piece: WordPiece::Text(last), is_quoted: same }) if *same == is_quoted => {
             last.push_str(text);
         }
-        _ => word.push(Part { piece: Piece::Text(text.to_owned()), is_quoted }),
+        _ => word.push(WordPart { piece: WordPiece::Text(text.to_owned()), is_quoted }),
     }
 }
 
-impl<'a> Parser<'a> {
+impl<'a> ShellParser<'a> {
     /// The next word, which is empty at an operator.
     pub(super) fn word(&mut self) -> Result<Word> {
         self.word_until(|it| it.is_whitespace() || ";&|()<>".contains(it))
@@ -79,7 +79,7 @@ impl<'a> Parser<'a> {
             if next == end {
                 self.take_character();
                 return Ok(if word.is_empty() {
-                    vec![Piece::Text(String::new()).quoted()]
+                    vec![WordPiece::Text(String::new()).quoted()]
                 } else {
                     word
                 });
@@ -96,7 +96,7 @@ impl<'a> Parser<'a> {
         }
     }
 
-    fn expansion(&mut self) -> Result<Option<Piece>> {
+    fn expansion(&mut self) -> Result<Option<WordPiece>> {
         let piece = if self.eat("$((") {
             self.arithmetic()?
         } else if self.eat("$(") {
@@ -105,7 +105,7 @@ impl<'a> Parser<'a> {
             self.nested(Self::braced_parameter)?
         } else if self.eat("`") {
             let command = self.text_after("`")?;
-            Piece::Output(self.inner(command).nested(|parser| parser.statements(None))?)
+            WordPiece::Output(self.inner(command).nested(|parser| parser.statements(None))?)
         } else {
             let Some(rest) = self.rest().strip_prefix('$') else { return Ok(None) };
             let length = if rest.starts_with(|it: char| it.is_ascii_digit()) {
@@ -117,32 +117,32 @@ impl<'a> Parser<'a> {
                 return Ok(None);
             }
             let name = self.take(1 + length)[1..].to_owned();
-            Piece::Parameter { name, operator: "", operand: Word::new() }
+            WordPiece::Parameter { name, operator: "", operand: Word::new() }
         };
         Ok(Some(piece))
     }
 
     /// What follows `$(`. Its commands are part of a word, and not the line's own.
-    fn output(&mut self) -> Result<Piece> {
+    fn output(&mut self) -> Result<WordPiece> {
         let before = self.notes.line.commands.len();
         let statements = self.bracketed(["(", ")"])?;
         self.notes.line.commands.truncate(before);
-        Ok(Piece::Output(statements))
+        Ok(WordPiece::Output(statements))
     }
 
-    fn braced_parameter(&mut self) -> Result<Piece> {
+    fn braced_parameter(&mut self) -> Result<WordPiece> {
         const OPERATORS: [&str; 10] = [":-", ":=", ":+", ":?", "-", "=", "+", "?", "[@]", "[*]"];
         let line = self.line;
         let name = self.take(name_length(self.rest())).to_owned();
         let operator = self.eat_any(&OPERATORS).unwrap_or_default();
         let operand = self.word_until(|it| it == '}')?;
         self.eat("}")
-            .then_some(Piece::Parameter { name, operator, operand })
+            .then_some(WordPiece::Parameter { name, operator, operand })
             .ok_or(unclosed(line, "${"))
     }
 
     /// What follows `((`, up to the parentheses that match them.
-    pub(super) fn arithmetic(&mut self) -> Result<Piece> {
+    pub(super) fn arithmetic(&mut self) -> Result<WordPiece> {
         let mut open = 2;
         let end = self.rest().find(|it| {
             open += i32::from(it == '(') - i32::from(it == ')');
@@ -151,15 +151,15 @@ impl<'a> Parser<'a> {
         let end = end.ok_or(unclosed(self.line, "(("))?;
         let inside = &self.take(end + 1)[..end];
         let mut inner = self.inner(inside.strip_suffix(')').unwrap_or(inside));
-        Ok(Piece::Arithmetic(inner.nested(|parser| parser.quoted_until(None))?))
+        Ok(WordPiece::Arithmetic(inner.nested(|parser| parser.quoted_until(None))?))
     }
 
-    fn array(&mut self) -> Result<Piece> {
+    fn array(&mut self) -> Result<WordPiece> {
         let (mut elements, line) = (Vec::new(), self.line);
         loop {
             self.skip_blanks();
             if self.eat(")") {
-                return Ok(Piece::Array(elements));
+                return Ok(WordPiece::Array(elements));
             }
             match self.word()? {
                 word if word.is_empty() && self.rest().is_empty() => {

@@ -3,7 +3,7 @@
 use slotwise::spark::{ExecutorResource, Profile, Requirement, Version};
 use slotwise::{Amount, Total};
 
-use super::{CORES, Settings, executor_key};
+use super::{CORES, SettingMap, executor_key};
 
 /// More cores than this would be advice that nobody can follow.
 const MAX_SUGGESTED_CORES: u32 = 256;
@@ -11,7 +11,7 @@ const MAX_SUGGESTED_CORES: u32 = 256;
 /// Settings to change together, and the executor that results.
 #[derive(serde::Serialize)]
 pub(super) struct Suggestion {
-    pub(super) conf: Settings,
+    pub(super) conf: SettingMap,
     pub(super) max_tasks: u64,
     pub(super) wasted: Vec<String>,
 }
@@ -24,7 +24,7 @@ pub(super) struct Rounding {
 }
 
 /// Up to two ways out: run more tasks, or run as many with nothing to spare.
-pub(super) fn suggestions(profile: &Profile, settings: &Settings) -> Vec<Suggestion> {
+pub(super) fn suggestions(profile: &Profile, settings: &SettingMap) -> Vec<Suggestion> {
     // Local mode schedules nothing but cores, so no change of amounts would help.
     let Some(cores) = profile.cores().filter(|_| !profile.is_local()) else { return Vec::new() };
     let wasted = profile.wasted();
@@ -38,8 +38,8 @@ pub(super) fn suggestions(profile: &Profile, settings: &Settings) -> Vec<Suggest
     more.into_iter().chain(same).collect()
 }
 
-pub(super) fn rounding(profile: &Profile, settings: &Settings) -> Option<Rounding> {
-    let (mut amounts, mut changes) = (Vec::new(), Settings::new());
+pub(super) fn rounding(profile: &Profile, settings: &SettingMap) -> Option<Rounding> {
+    let (mut amounts, mut changes) = (Vec::new(), SettingMap::new());
     for resource in profile.resources() {
         let Some(requirement) = resource.requirement() else { continue };
         if resource.max_tasks() == Some(profile.max_tasks()) && is_rounded_up(requirement) {
@@ -66,11 +66,11 @@ fn is_rounded_up(requirement: Requirement) -> bool {
 }
 
 /// The profile with `changes` made, unless Spark would refuse them.
-fn with_changes(settings: &Settings, changes: &Settings) -> Option<Profile> {
+fn with_changes(settings: &SettingMap, changes: &SettingMap) -> Option<Profile> {
     Profile::new(Version::Spark4, settings.iter().chain(changes)).ok()
 }
 
-fn attempt(settings: &Settings, changes: Settings) -> Option<Suggestion> {
+fn attempt(settings: &SettingMap, changes: SettingMap) -> Option<Suggestion> {
     if changes.is_empty() {
         return None;
     }
@@ -80,16 +80,16 @@ fn attempt(settings: &Settings, changes: Settings) -> Option<Suggestion> {
 }
 
 /// Task amounts small enough for the cores to decide.
-fn smaller_shares(profile: &Profile, settings: &Settings) -> Settings {
+fn smaller_shares(profile: &Profile, settings: &SettingMap) -> SettingMap {
     let unasked = profile.resources().iter().map(|it| (task_key(it), "0".to_owned())).collect();
-    let Some(by_cores) = with_changes(settings, &unasked) else { return Settings::new() };
+    let Some(by_cores) = with_changes(settings, &unasked) else { return SettingMap::new() };
     let tasks = by_cores.max_tasks();
     let short = profile.resources().iter().filter(|it| it.max_tasks().is_some_and(|n| n < tasks));
     short.map(|it| (task_key(it), amount_text(it.address_count().into(), tasks))).collect()
 }
 
 /// Enough cores for the next resource to decide.
-fn more_cores(profile: &Profile, cores: u32) -> Settings {
+fn more_cores(profile: &Profile, cores: u32) -> SettingMap {
     let tasks = profile.resources().iter().filter_map(ExecutorResource::max_tasks).min();
     let needed = tasks.and_then(|tasks| cores_for(profile, tasks, MAX_SUGGESTED_CORES));
     let more = needed.filter(|&needed| needed > cores);
@@ -97,9 +97,9 @@ fn more_cores(profile: &Profile, cores: u32) -> Settings {
 }
 
 /// The same tasks, with what is wasted given to them or given up.
-fn tight_fit(profile: &Profile, cores: u32) -> Settings {
+fn tight_fit(profile: &Profile, cores: u32) -> SettingMap {
     let (tasks, wasted) = (profile.max_tasks(), profile.wasted());
-    let mut changes = Settings::new();
+    let mut changes = SettingMap::new();
     if wasted.contains(&"cpus") {
         let fewer = cores_for(profile, tasks, cores).filter(|&needed| needed < cores);
         changes.extend(fewer.map(|needed| (CORES.to_owned(), needed.to_string())));

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Result, bail};
 use slotwise::spark::{Discovery, ReadError};
 
-use super::{MASTER, Settings, executor_key};
+use super::{MASTER, SettingMap, executor_key};
 use crate::text::{ByteOrderMark, with_mark};
 
 /// How many distinct addresses the executor finds, by resource.
@@ -47,12 +47,12 @@ impl Discovered {
     }
 
     /// Whether the executor's amount under `key` comes from here, so that setting it does nothing.
-    pub(super) fn decides(&self, key: &str, settings: &Settings) -> bool {
+    pub(super) fn decides(&self, key: &str, settings: &SettingMap) -> bool {
         !is_standalone(settings) && self.0.keys().any(|name| executor_key(name) == key)
     }
 
     /// Gives an amount to each resource that has none, as a platform that runs the script does.
-    pub(super) fn fill_in(&self, settings: &mut Settings, warnings: &mut Vec<String>) {
+    pub(super) fn fill_in(&self, settings: &mut SettingMap, warnings: &mut Vec<String>) {
         for (name, found) in &self.0 {
             settings.entry(executor_key(name)).or_insert_with_key(|key| {
                 warnings
@@ -65,7 +65,7 @@ impl Discovered {
     /// An executor registers every address that it finds, and needs at least its amount of them.
     pub(super) fn replace_amounts(
         &self,
-        settings: &mut Settings,
+        settings: &mut SettingMap,
         warnings: &mut Vec<String>,
     ) -> Result<()> {
         let is_standalone = is_standalone(settings);
@@ -94,7 +94,7 @@ impl Discovered {
 }
 
 /// There the worker runs the script, and hands each executor its amount.
-fn is_standalone(settings: &Settings) -> bool {
+fn is_standalone(settings: &SettingMap) -> bool {
     settings
         .get(MASTER)
         .is_some_and(|it| it.starts_with("spark://") || it.starts_with("local-cluster"))

@@ -7,11 +7,11 @@ use anyhow::{Context, Result, ensure};
 
 use super::discovered::Discovered;
 use super::sources::{Group, Reader};
-use super::{CORES, MASTER, Settings, TASK_CPUS};
+use super::{CORES, MASTER, SettingMap, TASK_CPUS};
 use crate::text;
 
 #[derive(clap::Args)]
-pub(super) struct Inputs {
+pub(super) struct SparkInputs {
     /// A spark-defaults.conf, a script with a spark-submit command (it is never run), Databricks
     /// or EMR JSON, or Dataproc properties; - is standard input. A later file overrides an earlier
     #[arg(value_name = "FILE")]
@@ -45,15 +45,15 @@ pub(super) struct Inputs {
     pick: Option<NonZeroUsize>,
 }
 
-impl Inputs {
-    pub(super) fn gather(self, warnings: &mut Vec<String>) -> Result<(Settings, Discovered)> {
+impl SparkInputs {
+    pub(super) fn gather(self, warnings: &mut Vec<String>) -> Result<(SettingMap, Discovered)> {
         let mut reader = Reader::new(self.pick);
         let gathered = self.gather_with(&mut reader);
         warnings.append(&mut reader.warnings);
         gathered
     }
 
-    fn gather_with(self, reader: &mut Reader) -> Result<(Settings, Discovered)> {
+    fn gather_with(self, reader: &mut Reader) -> Result<(SettingMap, Discovered)> {
         let files = || self.properties_file.iter().chain(&self.files);
         let piped = files().chain(&self.discovery).filter(|path| *path == Path::new("-"));
         ensure!(piped.count() <= 1, "only one file can come from standard input");
@@ -73,7 +73,7 @@ impl Inputs {
         if !self.command.is_empty() {
             all.extend(reader.read_words(&self.command).context("the command after --")?);
         }
-        let mut stated: Settings = self.conf.into_iter().collect();
+        let mut stated: SettingMap = self.conf.into_iter().collect();
         for (key, value) in [(MASTER, self.master), (CORES, self.executor_cores)] {
             stated.extend(value.map(|value| (key.to_owned(), value)));
         }

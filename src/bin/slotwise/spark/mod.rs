@@ -32,18 +32,18 @@ const MAX_SHOWN_WARNINGS: usize = 20;
   slotwise spark spark-defaults.conf submit.sh
   slotwise spark --executor-cores 16 \\
     --conf spark.executor.resource.gpu.amount=1 --conf spark.task.resource.gpu.amount=0.25")]
-pub(crate) struct Args {
+pub(crate) struct SparkArgs {
     #[command(flatten)]
-    inputs: inputs::Inputs,
+    inputs: inputs::SparkInputs,
     /// Print the answer as JSON
     #[arg(long)]
     json: bool,
 }
 
-type Settings = BTreeMap<String, String>;
+type SettingMap = BTreeMap<String, String>;
 
 #[derive(serde::Serialize)]
-struct Answer<'a> {
+struct SparkAnswer<'a> {
     max_tasks: u64,
     /// Empty, as in Spark, when nothing limits the tasks.
     limiting: &'a str,
@@ -54,7 +54,7 @@ struct Answer<'a> {
     warnings: &'a [String],
 }
 
-pub(crate) fn run(args: Args) -> Result<ExitCode> {
+pub(crate) fn run(args: SparkArgs) -> Result<ExitCode> {
     let mut warnings = Vec::new();
     let judged = args.inputs.gather(&mut warnings).and_then(|(mut settings, discovered)| {
         Ok((judge(&mut settings, &discovered, &mut warnings)?, settings, discovered))
@@ -71,7 +71,7 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
     let mut suggestions = advice::suggestions(&profile, &settings);
     suggestions.retain(|it| !it.conf.keys().any(|key| discovered.decides(key, &settings)));
     if args.json {
-        text::print_json(&Answer {
+        text::print_json(&SparkAnswer {
             max_tasks: profile.max_tasks(),
             limiting: profile.limiting().unwrap_or_default(),
             wasted: profile.wasted(),
@@ -89,7 +89,7 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
 
 /// The profile that Spark arrives at, once the executor has found its addresses.
 fn judge(
-    settings: &mut Settings,
+    settings: &mut SettingMap,
     discovered: &Discovered,
     warnings: &mut Vec<String>,
 ) -> Result<Profile> {

@@ -55,14 +55,14 @@ fn write_picture(out: &mut impl Write, profile: &Profile) -> io::Result<()> {
     let Some(name_width) = rows.iter().map(|row| row.name.width()).max() else { return Ok(()) };
     let cells_width = rows.iter().map(|row| row.cells.len()).max().unwrap_or(0);
     writeln!(out)?;
-    for Row { name, cells, caption } in rows {
+    for ReportRow { name, cells, caption } in rows {
         let padding = " ".repeat(name_width - name.width());
         writeln!(out, "  {name}{padding}  {cells:cells_width$}  {caption}")?;
     }
     Ok(())
 }
 
-struct Row {
+struct ReportRow {
     name: String,
     cells: String,
     caption: String,
@@ -72,23 +72,23 @@ fn busy_cores(profile: &Profile) -> Total {
     profile.task_cpus().saturating_mul(profile.max_tasks())
 }
 
-fn cores_row(profile: &Profile, cores: u32) -> Row {
+fn cores_row(profile: &Profile, cores: u32) -> ReportRow {
     let busy = busy_cores(profile);
-    Row {
+    ReportRow {
         name: "cpus".to_owned(),
         cells: cells(1, cores.into(), busy.to_f64().ceil() as u64),
         caption: format!("{busy} of {} busy", counted(cores, "core")),
     }
 }
 
-fn resource_row(resource: &ExecutorResource, tasks: u64) -> Row {
+fn resource_row(resource: &ExecutorResource, tasks: u64) -> ReportRow {
     let addresses = u64::from(resource.address_count());
     let (parts, busy) = match resource.requirement() {
         Some(need) => (need.num_parts(), tasks.saturating_mul(need.amount())),
         None => (1, 0),
     };
     let slots = counted(addresses.saturating_mul(parts), "slot");
-    Row {
+    ReportRow {
         name: printable(resource.name()),
         cells: cells(addresses, parts, busy),
         caption: format!("{busy} of {slots} busy"),

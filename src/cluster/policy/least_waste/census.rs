@@ -13,11 +13,11 @@ use crate::request::Request;
 
 #[derive(Debug, Clone, Default)]
 pub(super) struct Census {
-    watched: Vec<Watched>,
+    watched: Vec<CountedResource>,
 }
 
 #[derive(Debug, Clone)]
-struct Watched {
+struct CountedResource {
     name: Name,
     granularity: Option<Granularity>,
     nodes: u32,
@@ -29,7 +29,7 @@ struct Watched {
     asked: f64,
 }
 
-impl Watched {
+impl CountedResource {
     fn pressure(&self) -> f64 {
         self.asked / self.capacity
     }
@@ -45,7 +45,7 @@ impl Census {
     pub(super) fn read_supply(&mut self, supply: &NodeSupply) {
         let watched = supply.most_widespread().take(WATCHED_RESOURCES).map(|(name, supply)| {
             let old = self.watched.iter().find(|old| old.name == *name);
-            Watched {
+            CountedResource {
                 name: name.clone(),
                 granularity: supply.commonest_granularity(),
                 nodes: supply.capacity.terms(),
@@ -96,17 +96,17 @@ impl Census {
         }
     }
 
-    fn in_demand(&self) -> impl Iterator<Item = &Watched> + Clone {
+    fn in_demand(&self) -> impl Iterator<Item = &CountedResource> + Clone {
         self.watched.iter().filter(|it| it.asks > 0.0)
     }
 
     /// The rarest of the resources that are often asked for and could run out, pools first.
-    fn primary(&self, current: &Roles) -> Option<&Watched> {
-        let weight = |it: &Watched| incumbency(current.primary.as_ref() == Some(&it.name));
+    fn primary(&self, current: &Roles) -> Option<&CountedResource> {
+        let weight = |it: &CountedResource| incumbency(current.primary.as_ref() == Some(&it.name));
         let most_asks = self.in_demand().map(|it| it.asks).fold(0.0, f64::max);
         let common =
             self.in_demand().filter(|it| PRIMARY_RAREST_ASKS * weight(it) * it.asks >= most_asks);
-        let most_pressure = common.clone().map(Watched::pressure).fold(0.0, f64::max);
+        let most_pressure = common.clone().map(CountedResource::pressure).fold(0.0, f64::max);
         let pressed = common
             .filter(|it| PRIMARY_LEAST_PRESSURE * weight(it) * it.pressure() >= most_pressure);
         pressed.min_by(|a, b| {
@@ -116,9 +116,10 @@ impl Census {
     }
 
     /// The other resources under most pressure.
-    fn secondaries(&self, primary: &Watched, current: &Roles) -> Vec<&Watched> {
-        let claim =
-            |it: &Watched| incumbency(current.secondaries.contains(&it.name)) * it.pressure();
+    fn secondaries(&self, primary: &CountedResource, current: &Roles) -> Vec<&CountedResource> {
+        let claim = |it: &CountedResource| {
+            incumbency(current.secondaries.contains(&it.name)) * it.pressure()
+        };
         let mut others: Vec<_> = self.in_demand().filter(|it| it.name != primary.name).collect();
         others.sort_by(|a, b| claim(b).total_cmp(&claim(a)));
         others.truncate(SECONDARIES);

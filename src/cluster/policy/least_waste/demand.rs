@@ -9,7 +9,7 @@ use crate::amount::{Amount, STEPS};
 use crate::request::Request;
 
 #[derive(Debug, Clone, Copy, Default)]
-pub(super) struct Demand {
+pub(super) struct RoleDemand {
     pub(super) primary: Amount,
     pub(super) secondaries: Secondaries,
     pub(super) beside: Beside,
@@ -33,7 +33,7 @@ impl PrimaryCharge {
     }
 }
 
-impl Demand {
+impl RoleDemand {
     pub(super) fn of(request: &Request, roles: &Roles) -> Self {
         let mut demand = Self { scale: roles.scale, ..Self::default() };
         for ask in request.asks() {
@@ -101,12 +101,12 @@ impl<'a> Cards<'a> {
 
     /// False if the request's terms keep its share off every address with `free` hundredths.
     #[inline]
-    pub(super) fn allow(&self, demand: &Demand, free: usize) -> bool {
+    pub(super) fn allow(&self, demand: &RoleDemand, free: usize) -> bool {
         self.able.is_none() || !demand.has_share() || self.find(demand, free).is_some()
     }
 
     /// The first address with `free` hundredths that can give the request's share.
-    pub(super) fn steer(&self, demand: &Demand, free: usize) -> Option<Steer> {
+    pub(super) fn steer(&self, demand: &RoleDemand, free: usize) -> Option<Steer> {
         // The share must leave the whole addresses that the request takes as well.
         if !demand.has_share()
             || self.pool.has_topology()
@@ -117,7 +117,7 @@ impl<'a> Cards<'a> {
         Some(Steer { resource: self.position, address: self.find(demand, free)? })
     }
 
-    fn find(&self, demand: &Demand, free: usize) -> Option<usize> {
+    fn find(&self, demand: &RoleDemand, free: usize) -> Option<usize> {
         let serves = |at: usize, steps| match &self.able {
             Some(able) => able[at / 64] >> (at % 64) & 1 == 1,
             None => self.pool.charge_at(at, demand.primary) <= steps,

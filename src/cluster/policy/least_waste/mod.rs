@@ -28,7 +28,7 @@ mod vectors;
 
 use census::Census;
 use conditions::ANY_NODE;
-use demand::{Cards, Demand};
+use demand::{Cards, RoleDemand};
 use mix::Mix;
 use prices::Prices;
 use search::{Findings, NodeSample, SearchHistory};
@@ -96,7 +96,7 @@ impl LeastWaste {
         }
         let search = NodeSample {
             request,
-            demand: Demand::of(request, roles),
+            demand: RoleDemand::of(request, roles),
             required: required.unwrap_or(ANY_NODE),
             roles,
             states,
@@ -132,7 +132,7 @@ impl LeastWaste {
         let space = FreeSpace::of(stock, roles, roles.granularity_on(stock));
         let before = self.valuation.appraise(&space, self.tracker.conditions_of(node));
 
-        let demand = Demand::of(request, roles);
+        let demand = RoleDemand::of(request, roles);
         let charge = demand.charge(space.granularity);
         let loss = |free| {
             let taken = Consumed { charge, free, secondaries: demand.secondaries };
@@ -178,7 +178,7 @@ impl LeastWaste {
         if is_due {
             self.review_roles(members);
         }
-        let demand = Demand::of(request, &self.tracker.roles);
+        let demand = RoleDemand::of(request, &self.tracker.roles);
         if !demand.primary.is_zero() {
             let charge = demand.charge(self.tracker.roles.granularity);
             self.mix.learn(charge, demand.secondaries, self.tracker.conditions.enrol(request));

@@ -12,9 +12,9 @@ use smallvec::SmallVec;
 
 use super::census::Roles;
 use super::conditions::ConditionSet;
-use super::demand::{Cards, Demand, PrimaryCharge};
+use super::demand::{Cards, PrimaryCharge, RoleDemand};
 use super::space::{WHOLE, octave};
-use super::states::{Bucket, Description, NodeState, StateKey, States};
+use super::states::{Bucket, Description, NodeState, NodeStates, StateKey};
 use super::tuning::{
     BEST_LOSS_RISE, BEST_LOSS_SINK, GOOD_ENOUGH_MARGIN, MAX_EFFORT, MAX_LOOKS, MAX_TRIES,
     MORE_WHEN_TIGHT, REMEMBERED_SEARCHES, TIE, TIGHT_FROM, TIGHT_SPAN, VALUED_PER_BUCKET,
@@ -70,7 +70,7 @@ impl SearchHistory {
         known.copied().unwrap_or(BestLoss { kind, least: [None; 2] })
     }
 
-    pub(super) fn learn(&mut self, findings: &Findings, states: &mut States) {
+    pub(super) fn learn(&mut self, findings: &Findings, states: &mut NodeStates) {
         if let Some(best_loss) = findings.best_loss {
             self.0.resize(REMEMBERED_SEARCHES, BestLoss::default());
             self.0[Self::place_of(best_loss.kind)] = best_loss;
@@ -97,10 +97,10 @@ impl Findings {
 
 pub(super) struct NodeSample<'a> {
     pub(super) request: &'a Request,
-    pub(super) demand: Demand,
+    pub(super) demand: RoleDemand,
     pub(super) required: ConditionSet,
     pub(super) roles: &'a Roles,
-    pub(super) states: &'a States,
+    pub(super) states: &'a NodeStates,
     pub(super) members: &'a Members,
     pub(super) may_use: &'a dyn Fn(NodeKey) -> bool,
     pub(super) valuation: &'a Valuation,

@@ -11,7 +11,7 @@ use std::ops::{Index, Range};
 use smallvec::SmallVec;
 
 use super::conditions::ConditionSet;
-use super::demand::Demand;
+use super::demand::RoleDemand;
 use super::space::{Beside, FreeSpace, Secondaries, WHOLE};
 use super::tuning::SECONDARIES;
 use super::valuation::Appraisal;
@@ -115,21 +115,21 @@ impl NodeState {
 
 /// Repeats enough of a state to pass it over without fetching it.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub(super) struct Listing {
+pub(super) struct BucketEntry {
     conditions: ConditionSet,
     secondaries: Secondaries,
     beside: Beside,
     pub(super) state: StateKey,
 }
 
-impl Listing {
+impl BucketEntry {
     fn of(state: StateKey, description: &Description, beside: Beside) -> Self {
         let Description { space, conditions, .. } = description;
         Self { conditions: *conditions, secondaries: space.secondaries, beside, state }
     }
 
     #[inline]
-    pub(super) fn may_serve(&self, required: ConditionSet, demand: &Demand) -> bool {
+    pub(super) fn may_serve(&self, required: ConditionSet, demand: &RoleDemand) -> bool {
         (0..SECONDARIES).fold(self.conditions & required != 0, |all, at| {
             all & (self.secondaries[at] >= demand.secondaries[at])
                 & (self.beside[at] >= demand.beside[at])
@@ -139,13 +139,13 @@ impl Listing {
 
 #[derive(Debug, Clone, Default)]
 struct StateList {
-    entries: Vec<Listing>,
+    entries: Vec<BucketEntry>,
     /// Where the last search stopped; the next goes on from there, so every state gets its turn.
     cursor: usize,
 }
 
 #[derive(Debug, Clone)]
-pub(super) struct States {
+pub(super) struct NodeStates {
     arena: Arena<StateKey, NodeState, Unchecked<NodeState>>,
     by_digest: HashMap<u64, StateKey, BuildHasherDefault<Digest>>,
     /// By bucket.
@@ -154,16 +154,16 @@ pub(super) struct States {
     occupied: u128,
 }
 
-impl Default for States {
+impl Default for NodeStates {
     fn default() -> Self {
         let lists = vec![StateList::default(); Bucket::END.index()];
         Self { arena: Arena::default(), by_digest: HashMap::default(), lists, occupied: 0 }
     }
 }
 
-impl States {
+impl NodeStates {
     #[inline]
-    pub(super) fn entries(&self, bucket: Bucket) -> &[Listing] {
+    pub(super) fn entries(&self, bucket: Bucket) -> &[BucketEntry] {
         &self.lists[bucket.index()].entries
     }
 
@@ -214,7 +214,7 @@ impl States {
         for (bucket, beside) in Bucket::all_of(&description.space) {
             let entries = &mut self.lists[bucket.index()].entries;
             positions.push((bucket, entries.len() as u32));
-            entries.push(Listing::of(key, &description, beside));
+            entries.push(BucketEntry::of(key, &description, beside));
             self.occupied |= 1 << bucket.0;
         }
         let (appraisal, later) = (Appraisal::default(), BTreeSet::new());
@@ -264,7 +264,7 @@ impl States {
             for ((bucket, beside), &(_, at)) in buckets().zip(positions) {
                 assert_eq!(
                     self.entries(bucket)[at as usize],
-                    Listing::of(key, description, beside)
+                    BucketEntry::of(key, description, beside)
                 );
             }
             entries += positions.len();
@@ -277,7 +277,7 @@ impl States {
     }
 }
 
-impl Index<StateKey> for States {
+impl Index<StateKey> for NodeStates {
     type Output = NodeState;
 
     #[inline]

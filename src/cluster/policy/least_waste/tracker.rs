@@ -13,7 +13,7 @@ use std::sync::Arc;
 use super::census::{Granularity, Roles};
 use super::conditions::{ConditionSet, Conditions};
 use super::space::FreeSpace;
-use super::states::{Description, JoinedNode, StateKey, States};
+use super::states::{Description, JoinedNode, NodeStates, StateKey};
 use super::tuning::SWEEP_BATCH;
 use crate::allocator::Stock;
 use crate::amount::Total;
@@ -27,7 +27,7 @@ use crate::support::digest::Digest;
 pub(super) struct Tracker {
     pub(super) roles: Roles,
     pub(super) conditions: Conditions,
-    pub(super) states: States,
+    pub(super) states: NodeStates,
     pub(super) supply: NodeSupply,
     /// By node.
     records: Vec<Option<Tracked>>,
@@ -108,7 +108,7 @@ impl Tracker {
     pub(super) fn start_sweep(&mut self, members: &Members) {
         // If one batch reads every node, empty buckets spare taking each out of its old state.
         if self.records.len() <= SWEEP_BATCH {
-            self.states = States::default();
+            self.states = NodeStates::default();
             self.records.iter_mut().flatten().for_each(|record| record.state = None);
         }
         self.conditions.start_applying();

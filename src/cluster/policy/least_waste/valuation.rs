@@ -16,7 +16,7 @@ use super::demand::PrimaryCharge;
 use super::mix::{Class, Mix};
 use super::prices::Prices;
 use super::space::{FreeSpace, Secondaries, WHOLE, addresses};
-use super::states::{Bucket, Description, States};
+use super::states::{Bucket, Description, NodeStates};
 use super::tuning::{
     ADDRESSES_PER_USUAL_STATE, CLASS_WEIGHT_UNDER_TURNOVER, DRAINING_PULL, MAX_CLASSES,
     MAX_LABEL_GROUPS, MOST_SMALL_CLUSTER_PULL, NEGLIGIBLE_WEIGHT, OTHER_POOL_LOSS, PRICE_WEIGHT,
@@ -81,7 +81,7 @@ impl Valuation {
     pub(super) fn revise(
         &mut self,
         mix: &Mix,
-        states: &States,
+        states: &NodeStates,
         roles: &Roles,
         applied: ConditionSet,
         turnover: f32,
@@ -130,7 +130,7 @@ impl Valuation {
     ///
     /// Prices lean against the number of states with each remainder, which corrects small errors.
     #[inline]
-    pub(super) fn price_loss(&self, states: &States, free: usize, share: usize) -> f32 {
+    pub(super) fn price_loss(&self, states: &NodeStates, free: usize, share: usize) -> f32 {
         let price = |free: usize, added: usize| {
             if free == WHOLE {
                 return 1.0;
@@ -188,7 +188,7 @@ impl Valuation {
 /// Weighs each class, in each label group, by how often it comes and how little room it has left.
 fn weigh_classes(
     mix: &Mix,
-    states: &States,
+    states: &NodeStates,
     roles: &Roles,
     applied: ConditionSet,
     phase: f32,
@@ -217,7 +217,7 @@ fn weigh_classes(
 }
 
 /// For each label group, an estimate of the primary that each class could still use there.
-fn room_by_group(mix: &Mix, states: &States) -> Vec<(ConditionSet, [f32; MAX_CLASSES])> {
+fn room_by_group(mix: &Mix, states: &NodeStates) -> Vec<(ConditionSet, [f32; MAX_CLASSES])> {
     let classes = ClassVectors::new(mix.classes().iter().map(|class| (class, 0.0)));
     let mut rooms = vec![(ANY_NODE, [0.0; MAX_CLASSES])];
     for (Description { space, conditions, .. }, nodes) in states.sample(SAMPLES_PER_BUCKET) {

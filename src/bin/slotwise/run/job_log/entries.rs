@@ -15,7 +15,7 @@ use slotwise::machine::{Mib, Share};
 use crate::run::args::Options;
 use crate::run::jobs::JobNumber;
 use crate::run::origin::Origin;
-use crate::run::progress::{JobStatus, Outcome};
+use crate::run::progress::{JobOutcome, JobStatus};
 
 pub(super) const VERSION: u32 = 1;
 
@@ -152,14 +152,14 @@ pub(in crate::run) struct End {
     pub(in crate::run) mark: Mark,
     seconds: Option<f64>,
     #[serde(flatten, with = "OutcomeV1")]
-    pub(in crate::run) outcome: Outcome,
+    pub(in crate::run) outcome: JobOutcome,
 }
 
 impl End {
     pub(in crate::run) fn now(
         job: JobNumber,
         mark: Mark,
-        outcome: Outcome,
+        outcome: JobOutcome,
         time: Option<Duration>,
     ) -> Self {
         let seconds = time.map(|time| time.as_millis() as f64 / 1000.0);
@@ -172,7 +172,7 @@ impl End {
 }
 
 #[derive(Serialize, Deserialize)]
-#[serde(remote = "Outcome")]
+#[serde(remote = "JobOutcome")]
 struct OutcomeV1 {
     #[serde(with = "StatusV1")]
     status: JobStatus,

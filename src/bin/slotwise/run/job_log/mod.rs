@@ -21,7 +21,7 @@ use slotwise::machine::trace::Mark;
 use super::folder::LogFolder;
 use super::jobs::{self, Job, JobFile};
 use super::origin::Origin;
-use super::progress::{Peak, Record};
+use super::progress::{JobRecord, Peak};
 use crate::text::{self, counted};
 use entries::VERSION;
 pub(super) use entries::{End, LogEntry, LoggedShare, Run, Start, UnixTime};
@@ -111,7 +111,7 @@ impl JobLog {
     }
 
     /// Reads the log and the jobs that were stored beside it.
-    pub(super) fn read(&self, warnings: &mut Vec<String>) -> Result<(JobFile, History)> {
+    pub(super) fn read(&self, warnings: &mut Vec<String>) -> Result<(JobFile, PastEntries)> {
         #[derive(Deserialize)]
         struct Versioned {
             version: u32,
@@ -141,7 +141,7 @@ impl JobLog {
         // With its numbers and needs spelled out, it may be over the size that `text::read` takes.
         let path = self.path.with_file_name(JOBS_FILE);
         let read = || jobs::parse(&std::io::read_to_string(text::open(&path)?)?, Stated::default());
-        Ok((read().with_context(|| path.display().to_string())?, History(entries)))
+        Ok((read().with_context(|| path.display().to_string())?, PastEntries(entries)))
     }
 
     fn text(&self) -> Result<String> {
@@ -153,9 +153,9 @@ impl JobLog {
 
 /// What a job log held when it was read.
 #[derive(Default)]
-pub(super) struct History(Vec<LogEntry>);
+pub(super) struct PastEntries(Vec<LogEntry>);
 
-impl History {
+impl PastEntries {
     pub(super) fn latest_run(&self) -> Option<&Run> {
         self.0
             .iter()
@@ -164,8 +164,8 @@ impl History {
     }
 
     /// Each job's record, with the start of its latest attempt if no end follows that.
-    pub(super) fn replay<'a>(&self, jobs: &'a [Job]) -> Vec<(Record<'a>, Option<Start>)> {
-        let mut states: Vec<_> = jobs.iter().map(|job| (Record::new(job), None)).collect();
+    pub(super) fn replay<'a>(&self, jobs: &'a [Job]) -> Vec<(JobRecord<'a>, Option<Start>)> {
+        let mut states: Vec<_> = jobs.iter().map(|job| (JobRecord::new(job), None)).collect();
         let mut by_number: HashMap<_, _> =
             states.iter_mut().map(|state| (state.0.job.number, state)).collect();
         let mut runner = String::new();

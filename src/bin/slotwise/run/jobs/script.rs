@@ -6,7 +6,7 @@ use slotwise::machine::gpus::lists::{DEVICE_VARIABLES, VISIBLE_DEVICES};
 use super::Job;
 use crate::run::words::abridged;
 use crate::shell::Statement::Function;
-use crate::shell::{Flaw, Line, is_in_name};
+use crate::shell::{Line, ShellFlaw, is_in_name};
 
 /// Commands whose whole effect is on the shell that runs them.
 const SETUP_COMMANDS: [&str; 18] = [
@@ -51,12 +51,12 @@ pub(in crate::run) fn check_is_no_script(jobs: &[&Job]) -> Result<()> {
 fn why_no_job(command: &str) -> Option<String> {
     let line = Line::read(command);
     Some(match &line.flaw {
-        Some(flaw @ (Flaw::Unclosed(_) | Flaw::Unopened(_))) => {
+        Some(flaw @ (ShellFlaw::Unclosed(_) | ShellFlaw::Unopened(_))) => {
             format!("{flaw}; put the whole of it on one line, or in a script that a line runs")
         }
-        Some(flaw @ (Flaw::EndsIn(_) | Flaw::BrokenContinuation | Flaw::Stray(_))) => {
-            flaw.to_string()
-        }
+        Some(
+            flaw @ (ShellFlaw::EndsIn(_) | ShellFlaw::BrokenContinuation | ShellFlaw::Stray(_)),
+        ) => flaw.to_string(),
         _ if line.ends_in_background => "it ends in &, which hides its result; remove the &".into(),
         _ if command.contains("_VISIBLE_DEVICES") && sets_a_list(&line) => {
             PICKS_ITS_OWN_GPUS.into()

@@ -11,11 +11,11 @@ use anyhow::{Context, Result};
 use rustix::process::{self, Pid, Signal, WaitOptions};
 use slotwise::machine::processes::ProcessId;
 
-use super::{Briefing, Launch};
+use super::{Briefing, JobLaunch};
 use crate::run::folder::{ATTEMPT_LINE, LogFolder};
 use crate::run::job_log::{JobLog, LogEntry, Start, UnixTime};
 use crate::run::mps;
-use crate::run::progress::{JobStatus, Outcome};
+use crate::run::progress::{JobOutcome, JobStatus};
 
 /// From SIGTERM to SIGKILL: the time to save a checkpoint.
 pub(in crate::run) const GRACE: Duration = Duration::from_secs(30);
@@ -65,7 +65,7 @@ pub(super) struct Attempt<'a> {
 impl<'a> Attempt<'a> {
     /// Gives `None` if the runner is gone.
     pub(super) fn start(
-        launch: &Launch,
+        launch: &JobLaunch,
         briefing: &'a Briefing,
         folder: &LogFolder,
         job_log: &JobLog,
@@ -160,7 +160,7 @@ impl<'a> Attempt<'a> {
         self.deadline = self.deadline.map(|deadline| deadline.min(Instant::now()));
     }
 
-    pub(super) fn result(&self) -> (Outcome, Duration) {
+    pub(super) fn result(&self) -> (JobOutcome, Duration) {
         let shell = self.exit.map(|(status, _)| status);
         let exit = self.later_failure.filter(|_| shell.is_some_and(|it| it.success())).or(shell);
         let own = if exit.is_some_and(|it| it.success()) {
@@ -168,9 +168,9 @@ impl<'a> Attempt<'a> {
         } else {
             JobStatus::Failed
         };
-        let outcome = Outcome::new(self.cause.unwrap_or(own), exit);
+        let outcome = JobOutcome::new(self.cause.unwrap_or(own), exit);
         let left_processes = self.time_since_exit() >= LINGER;
-        (Outcome { left_processes, ..outcome }, self.started.elapsed())
+        (JobOutcome { left_processes, ..outcome }, self.started.elapsed())
     }
 
     fn time_since_exit(&self) -> Duration {
@@ -232,7 +232,7 @@ fn has_runner(briefing: &Briefing) -> bool {
     process::getppid().map(ProcessId::from) == Some(briefing.runner)
 }
 
-fn open_log(launch: &Launch, folder: &LogFolder) -> Result<File> {
+fn open_log(launch: &JobLaunch, folder: &LogFolder) -> Result<File> {
     let mut options = File::options();
     // NFS gives a shared lock only to a reader.
     options.read(true).append(true).create(true).create_new(!launch.may_append);

@@ -13,7 +13,7 @@ use rustix::process::{self, Pid, Resource, Rlimit};
 use slotwise::machine::processes::ProcessId;
 use slotwise::machine::trace::{MARKS, Mark};
 
-use super::{Briefing, Launch, Order, Report};
+use super::{Briefing, JobLaunch, KeeperOrder, Report};
 use crate::run::args::KEEPER_FLAG;
 use crate::run::progress::JobStatus;
 
@@ -63,16 +63,16 @@ impl Crew {
         self.idle.extend(Some(keeper).filter(|keeper| self.keepers.contains_key(keeper)));
     }
 
-    pub(in crate::run) fn start(&mut self, keeper: ProcessId, launch: Launch) {
-        self.send(keeper, &Order::Start(launch));
+    pub(in crate::run) fn start(&mut self, keeper: ProcessId, launch: JobLaunch) {
+        self.send(keeper, &KeeperOrder::Start(launch));
     }
 
     pub(in crate::run) fn end(&mut self, keeper: ProcessId, status: JobStatus) {
-        self.send(keeper, &Order::End(status));
+        self.send(keeper, &KeeperOrder::End(status));
     }
 
     pub(in crate::run) fn kill(&mut self, keeper: ProcessId) {
-        self.send(keeper, &Order::Kill);
+        self.send(keeper, &KeeperOrder::Kill);
     }
 
     /// Forgets the keepers that have died, and returns them.
@@ -95,12 +95,12 @@ impl Crew {
         let child = command.spawn()?;
         let keeper = Pid::from_child(&child).into();
         self.keepers.insert(keeper, child);
-        self.send(keeper, &Order::Brief(self.briefing.clone()));
+        self.send(keeper, &KeeperOrder::Brief(self.briefing.clone()));
         Ok(keeper)
     }
 
     /// A keeper that cannot be written to has died, which SIGCHLD is about to tell.
-    fn send(&mut self, keeper: ProcessId, order: &Order) {
+    fn send(&mut self, keeper: ProcessId, order: &KeeperOrder) {
         let orders = self.keepers.get_mut(&keeper).and_then(|child| child.stdin.as_mut());
         if let (Some(orders), Ok(line)) = (orders, serde_json::to_string(order)) {
             let _ = orders.write_all((line + "\n").as_bytes());

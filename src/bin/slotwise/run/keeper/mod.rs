@@ -38,9 +38,9 @@ struct Briefing {
 }
 
 #[derive(Serialize, Deserialize)]
-enum Order {
+enum KeeperOrder {
     Brief(Briefing),
-    Start(Launch),
+    Start(JobLaunch),
     /// End the job, and give it this status.
     End(JobStatus),
     /// Give a job that has been told to end no more time.
@@ -48,7 +48,7 @@ enum Order {
 }
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct Launch {
+pub(super) struct JobLaunch {
     pub(super) job: JobNumber,
     pub(super) mark: Mark,
     pub(super) attempt: u32,

@@ -15,10 +15,10 @@ use signal_hook::iterator::backend::SignalDelivery;
 use signal_hook::iterator::exfiltrator::SignalOnly;
 
 use super::attempt::{Attempt, Progress};
-use super::{Briefing, Launch, Order, Report};
+use super::{Briefing, JobLaunch, KeeperOrder, Report};
 use crate::run::folder::LogFolder;
 use crate::run::job_log::{End, JobLog, LogEntry};
-use crate::run::progress::{JobStatus, Outcome};
+use crate::run::progress::{JobOutcome, JobStatus};
 
 /// Keeps jobs until the runner is gone and the last of them is over.
 pub(in crate::run) fn serve(folder: PathBuf) -> Result<ExitCode> {
@@ -29,14 +29,16 @@ pub(in crate::run) fn serve(folder: PathBuf) -> Result<ExitCode> {
         let _ = rustix::thread::set_name(c"job-keeper");
     }
     let mut orders = Orders::open()?;
-    let Some(Order::Brief(briefing)) = orders.next() else { bail!("a keeper needs a runner") };
+    let Some(KeeperOrder::Brief(briefing)) = orders.next() else {
+        bail!("a keeper needs a runner")
+    };
     let limit = Rlimit { current: briefing.open_files, ..process::getrlimit(Resource::Nofile) };
     let _ = process::setrlimit(Resource::Nofile, limit);
     let folder = LogFolder::existing(folder);
     let mut keeper = Keeper { log: JobLog::open(&folder)?, folder, briefing, orders };
     while let Some(order) = keeper.orders.next() {
         // An order to end may have crossed the report that its job was over.
-        if let Order::Start(launch) = order {
+        if let KeeperOrder::Start(launch) = order {
             keeper.keep(&launch);
         }
     }
@@ -51,7 +53,7 @@ struct Keeper {
 }
 
 impl Keeper {
-    fn keep(&mut self, launch: &Launch) {
+    fn keep(&mut self, launch: &JobLaunch) {
         let log_end = |outcome, time| {
             let end = End::now(launch.job, launch.mark.clone(), outcome, time);
             // If this fails so will the next start, which says why.
@@ -62,7 +64,7 @@ impl Keeper {
             Ok(Some(attempt)) => attempt,
             Ok(None) => return,
             Err(error) => {
-                return tell(&Report::Ended(log_end(Outcome::could_not_start(&error), None)));
+                return tell(&Report::Ended(log_end(JobOutcome::could_not_start(&error), None)));
             }
         };
         let (mut logged, mut has_lingered) = (None, false);
@@ -86,9 +88,9 @@ impl Keeper {
             self.orders.wait(attempt.patience());
             for order in self.orders.received.drain(..) {
                 match order {
-                    Order::End(status) => attempt.end(status),
-                    Order::Kill => attempt.cut_short(),
-                    Order::Brief(_) | Order::Start(_) => {}
+                    KeeperOrder::End(status) => attempt.end(status),
+                    KeeperOrder::Kill => attempt.cut_short(),
+                    KeeperOrder::Brief(_) | KeeperOrder::Start(_) => {}
                 }
             }
         }
@@ -107,7 +109,7 @@ struct Orders {
     signals: SignalDelivery<UnixStream, SignalOnly>,
     /// The start of a line whose end has not come yet.
     partial: Vec<u8>,
-    received: VecDeque<Order>,
+    received: VecDeque<KeeperOrder>,
     have_ended: bool,
 }
 
@@ -120,7 +122,7 @@ impl Orders {
         Ok(Self { signals, partial: Vec::new(), received: VecDeque::new(), have_ended: false })
     }
 
-    fn next(&mut self) -> Option<Order> {
+    fn next(&mut self) -> Option<KeeperOrder> {
         while self.received.is_empty() && !self.have_ended {
             self.wait(None);
         }
@@ -142,7 +144,7 @@ impl Orders {
             self.read();
         }
         if self.signals.pending().filter(|&signal| signal == SIGTERM).count() > 0 {
-            self.received.push_back(Order::End(JobStatus::Stopped));
+            self.received.push_back(KeeperOrder::End(JobStatus::Stopped));
         }
     }
 

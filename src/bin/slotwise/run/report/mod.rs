@@ -8,7 +8,7 @@ use slotwise::machine::Mib;
 use slotwise::machine::inventory::Inventory;
 
 use super::jobs::JobNumber;
-use super::progress::Outcome;
+use super::progress::JobOutcome;
 use super::queue::Planned;
 use super::words::{gpu_list, gpu_names};
 use crate::tables;
@@ -41,7 +41,7 @@ struct JobResult<'a> {
     need: String,
     command: &'a str,
     #[serde(flatten)]
-    outcome: &'a Outcome,
+    outcome: &'a JobOutcome,
     last_line: Option<String>,
     attempts: u32,
     seconds: Option<f64>,

@@ -12,7 +12,7 @@ use super::Supervisor;
 use crate::run::job_log::LogEntry;
 use crate::run::jobs::JobNumber;
 use crate::run::mps;
-use crate::run::progress::{JobStatus, Notice, Peak, Phase};
+use crate::run::progress::{JobStatus, Notice, Peak, RunPhase};
 use crate::run::setup::{HIDDEN_PROCESSES, not_held};
 
 /// How many different jobs have to fail on a card, one after another, before it is rested.
@@ -160,9 +160,9 @@ impl Supervisor<'_> {
             running.end(JobStatus::Stopped, &mut self.crew);
         }
         let has_clients = self.running.values().any(|it| !it.shares.is_empty() && !it.is_settled);
-        if !has_clients && self.phase == Phase::Running && !self.queue.is_empty() {
+        if !has_clients && self.phase == RunPhase::Running && !self.queue.is_empty() {
             self.board.warn("the MPS server does not recover, so no more jobs start".to_owned());
-            self.enter(Phase::Draining);
+            self.enter(RunPhase::Draining);
         }
     }
 }

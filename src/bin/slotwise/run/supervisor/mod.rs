@@ -25,11 +25,11 @@ use super::job_log::{End, JobLog, LogEntry, Start};
 use super::jobs::JobNumber;
 use super::keeper::{Crew, KILL_PATIENCE, Report};
 use super::mps;
-use super::progress::{Board, JobStatus, Notice, Outcome, Peak, Phase, Record};
-use super::queue::Queue;
+use super::progress::{Board, JobOutcome, JobRecord, JobStatus, Notice, Peak, RunPhase};
+use super::queue::JobQueue;
 use crate::text::counted;
 use faults::{CardRecord, Outage};
-use starting::{Running, Watch};
+use starting::{JobWatch, Running};
 
 /// How often the things that send no event are checked on: the account, and jobs with no keeper.
 const TICK: Duration = Duration::from_millis(200);
@@ -39,7 +39,7 @@ const GLANCE: Duration = Duration::from_millis(25);
 const LAST_PATIENCE: Duration = KILL_PATIENCE.saturating_mul(4);
 
 /// What stays the same throughout a run.
-pub(super) struct Setting<'a> {
+pub(super) struct RunContext<'a> {
     pub(super) runner: &'a Mark,
     pub(super) options: &'a Options,
     pub(super) folder: &'a LogFolder,
@@ -54,14 +54,14 @@ pub(super) struct Setting<'a> {
 }
 
 pub(super) struct Supervisor<'a> {
-    setting: &'a Setting<'a>,
+    setting: &'a RunContext<'a>,
     room: MachineRoom<'a>,
-    queue: Queue<'a>,
+    queue: JobQueue<'a>,
     crew: Crew,
     board: Board<'a>,
     running: HashMap<Mark, Running<'a>>,
-    records: HashMap<JobNumber, Record<'a>>,
-    phase: Phase,
+    records: HashMap<JobNumber, JobRecord<'a>>,
+    phase: RunPhase,
     /// Jobs that have failed for good under this runner.
     failed_jobs: u32,
     next_tick: Instant,
@@ -89,16 +89,16 @@ pub(super) struct Supervisor<'a> {
 }
 
 /// Whether a job needs no more running: it has succeeded, or used up its attempts.
-pub(super) fn is_finished(record: &Record<'_>, options: &Options) -> bool {
+pub(super) fn is_finished(record: &JobRecord<'_>, options: &Options) -> bool {
     let has_failed = record.outcome.status.is_own_failure();
     record.is_success() || has_failed && !options.allows_retry_after(record.failures)
 }
 
 impl<'a> Supervisor<'a> {
     pub(super) fn new(
-        setting: &'a Setting<'a>,
+        setting: &'a RunContext<'a>,
         room: MachineRoom<'a>,
-        queue: Queue<'a>,
+        queue: JobQueue<'a>,
         crew: Crew,
         board: Board<'a>,
     ) -> Self {
@@ -111,7 +111,7 @@ impl<'a> Supervisor<'a> {
             board,
             running: HashMap::new(),
             records: HashMap::new(),
-            phase: Phase::Running,
+            phase: RunPhase::Running,
             failed_jobs: 0,
             next_tick: Instant::now(),
             has_rivals: false,
@@ -129,9 +129,9 @@ impl<'a> Supervisor<'a> {
     /// Takes each job as the job log left it. Returns their records in file order, and any warnings.
     pub(super) fn run(
         mut self,
-        jobs: Vec<(Record<'a>, Option<Start>)>,
+        jobs: Vec<(JobRecord<'a>, Option<Start>)>,
         inbox: &Inbox,
-    ) -> (Vec<Record<'a>>, Vec<String>) {
+    ) -> (Vec<JobRecord<'a>>, Vec<String>) {
         for (record, unended) in jobs {
             match unended {
                 Some(start) => self.adopt(record.job, &start),
@@ -150,7 +150,7 @@ impl<'a> Supervisor<'a> {
             }
             // One start per turn, so that Ctrl-C is heard between any two.
             let (looked, may_start) =
-                (Instant::now(), self.phase == Phase::Running && !self.queue.is_empty());
+                (Instant::now(), self.phase == RunPhase::Running && !self.queue.is_empty());
             let has_started = may_start && self.start_next();
             patience = match (has_started, may_start && self.has_rivals) {
                 (true, _) => Duration::ZERO,
@@ -158,7 +158,7 @@ impl<'a> Supervisor<'a> {
                 _ => TICK,
             };
             if !has_started && self.running.values().all(|running| running.is_settled) {
-                if self.phase != Phase::Running || self.queue.is_empty() {
+                if self.phase != RunPhase::Running || self.queue.is_empty() {
                     break;
                 }
                 self.explain_wait();
@@ -174,9 +174,9 @@ impl<'a> Supervisor<'a> {
 
     fn handle(&mut self, event: Event) {
         match event {
-            Event::Interrupt if self.phase == Phase::Running => self.enter(Phase::Draining),
-            Event::Interrupt if self.phase >= Phase::Ending => self.enter(Phase::Killing),
-            Event::Interrupt | Event::Terminate => self.enter(Phase::Ending),
+            Event::Interrupt if self.phase == RunPhase::Running => self.enter(RunPhase::Draining),
+            Event::Interrupt if self.phase >= RunPhase::Ending => self.enter(RunPhase::Killing),
+            Event::Interrupt | Event::Terminate => self.enter(RunPhase::Ending),
             Event::Measured(Ok(reading)) => self.measure(reading),
             Event::Measured(Err(cause)) => self.go_on_unmeasured(&cause),
             Event::Reported(Report::Ended(end)) => {
@@ -190,22 +190,22 @@ impl<'a> Supervisor<'a> {
             )),
             Event::ChildExited => {
                 let dead = self.crew.remove_dead();
-                let kept = self.running.values_mut().filter(|running| running.watch == Watch::Kept);
+                let kept = self.running.values_mut().filter(|running| running.watch == JobWatch::Kept);
                 for running in kept.filter(|running| dead.contains(&running.trace.keeper)) {
-                    running.watch = Watch::Orphaned;
+                    running.watch = JobWatch::Orphaned;
                 }
             }
         }
     }
 
-    fn enter(&mut self, phase: Phase) {
+    fn enter(&mut self, phase: RunPhase) {
         if phase > self.phase {
             self.phase = phase;
             self.board.post(Notice::Entered(phase));
         }
-        for running in self.running.values_mut().filter(|_| phase >= Phase::Ending) {
+        for running in self.running.values_mut().filter(|_| phase >= RunPhase::Ending) {
             running.end(JobStatus::Stopped, &mut self.crew);
-            if phase == Phase::Killing {
+            if phase == RunPhase::Killing {
                 running.cut_short(&mut self.crew);
             }
         }
@@ -217,7 +217,7 @@ impl<'a> Supervisor<'a> {
         let (mut over, mut given_up) = (Vec::new(), Vec::new());
         for (mark, running) in &mut self.running {
             let is_overdue = running.ending.is_some_and(|(_, due)| due.elapsed() >= LAST_PATIENCE);
-            if running.watch != Watch::Kept {
+            if running.watch != JobWatch::Kept {
                 if !running.trace.is_alive(&self.setting.folder.log_of(running.job.number)) {
                     let cause = running.ending.map(|(cause, _)| cause);
                     over.push((mark.clone(), running.job.number, cause));
@@ -231,14 +231,14 @@ impl<'a> Supervisor<'a> {
                 }
                 running.kill_if_due();
             }
-            given_up.extend((is_overdue && self.phase >= Phase::Ending).then(|| mark.clone()));
+            given_up.extend((is_overdue && self.phase >= RunPhase::Ending).then(|| mark.clone()));
         }
         for (mark, job, cause) in over {
             let end = self.end_of_unkept(job, mark, cause);
             self.retire(&end.mark, end.time(), end.outcome.clone());
         }
         for mark in given_up {
-            self.settle_stuck(&mark, None, Outcome::new(JobStatus::Stopped, None));
+            self.settle_stuck(&mark, None, JobOutcome::new(JobStatus::Stopped, None));
         }
         self.next_tick = Instant::now() + TICK;
     }
@@ -247,7 +247,7 @@ impl<'a> Supervisor<'a> {
     fn end_of_unkept(&self, job: JobNumber, mark: Mark, cause: Option<JobStatus>) -> End {
         let mut end = self.setting.log.end_of(&mark).unwrap_or_else(|| {
             let end =
-                End::now(job, mark, Outcome::new(cause.unwrap_or(JobStatus::Lost), None), None);
+                End::now(job, mark, JobOutcome::new(cause.unwrap_or(JobStatus::Lost), None), None);
             // Without this line, a resumed run takes the job for lost and runs it again.
             let _ = self.setting.log.append(&LogEntry::End(end.clone()));
             end
@@ -260,13 +260,13 @@ impl<'a> Supervisor<'a> {
     }
 
     /// Gives on the share of a job whose processes are all gone.
-    fn retire(&mut self, mark: &Mark, time: Option<Duration>, outcome: Outcome) {
+    fn retire(&mut self, mark: &Mark, time: Option<Duration>, outcome: JobOutcome) {
         let Some(running) = self.running.remove(mark) else { return };
         running.grant.into_iter().for_each(|grant| self.room.release(grant));
         if !running.shares.is_empty() {
             self.last_departure = Some(Instant::now());
         }
-        if running.watch == Watch::Kept {
+        if running.watch == JobWatch::Kept {
             self.crew.give_back(running.trace.keeper);
         }
         if running.is_settled {
@@ -275,16 +275,16 @@ impl<'a> Supervisor<'a> {
         let (job, status) = (running.job.number, outcome.status);
         self.record_end(job, time, outcome);
         let was_cut_off = match status {
-            JobStatus::Lost | JobStatus::Stopped if running.watch == Watch::Adopted => true,
+            JobStatus::Lost | JobStatus::Stopped if running.watch == JobWatch::Adopted => true,
             // While the run goes on, it stops a job only to end an outage of MPS.
-            JobStatus::Stopped if running.ending.is_some() && self.phase == Phase::Running => {
+            JobStatus::Stopped if running.ending.is_some() && self.phase == RunPhase::Running => {
                 self.excuse(job)
             }
             _ => self.judge(job, &running.shares, status),
         };
         let record = self.record(job).clone();
         let may_retry = status.is_own_failure() && !is_finished(&record, self.setting.options);
-        if (was_cut_off || may_retry) && self.phase == Phase::Running {
+        if (was_cut_off || may_retry) && self.phase == RunPhase::Running {
             let failed_on = if was_cut_off { Vec::new() } else { self.note_failure(job) };
             self.queue.push(record.job, failed_on);
             self.board.post(Notice::Requeued(record));
@@ -294,7 +294,7 @@ impl<'a> Supervisor<'a> {
     }
 
     /// Records the result of a job that keeps its share, since a process of it cannot be ended.
-    fn settle_stuck(&mut self, mark: &Mark, time: Option<Duration>, outcome: Outcome) {
+    fn settle_stuck(&mut self, mark: &Mark, time: Option<Duration>, outcome: JobOutcome) {
         let Some(running) = self.running.get_mut(mark).filter(|it| !it.is_settled) else { return };
         running.is_settled = true;
         let job = running.job.number;
@@ -308,8 +308,8 @@ impl<'a> Supervisor<'a> {
         &mut self,
         job: JobNumber,
         time: Option<Duration>,
-        outcome: Outcome,
-    ) -> Record<'a> {
+        outcome: JobOutcome,
+    ) -> JobRecord<'a> {
         self.record(job).end_attempt(outcome, time);
         let record = self.record(job).clone();
         if let Some(Peak { mib, is_over }) = record.peak {
@@ -319,20 +319,20 @@ impl<'a> Supervisor<'a> {
         record
     }
 
-    fn record(&mut self, job: JobNumber) -> &mut Record<'a> {
+    fn record(&mut self, job: JobNumber) -> &mut JobRecord<'a> {
         self.records.get_mut(&job).expect("every job has a record")
     }
 
-    fn finish(&mut self, record: Record<'a>) {
+    fn finish(&mut self, record: JobRecord<'a>) {
         self.failed_jobs += u32::from(record.outcome.status.is_failure());
         self.board.post(Notice::Finished(record));
         let is_enough =
             self.setting.options.max_failures.is_some_and(|most| self.failed_jobs >= most.get());
-        if is_enough && self.phase == Phase::Running && !self.queue.is_empty() {
+        if is_enough && self.phase == RunPhase::Running && !self.queue.is_empty() {
             let failed = counted(self.failed_jobs as usize, "job");
             self.board
                 .warn(format!("{failed} failed, so no more are started (see --max-failures)"));
-            self.enter(Phase::Draining);
+            self.enter(RunPhase::Draining);
         }
     }
 }

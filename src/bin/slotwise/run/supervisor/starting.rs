@@ -19,8 +19,8 @@ use slotwise::machine::{Error, Obstacle, Share};
 use super::Supervisor;
 use crate::run::job_log::{LoggedShare, Start};
 use crate::run::jobs::Job;
-use crate::run::keeper::{Crew, GRACE, Launch};
-use crate::run::progress::{JobStatus, Notice, Outcome, Phase};
+use crate::run::keeper::{Crew, GRACE, JobLaunch};
+use crate::run::progress::{JobOutcome, JobStatus, Notice, RunPhase};
 use crate::run::queue::Restraints;
 
 /// Python holds back what it prints to a file, and loses that when it is ended.
@@ -83,7 +83,7 @@ impl<'a> Supervisor<'a> {
         }
         // If it is dead, the first tick finds that, and any end that was logged meanwhile.
         let grant = self.room.hold(&gpus, job.need);
-        let running = Running::new(job, trace, gpus, grant, Watch::Adopted);
+        let running = Running::new(job, trace, gpus, grant, JobWatch::Adopted);
         self.running.insert(running.trace.mark.clone(), Running { started, ..running });
     }
 
@@ -145,7 +145,7 @@ impl<'a> Supervisor<'a> {
     fn keep_place(&mut self, turn: Option<&AccountTurn<'_>>) -> Result<(), Error> {
         let (Some(turn), inventory) = (turn, self.setting.inventory) else { return Ok(()) };
         let first = self.queue.first(&self.room, &self.benched()).filter(|(job, _)| {
-            self.phase == Phase::Running && Inventory::is_counted(&inventory.host, job.need)
+            self.phase == RunPhase::Running && Inventory::is_counted(&inventory.host, job.need)
         });
         let Some((job, avoided)) = first else {
             self.place = None;
@@ -173,7 +173,7 @@ impl<'a> Supervisor<'a> {
             Err(error) => {
                 self.room.release(grant);
                 self.record(job.number).begin_attempt(gpus);
-                let record = self.record_end(job.number, None, Outcome::could_not_start(&error));
+                let record = self.record_end(job.number, None, JobOutcome::could_not_start(&error));
                 self.finish(record);
                 return Ok(());
             }
@@ -192,7 +192,7 @@ impl<'a> Supervisor<'a> {
             self.queue.push(job, self.failed_on.get(&job.number).cloned().unwrap_or_default());
         })?;
         self.record(job.number).begin_attempt(gpus.clone());
-        let launch = Launch {
+        let launch = JobLaunch {
             job: job.number,
             mark: trace.mark.clone(),
             attempt,
@@ -202,7 +202,7 @@ impl<'a> Supervisor<'a> {
             claim: claim.as_ref().map(|claim| claim.path().to_string_lossy().into_owned()),
             variables,
         };
-        let running = Running::new(job, trace, gpus.clone(), Some(grant), Watch::Kept);
+        let running = Running::new(job, trace, gpus.clone(), Some(grant), JobWatch::Kept);
         self.crew.start(keeper, launch);
         self.board.post(Notice::Started { job, gpus, at: running.started });
         self.running.insert(running.trace.mark.clone(), Running { claim, ..running });
@@ -238,7 +238,7 @@ pub(super) struct Running<'a> {
     pub(super) grant: Option<GrantId>,
     pub(super) claim: Option<AccountEntry>,
     pub(super) started: Instant,
-    pub(super) watch: Watch,
+    pub(super) watch: JobWatch,
     /// Why it was told to end, and when it is due SIGKILL.
     pub(super) ending: Option<(JobStatus, Instant)>,
     /// Whether its result is recorded already, though a process of it is stuck.
@@ -246,7 +246,7 @@ pub(super) struct Running<'a> {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Watch {
+pub(super) enum JobWatch {
     /// Its keeper will report.
     Kept,
     /// Its keeper was killed, so only its traces tell.
@@ -261,7 +261,7 @@ impl<'a> Running<'a> {
         trace: Trace,
         shares: Vec<Share>,
         grant: Option<GrantId>,
-        watch: Watch,
+        watch: JobWatch,
     ) -> Self {
         let started = Instant::now();
         Self {
@@ -286,7 +286,7 @@ impl<'a> Running<'a> {
             return;
         }
         self.ending = Some((cause, Instant::now() + GRACE));
-        if self.watch == Watch::Kept {
+        if self.watch == JobWatch::Kept {
             crew.end(self.trace.keeper, cause);
         } else if self.trace.has_keeper() {
             self.trace.keeper.signal(Signal::TERM);
@@ -298,7 +298,7 @@ impl<'a> Running<'a> {
     /// Ends the time that [`end`](Self::end) has given.
     pub(super) fn cut_short(&mut self, crew: &mut Crew) {
         self.ending = self.ending.map(|(cause, due)| (cause, due.min(Instant::now())));
-        if self.watch == Watch::Kept {
+        if self.watch == JobWatch::Kept {
             crew.kill(self.trace.keeper);
         }
     }

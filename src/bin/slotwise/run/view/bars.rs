@@ -5,7 +5,7 @@ use slotwise::Total;
 use slotwise::machine::gpus::Gpu;
 
 use super::Scene;
-use super::tally::Tally;
+use super::tally::Scoreboard;
 use crate::run::jobs::JobNumber;
 
 const MIN_COLUMN_WIDTH: u16 = 19;
@@ -101,7 +101,7 @@ impl Widget for Bars {
 }
 
 impl Bar {
-    fn of_gpu(gpu: &Gpu, at: usize, tally: &Tally<'_>) -> Self {
+    fn of_gpu(gpu: &Gpu, at: usize, tally: &Scoreboard<'_>) -> Self {
         let label = match gpu.name.parse::<u16>() {
             Ok(index) => format!("GPU {index}"),
             Err(_) => gpu.name.chars().take(MAX_LABEL).collect(),

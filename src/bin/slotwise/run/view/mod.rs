@@ -24,12 +24,12 @@ use slotwise::machine::inventory::Inventory;
 use slotwise::machine::{Need, Share};
 
 use super::jobs::Job;
-use super::progress::{JobStatus, Notice, Phase, Record};
+use super::progress::{JobRecord, JobStatus, Notice, RunPhase};
 use super::words::{gpu_list, warning};
 use crate::text::printable;
 use crate::times;
 use screen::Screen;
-use tally::Tally;
+use tally::Scoreboard;
 
 const FRAME: Duration = Duration::from_millis(200);
 
@@ -103,7 +103,7 @@ fn began(job: &Job, verb: &str, gpus: &[Share]) -> String {
     format!("job {} {verb}{place} [{}] {}", job.number, job.need, printable(&job.command))
 }
 
-fn ended(Record { job, time, outcome, peak, .. }: &Record<'_>) -> String {
+fn ended(JobRecord { job, time, outcome, peak, .. }: &JobRecord<'_>) -> String {
     if outcome.status == JobStatus::Lost {
         return format!("job {} ended unseen", job.number);
     }
@@ -165,7 +165,7 @@ pub(super) struct Scene<'a> {
     heading: String,
     jobs: &'a [Job],
     inventory: &'a Inventory,
-    tally: Tally<'a>,
+    tally: Scoreboard<'a>,
 }
 
 impl<'a> Scene<'a> {
@@ -175,9 +175,9 @@ impl<'a> Scene<'a> {
         jobs: &'a [Job],
         inventory: &'a Inventory,
         at_once: &HashMap<Need, u64>,
-        finished: impl Iterator<Item = &'r Record<'r>>,
+        finished: impl Iterator<Item = &'r JobRecord<'r>>,
     ) -> Self {
-        let mut tally = Tally::new(jobs, at_once);
+        let mut tally = Scoreboard::new(jobs, at_once);
         finished.for_each(|record| tally.finish(record));
         Self { heading, jobs, inventory, tally }
     }
@@ -194,11 +194,11 @@ impl<'a> Scene<'a> {
     }
 }
 
-fn advice(phase: Phase) -> &'static str {
+fn advice(phase: RunPhase) -> &'static str {
     match phase {
-        Phase::Running => "Ctrl-C stops starting jobs.",
-        Phase::Draining => "No more jobs will start. Ctrl-C now ends those that are running.",
-        Phase::Ending => "Ending the running jobs. Ctrl-C now kills them.",
-        Phase::Killing => "Killing the running jobs.",
+        RunPhase::Running => "Ctrl-C stops starting jobs.",
+        RunPhase::Draining => "No more jobs will start. Ctrl-C now ends those that are running.",
+        RunPhase::Ending => "Ending the running jobs. Ctrl-C now kills them.",
+        RunPhase::Killing => "Killing the running jobs.",
     }
 }

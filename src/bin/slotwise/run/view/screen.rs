@@ -10,7 +10,7 @@ use super::bars::{Bars, colour_of};
 use super::tally::Active;
 use super::{Scene, advice};
 use crate::run::jobs::{Job, JobNumber};
-use crate::run::progress::Phase;
+use crate::run::progress::RunPhase;
 use crate::run::words::gpu_list;
 use crate::text::printable;
 use crate::times;
@@ -129,7 +129,7 @@ impl Screen<'_> {
 
     fn footer(&self) -> Line<'_> {
         let advice = advice(self.scene.tally.phase);
-        if self.scene.tally.phase != Phase::Running {
+        if self.scene.tally.phase != RunPhase::Running {
             return advice.yellow().bold().into();
         }
         let mut line = Line::from(advice.dim());
@@ -190,7 +190,7 @@ mod tests {
     use super::*;
     use crate::run::jobs;
     use crate::run::progress::{Notice, Peak};
-    use crate::run::queue::{Queue, Restraints};
+    use crate::run::queue::{JobQueue, Restraints};
 
     /// Draws the start of a run of 100 quarter-GPU jobs.
     fn draw(gpus: u32, width: u16, height: u16) -> Vec<String> {
@@ -201,7 +201,7 @@ mod tests {
         let text: String = (1..=100).map(line).collect();
         let jobs = jobs::read(&text, "gpu=0.25,cpu=1,mem=1MiB").unwrap();
         let mut room = MachineRoom::new(&inventory).unwrap();
-        let mut queue = Queue::new(&jobs, &room);
+        let mut queue = JobQueue::new(&jobs, &room);
         jobs.iter().for_each(|job| queue.push(job, Vec::new()));
         let mut scene =
             Scene::new(String::new(), &jobs, &inventory, queue.at_once(), iter::empty());

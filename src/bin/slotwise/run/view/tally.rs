@@ -7,10 +7,10 @@ use slotwise::Total;
 use slotwise::machine::{Need, Share};
 
 use crate::run::jobs::{Job, JobNumber};
-use crate::run::progress::{Notice, Peak, Phase, Record};
+use crate::run::progress::{JobRecord, Notice, Peak, RunPhase};
 
-pub(super) struct Tally<'a> {
-    pub(super) phase: Phase,
+pub(super) struct Scoreboard<'a> {
+    pub(super) phase: RunPhase,
     /// By line, as is `waiting`.
     pub(super) running: BTreeMap<usize, Active<'a>>,
     pub(super) waiting: BTreeMap<usize, &'a Job>,
@@ -40,7 +40,7 @@ struct Pace {
     time: Duration,
 }
 
-impl<'a> Tally<'a> {
+impl<'a> Scoreboard<'a> {
     pub(super) fn new(jobs: &'a [Job], at_once: &HashMap<Need, u64>) -> Self {
         let mut paces = HashMap::<_, Pace>::new();
         for job in jobs {
@@ -48,7 +48,7 @@ impl<'a> Tally<'a> {
             (pace.at_once, pace.unfinished) = (at_once[&job.need], pace.unfinished + 1);
         }
         Self {
-            phase: Phase::Running,
+            phase: RunPhase::Running,
             running: BTreeMap::new(),
             waiting: jobs.iter().map(|job| (job.line, job)).collect(),
             finished: 0,
@@ -68,7 +68,7 @@ impl<'a> Tally<'a> {
             Notice::Grew(job, peak) => {
                 self.running.entry(job.line).and_modify(|active| active.peak = Some(peak));
             }
-            Notice::Requeued(Record { job, .. }) => {
+            Notice::Requeued(JobRecord { job, .. }) => {
                 self.running.remove(&job.line);
                 self.waiting.insert(job.line, job);
             }
@@ -79,7 +79,7 @@ impl<'a> Tally<'a> {
         }
     }
 
-    pub(super) fn finish(&mut self, record: &Record<'_>) {
+    pub(super) fn finish(&mut self, record: &JobRecord<'_>) {
         self.running.remove(&record.job.line);
         self.waiting.remove(&record.job.line);
         self.finished += 1;
@@ -96,7 +96,7 @@ impl<'a> Tally<'a> {
     /// of the machine meanwhile. Work with and without GPUs goes on side by side.
     pub(super) fn time_left(&self) -> Option<Duration> {
         let succeeded: u32 = self.paces.values().map(|pace| pace.succeeded).sum();
-        if succeeded == 0 || self.phase != Phase::Running {
+        if succeeded == 0 || self.phase != RunPhase::Running {
             return None;
         }
         let overall =
@@ -129,17 +129,17 @@ impl<'a> Tally<'a> {
 mod tests {
     use super::*;
     use crate::run::jobs;
-    use crate::run::progress::{JobStatus, Outcome};
+    use crate::run::progress::{JobOutcome, JobStatus};
 
     #[test]
     fn the_time_left_follows_each_needs_pace_and_width() {
         let text = "[gpu=0.25] a\n".repeat(9) + &"[gpu=1] b\n".repeat(3) + "[cpu=1] c";
         let jobs = jobs::read(&text, "").unwrap();
         let at_once = [(jobs[0].need, 4), (jobs[9].need, 1), (jobs[12].need, 8)].into();
-        let mut tally = Tally::new(&jobs, &at_once);
+        let mut tally = Scoreboard::new(&jobs, &at_once);
         let mut finish = |at: usize, status, minutes| {
-            let mut record = Record::new(&jobs[at]);
-            record.end_attempt(Outcome::new(status, None), Some(Duration::from_mins(minutes)));
+            let mut record = JobRecord::new(&jobs[at]);
+            record.end_attempt(JobOutcome::new(status, None), Some(Duration::from_mins(minutes)));
             tally.finish(&record);
             tally.time_left().map(|left| left.as_secs() / 60)
         };

@@ -1,10 +1,10 @@
 //! The integer arithmetic of `$((...))`: sums, products and parentheses.
 
-use super::variables::Variables;
+use super::variables::ShellVariables;
 use crate::shell::{MAX_DEPTH, is_in_name};
 
 /// `None` for any other operator, a variable that holds no integer, or an overflow.
-pub(super) fn evaluate(expression: &str, variables: &Variables) -> Option<i64> {
+pub(super) fn evaluate(expression: &str, variables: &ShellVariables) -> Option<i64> {
     let mut reader = Calculator { rest: expression, variables };
     reader.sum(0).filter(|_| reader.rest.trim().is_empty())
 }
@@ -22,7 +22,7 @@ pub(super) fn assigned(expression: &str) -> Vec<String> {
 
 struct Calculator<'a> {
     rest: &'a str,
-    variables: &'a Variables,
+    variables: &'a ShellVariables,
 }
 
 impl Calculator<'_> {

@@ -2,13 +2,13 @@
 
 use anyhow::Result;
 
-use super::variables::{Cause, Value};
-use super::{Invocation, Walk, arithmetic};
-use crate::shell::{Part, Piece, Statement};
+use super::variables::{Elements, WhyUnknown};
+use super::{Invocation, ScriptWalk, arithmetic};
+use crate::shell::{Statement, WordPart, WordPiece};
 
-impl Walk<'_> {
+impl ScriptWalk<'_> {
     /// The arguments that words become: an expansion outside quotes is split at its blanks.
-    pub(super) fn arguments(&mut self, words: &[Vec<Part>]) -> Result<Vec<String>> {
+    pub(super) fn arguments(&mut self, words: &[Vec<WordPart>]) -> Result<Vec<String>> {
         let mut arguments = Vec::new();
         for word in words {
             let mut last: Option<String> = None;
@@ -29,26 +29,26 @@ impl Walk<'_> {
     }
 
     /// The word as one text, as in an assignment.
-    pub(super) fn text(&mut self, word: &[Part]) -> Result<String> {
+    pub(super) fn text(&mut self, word: &[WordPart]) -> Result<String> {
         word.iter().map(|part| Ok(self.value(&part.piece)?.join(" "))).collect()
     }
 
-    pub(super) fn value(&mut self, piece: &Piece) -> Result<Value> {
+    pub(super) fn value(&mut self, piece: &WordPiece) -> Result<Elements> {
         let value = match piece {
-            Piece::Text(text) => vec![text.clone()],
-            Piece::Array(elements) => self.arguments(elements)?,
-            Piece::Parameter { name, operator, operand } => {
+            WordPiece::Text(text) => vec![text.clone()],
+            WordPiece::Array(elements) => self.arguments(elements)?,
+            WordPiece::Parameter { name, operator, operand } => {
                 self.parameter(name, operator, operand)?
             }
-            Piece::Output(statements) => vec![self.output(statements)?],
-            Piece::Arithmetic(expression) => {
+            WordPiece::Output(statements) => vec![self.output(statements)?],
+            WordPiece::Arithmetic(expression) => {
                 let expression = self.text(expression)?;
                 vec![match arithmetic::evaluate(&expression, &self.variables) {
                     Some(number) => number.to_string(),
                     None => {
                         self.set_unknown(&arithmetic::assigned(&expression))?;
                         let written = format!("$(({}))", self.gaps.spell_out(&expression));
-                        self.gaps.mark(&written, Cause::Computed)
+                        self.gaps.mark(&written, WhyUnknown::Computed)
                     }
                 }]
             }
@@ -57,7 +57,7 @@ impl Walk<'_> {
         Ok(value)
     }
 
-    fn parameter(&mut self, name: &str, operator: &str, operand: &[Part]) -> Result<Value> {
+    fn parameter(&mut self, name: &str, operator: &str, operand: &[WordPart]) -> Result<Elements> {
         let value = match (name, name.parse::<usize>()) {
             ("@" | "*", _) => Some(self.positional.clone()),
             (_, Ok(position @ 1..)) => self.positional.get(position - 1).map(|it| vec![it.clone()]),
@@ -67,9 +67,9 @@ impl Walk<'_> {
         let value = value.filter(|it| !operator.starts_with(':') || !self.gaps.is_blank(it));
         Ok(match (operator.trim_start_matches(':'), value) {
             ("" | "[@]" | "[*]", _) if !operand.is_empty() => {
-                vec![self.gaps.mark(&format!("${{{name}...}}"), Cause::Computed)]
+                vec![self.gaps.mark(&format!("${{{name}...}}"), WhyUnknown::Computed)]
             }
-            ("+", None) => Value::new(),
+            ("+", None) => Elements::new(),
             ("+", Some(_)) | ("-", None) => vec![self.text(operand)?],
             ("=", None) => {
                 let value = vec![self.text(operand)?];
@@ -77,7 +77,7 @@ impl Walk<'_> {
                 value
             }
             (_, Some(value)) => value,
-            (_, None) => vec![self.gaps.mark(&format!("${name}"), Cause::Unset)],
+            (_, None) => vec![self.gaps.mark(&format!("${name}"), WhyUnknown::Unset)],
         })
     }
 
@@ -92,7 +92,7 @@ impl Walk<'_> {
             (_, invocations) => {
                 let program = invocations.first().map_or("", |first| &first.words[0]);
                 let written = format!("$({} ...)", self.gaps.spell_out(program));
-                self.gaps.mark(&written, Cause::Computed)
+                self.gaps.mark(&written, WhyUnknown::Computed)
             }
         };
         self.script.substituted.extend(self.script.invocations.drain(before..));

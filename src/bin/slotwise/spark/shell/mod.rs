@@ -14,10 +14,10 @@ use std::rc::Rc;
 use anyhow::{Context, Result, ensure};
 
 use crate::shell::{
-    self, Command, MAX_DEPTH, Part, Piece, Statement, Word, is_in_name, plain_text,
+    self, Command, MAX_DEPTH, Statement, Word, WordPart, WordPiece, is_in_name, plain_text,
 };
 use crate::text;
-use variables::{Cause, Value, Variables};
+use variables::{Elements, ShellVariables, WhyUnknown};
 pub(super) use variables::{Gaps, is_gap};
 
 const MAX_SCRIPT_BYTES: usize = 1 << 20;
@@ -55,11 +55,11 @@ pub(super) fn read(
     gaps: &mut Gaps,
     expanded_bytes: &mut usize,
 ) -> Result<Script> {
-    let mut walk = Walk {
+    let mut walk = ScriptWalk {
         script: Script::default(),
         gaps,
         folder,
-        variables: Variables::default(),
+        variables: ShellVariables::default(),
         positional: Vec::new(),
         hidden: None,
         functions: BTreeMap::new(),
@@ -90,20 +90,20 @@ fn parse(source: &str, outer_line: Option<usize>) -> Result<Vec<Statement>> {
     Ok(shell::parse(source, outer_line)?)
 }
 
-struct Function {
+struct ShellFunction {
     body: Rc<[Statement]>,
     was_called: bool,
 }
 
-struct Walk<'a> {
+struct ScriptWalk<'a> {
     script: Script,
     gaps: &'a mut Gaps,
     folder: &'a Path,
-    variables: Variables,
+    variables: ShellVariables,
     positional: Vec<String>,
     /// In a function, what its local variables were before it made them so.
-    hidden: Option<BTreeMap<String, Option<Value>>>,
-    functions: BTreeMap<String, Function>,
+    hidden: Option<BTreeMap<String, Option<Elements>>>,
+    functions: BTreeMap<String, ShellFunction>,
     sourced: BTreeSet<PathBuf>,
     /// After `[ -z "$NAME" ]`, the name, since a branch that sets it only gives it a default.
     tested_for_empty: Option<String>,
@@ -112,7 +112,7 @@ struct Walk<'a> {
     expanded_bytes: &'a mut usize,
 }
 
-impl Walk<'_> {
+impl ScriptWalk<'_> {
     fn walk(&mut self, statements: &[Statement]) -> Result<()> {
         let depth = self.depth.max(self.variables.depth());
         ensure!(depth < MAX_DEPTH, "line {}: nested over {MAX_DEPTH} deep", self.line);
@@ -122,7 +122,7 @@ impl Walk<'_> {
             match statement {
                 Statement::Command(command) => self.command(command)?,
                 Statement::Function { name, body } => {
-                    let function = Function { body: body.clone(), was_called: false };
+                    let function = ShellFunction { body: body.clone(), was_called: false };
                     self.functions.insert(name.clone(), function);
                 }
                 Statement::Subshell(body) => self.walk_in_subshell(body)?,
@@ -190,14 +190,14 @@ impl Walk<'_> {
     fn invoke(&mut self, invocation: Invocation) -> Result<()> {
         let (program, arguments) = (&invocation.words[0], &invocation.words[1..]);
         // It is taken out while it runs, so that it cannot call itself.
-        if let Some(Function { body, .. }) = self.functions.remove(program) {
+        if let Some(ShellFunction { body, .. }) = self.functions.remove(program) {
             let outer = std::mem::replace(&mut self.positional, arguments.to_vec());
             let outer_hidden = self.hidden.replace(BTreeMap::new());
             self.walk(&body)?;
             let hidden = std::mem::replace(&mut self.hidden, outer_hidden).unwrap_or_default();
             hidden.into_iter().for_each(|(name, value)| self.variables.set(&name, value));
             self.positional = outer;
-            self.functions.insert(program.clone(), Function { body, was_called: true });
+            self.functions.insert(program.clone(), ShellFunction { body, was_called: true });
             return Ok(());
         }
         match (program.as_str(), arguments) {
@@ -245,7 +245,7 @@ impl Walk<'_> {
 
     fn set_unknown(&mut self, names: &[String]) -> Result<()> {
         for name in names {
-            let gap = self.gaps.mark(&format!("${name}"), Cause::Computed);
+            let gap = self.gaps.mark(&format!("${name}"), WhyUnknown::Computed);
             self.variables.set(name, Some(vec![gap]));
         }
         Ok(())
@@ -264,9 +264,11 @@ impl Walk<'_> {
         let Some(Assignment { name, appends, start }) = assignment(word) else { return Ok(()) };
         let old = self.variables.get(name).unwrap_or_default();
         self.charge(&old)?;
-        let mut value = if appends { old.clone() } else { Value::new() };
+        let mut value = if appends { old.clone() } else { Elements::new() };
         match &word[1..] {
-            [Part { piece: Piece::Array(elements), .. }] => value.extend(self.arguments(elements)?),
+            [WordPart { piece: WordPiece::Array(elements), .. }] => {
+                value.extend(self.arguments(elements)?)
+            }
             rest => value = vec![value.join(" ") + start + &self.text(rest)?],
         }
         if self.tested_for_empty.as_deref() != Some(name) {
@@ -295,7 +297,7 @@ fn assignment(word: &Word) -> Option<Assignment<'_>> {
 fn tested_for_empty(arguments: &[Word]) -> Option<String> {
     let [test, operand, ..] = arguments else { return None };
     match (plain_text(test)?, &operand.first()?.piece) {
-        ("-z", Piece::Parameter { name, .. }) => Some(name.clone()),
+        ("-z", WordPiece::Parameter { name, .. }) => Some(name.clone()),
         _ => None,
     }
 }

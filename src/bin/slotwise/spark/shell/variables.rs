@@ -6,31 +6,31 @@
 use std::collections::BTreeMap;
 
 /// An array's elements. Any other variable has one.
-pub(super) type Value = Vec<String>;
+pub(super) type Elements = Vec<String>;
 
 #[derive(Default)]
-pub(super) struct Variables {
+pub(super) struct ShellVariables {
     /// `None` hides a variable of the environment.
-    values: BTreeMap<String, Option<Value>>,
+    values: BTreeMap<String, Option<Elements>>,
     open: Vec<Branches>,
 }
 
 #[derive(Default)]
 struct Branches {
     /// What the current branch has overwritten.
-    before: BTreeMap<String, Option<Value>>,
+    before: BTreeMap<String, Option<Elements>>,
     /// What the earlier branches have left.
-    outcomes: BTreeMap<String, Vec<Option<Value>>>,
+    outcomes: BTreeMap<String, Vec<Option<Elements>>>,
 }
 
-impl Variables {
-    pub(super) fn get(&self, name: &str) -> Option<Value> {
+impl ShellVariables {
+    pub(super) fn get(&self, name: &str) -> Option<Elements> {
         let inherited = || std::env::var(name).ok().map(|value| vec![value]);
         self.values.get(name).cloned().unwrap_or_else(inherited)
     }
 
     /// The values that the script has set.
-    pub(super) fn into_values(self) -> impl Iterator<Item = (String, Value)> {
+    pub(super) fn into_values(self) -> impl Iterator<Item = (String, Elements)> {
         self.values.into_iter().filter_map(|(name, value)| Some((name, value?)))
     }
 
@@ -38,7 +38,7 @@ impl Variables {
         self.open.len()
     }
 
-    pub(super) fn set(&mut self, name: &str, value: Option<Value>) {
+    pub(super) fn set(&mut self, name: &str, value: Option<Elements>) {
         let old = self.get(name);
         if let Some(branches) = self.open.last_mut() {
             branches.before.entry(name.to_owned()).or_insert(old);
@@ -47,7 +47,7 @@ impl Variables {
     }
 
     /// Sets a variable in a branch that is known to run.
-    pub(super) fn set_for_certain(&mut self, name: &str, value: Value) {
+    pub(super) fn set_for_certain(&mut self, name: &str, value: Elements) {
         let innermost = self.open.pop();
         self.set(name, Some(value));
         self.open.extend(innermost);
@@ -80,9 +80,9 @@ impl Variables {
             let old = self.get(&name);
             outcomes.retain(|outcome| *outcome != old);
             if !outcomes.is_empty() {
-                let agree = |a: Value, b: Option<Value>| agreed(a, &b.unwrap_or_default());
+                let agree = |a: Elements, b: Option<Elements>| agreed(a, &b.unwrap_or_default());
                 let mut value = outcomes.into_iter().fold(old.unwrap_or_default(), agree);
-                value.push(gaps.mark(&format!("${name}"), Cause::Branch));
+                value.push(gaps.mark(&format!("${name}"), WhyUnknown::Branch));
                 self.set(&name, Some(value));
             }
         }
@@ -90,7 +90,7 @@ impl Variables {
 }
 
 /// The leading elements that are the same in both, or that the other only adds words to.
-fn agreed(mut value: Value, other: &[String]) -> Value {
+fn agreed(mut value: Elements, other: &[String]) -> Elements {
     let is_kept = |(ours, theirs): &(&String, &String)| {
         let added = theirs.strip_prefix(ours.as_str()).filter(|_| !ours.is_empty());
         added.is_some_and(|added| added.is_empty() || added.starts_with(char::is_whitespace))
@@ -109,7 +109,7 @@ const LAST_MARK: u32 = 0xF_FFFD;
 const MAX_WRITTEN_CHARACTERS: usize = 60;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Cause {
+pub(super) enum WhyUnknown {
     Unset,
     Computed,
     Branch,
@@ -118,8 +118,8 @@ pub(super) enum Cause {
 #[derive(Default)]
 pub(crate) struct Gaps {
     /// What the script wrote, and why its value is unknown, in order of mark.
-    gaps: Vec<(String, Cause)>,
-    marks: BTreeMap<(String, Cause), char>,
+    gaps: Vec<(String, WhyUnknown)>,
+    marks: BTreeMap<(String, WhyUnknown), char>,
 }
 
 pub(crate) fn is_gap(character: char) -> bool {
@@ -128,7 +128,7 @@ pub(crate) fn is_gap(character: char) -> bool {
 
 impl Gaps {
     /// The text that stands for `written`.
-    pub(super) fn mark(&mut self, written: &str, cause: Cause) -> String {
+    pub(super) fn mark(&mut self, written: &str, cause: WhyUnknown) -> String {
         let written = written.chars().take(MAX_WRITTEN_CHARACTERS).collect();
         let mark = self.marks.entry((written, cause)).or_insert_with_key(|gap| {
             // Past the last mark, gaps are still gaps, but go unexplained.
@@ -147,9 +147,9 @@ impl Gaps {
             return Some("a value that is not known".to_owned());
         };
         let why = match cause {
-            Cause::Unset => "is not set",
-            Cause::Computed => "is known only once the script runs",
-            Cause::Branch => "depends on the branch that the script takes",
+            WhyUnknown::Unset => "is not set",
+            WhyUnknown::Computed => "is known only once the script runs",
+            WhyUnknown::Branch => "depends on the branch that the script takes",
         };
         Some(format!("{written}, which {why}"))
     }
@@ -168,11 +168,11 @@ impl Gaps {
 
     /// Whether a shell would find the value empty: it has nothing but variables that are not set.
     pub(crate) fn is_blank(&self, value: &[String]) -> bool {
-        let is_unset = |mark| self.get(mark).is_some_and(|(_, cause)| *cause == Cause::Unset);
+        let is_unset = |mark| self.get(mark).is_some_and(|(_, cause)| *cause == WhyUnknown::Unset);
         value.iter().flat_map(|element| element.chars()).all(is_unset)
     }
 
-    fn get(&self, mark: char) -> Option<&(String, Cause)> {
+    fn get(&self, mark: char) -> Option<&(String, WhyUnknown)> {
         self.gaps.get(u32::from(mark).checked_sub(FIRST_MARK)? as usize)
     }
 }

@@ -1,7 +1,7 @@
 //! Dataproc's properties: lists of `spark:KEY=VALUE` for a cluster, and of `KEY=VALUE` for a job.
 
 use super::group::{Group, is_spark_key};
-use crate::spark::Settings;
+use crate::spark::SettingMap;
 use crate::spark::shell::is_gap;
 
 /// Spark's key, without the prefix that names `spark-defaults.conf` among a cluster's files.
@@ -39,13 +39,13 @@ pub(super) fn read_command(words: &[String]) -> Option<Group> {
 }
 
 /// The lines that have the `spark:` prefix: lists, or the YAML that `clusters describe` prints.
-pub(super) fn read_lines(text: &str) -> Settings {
+pub(super) fn read_lines(text: &str) -> SettingMap {
     let lines = text.lines().map(str::trim);
     let prefixed = lines.filter(|line| !line.starts_with('#') && line.contains("spark:spark."));
     prefixed.flat_map(|line| read_list(line.trim_end_matches('\\'))).collect()
 }
 
-pub(super) fn read_list(list: &str) -> Settings {
+pub(super) fn read_list(list: &str) -> SettingMap {
     let setting = |item: &str| {
         let item = unquoted(item.trim_start_matches("- "));
         let item = item.strip_prefix("spark:").unwrap_or(item);

@@ -7,7 +7,7 @@ use std::num::NonZeroUsize;
 use anyhow::{Context, Result, bail};
 
 use crate::spark::shell::Gaps;
-use crate::spark::{CORES, MASTER, Settings, TASK_CPUS};
+use crate::spark::{CORES, MASTER, SettingMap, TASK_CPUS};
 
 const MAX_LISTED_GROUPS: usize = 20;
 
@@ -18,7 +18,7 @@ pub(crate) struct Group {
     pub(super) place: String,
     /// Whether these are a cluster's defaults, which its applications start from.
     pub(super) is_defaults: bool,
-    pub(crate) settings: Settings,
+    pub(crate) settings: SettingMap,
     /// Arguments that may hold more settings, but whose text is not known.
     pub(crate) unread: Vec<String>,
     pub(crate) warnings: Vec<String>,
@@ -30,7 +30,7 @@ pub(crate) struct Group {
 }
 
 impl Group {
-    pub(super) fn defaults(settings: Settings) -> Self {
+    pub(super) fn defaults(settings: SettingMap) -> Self {
         Self { is_defaults: true, settings, ..Self::default() }
     }
 

@@ -8,7 +8,7 @@ use serde_json::{Map, Value};
 
 use super::group::Group;
 use super::{Reader, dataproc, submit, yaml};
-use crate::spark::Settings;
+use crate::spark::SettingMap;
 use crate::spark::shell::is_gap;
 
 /// A place shows no more of each key than this.
@@ -75,7 +75,7 @@ impl Reader {
         let setting = |(key, value): (&String, &Value)| {
             Some((dataproc::spark_key(key)?.to_owned(), scalar_text(value)?))
         };
-        let settings: Settings = fields.iter().filter_map(setting).collect();
+        let settings: SettingMap = fields.iter().filter_map(setting).collect();
         self.add(Group::defaults(settings).at(place))?;
         if let Some(arguments) = field("sparkSubmitParameters") {
             let script = self.walk_script(&format!("spark-submit {arguments}"))?;
@@ -92,7 +92,7 @@ impl Reader {
 
 /// Other lists of arguments are the application's own, whatever they look like.
 fn goes_to_submit(words: &[String], place: &str) -> bool {
-    let is_emr_step = place.ends_with(".Args") && submit::starts_with_option(words);
+    let is_emr_step = place.ends_with(".SparkArgs") && submit::starts_with_option(words);
     is_emr_step
         || place.ends_with(".spark_submit_task.parameters")
         || words.iter().any(|word| submit::is_submit(word))

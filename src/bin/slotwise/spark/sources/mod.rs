@@ -23,7 +23,7 @@ use encoding_rs::UTF_8;
 use slotwise::spark::Conf;
 
 use super::shell::{self, Gaps};
-use super::{CORES, MASTER, Settings, TASK_CPUS};
+use super::{CORES, MASTER, SettingMap, TASK_CPUS};
 use crate::text::{self, ByteOrderMark};
 pub(super) use group::Group;
 
@@ -142,7 +142,7 @@ impl Reader {
     ///
     /// An unknown master or argument could change any count, so the user must state them all. A
     /// variable that is not set adds nothing to a command, so there the cores are enough.
-    pub(super) fn settle(&mut self, group: Group, stated: &Settings) -> Result<Settings> {
+    pub(super) fn settle(&mut self, group: Group, stated: &SettingMap) -> Result<SettingMap> {
         let Group { mut settings, unread, warnings, .. } = group;
         self.warnings.extend(warnings.iter().map(|it| self.gaps.spell_out(it)));
         settings.extend(stated.clone());
@@ -182,7 +182,7 @@ impl Reader {
 }
 
 /// A `--conf` for each count that the user has yet to state, with its value as far as that is known.
-fn flags_to_state(settings: &Settings, stated: &Settings) -> String {
+fn flags_to_state(settings: &SettingMap, stated: &SettingMap) -> String {
     let mut counts = BTreeMap::from([(CORES, "NUMBER"), (TASK_CPUS, "1")]);
     counts.extend(settings.iter().map(|(key, value)| (key.as_str(), value.as_str())));
     counts.retain(|key, _| group::is_count(key) && !stated.contains_key(*key));
@@ -212,7 +212,7 @@ fn properties(text: &str, mark: ByteOrderMark) -> Result<Group> {
 }
 
 /// Reads Java properties, unless their byte order mark would cost Spark a setting.
-fn conf(text: &str, mark: ByteOrderMark) -> Result<Settings> {
+fn conf(text: &str, mark: ByteOrderMark) -> Result<SettingMap> {
     if let Some(other) = mark.filter(|&it| it != UTF_8) {
         bail!("it is saved as {}, in which Spark sees no setting; save it as UTF-8", other.name());
     }

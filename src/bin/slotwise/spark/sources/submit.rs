@@ -2,7 +2,7 @@
 
 use super::group::Group;
 use crate::spark::shell::is_gap;
-use crate::spark::{CORES, MASTER, Settings};
+use crate::spark::{CORES, MASTER, SettingMap};
 
 /// Options that stand for a setting, and win over a `--conf` of it wherever they are.
 const SETTING_OPTIONS: [(&str, &str); 7] = [
@@ -141,7 +141,7 @@ fn is_unknown(word: &str) -> bool {
 #[derive(Default)]
 struct SubmitOptions {
     group: Group,
-    by_own_option: Settings,
+    by_own_option: SettingMap,
     loads_defaults: bool,
 }
 
