@@ -209,6 +209,13 @@ impl<'a> TaskQueue<'a> {
         }
     }
 
+    /// It looks from the end, since most tasks that start have come lately.
+    fn position_of(&self, task: TaskId) -> usize {
+        let mut froms = (0..usize::BITS).map(|it| self.submitted.len().saturating_sub(1 << it));
+        let from = froms.find(|from| self.submitted[*from].id <= task).unwrap_or(0);
+        from + self.submitted[from..].partition_point(|it| it.id < task)
+    }
+
     fn row_at(&self, position: usize) -> &'a TaskRow {
         &self.workload.tasks.rows[self.submitted[position].row]
     }
@@ -221,9 +228,14 @@ impl<'a> TaskQueue<'a> {
         let (shape, dependencies) = (rows[row].shape, &jobs.dependencies[row]);
         let limit = self.rules.estimate(&rows[row]).filter(|_| self.plans_ahead);
         let is_reusable = dependencies.is_empty() && limit.is_some() == self.plans_ahead;
-        let spare = self.spare_tasks[shape].take_if(|_| is_reusable);
-        let mut task = spare.unwrap_or_else(|| self.shapes[shape].task());
-        task = limit.into_iter().fold(task, Task::time_limit).priority(self.rules.priorities[row]);
+        let mut task = match self.spare_tasks[shape].take_if(|_| is_reusable) {
+            Some(spare) => spare,
+            None => self.shapes[shape].task(),
+        };
+        task = task.priority(self.rules.priorities[row]);
+        if let Some(limit) = limit {
+            task = task.time_limit(limit);
+        }
         for &other in dependencies {
             let of_row = &self.submitted[self.first_of_row[other]..];
             let of_row = of_row.iter().take(rows[other].batch.count as usize);
@@ -253,10 +265,7 @@ impl<'a> TaskQueue<'a> {
     }
 
     fn start(&mut self, started: Started) -> Result<()> {
-        let position = match self.submitted.last() {
-            Some(last) if last.id == started.task() => self.submitted.len() - 1,
-            _ => self.submitted.partition_point(|task| task.id < started.task()),
-        };
+        let position = self.position_of(started.task());
         let (row, attempt, now) = (self.row_at(position), started.attempt(), self.now);
         let task = RunningTask { attempt, position, due: row.times.duration.map(|run| now + run) };
         if let Some(due) = task.due {
