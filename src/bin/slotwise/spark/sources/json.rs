@@ -92,7 +92,7 @@ impl Reader {
 
 /// Other lists of arguments are the application's own, whatever they look like.
 fn goes_to_submit(words: &[String], place: &str) -> bool {
-    let is_emr_step = place.ends_with(".SparkArgs") && submit::starts_with_option(words);
+    let is_emr_step = place.ends_with(".Args") && submit::starts_with_option(words);
     is_emr_step
         || place.ends_with(".spark_submit_task.parameters")
         || words.iter().any(|word| submit::is_submit(word))

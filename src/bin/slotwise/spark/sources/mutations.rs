@@ -15,9 +15,9 @@ const SAMPLES: [&str; 10] = [
     "OPTS=$(cat <<-EOF\n\t--executor-cores 8\n\tEOF\n)\n. env.sh\neval \"bash -c 'spark-submit $OPTS a.py'\" | cat",
     "bin\\spark-submit.cmd ^\n --class <main class> -c spark.executor.cores=8 ^\n <jar>",
     "gcloud dataproc clusters create a --properties ^#^spark:spark.jars=a,b#spark:spark.executor.cores=8",
-    "aws emr add-steps --steps Type=Spark,SparkArgs=[--conf,spark.executor.cores=8,a.py]",
+    "aws emr add-steps --steps Type=Spark,Args=[--conf,spark.executor.cores=8,a.py]",
     "config:\n  properties:\n    spark:spark.executor.cores: '8'\n",
-    "// Ours\n{\"tasks\": [{\"spark_conf\": {\"spark.task.cpus\": 2}, \"SparkArgs\": [\"spark-submit\", \"-c\", \"a=b\"]}]}",
+    "// Ours\n{\"tasks\": [{\"spark_conf\": {\"spark.task.cpus\": 2}, \"Args\": [\"spark-submit\", \"-c\", \"a=b\"]}]}",
     "[{\"Classification\": \"spark-defaults\", \"Properties\": {\"spark.executor.cores\": \"8\"}}]",
     "# Title\n\n```sh\n$ spark-submit --executor-cores 8 <app.py>\n```\n\n```\nspark.task.cpus 2\n```\n",
 ];

@@ -129,11 +129,11 @@ fn settings_of(words: &[String]) -> impl PartialEq {
     (settings, unread, properties_file)
 }
 
-/// The list in the AWS command's shorthand, `Type=Spark,SparkArgs=[--executor-cores,8,app.py]`.
+/// The list in the AWS command's shorthand, `Type=Spark,Args=[--executor-cores,8,app.py]`.
 fn emr_step_arguments(word: &str) -> Option<Vec<String>> {
     let is_spark =
         word.to_ascii_lowercase().contains("type=spark") || word.contains("spark-submit");
-    let (_, list) = word.split_once("SparkArgs=[").filter(|_| is_spark)?;
+    let (_, list) = word.split_once("Args=[").filter(|_| is_spark)?;
     let list = list.rsplit_once(']').map_or(list, |(list, _)| list);
     Some(list.split(',').map(|it| it.trim().trim_matches(['"', '\'']).to_owned()).collect())
 }
