@@ -2,6 +2,8 @@
 //!
 //! Every ratio is the median of interleaved samples.
 
+#[path = "scheduler/daemon.rs"]
+mod daemon;
 #[path = "scheduler/growth.rs"]
 mod growth;
 #[path = "scheduler/timed.rs"]
@@ -118,6 +120,19 @@ fn backfill() {
     }
 }
 
+fn daemon() {
+    for backfill in
+        [None, Some(Backfill::Strict), Some(Backfill::Easy), Some(Backfill::Conservative)]
+    {
+        println!("With backfill {backfill:?}, on 1,000 and 10,000 nodes, in ms");
+        let [small, large] =
+            [1000, 10_000].map(|nodes| daemon::Daemon::new(nodes, backfill).measure());
+        for (name, (small, large)) in daemon::CALLS.iter().zip(small.iter().zip(large)) {
+            println!("  {name:<56}{small:>10.4}{large:>10.4}{:>7.2}x", large / small);
+        }
+    }
+}
+
 fn memory() {
     const TASKS: i64 = 1_000_000;
     println!("Heap for each of a million queued tasks, in bytes");
@@ -131,6 +146,13 @@ fn memory() {
         });
         println!("  {name:<62}{:>7}", heap.bytes_current / TASKS);
     }
+    let heap = allocation_counter::measure(|| {
+        drop(daemon::Daemon::new(10_000, Some(Backfill::Conservative)))
+    });
+    println!(
+        "Most heap for a daemon's 10,000 nodes and 100,000 queued tasks: {} MB",
+        heap.bytes_max >> 20
+    );
 }
 
 /// A full node with a queue behind it. Each step changes something, then dispatches in vain.
@@ -193,11 +215,12 @@ fn packing() {
 /// Runs the sections whose name contains the first argument, or all of them.
 fn main() {
     let filter = std::env::args().skip(1).find(|argument| !argument.starts_with('-'));
-    let sections: [(&str, fn()); 7] = [
+    let sections: [(&str, fn()); 8] = [
         ("life", whole_life),
         ("scaling", scaling),
         ("growth", growth),
         ("backfill", backfill),
+        ("daemon", daemon),
         ("memory", memory),
         ("futile", futile_dispatch),
         ("needed", packing),

@@ -1,5 +1,7 @@
 //! Requests that start together, and how they must lie among the nodes.
 
+use smallvec::SmallVec;
+
 use crate::request::Request;
 
 /// Requests that are granted together or not at all, with rules for the nodes that they share.
@@ -21,6 +23,8 @@ use crate::request::Request;
 #[must_use]
 pub struct Gang {
     members: Vec<Request>,
+    /// The length of each run of equal members.
+    runs: SmallVec<[usize; 2]>,
     pub(crate) different_nodes: bool,
     /// The required ones first, and otherwise in the order given. Each label is there once.
     pub(crate) within: Vec<Within>,
@@ -52,8 +56,10 @@ impl Gang {
 
     /// A gang whose members may go to any nodes. Answers keep this order.
     pub fn new(members: impl IntoIterator<Item = Request>) -> Self {
+        let members = Vec::from_iter(members);
         Self {
-            members: members.into_iter().collect(),
+            runs: members.chunk_by(Request::eq).map(<[_]>::len).collect(),
+            members,
             different_nodes: false,
             within: Vec::new(),
             spread: Vec::new(),
@@ -120,6 +126,10 @@ impl Gang {
         &self.members
     }
 
+    pub(crate) fn runs(&self) -> &[usize] {
+        &self.runs
+    }
+
     /// The gang without its members.
     pub(crate) fn rules(&self) -> Self {
         self.with_members([])
@@ -128,7 +138,8 @@ impl Gang {
     /// The same rules and budget for other members.
     pub(crate) fn with_members(&self, members: impl IntoIterator<Item = Request>) -> Self {
         let (within, spread) = (self.within.clone(), self.spread.clone());
-        Self { members: members.into_iter().collect(), within, spread, ..*self }
+        let (different_nodes, budget) = (self.different_nodes, self.budget);
+        Self { different_nodes, within, spread, budget, ..Self::new(members) }
     }
 
     /// Whether a member's node depends on those of the others.

@@ -147,6 +147,39 @@ impl Resource {
         resource
     }
 
+    /// Becomes a copy of another, and keeps the allocations that it can.
+    #[inline]
+    pub(super) fn copy_from(&mut self, other: &Self) {
+        let Self {
+            name,
+            capacity,
+            held,
+            blocks,
+            unshared,
+            slices,
+            idle,
+            disabled,
+            index,
+            family,
+            traits,
+            layout,
+        } = other;
+        (self.capacity, self.held, self.idle, self.disabled) = (*capacity, *held, *idle, *disabled);
+        (self.family, self.traits, self.blocks.first) = (family.clone(), *traits, blocks.first);
+        if self.name != *name {
+            self.name = name.clone();
+        }
+        if layout.is_some() || self.layout.is_some() {
+            if self.layout.as_ref().map(Arc::as_ptr) != layout.as_ref().map(Arc::as_ptr) {
+                self.layout = layout.clone();
+            }
+            self.blocks.rest.clone_from(&blocks.rest);
+            self.unshared.clone_from(unshared);
+            self.slices.clone_from(slices);
+            self.index.clone_from(index);
+        }
+    }
+
     pub(super) fn pristine(&self) -> Self {
         let idle = Self::idle(self.name.clone(), self.family.clone(), self.layout.clone());
         Self { capacity: self.capacity, ..idle }

@@ -47,6 +47,15 @@ impl Room {
         places.iter().map(|(_, part)| Total::of_share(part.steps())).sum()
     }
 
+    /// Gives the footprint on each resource, in pieces that add up to it.
+    #[inline]
+    pub(crate) fn for_each_footprint(&self, stock: &Stock, mut add: impl FnMut(usize, Total)) {
+        match stock.has_capacities {
+            true => (0..stock.resources.len()).for_each(|at| add(at, self.footprint(stock, at))),
+            false => self.0.iter().for_each(|part| add(part.position(), part.size())),
+        }
+    }
+
     /// How many units it has of the resource at a position, whose addresses have sizes.
     pub(crate) fn units(&self, stock: &Stock, position: usize) -> Total {
         self.costs(stock, position, true).map(|(_, units)| units).sum()
@@ -124,6 +133,16 @@ impl Stock {
     /// Frees room that is held, on such a copy.
     pub(crate) fn give_back_room(&mut self, room: &Room) {
         self.give_back_all(room.0.iter().copied());
+    }
+
+    /// Becomes a copy of another, which allocates nothing if the two hosts are alike.
+    #[inline]
+    pub(crate) fn copy_from(&mut self, other: &Self) {
+        if self.resources.len() != other.resources.len() {
+            return *self = other.clone();
+        }
+        (self.has_capacities, self.has_labels) = (other.has_capacities, other.has_labels);
+        self.resources.iter_mut().zip(&other.resources).for_each(|(ours, it)| ours.copy_from(it));
     }
 
     /// Takes room on such a copy. Where it is not free, all that is free of its addresses is taken.

@@ -74,6 +74,13 @@ impl Total {
         Self(steps as u128)
     }
 
+    /// Its steps as a float, for ranking. This is several times quicker than a cast.
+    #[inline]
+    pub(crate) fn roughly(self) -> f64 {
+        let steps = self.steps();
+        (steps >> 64) as u64 as f64 * 2f64.powi(64) + steps as u64 as f64
+    }
+
     pub(crate) const fn steps(self) -> u128 {
         self.0
     }

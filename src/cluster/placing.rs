@@ -196,6 +196,24 @@ impl Cluster {
         if let Some(learner) = self.chooser.learner() {
             learner.committed(None, self.nodes.members());
         }
+        self.grant_room(node, request, room)
+    }
+
+    /// The same for the room of a choice, which the policy learns from.
+    #[inline]
+    pub(crate) fn commit_room_for(
+        &mut self,
+        choice: Choice,
+        request: &Request,
+        room: &Room,
+    ) -> PlacementId {
+        if let Some(learner) = self.chooser.learner() {
+            learner.committed(choice.findings.as_deref(), self.nodes.members());
+        }
+        self.grant_room(self.node_of(&choice), request, room)
+    }
+
+    fn grant_room(&mut self, node: NodeId, request: &Request, room: &Room) -> PlacementId {
         let grant = self.nodes.grant(node.key(), request, |host| host.admit_room(request, room));
         self.node_changed(node.key());
         PlacementId { node, grant }

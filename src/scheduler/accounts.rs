@@ -6,11 +6,12 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::charge::{Bounds, Charge, Held, Meter, Meters, Terms};
+use super::charge::{Bounds, Charge, Held, Meter, Meters, Scale, Terms};
 use super::ledger::Sign;
 use super::settings::Quota;
 use super::store::AccountKey;
 use super::time::Time;
+use crate::amount::Total;
 use crate::support::arena::{Arena, Key};
 
 /// Uses that differ by less than one part in this many are equal, so that rounding decides no turn.
@@ -31,6 +32,7 @@ pub(super) struct Account {
     pub(super) running: u64,
     /// Its limit, or a quota's maxima.
     pub(super) max: Bounds,
+    /// Only for jobs and quotas.
     pub(super) held: Held,
     pub(super) quota: Option<Box<QuotaState>>,
     /// The tick of its last start, or else of its first arrival. Zero before that.
@@ -42,6 +44,7 @@ pub(super) struct Account {
 #[derive(Clone, Default)]
 pub(super) struct QuotaState {
     pub(super) terms: Quota,
+    has_guarantee: bool,
     pub(super) owed: Bounds,
     /// The charges of the tasks that its guarantee covers.
     pub(super) covered: Held,
@@ -96,8 +99,9 @@ impl Account {
         self.max = limit.into_iter().map(|it| (Meter::TASKS, it.into())).collect();
     }
 
+    #[inline]
     pub(super) fn has_guarantee(&self) -> bool {
-        self.quota.as_ref().is_some_and(|it| it.terms.has_guarantee())
+        self.quota.as_ref().is_some_and(|it| it.has_guarantee)
     }
 }
 
@@ -112,7 +116,7 @@ pub(super) struct Accounts {
     pub(super) now: Time,
     /// Whether any quota has a guarantee, as of the last [`weigh`](Self::weigh).
     pub(super) has_guarantees: bool,
-    /// Those whose usage is behind what they hold.
+    /// Those whose usage may be behind what they hold, or whose listing in the order may be out of date.
     stale: Vec<AccountKey>,
 }
 
@@ -209,12 +213,19 @@ impl Accounts {
         self.bounding(job).map(Ceiling::Max).chain(guarantee)
     }
 
-    /// A ceiling's bounds, and what is held under it.
-    pub(super) fn under(&self, ceiling: Ceiling) -> (&Bounds, &Held) {
-        match ceiling {
-            Ceiling::Max(key) => (&self[key].max, &self[key].held),
-            Ceiling::Guarantee(key) => (&self.quota(key).owed, &self.quota(key).covered),
-        }
+    /// A ceiling's bounds, and what is held under it on each of their meters.
+    #[inline]
+    pub(super) fn under(&self, ceiling: Ceiling) -> (&Bounds, impl Fn(Meter) -> Total) {
+        let (account, bounds, held) = match ceiling {
+            Ceiling::Max(key) => (&self[key], &self[key].max, &self[key].held),
+            Ceiling::Guarantee(key) => {
+                (&self[key], &self.quota(key).owed, &self.quota(key).covered)
+            }
+        };
+        (
+            bounds,
+            |meter| if meter == Meter::TASKS { account.running.into() } else { held.get(meter) },
+        )
     }
 
     /// The terms of a job's task, given what each ceiling has left.
@@ -241,20 +252,30 @@ impl Accounts {
     /// Works out a quota's bounds from its terms.
     pub(super) fn read_terms(&mut self, key: AccountKey, meters: &Meters) {
         let quota = self.quota_mut(key);
-        quota.owed = meters.bounds(quota.terms.owed());
+        (quota.owed, quota.has_guarantee) =
+            (meters.bounds(quota.terms.owed()), quota.terms.has_guarantee());
         self[key].max = meters.bounds(self.quota(key).terms.max.iter());
     }
 
     /// Charges or refunds a running task of a job.
     pub(super) fn charge(&mut self, sign: Sign, job: AccountKey, charge: &Charge, covered: bool) {
-        for key in self.over(job).collect::<SmallVec<[_; 8]>>() {
-            let account = &mut self[key];
+        for at in 0..self[job].limits.len() {
+            let limit = self[job].limits[at];
+            sign.count(&mut self[limit].running, 1);
+        }
+        let mut next = Some(job);
+        while let Some(key) = next {
+            let account = &mut self.records[key];
             sign.count(&mut account.running, 1);
-            account.held.change(sign, charge);
-            if covered && account.has_guarantee() {
-                self.quota_mut(key).covered.change(sign, charge);
+            next = account.parent;
+            if next.is_some() {
+                account.held.change(sign, charge);
+                if let Some(quota) = account.quota.as_mut().filter(|it| covered && it.has_guarantee)
+                {
+                    quota.covered.change(sign, charge);
+                }
+                self.mark_stale(key);
             }
-            self.mark_stale(key);
         }
     }
 
@@ -287,12 +308,12 @@ impl Accounts {
     /// Brings one stale account's usage up to date, and returns it.
     ///
     /// An end has no time of its own, so it counts from the walk that follows it.
-    pub(super) fn refresh_one(&mut self, capacity: &Held) -> Option<AccountKey> {
+    pub(super) fn refresh_one(&mut self, scale: &Scale) -> Option<AccountKey> {
         let is_open = |key: &AccountKey| self.records.get(*key).is_some();
         let key = std::iter::from_fn(|| self.stale.pop()).find(is_open)?;
         let (now, half_life) = (self.now, self.half_life);
         let account = &mut self[key];
-        let share = capacity.dominant_share(account.held.resources());
+        let share = scale.dominant_share(account.held.resources());
         if account.parent.is_some() && share != account.usage.share {
             let average = half_life.map_or(0.0, |it| account.usage.average_at(now, it));
             account.usage = Usage { share, average, since: now };
@@ -323,9 +344,9 @@ impl Accounts {
     }
 
     /// Must follow a change to the quotas or to the cluster's capacity.
-    pub(super) fn weigh(&mut self, capacity: &Held) {
+    pub(super) fn weigh(&mut self, scale: &Scale) {
         let quotas: Vec<_> = self.quotas.values().copied().collect();
-        let size = |quota: &QuotaState| capacity.dominant_share(quota.owed.iter());
+        let size = |quota: &QuotaState| scale.dominant_share(quota.owed.iter());
         // For each parent: whether a child is given a weight, and else the least guarantee.
         let mut families = HashMap::<_, (bool, f64)>::new();
         for &key in &quotas {

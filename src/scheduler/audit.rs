@@ -1,6 +1,6 @@
 //! Recomputing what the scheduler keeps from its records, for tests and fuzzers.
 
-use super::accounts::Ceiling;
+use super::accounts::QuotaState;
 use super::charge::{Held, Meter};
 use super::counts::Counts;
 use super::dispatch::Purpose;
@@ -81,10 +81,14 @@ impl Scheduler {
                 }
                 assert!(!run.rank.is_covered || self.accounts.guarantee(run.account).is_some());
             }
-            assert!(held == account.held, "what {:?} holds", account.name);
+            assert!(
+                account.parent.is_none() || held == account.held,
+                "what {:?} holds",
+                account.name
+            );
             assert_eq!(held.get(Meter::TASKS), account.running.into());
             if account.quota.is_some() {
-                let (owed, counted) = self.accounts.under(Ceiling::Guarantee(key));
+                let QuotaState { owed, covered: counted, .. } = self.accounts.quota(key);
                 assert!(covered == *counted, "what {:?} covers", account.name);
                 assert!(
                     owed.iter().all(|(meter, most)| covered.get(meter) <= most),

@@ -9,6 +9,7 @@
 
 use std::borrow::Cow;
 use std::ops::Range;
+use std::sync::OnceLock;
 
 use smallvec::SmallVec;
 
@@ -24,6 +25,7 @@ use crate::request::Request;
 
 /// The most reservations with no known start on one node, since each adds a state.
 const MOST_UNTIMED: usize = 32;
+const SPARE_STOCKS: usize = 16;
 
 /// A reservation with no known start, on one node.
 struct Untimed {
@@ -34,8 +36,8 @@ struct Untimed {
     in_way: Vec<(Holder, Time, Room)>,
 }
 
+#[derive(Default)]
 pub(super) struct Calendar {
-    node: NodeId,
     /// The stock now, and when each reservation with a known start begins.
     stocks: Vec<(Time, Stock)>,
     /// When room frees. It is filled and sorted only when a time to come is asked about.
@@ -43,13 +45,32 @@ pub(super) struct Calendar {
     has_tenants: bool,
     is_sorted: bool,
     untimed: Vec<Untimed>,
-    /// What is free now beside those, if there are any.
-    beside_untimed: Option<Stock>,
+    /// What is free now beside those.
+    beside_untimed: OnceLock<Stock>,
+    /// The stock at the last time that was asked about, if that is still known.
+    cursor: (Option<Time>, Stock),
+    /// Stocks from earlier walks, which spare allocations.
+    spare: Vec<Stock>,
     /// The first task that reserved room here.
     pub(super) first: Option<TaskKey>,
 }
 
 impl Calendar {
+    fn begin(&mut self, now: Time, stock: &Stock) {
+        self.spare.extend(
+            self.stocks
+                .drain(..)
+                .map(|it| it.1)
+                .take(SPARE_STOCKS.saturating_sub(self.spare.len())),
+        );
+        self.ends.clear();
+        self.untimed.clear();
+        self.beside_untimed.take();
+        (self.has_tenants, self.is_sorted, self.first) = (false, false, None);
+        self.cursor.1.copy_from(stock);
+        self.keep_cursor(0, now);
+    }
+
     /// The stocks of the times that lie in a span, after its start.
     #[inline]
     fn stocks_in(&self, span: &Range<Time>) -> &[(Time, Stock)] {
@@ -57,10 +78,10 @@ impl Calendar {
         &later[..later.partition_point(|it| it.0 < span.end)]
     }
 
-    fn prepare(&mut self, ground: Ground<'_>) {
+    fn prepare(&mut self, node: NodeId, ground: Ground<'_>) {
         if !std::mem::replace(&mut self.has_tenants, true) {
-            let (host, soon) = (ground.node(self.node).host(), ground.now + Time::INSTANT);
-            let tenants = ground.nodes[self.node].tenants.iter().filter(|it| it.end != Time::NEVER);
+            let (host, soon) = (ground.node(node).host(), ground.now + Time::INSTANT);
+            let tenants = ground.nodes[node].tenants.iter().filter(|it| it.end != Time::NEVER);
             self.ends.extend(tenants.map(|it| (it.end.max(soon), host.room_of(it.grant))));
         }
         if !std::mem::replace(&mut self.is_sorted, true) {
@@ -68,15 +89,34 @@ impl Calendar {
         }
     }
 
-    /// The stock at a time, given the stock at an earlier one if that is at hand.
-    fn stock_at(&self, time: Time, earlier: Option<(Time, Stock)>) -> Stock {
-        let last = &self.stocks[self.stocks.partition_point(|it| it.0 <= time) - 1];
-        let (from, mut stock) = earlier.filter(|it| it.0 >= last.0).unwrap_or_else(|| last.clone());
-        if time > from {
-            let ended = self.ends_after(from).iter().take_while(|it| it.0 <= time);
-            ended.for_each(|(_, room)| stock.give_back_room(room));
+    /// Moves the cursor to a time to come.
+    fn seek(&mut self, time: Time) {
+        let (last, stock) = &self.stocks[self.stocks.partition_point(|it| it.0 <= time) - 1];
+        let from = self.cursor.0.filter(|it| (*last..=time).contains(it)).unwrap_or_else(|| {
+            self.cursor.1.copy_from(stock);
+            *last
+        });
+        if from < time {
+            let later = &self.ends[self.ends.partition_point(|it| it.0 <= from)..];
+            later
+                .iter()
+                .take_while(|it| it.0 <= time)
+                .for_each(|it| self.cursor.1.give_back_room(&it.1));
         }
-        stock
+        self.cursor.0 = Some(time);
+    }
+
+    /// Adds the stock at the cursor to those that are kept.
+    fn keep_cursor(&mut self, at: usize, time: Time) {
+        let stock = std::mem::replace(&mut self.cursor.1, self.spare.pop().unwrap_or_default());
+        self.stocks.insert(at, (time, stock));
+        self.cursor.0 = None;
+    }
+
+    /// What is free all through a span to come.
+    fn free_during(&mut self, span: &Range<Time>) -> Cow<'_, Stock> {
+        self.seek(span.start);
+        self.free_in(Cow::Borrowed(&self.cursor.1), span)
     }
 
     fn ends_after(&self, time: Time) -> &[(Time, Room)] {
@@ -121,9 +161,12 @@ impl Calendar {
         let ((now, stock), is_own) =
             (&self.stocks[0], self.untimed.iter().any(|it| it.task == task));
         let span = *now..until;
-        match &self.beside_untimed {
+        match self.untimed.is_empty() {
             _ if is_own => Cow::Owned(self.states(stock.clone(), &span, Some(task)).into_free()),
-            Some(free) if self.stocks_in(&span).is_empty() => Cow::Borrowed(free),
+            false if self.stocks_in(&span).is_empty() => {
+                let free = || self.states(stock.clone(), &span, None).into_free();
+                Cow::Borrowed(self.beside_untimed.get_or_init(free))
+            }
             _ => self.free_in(Cow::Borrowed(stock), &span),
         }
     }
@@ -133,6 +176,8 @@ impl Calendar {
         let later = self.stocks.partition_point(|it| it.0 < span.start);
         let during = self.stocks[later..].iter_mut().take_while(|it| it.0 < span.end);
         during.for_each(|(_, stock)| stock.take_room(room));
+        self.cursor.0 = None;
+        self.beside_untimed.take();
     }
 
     fn add_end(&mut self, time: Time, room: Room) {
@@ -140,12 +185,6 @@ impl Calendar {
             self.ends.push((time, room));
             self.is_sorted = false;
         }
-    }
-
-    fn refresh(&mut self) {
-        let (now, stock) = &self.stocks[0];
-        let free = || self.states(stock.clone(), &(*now..*now), None).into_free();
-        self.beside_untimed = (!self.untimed.is_empty()).then(free);
     }
 }
 
@@ -209,7 +248,9 @@ impl States {
 /// The calendars of the nodes that have one.
 #[derive(Default)]
 pub(super) struct Calendars {
+    /// One for each of `nodes`, and then those of earlier walks, which spare allocations.
     all: Vec<Calendar>,
+    nodes: Vec<NodeId>,
     positions: Table<NodeKey, Option<u32>>,
     /// Whether some reservation has a known start, so that a task's length matters.
     pub(super) has_timed: bool,
@@ -217,28 +258,32 @@ pub(super) struct Calendars {
 
 impl Calendars {
     pub(super) fn clear(&mut self) {
-        self.all.drain(..).for_each(|it| self.positions[it.node.key()] = None);
+        self.nodes.drain(..).for_each(|node| self.positions[node.key()] = None);
         self.has_timed = false;
     }
 
     #[inline]
     pub(super) fn get(&self, node: NodeId) -> Option<&Calendar> {
-        Some(&self.all[(*self.positions.get(node.key())?)? as usize])
+        Some(&self.all[self.position(node)?])
+    }
+
+    /// A number below [`len`](Self::len) that no other node's calendar has.
+    #[inline]
+    pub(super) fn position(&self, node: NodeId) -> Option<usize> {
+        Some((*self.positions.get(node.key())?)? as usize)
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.nodes.len()
     }
 
     fn open(&mut self, node: NodeId, ground: Ground<'_>) -> &mut Calendar {
         let at = *self.positions[node.key()].get_or_insert_with(|| {
-            self.all.push(Calendar {
-                node,
-                stocks: vec![(ground.now, ground.node(node).stock().clone())],
-                ends: Vec::new(),
-                has_tenants: false,
-                is_sorted: false,
-                untimed: Vec::new(),
-                beside_untimed: None,
-                first: None,
-            });
-            self.all.len() as u32 - 1
+            let at = self.nodes.len();
+            self.nodes.push(node);
+            self.all.resize_with(self.all.len().max(at + 1), Calendar::default);
+            self.all[at].begin(ground.now, ground.node(node).stock());
+            at as u32
         });
         &mut self.all[at as usize]
     }
@@ -246,7 +291,7 @@ impl Calendars {
     /// The same, ready to be asked about times to come.
     fn ahead(&mut self, node: NodeId, ground: Ground<'_>) -> &mut Calendar {
         let calendar = self.open(node, ground);
-        calendar.prepare(ground);
+        calendar.prepare(node, ground);
         calendar
     }
 
@@ -261,24 +306,17 @@ impl Calendars {
         Some(self.get(node).filter(|it| it.first.is_some())?.free_until(until, task))
     }
 
-    /// Whether that would serve a request, if the node's free room does.
+    /// False if a request that starts now plainly would not fit on a node until a time.
     #[inline]
-    pub(super) fn allows(
-        &self,
-        node: NodeId,
-        request: &Request,
-        until: Time,
-        task: TaskKey,
-    ) -> bool {
-        self.get(node).filter(|it| it.first.is_some()).is_none_or(|calendar| {
-            let mut during = calendar.stocks.iter().take_while(|it| it.0 < until);
-            during.all(|it| it.1.fits(request)) && calendar.free_until(until, task).fits(request)
+    pub(super) fn may_allow(&self, node: NodeId, request: &Request, until: Time) -> bool {
+        self.get(node).is_none_or(|it| {
+            it.stocks.iter().take_while(|it| it.0 < until).all(|it| it.1.fits(request))
         })
     }
 
     /// The nodes on which room is reserved.
     pub(super) fn reserved(&self) -> impl Iterator<Item = NodeId> {
-        self.all.iter().filter(|it| it.first.is_some()).map(|it| it.node)
+        self.nodes.iter().zip(&self.all).filter(|it| it.1.first.is_some()).map(|it| *it.0)
     }
 
     /// The states of a node from now until a time, without a task's own reservation. `None` if the node
@@ -318,10 +356,11 @@ impl Calendars {
         node: NodeId,
         span: &Range<Time>,
         ground: Ground<'_>,
-    ) -> Option<Stock> {
-        let calendar = self.ahead(node, ground);
-        let free = || calendar.free_in(Cow::Owned(calendar.stock_at(span.start, None)), span);
-        ground.nodes[node].window_in(span).is_none().then(|| free().into_owned())
+    ) -> Option<Cow<'_, Stock>> {
+        ground.nodes[node]
+            .window_in(span)
+            .is_none()
+            .then(|| self.ahead(node, ground).free_during(span))
     }
 
     /// The earliest time, from `from` on, at which a node could take some member for a length of time.
@@ -332,23 +371,27 @@ impl Calendars {
         (mut from, length): (Time, Time),
         ground: Ground<'_>,
     ) -> Option<Time> {
-        let (calendar, mut earlier) = (&*self.ahead(node, ground), None);
-        let serves = |stock: &Stock| ground.serves(node, stock, demand);
+        let (calendar, view) = (self.ahead(node, ground), ground.node(node));
+        let kinds: SmallVec<[_; 2]> =
+            demand.kinds().filter(|request| view.admits(request)).collect();
+        let serves = |stock: &Stock| kinds.iter().any(|request| stock.fits(request));
         while from != Time::NEVER {
             let span = from..from + length;
             if let Some(window) = ground.nodes[node].window_in(&span) {
                 from = window.end;
                 continue;
             }
-            let too_full = calendar.stocks_in(&span).iter().rev().find(|it| !serves(&it.1));
+            let too_full =
+                calendar.stocks_in(&span).iter().rev().find(|it| !serves(&it.1)).map(|it| it.0);
             if too_full.is_none() {
-                let stock = calendar.stock_at(from, earlier.take());
-                if serves(&stock) && serves(&calendar.free_in(Cow::Borrowed(&stock), &span)) {
+                calendar.seek(from);
+                let is_alone = calendar.untimed.is_empty() && calendar.stocks_in(&span).is_empty();
+                if serves(&calendar.cursor.1) && (is_alone || serves(&calendar.free_during(&span)))
+                {
                     return Some(from);
                 }
-                earlier = Some((from, stock));
             }
-            from = calendar.ends_after(too_full.map_or(from, |it| it.0)).first()?.0;
+            from = calendar.ends_after(too_full.unwrap_or(from)).first()?.0;
         }
         None
     }
@@ -378,7 +421,6 @@ impl Calendars {
                 if calendar.has_tenants {
                     calendar.add_end(until, room.clone());
                 }
-                calendar.refresh();
             }
         }
     }
@@ -394,7 +436,8 @@ impl Calendars {
         for Spot { node, room } in &place.spots {
             let calendar = self.ahead(*node, ground);
             if let Err(at) = calendar.stocks.binary_search_by_key(&span.start, |it| it.0) {
-                calendar.stocks.insert(at, (span.start, calendar.stock_at(span.start, None)));
+                calendar.seek(span.start);
+                calendar.keep_cursor(at, span.start);
             }
             calendar.take(&span, room);
             calendar.add_end(span.end, room.clone());
@@ -423,7 +466,7 @@ impl Calendars {
             calendar.untimed.push(Untimed { task, rooms, until, in_way });
             calendar.add_end(until, Room::default());
             calendar.first.get_or_insert(task);
-            calendar.refresh();
+            calendar.beside_untimed.take();
         }
     }
 }

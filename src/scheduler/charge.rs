@@ -13,6 +13,7 @@ use super::ledger::Sign;
 use super::settings::{Allowance, Measure};
 use crate::amount::Total;
 use crate::name::Name;
+use crate::support::digest::Seeded;
 use crate::support::sum::Sum;
 
 /// Something that is counted: tasks, a resource, or a resource in units.
@@ -41,7 +42,7 @@ impl Meter {
 #[derive(Clone, Default)]
 pub(super) struct Meters {
     names: Vec<Name>,
-    by_name: HashMap<Name, Meter>,
+    by_name: HashMap<Name, Meter, Seeded>,
 }
 
 impl Meters {
@@ -196,20 +197,30 @@ impl Held {
     }
 
     /// What is held of each resource, other than in units.
+    #[inline]
     pub(super) fn resources(&self) -> impl Iterator<Item = (Meter, Total)> {
         (2..self.0.len() as u32).step_by(2).map(|at| (Meter(at), self.get(Meter(at))))
     }
+}
 
-    /// Taking this as a capacity, the largest fraction of it that one of the amounts is.
-    ///
-    /// This only ranks tasks and accounts, and counts nothing, so a float will do.
+/// Turns amounts into fractions of the cluster. These only rank tasks and accounts, and count nothing, so
+/// floats will do.
+#[derive(Clone, Default)]
+pub(super) struct Scale(Vec<f64>);
+
+impl Scale {
+    pub(super) fn of(capacity: &Held) -> Self {
+        let inverse = |all: Total| if all.is_zero() { 0.0 } else { 1.0 / all.roughly() };
+        Self(capacity.0.iter().map(|sum| inverse(sum.total())).collect())
+    }
+
+    /// The largest fraction that one of the amounts is.
+    #[inline]
     pub(super) fn dominant_share(&self, amounts: impl Iterator<Item = (Meter, Total)>) -> f64 {
-        let share = |(meter, amount): (Meter, Total)| {
-            let all = self.get(meter);
-            (!amount.is_zero() && !all.is_zero())
-                .then(|| amount.steps() as f64 / all.steps() as f64)
-        };
-        amounts.filter_map(share).fold(0.0, f64::max)
+        let amounts = amounts.filter(|it| !it.1.is_zero());
+        amounts
+            .filter_map(|(meter, it)| Some(it.roughly() * self.0.get(meter.index())?))
+            .fold(0.0, f64::max)
     }
 }
 

@@ -201,7 +201,7 @@ impl<'a> Clearing<'a> {
             holder.run().zip(self.meter).map(|(run, meter)| self.s.runs[run].charge.get(meter));
         // These are not negative, so their bits order as they do.
         let cost_for_size =
-            (price.cost as f64 / size.map_or(1.0, |it| 1.0 + it.steps() as f64)).to_bits();
+            (price.cost as f64 / size.map_or(1.0, |it| 1.0 + it.roughly())).to_bits();
         Some(Candidate { rank: price.rank, cost_for_size, price, holder })
     }
 
@@ -270,6 +270,27 @@ impl<'a> Clearing<'a> {
         found
     }
 
+    fn lone_place(&self, node: NodeId, cleared: &ClearedNode, terms: &Terms) -> Option<Cleared> {
+        self.demand.lone()?;
+        let place =
+            self.s.ground().sparing_place(node, &cleared.states.free(), self.demand, terms)?;
+        let mut in_way = cleared.in_way.to_vec();
+        in_way.sort_unstable();
+        Some(Cleared { alternative: self.alternative, place, in_way, price: cleared.price })
+    }
+
+    /// Holders for a lone request to wait for on one node.
+    pub(super) fn only_on(&self, node: NodeId, terms: &Terms) -> Option<Cleared> {
+        let cleared = self.on_node(node, self.until)?;
+        self.lone_place(node, &cleared, terms)
+            .or_else(|| self.awaiting(&mut [node].into_iter(), terms))
+    }
+
+    fn awaiting(&self, nodes: &mut dyn Iterator<Item = NodeId>, terms: &Terms) -> Option<Cleared> {
+        let (terms, least) = (&|_: &[Holder]| terms.clone(), &Charge::default());
+        self.among(nodes, Relief { terms, least, first: Vec::new(), more: &mut [].into_iter() })
+    }
+
     /// Holders to wait for. They free nothing under the task's ceilings.
     pub(super) fn for_reservation(
         &self,
@@ -283,26 +304,12 @@ impl<'a> Clearing<'a> {
             |price| price.cost,
             |nodes| {
                 let first = nodes.next();
-                if let (Some(_), Some((node, cleared))) = (self.demand.lone(), &first)
-                    && let free = cleared.states.free()
-                    && let Some(place) =
-                        self.s.ground().sparing_place(*node, &free, self.demand, terms)
+                if let Some(found) =
+                    first.as_ref().and_then(|(node, it)| self.lone_place(*node, it, terms))
                 {
-                    let mut in_way = cleared.in_way.to_vec();
-                    in_way.sort_unstable();
-                    return Some(Cleared {
-                        alternative: self.alternative,
-                        place,
-                        in_way,
-                        price: cleared.price,
-                    });
+                    return Some(found);
                 }
-                let mut nodes = [first?].into_iter().chain(nodes).map(|it| it.0);
-                let (terms, least) = (&|_: &[Holder]| terms.clone(), &Charge::default());
-                self.among(
-                    &mut nodes,
-                    Relief { terms, least, first: Vec::new(), more: &mut [].into_iter() },
-                )
+                self.awaiting(&mut [first?].into_iter().chain(nodes).map(|it| it.0), terms)
             },
         )
     }

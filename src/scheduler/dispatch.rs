@@ -6,8 +6,11 @@
 //! hopeless is not tried for the tasks that are like it.
 
 use std::borrow::Cow;
+use std::cell::OnceCell;
 use std::collections::VecDeque;
 use std::time::Duration;
+
+use smallvec::SmallVec;
 
 use super::accounts::{Accounts, Ceiling, root};
 use super::charge::{Meter, Terms};
@@ -15,14 +18,16 @@ use super::kept::{Hold, Kept};
 use super::order::Entry;
 use super::preempt::Preempting;
 use super::reserve::Reservations;
+use super::runs::{Rank, Runs};
 use super::settings::Backfill;
+use super::shapes::Shapes;
 use super::sites::{Ground, Place, Sites};
 use super::state::Scheduler;
 use super::store::{AccountKey, ShapeKey, Table, TaskKey};
 use super::task::{Demand, Started};
 use super::time::Time;
 use crate::cluster::{Choice, NodeId, Spot, Usable};
-use crate::support::digest::{KeyMap, KeySet};
+use crate::support::digest::KeySet;
 
 impl Scheduler {
     /// Starts every task that may start now, and returns them in the order they were placed.
@@ -64,6 +69,7 @@ impl Scheduler {
 
     pub(super) fn begin_walk(&mut self, purpose: Purpose) -> Box<Walk> {
         let mut walk = self.walk.0.take().unwrap_or_default();
+        walk.reservations.remembers = matches!(purpose, Purpose::Dispatch);
         walk.purpose = purpose;
         walk.begin(self);
         walk
@@ -83,6 +89,8 @@ pub(super) enum Purpose {
     Preempt(Box<Preempting>),
     /// Every task is judged.
     Report,
+    /// Nodes have room for all.
+    LineUp,
 }
 
 #[expect(clippy::large_enum_variant, reason = "a box would cost every start an allocation")]
@@ -231,15 +239,29 @@ impl Walk {
         };
         if let Some(quota) = s.accounts.guarantee(job).filter(|_| terms.as_covered) {
             self.kept.keep(Ceiling::Guarantee(quota), task, &charge);
+            self.kept.note_if_spent(s, quota);
         }
         let Some(charge) = s.idle_charge(task, terms) else { return Some(Verdict::LacksCover) };
         s.accounts.bounding(job).for_each(|it| self.kept.keep(Ceiling::Max(it), task, &charge));
         None
     }
 
-    pub(super) fn start(&mut self, s: &mut Scheduler, task: TaskKey, mut found: Found) -> Started {
+    pub(super) fn start(&mut self, s: &mut Scheduler, task: TaskKey, found: Found) -> Started {
+        self.start_by(s, task, found, |s, found| s.start(task, found))
+    }
+
+    /// Does what the walk must do around a `start`.
+    #[inline]
+    pub(super) fn start_by<T>(
+        &mut self,
+        s: &mut Scheduler,
+        task: TaskKey,
+        mut found: Found,
+        start: impl FnOnce(&mut Scheduler, Found) -> T,
+    ) -> T {
         self.must_restart |= s.advice.get(task).is_some() || self.holds_room_for(s, task);
-        if let Some(quota) = s.accounts.guarantee(s.account_of(task)) {
+        let guarantee = s.accounts.guarantee(s.account_of(task));
+        if let Some(quota) = guarantee {
             // What is kept for a waiting task does not keep cover from one that runs.
             let left = self.kept.left(s, Ceiling::Guarantee(quota), task, &[]);
             found.place.is_covered |= left.cover(&found.place.charge);
@@ -247,8 +269,11 @@ impl Walk {
         if !self.must_restart {
             self.reservations.started(&found.place.spots, s.now() + s.tasks[task].settings.limit);
         }
-        self.must_restart |= s.count_start(task, |it| self.reservations.has_start(it));
-        s.start(task, found)
+        let has_room = matches!(self.purpose, Purpose::LineUp);
+        self.must_restart |= s.count_start(task, |it| has_room || self.reservations.has_start(it));
+        let started = start(s, found);
+        guarantee.into_iter().for_each(|quota| self.kept.note_if_spent(s, quota));
+        started
     }
 
     /// Whether a task has had a turn already, as covered, in which it reserved or kept something.
@@ -271,8 +296,8 @@ impl Walk {
             if self.is_over || matches!(self.purpose, Purpose::Dispatch) && !can_start {
                 return None;
             }
-            let Scheduler { order, accounts, shapes, .. } = s;
-            let sieve = |account| self.sieve(account, accounts, |it| shapes.is_awake(it));
+            let Scheduler { order, accounts, shapes, runs, .. } = s;
+            let sieve = |account, priority| self.sieve((account, priority), accounts, shapes, runs);
             match order.next(accounts, &sieve) {
                 Some(task)
                     if self.as_covered && s.accounts.guarantee(s.account_of(task)).is_none() => {}
@@ -285,12 +310,13 @@ impl Walk {
         }
     }
 
-    /// Which of the tasks that an account lists are worth judging; `None` if none under it is.
+    /// Which of the tasks that an account lists, of a priority or less, are worth judging; `None` if none under it is.
     fn sieve<'a>(
         &'a self,
-        key: AccountKey,
+        (key, priority): (AccountKey, i32),
         accounts: &Accounts,
-        is_awake: impl Fn(ShapeKey) -> bool + 'a,
+        shapes: &'a Shapes,
+        runs: &Runs,
     ) -> Option<impl Fn(&Entry) -> bool + 'a> {
         let (as_covered, account) = (self.as_covered, &accounts[key]);
         let guarantee = as_covered.then(|| accounts.guarantee(key)).flatten();
@@ -298,28 +324,36 @@ impl Walk {
         if !is_in_sweep && key != root() && !account.quota.as_ref()?.leads_to_guarantee {
             return None;
         }
+        if let Some(quota) = guarantee.filter(|&it| self.kept.is_spent(it)) {
+            // Only by stopping a covered teammate could a task be covered.
+            let mut lower =
+                runs.ranked(quota, Rank::LOWEST_COVERED..Rank { is_covered: true, priority });
+            (matches!(self.purpose, Purpose::Preempt(_)) && lower.next().is_some()).then_some(())?;
+        }
         let mut ceilings =
             accounts.bounding(key).map(Ceiling::Max).chain(guarantee.map(Ceiling::Guarantee));
         let could_hold =
             self.depth == 0 || self.may_reserve() || ceilings.any(|it| !self.kept.is_taken(it));
         let account = Self::account_of_context(accounts, key);
+        let judges_all = could_hold || !matches!(self.purpose, Purpose::Dispatch);
         Some(move |entry: &Entry| {
+            if !judges_all && !shapes.is_awake(entry.shape) {
+                return false;
+            }
+            let Some(Some(tried)) = self.tried.get(entry.shape) else { return is_in_sweep };
             let context = Context { account, as_covered, is_protected: entry.is_protected };
-            let tried = self.tried.get(entry.shape).and_then(Option::as_ref);
-            let could_start =
-                || is_awake(entry.shape) && tried.is_none_or(|it| entry.length <= it.longest);
-            let is_wanted = (could_hold || could_start())
-                && tried
-                    .is_none_or(|it| it.is_advised || !rules_out(it.held, context, entry.length));
+            let is_wanted = (could_hold
+                || shapes.is_awake(entry.shape) && entry.length <= tried.longest)
+                && (tried.is_advised || !rules_out(tried.held, context, entry.length));
             is_in_sweep
-                && (is_wanted
-                    || match self.purpose {
-                        Purpose::Dispatch => false,
-                        Purpose::Preempt(_) => {
-                            !tried.is_some_and(|it| rules_out(it.futile, context, entry.length))
-                        }
-                        Purpose::Report => true,
-                    })
+                && match self.purpose {
+                    Purpose::Dispatch => is_wanted,
+                    Purpose::Preempt(_) => {
+                        is_wanted || !rules_out(tried.futile, context, entry.length)
+                    }
+                    Purpose::Report => true,
+                    Purpose::LineUp => !rules_out(tried.held, context, entry.length),
+                }
         })
     }
 
@@ -388,29 +422,42 @@ impl Walk {
         terms: &Terms,
     ) -> Option<Found> {
         let mut found = self.fit(s, task, terms)?;
-        while let Some(reserved) = self.plan_next(s, task) {
-            let is_used = |it: &Spot| found.place.spots.iter().any(|spot| spot.node == it.node);
-            if reserved.is_some_and(|it| it.spots.len() > 8 || it.spots.iter().any(is_used)) {
+        loop {
+            let is_used = |node: NodeId| found.place.spots.iter().any(|spot| spot.node == node);
+            let is_disturbed = match self.plan_next(s, task) {
+                Some(changed) => changed.len() > 8 || changed.into_iter().any(is_used),
+                None if self.reservations.work_out(s, is_used) => true,
+                None => return Some(found),
+            };
+            if is_disturbed || self.reservations.work_out(s, is_used) {
                 found = self.fit(s, task, terms)?;
             }
         }
-        Some(found)
     }
 
-    /// Plans the next reservation other than the task's own, if there is one, and gives its place.
+    /// Plans the next reservation other than the task's own, if there is one, and gives the nodes whose room
+    /// that has changed.
     pub(super) fn plan_next(
         &mut self,
         s: &mut Scheduler,
         except: TaskKey,
-    ) -> Option<Option<Place>> {
+    ) -> Option<SmallVec<[NodeId; 2]>> {
         let at = self.unplanned.iter().position(|it| it.0 != except)?;
         let (task, terms) = self.unplanned.remove(at)?;
-        Some(self.reservations.reserve(s, task, &terms, matches!(self.purpose, Purpose::Dispatch)))
+        Some(self.reservations.reserve(s, task, terms))
     }
 
     /// The first alternative that has a place beside the reservations that are planned so far.
     fn fit(&mut self, s: &mut Scheduler, task: TaskKey, terms: &Terms) -> Option<Found> {
         let (shape, length) = (s.tasks[task].shape, s.tasks[task].settings.length());
+        if matches!(self.purpose, Purpose::LineUp) {
+            let (shapes, ground) = s.shapes_and_ground();
+            return (0..shapes.demands(shape).len()).find_map(|alternative| {
+                let charge = shapes.idle_charge((shape, alternative), terms, ground)?;
+                let place = Place { spots: SmallVec::new(), is_covered: terms.as_covered, charge };
+                Some(Found { alternative, place, choice: None })
+            });
+        }
         let tried = self.tried.get(shape).and_then(Option::as_ref);
         let is_ruled_out = tried.is_some_and(|it| {
             length > it.longest
@@ -480,7 +527,11 @@ impl Walk {
         let free = |node| calendars.free_until(node, span.end, task);
 
         let (spots, choice) = if let Some(request) = demand.lone() {
-            let may_use = |node| is_open(node) && calendars.allows(node, request, span.end, task);
+            let may_use = |node| {
+                is_open(node)
+                    && calendars.may_allow(node, request, span.end)
+                    && free(node).is_none_or(|it| it.fits(request))
+            };
             let choice = cluster.choose_and_cache(request, may_use).ok_or(Miss::Room)?;
             let node = cluster.node_of(&choice);
             match free(node) {
@@ -493,21 +544,22 @@ impl Walk {
             }
         } else {
             let gang = demand.to_gang();
-            gang.members()
-                .chunk_by(|a, b| a == b)
-                .all(|it| cluster.has_room_for(&it[0]))
-                .then_some(())
-                .ok_or(Miss::Room)?;
+            if !demand.kinds().all(|request| cluster.has_room_for(request)) {
+                return Err(Miss::Room);
+            }
             cluster.count_room_for(&gang);
-            let ground = Ground { cluster, nodes, now };
-            let reserved = calendars
-                .reserved()
-                .filter(|&it| ground.serves(it, ground.node(it).stock(), demand));
-            let reserved: KeyMap<_, _> = reserved.filter_map(|it| Some((it, free(it)?))).collect();
-            let usable = |node| match reserved.get(&node) {
+            // What is left of a reserved node is worked out only if the search comes to it.
+            let left: Vec<_> = (0..calendars.len()).map(|_| OnceCell::new()).collect();
+            let usable = |node| match calendars.position(node) {
                 _ if !is_open(node) => Usable::Nothing,
-                Some(free) => Usable::Only(free),
                 None => Usable::Free,
+                Some(_) if !demand.kinds().any(|it| calendars.may_allow(node, it, span.end)) => {
+                    Usable::Nothing
+                }
+                Some(at) => left[at]
+                    .get_or_init(|| free(node))
+                    .as_deref()
+                    .map_or(Usable::Free, Usable::Only),
             };
             (cluster.arrange(&gang, &usable).ok_or(Miss::Room)?.into(), None)
         };

@@ -17,12 +17,14 @@ use super::runs::Run;
 use super::state::Scheduler;
 use super::store::{AccountKey, RunKey, TaskKey};
 use super::time::Time;
-use crate::support::digest::KeyMap;
+use crate::support::digest::{KeyMap, KeySet};
 
 #[derive(Default)]
 pub(super) struct Kept {
     first: KeyMap<Ceiling, First>,
     changes: KeyMap<Ceiling, Change>,
+    /// The guarantees that have nothing left beside what is kept.
+    spent: KeySet<AccountKey>,
 }
 
 /// The first task under a ceiling that does not start.
@@ -70,7 +72,7 @@ impl Scheduler {
     pub(super) fn present_terms(&self, task: TaskKey, as_covered: bool) -> Terms {
         self.terms_by(task, as_covered, |ceiling| {
             let (bounds, held) = self.accounts.under(ceiling);
-            bounds.less(|meter| held.get(meter))
+            bounds.less(held)
         })
     }
 }
@@ -79,6 +81,7 @@ impl Kept {
     pub(super) fn clear(&mut self) {
         self.first.clear();
         self.changes.clear();
+        self.spent.clear();
     }
 
     /// Counts a task that has advice as coming.
@@ -127,14 +130,14 @@ impl Kept {
             sum
         };
         let ((bounds, held), freed) = (s.accounts.under(ceiling), sum(gone, &|_| true));
-        let now = bounds.less(|meter| held.get(meter).saturating_sub(freed.get(meter)));
+        let now = bounds.less(|meter| held(meter).saturating_sub(freed.get(meter)));
         let Some(Change { coming, going }) = self.changes.get(&ceiling) else { return now };
         let freed = sum(gone, &|run| !s.advice.names(run));
         let staying = own.map(|it| sum(&it.victims, &|_| true)).unwrap_or_default();
         let own = own.filter(|it| it.place.is_covered || matches!(ceiling, Ceiling::Max(_)));
         let mut left = bounds.less(|meter| {
             let own = own.map(|it| it.place.charge.get(meter)).unwrap_or_default();
-            let used = held.get(meter) + coming.get(meter) + staying.get(meter);
+            let used = held(meter) + coming.get(meter) + staying.get(meter);
             used.saturating_sub(going.get(meter) + freed.get(meter) + own)
         });
         left.tighten(&now);
@@ -150,7 +153,7 @@ impl Kept {
             let Change { coming, going } = self.changes.get(&ceiling).unwrap_or(&none);
             bounds.less(|meter| {
                 let own = own.map(|it| it.get(meter)).unwrap_or_default();
-                (held.get(meter) + coming.get(meter)).saturating_sub(going.get(meter) + own)
+                (held(meter) + coming.get(meter)).saturating_sub(going.get(meter) + own)
             })
         })
     }
@@ -181,7 +184,7 @@ impl Kept {
         let (bounds, held) = s.accounts.under(ceiling);
         let mut freed = Charge::default();
         let is_enough = |freed: &Charge| {
-            let left = bounds.less(|meter| held.get(meter).saturating_sub(freed.get(meter)));
+            let left = bounds.less(|meter| held(meter).saturating_sub(freed.get(meter)));
             left.exceeded_by(&first.charge).is_none()
         };
         let (Ceiling::Max(quota), false) = (ceiling, is_enough(&freed)) else { return s.now() };
@@ -218,6 +221,21 @@ impl Kept {
             charge: charge.clone(),
             from: OnceLock::new(),
         });
+    }
+
+    /// Must follow keeping room under a guarantee, and a start under it.
+    pub(super) fn note_if_spent(&mut self, s: &Scheduler, quota: AccountKey) {
+        let ceiling = Ceiling::Guarantee(quota);
+        if let Some(first) = self.first.get(&ceiling)
+            && self.left_for_running(s, ceiling).less(|it| first.charge.get(it)).are_used_up()
+        {
+            self.spent.insert(quota);
+        }
+    }
+
+    #[inline]
+    pub(super) fn is_spent(&self, quota: AccountKey) -> bool {
+        self.spent.contains(&quota)
     }
 
     #[inline]

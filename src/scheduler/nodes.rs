@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::charge::{Charge, Held, Meter, Meters};
+use super::charge::{Charge, Held, Meter, Meters, Scale};
 use super::ledger::Sign;
 use super::store::{RunKey, Table};
 use super::time::Time;
@@ -55,6 +55,8 @@ pub(super) struct NodeRecord {
     pub(super) position: Option<u32>,
     /// The meter of the resource at each position.
     meters: SmallVec<[Meter; 4]>,
+    /// The positions of the resources whose addresses have sizes.
+    sized: Vec<usize>,
     capacity: Charge,
     /// One on the meter of each further capacity.
     further: Charge,
@@ -78,11 +80,11 @@ impl NodeRecord {
     /// Adds what this room costs to a charge.
     #[inline]
     pub(super) fn charge(&self, room: &Room, charge: &mut Charge) {
-        for (position, &meter) in self.meters.iter().enumerate() {
-            charge.add(meter, room.footprint(&self.vacated, position));
-            if self.vacated.resources()[position].size_at(0).is_some() {
-                charge.add(meter.in_units(), room.units(&self.vacated, position));
-            }
+        room.for_each_footprint(&self.vacated, |position, size| {
+            charge.add(self.meters[position], size)
+        });
+        for &position in &self.sized {
+            charge.add(self.meters[position].in_units(), room.units(&self.vacated, position));
         }
     }
 }
@@ -93,6 +95,8 @@ pub(super) struct Nodes {
     pub(super) meters: Meters,
     /// Over all nodes.
     pub(super) capacity: Held,
+    /// That of `capacity`, as of the last [`list`](Self::list).
+    pub(super) scale: Scale,
     /// On how many nodes each resource is a further capacity.
     pub(super) further: Held,
     /// Those that will open, in the order they joined, as of the last [`list`](Self::list).
@@ -130,11 +134,12 @@ impl Nodes {
         let record = &mut self.records[node.id().key()];
         let mut stock = node.stock().clone();
         record.tenants.iter().for_each(|it| stock.give_back_room(&node.host().room_of(it.grant)));
-        (record.meters, record.capacity, record.further) = Default::default();
+        (record.meters, record.sized, record.capacity, record.further) = Default::default();
         for (position, resource) in stock.resources().iter().enumerate() {
             let meter = self.meters.find_or_add(resource.name());
             let sizes = (0..resource.len()).map_while(|address| resource.size_at(address));
             record.meters.push(meter);
+            record.sized.extend(resource.size_at(0).map(|_| position));
             record.capacity.add(meter, resource.capacity());
             record.capacity.add(meter.in_units(), sizes.map(u64::from).sum::<u64>().into());
             if stock.family(position).start != position {
@@ -170,6 +175,7 @@ impl Nodes {
 
     /// Makes the list of open nodes anew.
     pub(super) fn list(&mut self, cluster: &Cluster, now: Time) {
+        self.scale = Scale::of(&self.capacity);
         self.open.clear();
         for node in cluster.nodes() {
             let record = &mut self.records[node.id().key()];

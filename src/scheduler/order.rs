@@ -14,7 +14,6 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
-use std::collections::btree_map::Range;
 use std::ops::Bound::{Excluded, Unbounded};
 
 use super::accounts::{Accounts, root};
@@ -44,7 +43,19 @@ struct Position {
     level: u64,
     /// An account's turn, or a task's arrival.
     tick: u64,
+    /// Odd for a child, so that a cursor can stand between two.
     tie: u32,
+}
+
+impl Position {
+    fn just_before(self) -> Self {
+        Self { tie: self.tie - 1, ..self }
+    }
+
+    /// After every child of a priority.
+    fn after(priority: Reverse<i32>) -> Self {
+        Self { priority, level: u64::MAX, tick: u64::MAX, tie: u32::MAX }
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -59,23 +70,26 @@ struct List {
     children: BTreeMap<Position, Child>,
     /// Where the account is listed itself.
     listed: Option<(AccountKey, Position, Child)>,
-    /// The last child that the walk is done with.
+    /// The walk is done with the children up to here.
     cursor: Option<Position>,
 }
 
 impl List {
+    /// The first child after the cursor that passes a test.
     #[inline]
-    fn rest(&self) -> Range<'_, Position, Child> {
-        self.children.range((self.cursor.map_or(Unbounded, Excluded), Unbounded))
+    fn find(&self, mut test: impl FnMut(&Position, &Child) -> bool) -> Option<(Position, Child)> {
+        let found = match self.cursor {
+            None => self.children.iter().find(|it| test(it.0, it.1)),
+            Some(cursor) => {
+                self.children.range((Excluded(cursor), Unbounded)).find(|it| test(it.0, it.1))
+            }
+        };
+        found.map(|(&position, &child)| (position, child))
     }
 
     #[inline]
     fn next_priority(&self) -> Option<Reverse<i32>> {
-        let next = match self.cursor {
-            None => self.children.first_key_value(),
-            Some(_) => self.rest().next(),
-        };
-        next.map(|(position, _)| position.priority)
+        self.find(|_, _| true).map(|it| it.0.priority)
     }
 }
 
@@ -95,6 +109,9 @@ pub(super) struct Order {
     fading: KeySet<AccountKey>,
     /// The accounts that have a cursor.
     walked: Vec<AccountKey>,
+    /// The list that gave the last task, and that task's priority. The next comes from there too if it
+    /// has one, unless a task has started since.
+    current: Option<(AccountKey, Reverse<i32>)>,
     /// The last task at the front that the walk is done with.
     front_cursor: Option<Age>,
 }
@@ -117,7 +134,7 @@ impl Order {
     }
 
     fn position(task: &TaskRecord, priority: i32) -> Position {
-        Position { priority: Reverse(priority), level: 0, tick: task.arrival, tie: 0 }
+        Position { priority: Reverse(priority), level: 0, tick: task.arrival, tie: 1 }
     }
 
     fn insert_age(&mut self, task: &TaskRecord, priority: i32) {
@@ -159,7 +176,7 @@ impl Order {
                 priority: list.next_priority().unwrap_or(Reverse(i32::MIN)),
                 level: accounts.level(key),
                 tick: account.turn,
-                tie: key.index() as u32,
+                tie: 2 * key.index() as u32 + 1,
             };
             let is_lone = list.children.len() == 1
                 && list.cursor.is_none()
@@ -212,6 +229,7 @@ impl Order {
         has_start: impl Fn(TaskKey) -> bool,
     ) -> bool {
         let mut gave_up = false;
+        self.current = None;
         let mut next = self.by_age.first_key_value().map(|(&age, &task)| (age.0.0, task));
         while let Some((level, key)) = next.filter(|it| it.0 >= priority) {
             let task = &mut tasks[key];
@@ -244,14 +262,20 @@ impl Order {
 
     /// The next task of this sweep.
     ///
-    /// `sieve` says of an account which tasks that it lists are wanted, or `None` if nothing under it
+    /// `sieve` says of an account and the priority that has been reached which tasks that it lists are wanted, or `None` if nothing under it
     /// is. What it does not want is passed for good. Tasks at the front are always given, and may come
     /// again in their usual turn.
     pub(super) fn next<F: Fn(&Entry) -> bool>(
         &mut self,
         accounts: &Accounts,
-        sieve: &impl Fn(AccountKey) -> Option<F>,
+        sieve: &impl Fn(AccountKey, i32) -> Option<F>,
     ) -> Option<TaskKey> {
+        if let Some((key, priority)) = self.current.take()
+            && let Some(is_wanted) = sieve(key, priority.0)
+            && let Ok(task) = self.next_under(key, priority, is_wanted, accounts, sieve)
+        {
+            return Some(task);
+        }
         loop {
             let priority = self.lists.get(root())?.next_priority();
             if !self.front.is_empty()
@@ -262,55 +286,47 @@ impl Order {
                 self.front_cursor = Some(age);
                 return Some(task);
             }
-            let found = self.next_under(root(), priority?, sieve(root())?, accounts, sieve);
-            if found.is_some() {
-                return found;
+            let is_wanted = sieve(root(), priority?.0)?;
+            if let Ok(task) = self.next_under(root(), priority?, is_wanted, accounts, sieve) {
+                return Some(task);
             }
         }
     }
 
-    /// The next task of one priority under an account.
+    /// The next task of one priority under an account. The error says whether it has lower ones.
     fn next_under<F: Fn(&Entry) -> bool>(
         &mut self,
         key: AccountKey,
         priority: Reverse<i32>,
         is_wanted: F,
         accounts: &Accounts,
-        sieve: &impl Fn(AccountKey) -> Option<F>,
-    ) -> Option<TaskKey> {
+        sieve: &impl Fn(AccountKey, i32) -> Option<F>,
+    ) -> Result<TaskKey, bool> {
         loop {
-            let (mut passed, mut found) = (None, None);
-            for (position, child) in self.lists[key].rest() {
-                match child {
-                    _ if position.priority > priority => break,
-                    Child::Task(entry) if !is_wanted(entry) => passed = Some(position),
-                    _ => {
-                        found = Some((*position, *child));
-                        break;
-                    }
-                }
-            }
-            if let Some(&position) = passed {
-                self.pass(key, position);
-            }
-            let (position, child) = match found? {
-                (position, Child::Account(child)) => (position, child),
-                (position, Child::Task(entry)) => {
+            let is_passed =
+                |child: &Child| matches!(child, Child::Task(entry) if !is_wanted(entry));
+            let found =
+                self.lists[key].find(|it, child| it.priority > priority || !is_passed(child));
+            let Some((position, child)) = found.filter(|it| it.0.priority <= priority) else {
+                self.pass(key, Position::after(found.map_or(Reverse(i32::MIN), |_| priority)));
+                return Err(found.is_some());
+            };
+            let child = match child {
+                Child::Account(child) => child,
+                Child::Task(entry) => {
                     self.pass(key, position);
-                    return Some(entry.task);
+                    self.current = Some((key, priority));
+                    return Ok(entry.task);
                 }
             };
-            if let Some(is_wanted) = sieve(child) {
-                let found = self.next_under(child, priority, is_wanted, accounts, sieve);
-                if found.is_some() {
-                    return found;
-                }
-                if self.lists[child].next_priority().is_some() {
-                    self.relist_one(child, key, accounts);
-                    continue;
-                }
+            self.pass(key, position.just_before());
+            let under = sieve(child, priority.0)
+                .map(|it| self.next_under(child, priority, it, accounts, sieve));
+            match under {
+                Some(Ok(task)) => return Ok(task),
+                Some(Err(true)) => drop(self.relist_one(child, key, accounts)),
+                _ => self.pass(key, position),
             }
-            self.pass(key, position);
         }
     }
 
@@ -323,7 +339,7 @@ impl Order {
 
     /// Must follow every sweep.
     pub(super) fn rewind(&mut self, accounts: &Accounts) {
-        self.front_cursor = None;
+        (self.front_cursor, self.current) = (None, None);
         let mut walked = std::mem::take(&mut self.walked);
         walked.iter().for_each(|&key| self.lists[key].cursor = None);
         walked.drain(..).for_each(|key| self.relist(key, accounts));

@@ -25,6 +25,8 @@ use crate::support::digest::{KeyMap, KeySet};
 
 /// How many victims one call tries to do without, at the cost of a walk each.
 const MOST_DOUBTS: usize = 32;
+/// About how many victims are compared by price, for room under one ceiling.
+const COMPARED: usize = 32;
 
 /// The attempts to stop so that one waiting task can start. See [`Scheduler::preempt`].
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -479,6 +481,7 @@ impl Walk {
         let search = self.search(s, task, as_covered)?;
         least.iter().any(|it| search.relief(it).is_some()).then_some(())?;
         while self.plan_next(s, task).is_some() {}
+        self.reservations.work_out(s, |_| true);
 
         let Purpose::Preempt(preempting) = &mut self.purpose else { return None };
         let mut rankings = std::mem::take(&mut preempting.rankings);
@@ -539,7 +542,7 @@ impl VictimSearch<'_> {
         (is_allowed && s.may_stop(self.standing, key)).then(|| {
             let resources = run.charge.iter().filter(|it| !it.0.is_in_units());
             let time = s.now().since(run.since.unwrap_or(s.now()));
-            let work = (time.0 as f64 * s.nodes.capacity.dominant_share(resources)) as u64;
+            let work = (time.0 as f64 * s.nodes.scale.dominant_share(resources)) as u64;
             Price {
                 rank: Some(run.rank),
                 cost: s.tasks[run.task()].settings.stop_cost.into(),
@@ -566,52 +569,56 @@ impl VictimSearch<'_> {
         all.filter(|&run| !self.s.may_stop(self.standing, run)).map(Holder::Run)
     }
 
-    /// The candidates that count against some of the task's ceilings, the cheapest first.
-    fn under(&self, ceilings: impl Iterator<Item = Ceiling>) -> Vec<Holder> {
-        let (s, rank, mut under) = (self.s, self.standing.0, Vec::new());
-        for ceiling in ceilings {
-            let runs = match ceiling {
-                Ceiling::Guarantee(quota) => {
-                    s.runs.ranked(quota, Rank::LOWEST_COVERED.min(rank)..rank)
-                }
-                Ceiling::Max(quota) if s.accounts[quota].quota.is_some() => {
-                    s.runs.ranked(quota, Rank::LOWEST..rank)
-                }
-                Ceiling::Max(_) => continue,
-            };
-            let counts =
-                |it: &Holder| it.run().is_some_and(|run| s.counts_against(&s.runs[run], ceiling));
-            let holders = runs.map(Holder::Run).chain(self.ending().filter(counts));
-            under.extend(holders.filter_map(|it| Some((self.price(it)?, it))));
-        }
-        under.sort_unstable();
-        under.dedup();
-        under.into_iter().map(|it| it.1).collect()
+    /// The candidates that count against a ceiling: of the lowest ranks the cheapest first, and then the
+    /// rest by rank. No task is stopped to free a place under a limit.
+    fn under(&self, ceiling: Ceiling) -> Option<impl Iterator<Item = Holder>> {
+        let (s, rank) = (self.s, self.standing.0);
+        let (quota, lowest) = match ceiling {
+            Ceiling::Guarantee(quota) => (quota, Rank::LOWEST_COVERED.min(rank)),
+            Ceiling::Max(quota) => (quota, Rank::LOWEST),
+        };
+        s.accounts[quota].quota.as_ref()?;
+        // Among many, the room of victims that are named is nearly all promised.
+        let reuses_victims = s.advice.named.len() <= COMPARED;
+        let counts =
+            move |it: &Holder| it.run().is_some_and(|it| s.counts_against(&s.runs[it], ceiling));
+        let ending = reuses_victims.then(|| self.ending().filter(counts)).into_iter().flatten();
+        let runs = s
+            .runs
+            .ranked(quota, lowest..rank)
+            .filter(move |&it| reuses_victims || !s.advice.names(it));
+        let mut priced =
+            ending.chain(runs.map(Holder::Run)).filter_map(|it| Some((self.price(it)?, it)));
+        let mut first: Vec<_> = priced.by_ref().take(2 * COMPARED).collect();
+        first.sort_unstable();
+        Some(first.into_iter().chain(priced).map(|it| it.1))
     }
 
     fn terms(&self, gone: &[Holder]) -> Terms {
         self.walk.kept.terms(self.s, self.task, self.standing.0.is_covered, gone)
     }
 
-    fn ceilings(&self) -> impl Iterator<Item = Ceiling> {
-        self.s.accounts.ceilings(self.s.account_of(self.task), true)
-    }
-
     /// Enough of the cheapest candidates for the task's ceilings to allow its least charge.
     fn relief(&self, least: &Charge) -> Option<Vec<Holder>> {
-        let allows = |gone: &[Holder]| self.terms(gone).check(least).is_ok();
-        if allows(&[]) {
-            return Some(Vec::new());
+        let mut gone = Vec::new();
+        for ceiling in
+            self.s.accounts.ceilings(self.s.account_of(self.task), self.standing.0.is_covered)
+        {
+            let left =
+                |gone: &[Holder]| self.walk.kept.beside_kept(self.s, ceiling, self.task, gone);
+            let mut under = None;
+            while left(&gone).exceeded_by(least).is_some() {
+                let under = under.get_or_insert_with(|| self.under(ceiling)).as_mut()?;
+                let more: Vec<_> = under
+                    .filter(|it| gone.binary_search(it).is_err())
+                    .take(gone.len().max(1))
+                    .collect();
+                more.first()?;
+                gone.extend(more);
+                gone.sort_unstable();
+            }
         }
-        let is_short = |&it: &Ceiling| {
-            self.walk.kept.beside_kept(self.s, it, self.task, &[]).exceeded_by(least).is_some()
-        };
-        let mut under = self.under(self.ceilings().filter(is_short));
-        let lengths = (0..usize::BITS).map(|power| under.len().min(1 << power));
-        let mut lengths = lengths.take(under.len().next_power_of_two().ilog2() as usize + 1);
-        let enough = lengths.find(|&length| allows(&under[..length]))?;
-        under.truncate(enough);
-        Some(under)
+        Some(gone)
     }
 
     fn run(
@@ -645,7 +652,8 @@ impl VictimSearch<'_> {
                     .flat_map(|(it, price)| s.tenancies(it).map(move |it| (it.0, price)));
                 Ranking::among(nodes, s.ground())
             });
-        let more = &mut std::iter::once_with(|| self.under(self.ceilings())).flatten();
+        let ceilings = s.accounts.ceilings(s.account_of(self.task), true);
+        let more = &mut ceilings.filter_map(|it| self.under(it)).flatten();
         clearing.for_advice(ranking, Relief { terms, least, first, more })
     }
 }

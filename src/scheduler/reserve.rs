@@ -6,6 +6,10 @@
 //! Either is a search for the best node. A *survey* remembers each node's figure as if nothing were
 //! reserved, until that node changes. Reservations only make a node worse, so the figures are bounds, and
 //! only the nodes with the best of them are looked at.
+//!
+//! Most reservations are on nodes that no other task is about to use. So where nodes are plenty, a lone
+//! request with no known start only *picks* the best that has no reservation yet. Its room there is worked
+//! out when that matters.
 
 use std::borrow::Cow;
 use std::cmp::Reverse;
@@ -19,7 +23,7 @@ use super::clearing::{Cleared, Clearing, Price, Ranking};
 use super::nodes::Holder;
 use super::sites::{Ground, Place, Sites};
 use super::state::Scheduler;
-use super::store::{RunKey, ShapeKey, Table, TaskKey};
+use super::store::{ShapeKey, Table, TaskKey};
 use super::task::Demand;
 use super::time::Time;
 use crate::cluster::members::NodeKey;
@@ -109,13 +113,44 @@ enum Awaiting {
     Later,
 }
 
+/// What each holder costs a task that awaits it. `None` if there is none to await.
+fn pricing(
+    s: &Scheduler,
+    task: TaskKey,
+    awaiting: Awaiting,
+) -> Option<impl Fn(Holder) -> Option<Price>> {
+    let (record, extras) = (&s.tasks[task], s.tasks[task].extras());
+    if awaiting == Awaiting::TheSame && !extras.in_way.iter().any(|it| s.runs.is_still(it.0, it.1))
+    {
+        return None;
+    }
+    Some(move |holder: Holder| {
+        let tick = tick_of(s, holder);
+        let is_awaited = match (awaiting, holder) {
+            (Awaiting::TheSame, Holder::Run(run)) => {
+                extras.in_way.binary_search(&(run, tick)).is_ok()
+            }
+            (Awaiting::Later, _) => tick > record.waits_since,
+            _ => true,
+        };
+        let by_age = Price { cost: s.tick - tick, count: 1, ..Price::default() };
+        is_awaited.then(|| if extras.setbacks == 0 { price_by_count(s, holder) } else { by_age })
+    })
+}
+
 #[derive(Default)]
 pub(super) struct Reservations {
+    /// Only a dispatch changes what tasks wait for.
+    pub(super) remembers: bool,
     pub(super) calendars: Calendars,
     /// The tasks that have a known start.
     timed: KeySet<TaskKey>,
     /// The nodes of the other reservations, advice aside.
     idled: KeySet<NodeId>,
+    /// Those of them that are picked, each for an alternative of a task.
+    picked: Vec<(NodeId, (TaskKey, usize), Terms)>,
+    /// For an alternative of a shape: the nodes to pick from.
+    by_survey: KeyMap<(ShapeKey, usize), Ranking<u64>>,
     /// For an alternative of a shape, and lengths from a power of two up: when each node has room.
     by_opening: KeyMap<(ShapeKey, usize, u32), Ranking<Time>>,
     /// For an alternative of a shape, and whether only `idled` nodes may be used.
@@ -131,8 +166,10 @@ impl Reservations {
         self.calendars.clear();
         self.timed.clear();
         self.idled.clear();
+        self.picked.clear();
         self.by_opening.clear();
         self.by_crowd.clear();
+        self.by_survey.clear();
     }
 
     pub(super) fn has_start(&self, task: TaskKey) -> bool {
@@ -143,38 +180,116 @@ impl Reservations {
     pub(super) fn started(&mut self, spots: &[Spot], until: Time) {
         self.calendars.started(spots, until);
         self.by_crowd.clear();
+        self.by_survey.clear();
     }
 
-    /// Reserves a place for a task, if there is one. It `remembers` what the task then waits for.
+    /// Reserves a place for a task, if there is one, and gives the nodes whose room that has changed.
     pub(super) fn reserve(
         &mut self,
         s: &mut Scheduler,
         task: TaskKey,
-        terms: &Terms,
-        remembers: bool,
-    ) -> Option<Place> {
+        terms: Terms,
+    ) -> SmallVec<[NodeId; 2]> {
         self.planned += 1;
-        let alternatives = s.alternatives_within(task, terms);
-        let length = s.tasks[task].settings.length();
-        let timed = alternatives.iter().filter(|_| s.backfill.is_some());
-        let timed =
-            timed.filter_map(|&it| self.earliest(s, (task, it), terms)).min_by_key(|it| it.0);
-        let (place, in_way) = if let Some((from, place)) = timed {
-            self.calendars.reserve(task, &place, from..from + length, s.ground());
-            self.timed.insert(task);
-            (place, Vec::new())
-        } else {
-            let Cleared { place, in_way, .. } =
-                self.least_crowded(s, task, &alternatives, terms)?;
-            self.calendars.reserve_untimed(task, (&place, &in_way), Time::NEVER, s.ground());
-            self.idled.extend(place.spots.iter().map(|spot| spot.node));
-            (place, in_way)
-        };
-        if remembers && !(in_way.is_empty() && s.tasks[task].extras().in_way.is_empty()) {
+        let (alternatives, mut changed) = (s.alternatives_within(task, &terms), SmallVec::new());
+        if s.backfill.is_some() {
+            // A reservation behind tasks with no limit is rare here, so none is only picked.
+            let timed = alternatives.iter().filter_map(|&it| self.earliest(s, (task, it), &terms));
+            if let Some((from, place)) = timed.min_by_key(|it| it.0) {
+                let length = s.tasks[task].settings.length();
+                self.calendars.reserve(task, &place, from..from + length, s.ground());
+                self.timed.insert(task);
+                self.remember(s, task, &[]);
+                return place.spots.iter().map(|spot| spot.node).collect();
+            }
+        } else if let [at] = alternatives[..]
+            && let Some(node) = self.pick(s, (task, at), &terms)
+        {
+            self.idled.insert(node);
+            self.picked.push((node, (task, at), terms));
+            return changed;
+        }
+        changed.extend(self.picked.iter().map(|it| it.0));
+        self.work_out(s, |_| true);
+        if let Some(cleared) = self.least_crowded(s, task, &alternatives, &terms) {
+            changed.extend(cleared.place.spots.iter().map(|spot| spot.node));
+            self.hold(s, task, &cleared);
+        }
+        changed
+    }
+
+    fn hold(&mut self, s: &mut Scheduler, task: TaskKey, Cleared { place, in_way, .. }: &Cleared) {
+        self.calendars.reserve_untimed(task, (place, in_way), Time::NEVER, s.ground());
+        self.idled.extend(place.spots.iter().map(|spot| spot.node));
+        self.remember(s, task, in_way);
+    }
+
+    /// Notes what a task waits for, so that it goes on waiting for the same.
+    fn remember(&self, s: &mut Scheduler, task: TaskKey, in_way: &[Holder]) {
+        if self.remembers && !(in_way.is_empty() && s.tasks[task].extras().in_way.is_empty()) {
             let runs = in_way.iter().filter_map(Holder::run).map(|run| (run, s.runs[run].tick));
             s.tasks[task].extras_mut().in_way = runs.collect();
         }
-        Some(place)
+    }
+
+    /// The node that a lone request has been waiting for, or else the least crowded, if that has no
+    /// reservation yet and is sure to have a place for it.
+    fn pick(
+        &mut self,
+        s: &Scheduler,
+        (task, at): (TaskKey, usize),
+        terms: &Terms,
+    ) -> Option<NodeId> {
+        let (ground, record) = (s.ground(), &s.tasks[task]);
+        let (demand, extras) = (&s.shapes.demands(record.shape)[at], record.extras());
+        let request = demand.lone().filter(|_| extras.setbacks == 0)?;
+        (4 * (self.idled.len() + 1) <= ground.nodes.open.len()).then_some(())?;
+        let span = ground.now..ground.now + record.settings.length();
+        let is_open = |node: NodeId| {
+            let record = &ground.nodes[node];
+            record.position.is_some()
+                && record.window_in(&span).is_none()
+                && ground.serves(node, &record.vacated, demand)
+                && (terms.are_free()
+                    || ground.sparing_place(node, &record.vacated, demand, terms).is_some())
+        };
+        let awaited = extras.in_way.iter().find(|&&(run, tick)| s.runs.is_still(run, tick));
+        let awaited = awaited.and_then(|it| {
+            if let [one] = s.runs[it.0].members[..] { Some(one.0.node_id()) } else { None }
+        });
+        if awaited.is_none() {
+            self.survey(Figure::Crowd, demand, ground);
+        }
+        let Self { calendars, idled, by_survey, surveys, .. } = self;
+        let is_free = |node| !idled.contains(&node) && calendars.get(node).is_none();
+        if let Some(node) = awaited {
+            return (is_free(node) && is_open(node)).then_some(node);
+        }
+        let survey = surveys.last_mut()?;
+        let ranking = by_survey.entry((record.shape, at)).or_insert_with(|| {
+            Ranking::of(demand, ground, |node| Some(survey.known(node, ground).unwrap_or(0).max(1)))
+        });
+        let exact = |node, figure| {
+            (is_free(node) && ground.node(node).admits(request)).then_some((figure, ()))
+        };
+        let (_, at, ()) = ranking.pop(ground, |node| survey.figure(node, s), exact)?;
+        Some(ground.nodes.open[at as usize]).filter(|&node| is_open(node))
+    }
+
+    /// Works out the room on the picked nodes that `matter`, and tells whether there were any.
+    pub(super) fn work_out(&mut self, s: &mut Scheduler, matter: impl Fn(NodeId) -> bool) -> bool {
+        let mut any = false;
+        while let Some(at) = self.picked.iter().position(|it| matter(it.0)) {
+            let (node, (task, at), terms) = self.picked.remove(at);
+            let cleared = [Awaiting::TheSame, Awaiting::Any].into_iter().find_map(|awaiting| {
+                let price = pricing(s, task, awaiting)?;
+                Clearing::new(s, &self.calendars, (task, at), Time::NEVER, &price)
+                    .only_on(node, &terms)
+            });
+            cleared.into_iter().for_each(|it| self.hold(s, task, &it));
+            any = true;
+        }
+        any
     }
 
     /// Puts the survey for a demand last. A gang of several kinds has none.
@@ -208,7 +323,8 @@ impl Reservations {
         let (ground, record) = (s.ground(), &s.tasks[task]);
         let (demand, length) = (&s.shapes.demands(record.shape)[at], record.settings.length());
         let (soon, class) = (ground.now + Time::INSTANT, length.0.ilog2());
-        let has_survey = self.survey(Figure::Opening, demand, ground);
+        let has_survey =
+            ground.nodes.open.len() > 1 && self.survey(Figure::Opening, demand, ground);
         let Self { calendars, by_opening, surveys, .. } = self;
         let mut survey = surveys.last_mut().filter(|_| has_survey);
         let ranking = by_opening.entry((record.shape, at, class)).or_insert_with(|| {
@@ -254,7 +370,7 @@ impl Reservations {
             let free = calendars.free_in(node, &span, ground);
             time = next;
             if demand.lone().is_none() {
-                sites.set(node, free.map(Cow::Owned));
+                sites.set(node, free.map(|it| Cow::Owned(it.into_owned())));
             } else if let Some(place) =
                 free.and_then(|free| ground.sparing_place(node, &free, demand, terms))
             {
@@ -312,30 +428,18 @@ impl Reservations {
     ) -> Option<Cleared> {
         let (ground, record) = (s.ground(), &s.tasks[task]);
         let (demand, extras) = (&s.shapes.demands(record.shape)[at], record.extras());
-        let is_running = |&(run, tick): &(RunKey, u64)| s.runs.is_still(run, tick);
-        if awaiting == Awaiting::TheSame && !extras.in_way.iter().any(is_running) {
-            return None;
-        }
-        let price = |holder: Holder| {
-            let tick = tick_of(s, holder);
-            let is_awaited = match (awaiting, holder) {
-                (Awaiting::TheSame, Holder::Run(run)) => {
-                    extras.in_way.binary_search(&(run, tick)).is_ok()
-                }
-                (Awaiting::Later, _) => tick > record.waits_since,
-                _ => true,
-            };
-            let by_age = Price { cost: s.tick - tick, count: 1, ..Price::default() };
-            is_awaited
-                .then(|| if extras.setbacks == 0 { price_by_count(s, holder) } else { by_age })
-        };
+        let price = pricing(s, task, awaiting)?;
         let is_usual = awaiting == Awaiting::Any && extras.setbacks == 0;
         let has_survey = is_usual && self.survey(Figure::Crowd, demand, ground);
         let Self { calendars, by_crowd, surveys, idled, .. } = self;
         let mut survey = surveys.last_mut().filter(|_| has_survey);
         let rank = || match awaiting {
             Awaiting::TheSame => {
-                let runs = extras.in_way.iter().filter(|it| is_running(it)).map(|it| &s.runs[it.0]);
+                let runs = extras
+                    .in_way
+                    .iter()
+                    .filter(|it| s.runs.is_still(it.0, it.1))
+                    .map(|it| &s.runs[it.0]);
                 Ranking::among(
                     runs.flat_map(|run| &run.members).map(|it| (it.0.node_id(), 0)),
                     ground,

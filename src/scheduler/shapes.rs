@@ -194,7 +194,20 @@ impl Shapes {
         self.all[key].alternatives[at].usual.as_ref()
     }
 
-    /// The same within some terms, which may take cheaper devices than usual.
+    /// Makes a charge, or none, the only one that an alternative can have until the nodes change.
+    pub(super) fn assume(
+        &mut self,
+        key: ShapeKey,
+        at: usize,
+        charge: Option<Charge>,
+        ground: Ground<'_>,
+    ) {
+        let alternative = &mut self.all[key].alternatives[at];
+        alternative.floors = charge.iter().flat_map(Charge::iter).collect();
+        (alternative.version, alternative.usual) = (Some(ground.nodes.version), charge);
+    }
+
+    /// The [usual](Self::usual) charge within some terms, which may take cheaper devices than usual.
     pub(super) fn idle_charge(
         &mut self,
         (key, at): (ShapeKey, usize),

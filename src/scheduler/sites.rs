@@ -12,9 +12,10 @@ use super::charge::{Charge, Meter, Terms};
 use super::nodes::Nodes;
 use super::task::Demand;
 use super::time::Time;
-use crate::allocator::Stock;
+use crate::allocator::{Picker, Stock, has_enough};
 use crate::cluster::index::by_label::{LabelIndex, LabelValue};
 use crate::cluster::{Cluster, NodeId, NodeView, Spot};
+use crate::gang::Gang;
 use crate::request::{Ask, Request};
 use crate::support::digest::KeyMap;
 
@@ -106,8 +107,41 @@ impl<'a> Ground<'a> {
         if let (Some(request), [(node, stock)]) = (demand.lone(), stocks) {
             return Some([Spot { node: *node, room: stock.choose(request)? }].into());
         }
+        if let Demand::Gang(gang) = demand
+            && stocks.len() > FEW_NODES
+            && let Some(spots) = Self::fill(gang, stocks)
+        {
+            return Some(spots);
+        }
         let stocks: Vec<_> = stocks.iter().map(|(node, stock)| (*node, &**stock)).collect();
         self.cluster.arrange_on(&demand.to_gang(), &stocks).map(SmallVec::from_vec)
+    }
+
+    /// Fills the nodes in turn with a gang of one kind that has no rules about labels. Among many nodes,
+    /// which were gathered best first, that is as good as the policy's choice and several times quicker.
+    fn fill(gang: &Gang, stocks: &[(NodeId, Cow<'_, Stock>)]) -> Option<SmallVec<[Spot; 1]>> {
+        let ([members], true) = (gang.runs(), gang.within.is_empty() && gang.spread.is_empty())
+        else {
+            return None;
+        };
+        let (request, mut picker, mut spots) =
+            (&gang.members()[0], Picker::default(), SmallVec::with_capacity(*members));
+        for (node, stock) in stocks {
+            let mut stock = Cow::Borrowed(&**stock);
+            while let Some(room) = stock.choose_by(&mut picker, request, None) {
+                let takes_more = !gang.different_nodes && has_enough(&stock, &[(request, 2)]);
+                if takes_more {
+                    stock.to_mut().take_room(&room);
+                }
+                spots.push(Spot { node: *node, room });
+                if spots.len() == *members {
+                    return Some(spots);
+                } else if !takes_more {
+                    break;
+                }
+            }
+        }
+        None
     }
 
     fn within(
@@ -221,7 +255,7 @@ pub(super) struct Sites<'a> {
 
 impl<'a> Sites<'a> {
     pub(super) fn new(ground: Ground<'a>, demand: &'a Demand) -> Self {
-        let kinds = demand.members().chunk_by(Request::eq).take(COUNTED_KINDS);
+        let kinds = demand.counted_kinds().take(COUNTED_KINDS);
         let label = match demand {
             Demand::Gang(gang) => gang.required_labels().next(),
             Demand::One(_) => None,
@@ -229,7 +263,7 @@ impl<'a> Sites<'a> {
         Self {
             ground,
             demand,
-            kinds: kinds.map(|alike| (&alike[0], alike.len() as u64)).collect(),
+            kinds: kinds.map(|(request, count)| (request, count as u64)).collect(),
             label: label.map(|it| ground.cluster.nodes.label(it)),
             sites: Vec::new(),
             positions: KeyMap::default(),

@@ -275,7 +275,7 @@ impl Scheduler {
             self.stale.weights = true;
         }
         if std::mem::take(&mut self.stale.weights) {
-            self.accounts.weigh(&self.nodes.capacity);
+            self.accounts.weigh(&self.nodes.scale);
         }
         if self.stale.aside || self.stale.queued {
             let (aside, queued) =
@@ -296,7 +296,7 @@ impl Scheduler {
 
     #[inline]
     pub(super) fn refresh_usage(&mut self) {
-        while let Some(account) = self.accounts.refresh_one(&self.nodes.capacity) {
+        while let Some(account) = self.accounts.refresh_one(&self.nodes.scale) {
             self.order.relist(account, &self.accounts);
         }
     }

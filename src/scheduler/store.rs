@@ -7,6 +7,7 @@ use std::marker::PhantomData;
 use std::ops::{Index, IndexMut};
 
 use crate::support::arena::{Arena, Key, key};
+use crate::support::digest::Seeded;
 
 key! { pub(super) struct TaskKey; }
 key! { pub(super) struct JobKey; }
@@ -75,7 +76,7 @@ impl<T: Default> Clone for Scratch<T> {
 #[derive(Clone)]
 pub(super) struct Registry<K, N, V> {
     records: Arena<K, Record<N, V>>,
-    keys: HashMap<N, K>,
+    keys: HashMap<N, K, Seeded>,
 }
 
 #[derive(Clone)]
@@ -87,7 +88,7 @@ struct Record<N, V> {
 
 impl<K, N, V> Default for Registry<K, N, V> {
     fn default() -> Self {
-        Self { records: Arena::default(), keys: HashMap::new() }
+        Self { records: Arena::default(), keys: HashMap::default() }
     }
 }
 

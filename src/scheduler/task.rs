@@ -169,8 +169,19 @@ impl Demand {
 
     /// The members, without those that repeat the one before.
     #[inline]
-    pub(crate) fn kinds(&self) -> impl Iterator<Item = &Request> + Clone {
-        self.members().chunk_by(Request::eq).map(|alike| &alike[0])
+    pub(crate) fn kinds(&self) -> impl Iterator<Item = &Request> {
+        self.counted_kinds().map(|it| it.0)
+    }
+
+    /// The same, each with how many it stands for.
+    #[inline]
+    pub(super) fn counted_kinds(&self) -> impl Iterator<Item = (&Request, usize)> {
+        let (members, mut next) = (self.members(), 0);
+        let runs = if let Self::Gang(gang) = self { gang.runs() } else { &[1] };
+        runs.iter().map(move |&count| {
+            next += count;
+            (&members[next - count], count)
+        })
     }
 
     /// A request is a gang of one.

@@ -105,7 +105,7 @@ impl Scheduler {
             self.set_phase(task, Phase::Queued, 0);
             let (record, job) = (&self.tasks[task], self.account_of(task));
             self.order.insert(record, self.priority(record), job);
-            self.order.relist(job, &self.accounts);
+            self.accounts.mark_stale(job);
             self.shapes.count(Sign::Plus, record.shape, record.settings.length());
         } else {
             self.aside.insert(task);
@@ -122,7 +122,6 @@ impl Scheduler {
             Phase::Queued => {
                 self.order.remove(record, self.priority(record), job);
                 self.shapes.count(Sign::Minus, record.shape, record.settings.length());
-                // This has it listed again before the order is next read.
                 self.accounts.mark_stale(job);
             }
             _ => {}
@@ -151,6 +150,7 @@ impl Scheduler {
             self.accounts.keys().into_iter().for_each(|it| self.accounts[it].usage.since = now);
             return self.wake_deferred(Time::ZERO);
         };
+        self.reports.0.get_mut().into_iter().for_each(|it| it.keep_only_the_forecast());
         if self.runs.ending_from(Time::ZERO).next().is_some_and(|it| it.0 <= now) {
             self.reports.0.take();
             if self.runs.ending_from(before + Time::INSTANT).next().is_some_and(|it| it.0 <= now) {
@@ -201,7 +201,9 @@ impl Scheduler {
             record.extras().tag.as_ref().map(|tag| demand.members()[0].clone().tagged(tag));
         let requests = tagged.as_ref().map_or(demand.members(), std::slice::from_ref);
         let placements: SmallVec<[_; 1]> = match choice {
-            Some(choice) => [self.cluster.commit(choice, &requests[0])].into(),
+            Some(choice) => {
+                [self.cluster.commit_room_for(choice, &requests[0], &place.spots[0].room)].into()
+            }
             None => {
                 let members = requests.iter().zip(&place.spots);
                 members

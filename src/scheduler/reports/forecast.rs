@@ -11,10 +11,9 @@ use crate::scheduler::tasks::TaskRecord;
 use crate::scheduler::time::Time;
 use crate::support::digest::KeyMap;
 
-/// How far a forecast looks. A step is about as much work as reading 16 nodes or 256 waiting tasks.
-const MOST_STEPS: u64 = 1_000_000;
-const STEPS_PER_DISPATCH: u64 = 10;
-const STEPS_PER_RESERVATION: u64 = 5;
+/// How far a forecast looks. A step is about as much work as a walk does for one account.
+const MOST_STEPS: u64 = 300_000;
+const STEPS_PER_RESERVATION: u64 = 2;
 
 pub(super) struct Forecast {
     /// `None` once there is no more to learn.
@@ -33,8 +32,10 @@ impl Forecast {
         }
         self.starts
             .extend(copy.dispatch_at(now.duration()).iter().map(|it| (it.task().key(), now)));
-        self.steps += STEPS_PER_DISPATCH
-            + (copy.nodes.open.len() / 16 + copy.order.tasks().len() / 256) as u64;
+        let accounts =
+            copy.accounts.quotas.len() + copy.jobs.records.len().min(copy.runs.records.len()) / 4;
+        self.steps +=
+            4 + (accounts + copy.nodes.open.len() / 64 + copy.order.tasks().len() / 128) as u64;
         let planned = copy.walk.0.as_ref().map_or(0, |walk| walk.reservations.planned);
         self.copy = (self.steps + STEPS_PER_RESERVATION * planned < MOST_STEPS).then_some(copy);
         Some(())

@@ -5,13 +5,10 @@ use std::collections::BTreeMap;
 
 use crate::allocator::GrantId;
 use crate::cluster::{Node, NodeView, Spot};
-use crate::scheduler::accounts::Ceiling;
 use crate::scheduler::charge::{Bounds, Charge};
-use crate::scheduler::dispatch::Purpose;
+use crate::scheduler::dispatch::{Purpose, Verdict};
 use crate::scheduler::ids::TaskId;
-use crate::scheduler::kept::Kept;
 use crate::scheduler::ledger::Sign;
-use crate::scheduler::order::{Entry, Order};
 use crate::scheduler::preempt::AllAdvice;
 use crate::scheduler::state::Scheduler;
 use crate::scheduler::store::{ShapeKey, TaskKey};
@@ -19,58 +16,31 @@ use crate::scheduler::task::Demand;
 use crate::scheduler::tasks::{Phase, TaskRecord};
 use crate::support::digest::KeyMap;
 
-/// For each shape, the alternatives that have room, each with its charge.
-type Charges = KeyMap<ShapeKey, Vec<(usize, Charge)>>;
-
 impl Scheduler {
-    /// A copy on which all that is stale has been worked out.
+    /// A copy that has no advice, and on which all that is stale has been worked out.
     fn reviewed_copy(&self) -> Self {
         let mut copy = Self { advice: AllAdvice::default(), ..self.clone() };
         copy.review_all_cover();
-        let walk = copy.begin_walk(Purpose::Report);
-        copy.end_walk(walk);
+        copy.review();
         copy
     }
 
-    /// Charges these tasks to this copy one by one, in the order and within their ceilings. Returns
-    /// those that started, each with its alternative.
-    fn line_up(mut self, tasks: &[TaskKey], charges: &Charges) -> Vec<(TaskKey, usize)> {
-        self.order = Order::default();
-        for &task in tasks {
-            let (record, job, whole) =
-                (&self.tasks[task], self.account_of(task), self.whole_terms(task, false));
-            if charges[&record.shape].iter().any(|it| whole.check(&it.1).is_ok()) {
-                self.order.insert(record, self.priority(record), job);
-                self.order.relist(job, &self.accounts);
+    /// Dispatches on this copy, where a start takes no room and is only charged. Returns the tasks that
+    /// started, each with its alternative.
+    fn line_up(mut self) -> Vec<(TaskKey, usize)> {
+        let (mut walk, mut started) = (self.begin_walk(Purpose::LineUp), Vec::new());
+        while let Some(task) = walk.next(&mut self) {
+            if let Verdict::Start(found) = walk.judge(&mut self, task) {
+                walk.start_by(&mut self, task, found, |s, found| {
+                    let (job, tick) = (s.account_of(task), s.next_tick());
+                    s.dequeue(task);
+                    s.tasks[task].phase = Phase::Cancelled;
+                    s.accounts.charge(Sign::Plus, job, &found.place.charge, found.place.is_covered);
+                    s.accounts.take_turn(job, tick);
+                    s.refresh_usage();
+                    started.push((task, found.alternative));
+                });
             }
-        }
-        let (mut kept, mut started) = (Kept::default(), Vec::new());
-        for as_covered in [true, false].into_iter().skip(usize::from(!self.accounts.has_guarantees))
-        {
-            while let Some(task) = self.order.next(&self.accounts, &|_| Some(|_: &Entry| true)) {
-                let (job, options) = (self.account_of(task), &charges[&self.tasks[task].shape]);
-                let terms = kept.terms(&self, task, as_covered, &[]);
-                let Some((alternative, charge)) =
-                    options.iter().find(|it| terms.check(&it.1).is_ok())
-                else {
-                    let whole = self.whole_terms(task, as_covered);
-                    let at_best = options.iter().find(|it| whole.check(&it.1).is_ok());
-                    at_best.and_then(|it| kept.hold_back(&self, task, &it.1));
-                    continue;
-                };
-                let guarantee = self.accounts.guarantee(job).map(Ceiling::Guarantee);
-                let is_covered =
-                    guarantee.is_some_and(|it| kept.left_for_running(&self, it).cover(charge));
-                // With room for all, the task at the front starts before it could give up.
-                self.count_start(task, |_| true);
-                self.order.remove(&self.tasks[task], self.priority(&self.tasks[task]), job);
-                self.accounts.charge(Sign::Plus, job, charge, is_covered);
-                let tick = self.next_tick();
-                self.accounts.take_turn(job, tick);
-                self.refresh_usage();
-                started.push((task, *alternative));
-            }
-            self.order.rewind(&self.accounts);
         }
         started
     }
@@ -78,19 +48,14 @@ impl Scheduler {
     pub(super) fn place_in_queue(&self, task: &TaskRecord) -> Option<u64> {
         let places = || {
             let mut copy = self.reviewed_copy();
-            let (tasks, mut charges) = (Vec::from_iter(copy.order.tasks()), Charges::default());
-            for &task in &tasks {
-                let whole = copy.whole_terms(task, false);
+            for task in Vec::from_iter(copy.order.tasks()) {
                 copy.tasks[task].settings.is_protected = false;
-                let shape = copy.tasks[task].shape;
-                charges.entry(shape).or_insert_with(|| {
-                    copy.idle_charge(task, &whole).map(|it| (0, it)).into_iter().collect()
-                });
             }
             for key in copy.accounts.keys() {
                 (copy.accounts[key].limit, copy.accounts[key].max) = (None, Bounds::default());
+                copy.accounts.mark_stale(key);
             }
-            copy.line_up(&tasks, &charges).into_iter().map(|it| it.0).zip(1..).collect()
+            copy.line_up().into_iter().map(|it| it.0).zip(1..).collect()
         };
         matches!(task.phase, Phase::Aside | Phase::Queued).then_some(())?;
         self.reports().places.get_or_init(places).get(&task.id.key()).copied()
@@ -130,33 +95,22 @@ impl Scheduler {
         new: &Node,
         mut placeable: impl FnMut(&Demand) -> bool,
     ) -> Vec<(&[Demand], usize, u64)> {
-        let (mut possible, mut contended) = (KeyMap::<_, Vec<usize>>::default(), Vec::new());
-        // For an alternative of a shape: its oldest task, and how many there are.
-        let mut counts = KeyMap::default();
-        let mut count = |task: &TaskRecord, alternative| {
-            let (oldest, tasks) = counts.entry((task.shape, alternative)).or_insert((task.id, 0));
-            (*oldest, *tasks) = (task.id.min(*oldest), *tasks + 1);
-        };
-        for task in self.ready() {
+        let mut possible = KeyMap::<_, Vec<usize>>::default();
+        let mut first_possible = |task: &TaskRecord| {
             let demands = self.shapes.demands(task.shape);
             let ask = || (0..demands.len()).filter(|&at| placeable(&demands[at])).collect();
-            let Some(&first) = possible.entry(task.shape).or_insert_with(ask).first() else {
-                continue;
-            };
-            // A resource that no node has had yet bounds nothing so far, so this goes by the terms.
-            let job = self.jobs[task.job].account;
-            let is_bounded = self.accounts.over(job).map(|it| &self.accounts[it]).any(|account| {
-                account.limit.is_some()
-                    || account.quota.as_ref().is_some_and(|it| !it.terms.max.is_empty())
-                    || task.settings.is_protected && account.has_guarantee()
-            });
-            if is_bounded { contended.push(task.id.key()) } else { count(task, first) }
+            Some((task.id.key(), *possible.entry(task.shape).or_insert_with(ask).first()?))
+        };
+        let mut tasks: Vec<_> = self.ready().filter_map(&mut first_possible).collect();
+        if tasks.iter().any(|it| self.may_be_held_back(it.0)) {
+            tasks = self.copy_with(new, &possible).line_up();
         }
-        if !contended.is_empty() {
-            let (copy, charges) = self.copy_with(new, &possible);
-            copy.line_up(&contended, &charges)
-                .into_iter()
-                .for_each(|(task, at)| count(&self.tasks[task], at));
+        // For an alternative of a shape: its oldest task, and how many there are.
+        let mut counts = KeyMap::default();
+        for (task, alternative) in tasks {
+            let TaskRecord { id, shape, .. } = self.tasks[task];
+            let (oldest, count) = counts.entry((shape, alternative)).or_insert((id, 0));
+            (*oldest, *count) = (id.min(*oldest), *count + 1);
         }
         let by_age: BTreeMap<_, _> =
             counts.into_iter().map(|(key, (oldest, tasks))| (oldest, (key, tasks))).collect();
@@ -166,35 +120,37 @@ impl Scheduler {
             .collect()
     }
 
-    /// A copy that has a `new` node too, and what some alternatives of each shape would be charged.
-    fn copy_with(
-        &self,
-        new: &Node,
-        alternatives: &KeyMap<ShapeKey, Vec<usize>>,
-    ) -> (Self, Charges) {
+    /// A resource that no node has had yet bounds nothing so far, so this goes by the quotas' terms.
+    fn may_be_held_back(&self, task: TaskKey) -> bool {
+        self.accounts.over(self.account_of(task)).map(|it| &self.accounts[it]).any(|account| {
+            account.limit.is_some()
+                || account.quota.as_ref().is_some_and(|it| !it.terms.max.is_empty())
+                || self.tasks[task].settings.is_protected && account.has_guarantee()
+        })
+    }
+
+    /// A copy on which just these alternatives of each shape have a place, charged as on a `new` node.
+    fn copy_with(&self, new: &Node, alternatives: &KeyMap<ShapeKey, Vec<usize>>) -> Self {
         let mut copy = self.reviewed_copy();
         let name = (0u32..).map(|it| it.to_string()).find(|it| self.cluster.node(it).is_none());
         let node = name.and_then(|name| copy.join(&name, new.clone()).ok());
-        let charges = alternatives.iter().map(|(&shape, all)| {
-            let mut charge = |at: usize| {
-                let (shapes, ground) = copy.shapes_and_ground();
+        let (shapes, ground) = copy.shapes_and_ground();
+        for (&shape, possible) in alternatives {
+            for (at, demand) in self.shapes.demands(shape).iter().enumerate() {
                 let spot =
                     |request| Some(Spot { node: node?, room: new.host.stock().choose(request)? });
-                let spots: Option<Vec<_>> =
-                    self.shapes.demands(shape)[at].members().iter().map(spot).collect();
-                spots
-                    .map(|it| ground.nodes.charge(&it))
-                    .or_else(|| shapes.usual(shape, at, ground).cloned())
-            };
-            (
-                shape,
-                all.iter()
-                    .map(|&at| (at, charge(at).unwrap_or_else(Charge::of_one_task)))
-                    .collect(),
-            )
-        });
-        let charges = charges.collect();
-        (copy, charges)
+                let charge = possible.contains(&at).then(|| {
+                    let on_new = demand.members().iter().map(spot).collect::<Option<Vec<_>>>();
+                    let charge = on_new.map(|spots| ground.nodes.charge(&spots));
+                    charge
+                        .or_else(|| shapes.usual(shape, at, ground).cloned())
+                        .unwrap_or_else(Charge::of_one_task)
+                });
+                shapes.assume(shape, at, charge, ground);
+            }
+        }
+        (copy.stale.aside, copy.stale.queued) = (true, true);
+        copy
     }
 
     /// Whether a node holds anything but the system's share.

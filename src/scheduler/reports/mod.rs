@@ -35,6 +35,13 @@ pub(super) struct Reports {
     forecast: Mutex<Option<forecast::Forecast>>,
 }
 
+impl Reports {
+    /// Must follow a move of the clock, which a forecast has foreseen.
+    pub(super) fn keep_only_the_forecast(&mut self) {
+        (self.waits, self.places) = Default::default();
+    }
+}
+
 impl Scheduler {
     fn reports(&self) -> &Reports {
         self.reports.0.get_or_init(Box::default)
