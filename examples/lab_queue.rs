@@ -1,4 +1,5 @@
-//! A lab's queue on a simulated clock: two teams, a gang, time limits, a crash and a restart.
+//! A lab's queue on a simulated clock: users within teams, fair share, a gang, time limits, a
+//! maintenance window, a crash and a restart.
 //!
 //! Run it with `cargo run --example lab_queue --features serde`.
 
@@ -15,25 +16,31 @@ const HOUR: Duration = Duration::from_secs(3600);
 fn main() -> Result<()> {
     let mut queue = Scheduler::new(Cluster::new(Policy::bin_packing()));
     queue.set_backfill(Some(Backfill::Easy));
+    queue.set_half_life(Some(7 * 24 * HOUR));
     for node in ["gpu1", "gpu2", "gpu3", "gpu4"] {
         queue.add_node(node, Allocator::builder().pool("gpu", Pool::numbered(8)).build()?)?;
     }
+    queue.set_windows("gpu1", [5 * HOUR..7 * HOUR])?;
     for team in ["vision", "speech"] {
         queue.set_quota(team, Quota::new().guarantee("gpu", 16))?;
     }
+    for (user, team) in [("ana", "vision"), ("ben", "vision"), ("eve", "speech")] {
+        queue.set_quota(user, Quota::new().within(team))?;
+        queue.add_job(user, Job::new().charged_to(user))?;
+    }
 
-    // Speech has no work yet, so vision borrows its half of the cluster.
+    // Speech has no work yet, so a sweep of vision's borrows its half of the cluster.
     let node = Request::new().with("gpu", 8);
-    let sweep = queue.add_job("sweep", Job::new().charged_to("vision"))?;
-    for _ in 0..4 {
-        queue.submit_task(sweep, &Task::new(&node).time_limit(4 * HOUR))?;
+    for _ in 0..6 {
+        submit(&mut queue, "ana", Task::new(&node).time_limit(4 * HOUR))?;
     }
     step(&mut queue, 0)?;
 
-    // Speech takes its half back, for a run on two nodes at once.
-    let pretrain = queue.add_job("pretrain", Job::new().charged_to("speech"))?;
-    let gang = Gang::new(vec![node; 2]).on_different_nodes();
-    queue.submit_task(pretrain, &Task::gang(gang).time_limit(2 * HOUR))?;
+    // Speech takes its half back, for a run on two nodes at once. Ben has used nothing so far, so
+    // his task goes before the rest of his teammate's sweep.
+    let gang = Gang::new(vec![node.clone(); 2]).on_different_nodes();
+    submit(&mut queue, "eve", Task::gang(gang).time_limit(2 * HOUR))?;
+    submit(&mut queue, "ben", Task::new(&node).time_limit(3 * HOUR))?;
     let saved = step(&mut queue, 1)?;
 
     println!("The queue crashes. Its tasks run on, and it restarts from what it last saved.");
@@ -44,10 +51,18 @@ fn main() -> Result<()> {
             println!("  task {} should start at {} h; {wait}", task.id(), start.as_secs() / 3600);
         }
     }
-    for hour in 2..8 {
+
+    // gpu1 frees at 4 h, but stays idle: no waiting task would end before its window.
+    for hour in 2..12 {
         step(&mut queue, hour)?;
     }
     assert!(queue.tasks().all(|task| task.state() == TaskState::Succeeded));
+    Ok(())
+}
+
+fn submit(queue: &mut Scheduler, user: &str, task: Task) -> Result<()> {
+    let job = queue.find_job(user).ok_or("no such user")?;
+    queue.submit_task(job, &task)?;
     Ok(())
 }
 
@@ -59,6 +74,7 @@ fn step(queue: &mut Scheduler, hour: u32) -> Result<String> {
         queue.finish(attempt, Outcome::Succeeded)?;
     }
     launch(queue, hour)?;
+    // Here victims stop at once, so their room can be used in the same step.
     for advice in queue.preempt() {
         for &victim in advice.victims() {
             println!("{hour} h  task {} is stopped for task {}", victim.task(), advice.task());
