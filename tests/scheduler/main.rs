@@ -2,6 +2,7 @@
 
 mod adoption;
 mod backfill;
+mod changes;
 mod fairness;
 mod gangs;
 mod lifecycle;
@@ -19,3 +20,6 @@ mod scenarios;
 mod simulation;
 mod snapshots;
 mod support;
+mod trees;
+mod victims;
+mod windows;
