@@ -4,6 +4,7 @@
 
 mod cluster;
 mod faults;
+mod scheduler;
 mod version_1;
 mod version_2;
 
