@@ -153,7 +153,7 @@ const JAX_NEW_FRACTION: &str = "XLA_CLIENT_MEM_FRACTION";
 /// A job's memory on one GPU.
 #[derive(Clone, Copy, Debug)]
 pub struct GpuAllowance {
-    card_size: Mib,
+    cuda_total: Mib,
     /// Its share of what the driver and other programs leave.
     pub in_all: Mib,
 }
@@ -161,7 +161,7 @@ pub struct GpuAllowance {
 impl GpuAllowance {
     pub(super) fn new(memory: Memory, share: Total, used_by_others: Mib) -> Self {
         let available = memory.size.saturating_sub(memory.reserved + used_by_others);
-        Self { card_size: memory.card_size, in_all: available.part(share) }
+        Self { cuda_total: memory.cuda_total, in_all: available.part(share) }
     }
 
     /// What one process can allocate.
@@ -173,9 +173,11 @@ impl GpuAllowance {
         self.usable() == Mib::ZERO
     }
 
-    /// That as a fraction of the whole card, rounded down to four places.
+    /// The least fraction, to four places, under which a framework allows all that is usable.
     pub(super) fn fraction(self) -> f64 {
-        (self.usable().0.saturating_mul(10_000) / self.card_size.0.max(1)) as f64 / 10_000.0
+        // PyTorch rounds a large block up to 2 MiB before it asks whether that is allowed.
+        let blocks = self.usable().0.next_multiple_of(2);
+        blocks.saturating_mul(10_000).div_ceil(self.cuda_total.0.max(1)) as f64 / 10_000.0
     }
 }
 

@@ -297,7 +297,8 @@ mod tests {
     #[test]
     fn what_a_job_held_as_a_reading_began_is_not_another_programs() {
         let size = Mib(40_000);
-        let gpu = Gpu::new("0", "GPU-a", Ok(Memory { size, reserved: Mib::ZERO, card_size: size }));
+        let gpu =
+            Gpu::new("0", "GPU-a", Ok(Memory { size, reserved: Mib::ZERO, cuda_total: size }));
         let cards = vec![Card { uuid: gpu.id.clone(), used: Mib(39_000), ..Card::default() }];
         let gpus = Gpus { list: vec![gpu], cards: cards.clone(), ..Gpus::default() };
         let mut inventory = Inventory::new(Gpus::default(), HostBudgets::new(None, None), None);

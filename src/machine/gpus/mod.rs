@@ -112,7 +112,8 @@ pub struct Memory {
     pub size: Mib,
     /// How much of `size` the driver keeps.
     pub reserved: Mib,
-    pub card_size: Mib,
+    /// The whole card's memory as CUDA reports it, which leaves out what the driver keeps.
+    pub cuda_total: Mib,
 }
 
 /// A holder's part of one GPU.
@@ -429,7 +430,11 @@ impl Catalog {
             return if own.is_empty() { Err(Unusable::NoInstances(name.into())) } else { Ok(own) };
         }
         let memory = match (card.size, doubt) {
-            (Some(size), None) => Ok(Memory { size, reserved: card.reserved, card_size: size }),
+            (Some(size), None) => Ok(Memory {
+                size,
+                reserved: card.reserved,
+                cuda_total: size.saturating_sub(card.reserved),
+            }),
             (Some(_), Some(doubt)) => Err(doubt.to_owned()),
             (None, _) => Err(format!("nvidia-smi gives no memory figure for GPU {name}")),
         };
