@@ -32,7 +32,7 @@ pub(super) struct Account {
     pub(super) running: u64,
     /// Its limit, or a quota's maxima.
     pub(super) max: Bounds,
-    /// Only for jobs and quotas.
+    /// A named limit counts only `running`.
     pub(super) held: Held,
     pub(super) quota: Option<Box<QuotaState>>,
     /// The tick of its last start, or else of its first arrival. Zero before that.
@@ -267,15 +267,12 @@ impl Accounts {
         while let Some(key) = next {
             let account = &mut self.records[key];
             sign.count(&mut account.running, 1);
-            next = account.parent;
-            if next.is_some() {
-                account.held.change(sign, charge);
-                if let Some(quota) = account.quota.as_mut().filter(|it| covered && it.has_guarantee)
-                {
-                    quota.covered.change(sign, charge);
-                }
-                self.mark_stale(key);
+            account.held.change(sign, charge);
+            if let Some(quota) = account.quota.as_mut().filter(|it| covered && it.has_guarantee) {
+                quota.covered.change(sign, charge);
             }
+            next = account.parent;
+            self.mark_stale(key);
         }
     }
 

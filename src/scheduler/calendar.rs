@@ -252,14 +252,14 @@ pub(super) struct Calendars {
     all: Vec<Calendar>,
     nodes: Vec<NodeId>,
     positions: Table<NodeKey, Option<u32>>,
-    /// Whether some reservation has a known start, so that a task's length matters.
-    pub(super) has_timed: bool,
+    /// The known starts of reservations, rising.
+    starts: Vec<Time>,
 }
 
 impl Calendars {
     pub(super) fn clear(&mut self) {
         self.nodes.drain(..).for_each(|node| self.positions[node.key()] = None);
-        self.has_timed = false;
+        self.starts.clear();
     }
 
     #[inline]
@@ -271,6 +271,11 @@ impl Calendars {
     #[inline]
     pub(super) fn position(&self, node: NodeId) -> Option<usize> {
         Some((*self.positions.get(node.key())?)? as usize)
+    }
+
+    /// The last known start of a reservation before a time.
+    pub(super) fn last_start_before(&self, time: Time) -> Option<Time> {
+        self.starts[..self.starts.partition_point(|&it| it < time)].last().copied()
     }
 
     pub(super) fn len(&self) -> usize {
@@ -351,7 +356,20 @@ impl Calendars {
     }
 
     /// What is free on a node all through a span to come; `None` if a window reaches into it.
-    pub(super) fn free_in(
+    pub(super) fn free_in<'a>(
+        &mut self,
+        node: NodeId,
+        span: &Range<Time>,
+        ground: Ground<'a>,
+    ) -> Option<Cow<'a, Stock>> {
+        if let Some(vacated) = self.vacated_by(node, span.start, ground) {
+            return Some(Cow::Borrowed(vacated));
+        }
+        self.peek_free_in(node, span, ground).map(|free| Cow::Owned(free.into_owned()))
+    }
+
+    /// The same, until the next call.
+    pub(super) fn peek_free_in(
         &mut self,
         node: NodeId,
         span: &Range<Time>,
@@ -363,6 +381,15 @@ impl Calendars {
             .then(|| self.ahead(node, ground).free_during(span))
     }
 
+    /// A node's stock from a time on, if it will be idle and stay so. Wide gangs mostly meet such nodes.
+    #[inline]
+    fn vacated_by<'a>(&self, node: NodeId, time: Time, ground: Ground<'a>) -> Option<&'a Stock> {
+        let record = &ground.nodes[node];
+        let is_plain =
+            record.windows.is_empty() && self.get(node).is_none_or(|it| it.first.is_none());
+        (is_plain && record.tenants.iter().all(|it| it.end <= time)).then(|| &*record.vacated)
+    }
+
     /// The earliest time, from `from` on, at which a node could take some member for a length of time.
     pub(super) fn earliest(
         &mut self,
@@ -371,6 +398,11 @@ impl Calendars {
         (mut from, length): (Time, Time),
         ground: Ground<'_>,
     ) -> Option<Time> {
+        if from == Time::NEVER {
+            return None;
+        } else if let Some(vacated) = self.vacated_by(node, from, ground) {
+            return ground.serves(node, vacated, demand).then_some(from);
+        }
         let (calendar, view) = (self.ahead(node, ground), ground.node(node));
         let kinds: SmallVec<[_; 2]> =
             demand.kinds().filter(|request| view.admits(request)).collect();
@@ -403,6 +435,9 @@ impl Calendars {
         span: &Range<Time>,
         ground: Ground<'_>,
     ) -> Option<Time> {
+        if self.vacated_by(node, span.start, ground).is_some() {
+            return None;
+        }
         let (calendar, windows) = (self.ahead(node, ground), &ground.nodes[node].windows);
         let freed = calendar.ends_after(span.start).first().map(|it| it.0);
         let opens = windows.iter().map(|it| it.end).find(|&it| it > span.start);
@@ -432,7 +467,9 @@ impl Calendars {
         span: Range<Time>,
         ground: Ground<'_>,
     ) {
-        self.has_timed = true;
+        if let Err(at) = self.starts.binary_search(&span.start) {
+            self.starts.insert(at, span.start);
+        }
         for Spot { node, room } in &place.spots {
             let calendar = self.ahead(*node, ground);
             if let Err(at) = calendar.stocks.binary_search_by_key(&span.start, |it| it.0) {

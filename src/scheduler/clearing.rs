@@ -7,6 +7,7 @@
 use std::borrow::Cow;
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
+use std::collections::binary_heap::PeekMut;
 use std::collections::hash_map::Entry;
 
 use smallvec::SmallVec;
@@ -53,6 +54,7 @@ impl Price {
 
 /// Open nodes from the best, each under a bound on its figure that is raised as it is found too low.
 /// Equal figures go by joining order.
+#[derive(Clone)]
 pub(super) struct Ranking<K>(BinaryHeap<Reverse<(K, u32)>>);
 
 impl<K: Ord + Copy> Ranking<K> {
@@ -97,18 +99,24 @@ impl<K: Ord + Copy> Ranking<K> {
         mut exact: impl FnMut(NodeId, K) -> Option<(K, T)>,
     ) -> Option<(K, u32, T)> {
         loop {
-            let Reverse((known, at)) = self.0.pop()?;
+            let mut first = self.0.peek_mut()?;
+            let Reverse((known, at)) = *first;
             let node = ground.nodes.open[at as usize];
-            let is_best = |figure: K| self.first().is_none_or(|next| (figure, at) <= next);
-            let mut figure = known.max(bound(node));
-            if is_best(figure) {
-                let Some((worse, found)) = exact(node, figure) else { continue };
-                figure = figure.max(worse);
-                if is_best(figure) {
-                    return Some((figure, at, found));
-                }
+            let (mut figure, mut found) = (bound(node), None);
+            if figure <= known {
+                let Some((exact, it)) = exact(node, known) else {
+                    PeekMut::pop(first);
+                    continue;
+                };
+                (figure, found) = (exact, Some(it));
             }
-            self.0.push(Reverse((figure, at)));
+            if figure > known {
+                *first = Reverse((figure, at));
+            }
+            drop(first);
+            if let Some(found) = found.filter(|_| self.first().is_some_and(|it| it.1 == at)) {
+                return self.0.pop().map(|Reverse((figure, at))| (figure, at, found));
+            }
         }
     }
 

@@ -209,8 +209,9 @@ impl Walk {
             && let Some(verdict) = self.keep_room(s, task, &terms)
         {
             let is_for_another = matches!(verdict, Verdict::Held(Hold { kept_for: Some(_), .. }));
-            let shown = self.shown_by(s, task, is_for_another && s.backfill.is_some());
-            self.tried(s.tasks[task].shape).held = Some(shown);
+            let (context, from) = self.shown_by(s, task);
+            self.tried(s.tasks[task].shape).held =
+                Some((context, if is_for_another { from } else { Time::ZERO }));
             return verdict;
         }
         // 5. It lacks room on nodes. The first such tasks reserve it. Under `Strict` none passes it.
@@ -372,25 +373,21 @@ impl Walk {
         }
     }
 
-    /// The context, and the lengths from one up, for which what has become of a task holds too.
-    pub(super) fn shown_by(
-        &self,
-        s: &Scheduler,
-        task: TaskKey,
-        length_matters: bool,
-    ) -> (Context, Time) {
-        (
-            self.context(s, task),
-            if length_matters { s.tasks[task].settings.length() } else { Time::INSTANT },
-        )
+    /// The shortest length that would meet the same reservations and windows as a task's own.
+    fn shortest_alike(&self, s: &Scheduler, task: TaskKey) -> Time {
+        let end = s.now() + s.tasks[task].settings.length();
+        let window = s.window_edges.range(..end).next_back().map(|it| *it.0);
+        let last = window.max(self.reservations.calendars.last_start_before(end));
+        last.unwrap_or_default().since(s.now()) + Time::INSTANT
     }
 
-    fn room_depends_on_length(&self, s: &Scheduler) -> bool {
-        self.reservations.calendars.has_timed || s.nodes.windowed > 0
-    }
-
-    pub(super) fn depends_on_length(&self, s: &Scheduler) -> bool {
-        self.room_depends_on_length(s) || self.kept.depends_on_length(s)
+    /// The context, and the lengths from one up, that would meet the same terms and the same room.
+    pub(super) fn shown_by(&self, s: &Scheduler, task: TaskKey) -> (Context, Time) {
+        let from = match self.kept.depends_on_length(s) {
+            true => s.tasks[task].settings.length(),
+            false => self.shortest_alike(s, task),
+        };
+        (self.context(s, task), from)
     }
 
     pub(super) fn tried(&mut self, shape: ShapeKey) -> &mut Tried {
@@ -472,6 +469,11 @@ impl Walk {
                 miss = Miss::TooDear;
                 continue;
             }
+            if s.shapes.demands(shape)[alternative].lone().is_none()
+                && s.is_short_in_all(shape, alternative)
+            {
+                continue;
+            }
             let has_run = !s.tasks[task].extras().last_nodes.is_empty();
             let elsewhere = has_run.then(|| self.place(s, (task, alternative), terms, true).ok());
             match elsewhere
@@ -495,8 +497,7 @@ impl Walk {
         if !shapes.demands(shape).iter().any(has_room) {
             return shapes.set_awake(shape, false);
         }
-        let (_, from) = self.shown_by(s, task, self.room_depends_on_length(s));
-        let too_dear = self.shown_by(s, task, self.depends_on_length(s));
+        let (from, too_dear) = (self.shortest_alike(s, task), self.shown_by(s, task));
         let tried = self.tried(shape);
         match miss {
             _ if tried.is_advised => {}

@@ -60,6 +60,7 @@ pub(super) struct NodeRecord {
     capacity: Charge,
     /// One on the meter of each further capacity.
     further: Charge,
+    may_be_overcharged: bool,
 }
 
 impl NodeRecord {
@@ -102,7 +103,10 @@ pub(super) struct Nodes {
     /// Those that will open, in the order they joined, as of the last [`list`](Self::list).
     pub(super) open: Vec<NodeId>,
     /// How many have windows.
-    pub(super) windowed: usize,
+    pub(super) windowed: u64,
+    /// On how many the charges of tasks may come to more than the capacity: where tasks use different
+    /// capacities of one device, or a quantity was cut below its use.
+    pub(super) overcharged: u64,
     /// Changes whenever what an idle cluster could hold might.
     pub(super) version: u64,
     /// For each node, the value of `changes` when it or its tenants last changed.
@@ -146,6 +150,8 @@ impl Nodes {
                 record.further.add(meter, Total::ONE);
             }
         }
+        let is_cut = node.stock().resources().iter().any(|it| it.held() > it.capacity());
+        record.may_be_overcharged = is_cut || record.further != Charge::default();
         record.vacated = Arc::new(stock);
         self.count(Sign::Plus, node.id());
     }
@@ -160,9 +166,8 @@ impl Nodes {
         let record = &self.records[node.key()];
         self.capacity.change(sign, &record.capacity);
         self.further.change(sign, &record.further);
-        if !record.windows.is_empty() {
-            self.windowed = if sign == Sign::Plus { self.windowed + 1 } else { self.windowed - 1 };
-        }
+        sign.count(&mut self.windowed, (!record.windows.is_empty()).into());
+        sign.count(&mut self.overcharged, record.may_be_overcharged.into());
         self.version += 1;
         self.touch(node);
     }

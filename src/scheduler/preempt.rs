@@ -440,7 +440,7 @@ impl Walk {
                 found.into_iter().chain(self.victims_for(s, task, false)).min_by_key(|it| it.price);
         }
         let Some(Cleared { alternative, place, in_way, .. }) = found else {
-            self.tried(shape).futile = Some(self.shown_by(s, task, self.depends_on_length(s)));
+            self.tried(shape).futile = Some(self.shown_by(s, task));
             return false;
         };
         // A task that only has to wait for what is ending anyway gets no advice.

@@ -13,7 +13,7 @@
 
 use std::borrow::Cow;
 use std::cmp::Reverse;
-use std::collections::BinaryHeap;
+use std::collections::{BinaryHeap, HashMap};
 
 use smallvec::SmallVec;
 
@@ -29,7 +29,7 @@ use super::time::Time;
 use crate::cluster::members::NodeKey;
 use crate::cluster::{NodeId, Spot};
 use crate::request::Request;
-use crate::support::digest::{KeyMap, KeySet};
+use crate::support::digest::{KeyMap, KeySet, Seeded};
 
 /// How many surveys are remembered.
 const SURVEYS: usize = 32;
@@ -75,6 +75,36 @@ impl Survey {
             self.figures[node.key()] = (s.nodes.changed[node.key()], figure);
             figure
         })
+    }
+}
+
+#[derive(Default)]
+struct Surveys {
+    all: Vec<Survey>,
+    made: usize,
+}
+
+impl Surveys {
+    /// The survey for a demand. A gang of several kinds has none.
+    fn of(&mut self, figure: Figure, demand: &Demand, ground: Ground<'_>) -> Option<&mut Survey> {
+        // Requests that differ only in quantities, such as memory, share one.
+        let asks: SmallVec<[_; 4]> = ground.deciding_asks(demand.one_kind()?).collect();
+        let is_it = |it: &Survey| {
+            it.figure == figure && it.demand.members()[0].asks().iter().eq(asks.iter().copied())
+        };
+        let at = self.all.iter().position(is_it).unwrap_or_else(|| {
+            let gist =
+                asks.iter().fold(Request::new(), |all, it| all.with(it.name.as_str(), it.amount));
+            // Once there are enough, they are replaced in turn.
+            let (at, figures) = (self.made % SURVEYS, Table::default());
+            self.all.splice(
+                at..self.all.len().min(at + 1),
+                [Survey { figure, demand: Demand::One(gist), figures }],
+            );
+            self.made += 1;
+            at
+        });
+        Some(&mut self.all[at])
     }
 }
 
@@ -151,12 +181,12 @@ pub(super) struct Reservations {
     picked: Vec<(NodeId, (TaskKey, usize), Terms)>,
     /// For an alternative of a shape: the nodes to pick from.
     by_survey: KeyMap<(ShapeKey, usize), Ranking<u64>>,
-    /// For an alternative of a shape, and lengths from a power of two up: when each node has room.
-    by_opening: KeyMap<(ShapeKey, usize, u32), Ranking<Time>>,
+    /// For a kind of member, and lengths from each power of two up: when each node has room.
+    by_opening: HashMap<Request, Vec<(u32, Ranking<Time>)>, Seeded>,
     /// For an alternative of a shape, and whether only `idled` nodes may be used.
     by_crowd: KeyMap<(ShapeKey, usize, bool), Ranking<u64>>,
-    /// These outlast a walk. The last is the one that was used last.
-    surveys: Vec<Survey>,
+    /// These outlast a walk.
+    surveys: Surveys,
     /// How many were ever planned.
     pub(super) planned: u64,
 }
@@ -257,15 +287,12 @@ impl Reservations {
         let awaited = awaited.and_then(|it| {
             if let [one] = s.runs[it.0].members[..] { Some(one.0.node_id()) } else { None }
         });
-        if awaited.is_none() {
-            self.survey(Figure::Crowd, demand, ground);
-        }
         let Self { calendars, idled, by_survey, surveys, .. } = self;
         let is_free = |node| !idled.contains(&node) && calendars.get(node).is_none();
         if let Some(node) = awaited {
             return (is_free(node) && is_open(node)).then_some(node);
         }
-        let survey = surveys.last_mut()?;
+        let survey = surveys.of(Figure::Crowd, demand, ground)?;
         let ranking = by_survey.entry((record.shape, at)).or_insert_with(|| {
             Ranking::of(demand, ground, |node| Some(survey.known(node, ground).unwrap_or(0).max(1)))
         });
@@ -292,24 +319,6 @@ impl Reservations {
         any
     }
 
-    /// Puts the survey for a demand last. A gang of several kinds has none.
-    fn survey(&mut self, figure: Figure, demand: &Demand, ground: Ground<'_>) -> bool {
-        let mut kinds = demand.kinds();
-        let (Some(request), None) = (kinds.next(), kinds.next()) else { return false };
-        // Requests that differ only in quantities, such as memory, share a survey.
-        let asks = ground.deciding_asks(request);
-        let demand =
-            Demand::One(asks.fold(Request::new(), |all, it| all.with(it.name.as_str(), it.amount)));
-        match self.surveys.iter().rposition(|it| it.figure == figure && it.demand == demand) {
-            Some(at) => self.surveys[at..].rotate_left(1),
-            None => {
-                self.surveys.drain(..usize::from(self.surveys.len() == SURVEYS));
-                self.surveys.push(Survey { figure, demand, figures: Table::default() });
-            }
-        }
-        true
-    }
-
     /// The earliest place for an alternative, if time limits promise one.
     ///
     /// This sweeps through time. A node comes in when it first has room for a member, and is looked at
@@ -323,17 +332,32 @@ impl Reservations {
         let (ground, record) = (s.ground(), &s.tasks[task]);
         let (demand, length) = (&s.shapes.demands(record.shape)[at], record.settings.length());
         let (soon, class) = (ground.now + Time::INSTANT, length.0.ilog2());
-        let has_survey =
-            ground.nodes.open.len() > 1 && self.survey(Figure::Opening, demand, ground);
         let Self { calendars, by_opening, surveys, .. } = self;
-        let mut survey = surveys.last_mut().filter(|_| has_survey);
-        let ranking = by_opening.entry((record.shape, at, class)).or_insert_with(|| {
-            let known = |node| survey.as_ref().and_then(|it| it.known(node, ground)).unwrap_or(0);
-            Ranking::of(demand, ground, |node| {
-                (known(node) != HOPELESS).then(|| soon.max(Time(known(node))))
+        let mut survey = (ground.nodes.open.len() > 1)
+            .then(|| surveys.of(Figure::Opening, demand, ground))
+            .flatten();
+        let known = |node| survey.as_ref().and_then(|it| it.known(node, ground)).unwrap_or(0);
+        let rank = || {
+            Ranking::of(demand, ground, |it| {
+                (known(it) != HOPELESS).then(|| soon.max(Time(known(it))))
             })
+        };
+        let mut own = Vec::new();
+        let classes = match demand.one_kind() {
+            Some(request) if by_opening.contains_key(request) => by_opening.get_mut(request)?,
+            Some(request) => by_opening.entry(request.clone()).or_default(),
+            None => &mut own,
+        };
+        let at = classes.binary_search_by_key(&class, |it| it.0).unwrap_or_else(|at| {
+            // No node has room sooner for a longer time.
+            let shorter = at.checked_sub(1).map(|it| classes[it].1.clone());
+            classes.insert(at, (class, shorter.unwrap_or_else(rank)));
+            at
         });
+        let ranking = &mut classes[at].1;
 
+        let only_frees =
+            ground.nodes.windowed == 0 && calendars.last_start_before(Time::NEVER).is_none();
         let (mut sites, mut events) = (Sites::new(ground, demand), BinaryHeap::new());
         let (mut taken, mut time) = (SmallVec::<[_; 8]>::new(), soon);
         let place = loop {
@@ -355,8 +379,8 @@ impl Reservations {
                 );
                 events.extend(from.map(|from| Reverse((from, at))));
             }
-            // A gang's nodes are tried together, once all that happens at one time has.
-            if events.peek().is_none_or(|Reverse(next)| next.0 > time)
+            // A gang's nodes are tried only once all that could take room from them at one time has.
+            if events.peek().is_none_or(|Reverse(next)| next.0 > time || only_frees)
                 && let Some(place) = if events.is_empty() {
                     sites.last_try(terms)
                 } else {
@@ -367,12 +391,11 @@ impl Reservations {
             }
             let Some(Reverse((next, at))) = events.pop() else { break None };
             let (node, span) = (ground.nodes.open[at as usize], next..next + length);
-            let free = calendars.free_in(node, &span, ground);
             time = next;
             if demand.lone().is_none() {
-                sites.set(node, free.map(|it| Cow::Owned(it.into_owned())));
-            } else if let Some(place) =
-                free.and_then(|free| ground.sparing_place(node, &free, demand, terms))
+                sites.set(node, calendars.free_in(node, &span, ground));
+            } else if let Some(free) = calendars.peek_free_in(node, &span, ground)
+                && let Some(place) = ground.sparing_place(node, &free, demand, terms)
             {
                 break Some(place);
             }
@@ -430,9 +453,8 @@ impl Reservations {
         let (demand, extras) = (&s.shapes.demands(record.shape)[at], record.extras());
         let price = pricing(s, task, awaiting)?;
         let is_usual = awaiting == Awaiting::Any && extras.setbacks == 0;
-        let has_survey = is_usual && self.survey(Figure::Crowd, demand, ground);
         let Self { calendars, by_crowd, surveys, idled, .. } = self;
-        let mut survey = surveys.last_mut().filter(|_| has_survey);
+        let mut survey = is_usual.then(|| surveys.of(Figure::Crowd, demand, ground)).flatten();
         let rank = || match awaiting {
             Awaiting::TheSame => {
                 let runs = extras

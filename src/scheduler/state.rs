@@ -6,8 +6,8 @@ use std::sync::OnceLock;
 
 use smallvec::SmallVec;
 
-use super::accounts::{Accounts, Ceiling};
-use super::charge::{Charge, Terms};
+use super::accounts::{Accounts, Ceiling, root};
+use super::charge::{Charge, Meter, Terms};
 use super::dispatch::Walk;
 use super::ids::TaskId;
 use super::kept::Kept;
@@ -21,7 +21,7 @@ use super::settings::Backfill;
 use super::shapes::Shapes;
 use super::sites::Ground;
 use super::snapshot::SnapshotCache;
-use super::store::{AccountKey, Scratch, TaskKey};
+use super::store::{AccountKey, Scratch, ShapeKey, TaskKey};
 use super::tasks::{Jobs, Phase, TaskRecord, Tasks};
 use super::time::Time;
 use crate::cluster::{Cluster, NodeId};
@@ -249,6 +249,23 @@ impl Scheduler {
         let mut charge = shapes.usual(shape, at, ground).cloned().unwrap_or_default();
         terms.meters().for_each(|it| charge.lower_to(it, shapes.floor((shape, at), it, ground)));
         charge
+    }
+
+    /// Whether the whole cluster has too little free for an alternative, which spares a gang its search.
+    pub(super) fn is_short_in_all(&mut self, shape: ShapeKey, at: usize) -> bool {
+        let Self { shapes, cluster, nodes, accounts, clock, .. } = self;
+        if nodes.overcharged > 0 {
+            return false;
+        }
+        let ground = Ground { cluster, nodes, now: clock.unwrap_or_default() };
+        let usual = shapes.usual(shape, at, ground).cloned().unwrap_or_default();
+        usual.iter().filter(|it| it.0 != Meter::TASKS && !it.0.is_in_units()).any(
+            |(meter, amount)| {
+                let free =
+                    nodes.capacity.get(meter).saturating_sub(accounts[root()].held.get(meter));
+                amount > free && shapes.floor((shape, at), meter, ground) > free
+            },
+        )
     }
 
     /// Whether it could start there under its limits and maxima. If not, it is set aside.

@@ -184,6 +184,12 @@ impl Demand {
         })
     }
 
+    /// What its members ask for, if they all ask alike.
+    #[inline]
+    pub(super) fn one_kind(&self) -> Option<&Request> {
+        self.counted_kinds().next().filter(|it| it.1 == self.members().len()).map(|it| it.0)
+    }
+
     /// A request is a gang of one.
     pub(super) fn to_gang(&self) -> Cow<'_, Gang> {
         match self {
