@@ -183,6 +183,13 @@ pub enum NodeError {
     )]
     #[non_exhaustive]
     QuotaNeedsUnits { quota: String, resource: String },
+    /// In a scheduler, a quota gives units of what has no sizes on this node.
+    #[error(
+        "the quota {quota:?} gives {resource:?} in units, and it has no sizes on this node; set it \
+         again with a bare number"
+    )]
+    #[non_exhaustive]
+    QuotaNeedsNumber { quota: String, resource: String },
     /// In a scheduler, a window ends before it begins.
     #[error(
         "a window begins at {start:?} and ends earlier, at {end:?}; give its start and its end"

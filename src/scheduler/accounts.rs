@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::charge::{Bounds, Charge, Held, Meter, Meters, Scale, Terms};
+use super::charge::{Bounds, Charge, Meter, Meters, Scale, Sums, Terms};
 use super::ledger::Sign;
 use super::settings::Quota;
 use super::store::AccountKey;
@@ -16,6 +16,8 @@ use crate::support::arena::{Arena, Key};
 
 /// Uses that differ by less than one part in this many are equal, so that rounding decides no turn.
 const RESOLUTION: f64 = (1u64 << 40) as f64;
+/// The order looks ahead by a half-life over this.
+const LOOK_AHEAD: u64 = 64;
 
 #[derive(Clone, Default)]
 pub(super) struct Account {
@@ -33,7 +35,7 @@ pub(super) struct Account {
     /// Its limit, or a quota's maxima.
     pub(super) max: Bounds,
     /// A named limit counts only `running`.
-    pub(super) held: Held,
+    pub(super) held: Sums,
     pub(super) quota: Option<Box<QuotaState>>,
     /// The tick of its last start, or else of its first arrival. Zero before that.
     pub(super) turn: u64,
@@ -43,11 +45,11 @@ pub(super) struct Account {
 
 #[derive(Clone, Default)]
 pub(super) struct QuotaState {
-    pub(super) terms: Quota,
+    pub(super) given: Quota,
     has_guarantee: bool,
     pub(super) owed: Bounds,
     /// The charges of the tasks that its guarantee covers.
-    pub(super) covered: Held,
+    pub(super) covered: Sums,
     /// The quotas that are directly within it.
     pub(super) children: Vec<AccountKey>,
     weight: f64,
@@ -64,7 +66,7 @@ pub(super) struct Usage {
 }
 
 impl Usage {
-    fn average_at(self, now: Time, half_life: Time) -> f64 {
+    pub(super) fn average_at(self, now: Time, half_life: Time) -> f64 {
         if self.average == self.share {
             return self.share;
         }
@@ -253,8 +255,8 @@ impl Accounts {
     pub(super) fn read_terms(&mut self, key: AccountKey, meters: &Meters) {
         let quota = self.quota_mut(key);
         (quota.owed, quota.has_guarantee) =
-            (meters.bounds(quota.terms.owed()), quota.terms.has_guarantee());
-        self[key].max = meters.bounds(self.quota(key).terms.max.iter());
+            (meters.bounds(quota.given.owed()), quota.given.has_guarantee());
+        self[key].max = meters.bounds(self.quota(key).given.max.iter());
     }
 
     /// Charges or refunds a running task of a job.
@@ -335,8 +337,11 @@ impl Accounts {
     /// Orders siblings by their use for their weight.
     #[inline]
     pub(super) fn level(&self, key: AccountKey) -> u64 {
-        let Account { usage, quota, .. } = &self[key];
-        let used = self.half_life.map_or(usage.share, |it| usage.average_at(self.now, it));
+        // What is held counts as if it had been for a little longer. Otherwise no start would move a
+        // level before the clock did, and one dispatch would give everything to the least used.
+        let (Account { usage, quota, .. }, ahead) =
+            (&self[key], |it: Time| self.now + Time(it.0 / LOOK_AHEAD));
+        let used = self.half_life.map_or(usage.share, |it| usage.average_at(ahead(it), it));
         (used / quota.as_ref().map_or(1.0, |it| it.weight) * RESOLUTION + 0.5) as u64
     }
 
@@ -349,7 +354,7 @@ impl Accounts {
         for &key in &quotas {
             let (quota, size) = (self.quota(key), size(self.quota(key)));
             let family = families.entry(self[key].parent).or_insert((false, f64::MAX));
-            family.0 |= quota.terms.weight.is_some();
+            family.0 |= quota.given.weight.is_some();
             family.1 = if size > 0.0 { family.1.min(size) } else { family.1 };
             self.quota_mut(key).leads_to_guarantee = false;
         }
@@ -358,7 +363,7 @@ impl Accounts {
             let (is_weighted, least) = families[&self[key].parent];
             let quota = self.quota_mut(key);
             let by_guarantee = if is_weighted { 1.0 } else { (size(quota) / least).max(1.0) };
-            quota.weight = quota.terms.weight.map_or(by_guarantee, f64::from);
+            quota.weight = quota.given.weight.map_or(by_guarantee, f64::from);
             if self[key].has_guarantee() {
                 self.has_guarantees = true;
                 for above in self.path(key).collect::<SmallVec<[_; 8]>>() {

@@ -1,10 +1,10 @@
 //! Recomputing what the scheduler keeps from its records, for tests and fuzzers.
 
 use super::accounts::QuotaState;
-use super::charge::{Held, Meter};
+use super::charge::{Meter, Sums};
 use super::counts::Counts;
 use super::dispatch::Purpose;
-use super::ledger::{Ledger, Sheet, Sign, Stage};
+use super::ledger::{Census, Sheet, Sign, Stage};
 use super::nodes::Holder;
 use super::order::Order;
 use super::state::Scheduler;
@@ -68,7 +68,7 @@ impl Scheduler {
     fn audit_accounts(&self) {
         for key in self.accounts.keys() {
             let (account, mut held, mut covered) =
-                (&self.accounts[key], Held::default(), Held::default());
+                (&self.accounts[key], Sums::default(), Sums::default());
             for (_, run) in self
                 .runs
                 .records
@@ -101,7 +101,7 @@ impl Scheduler {
     /// Ended tasks may have been forgotten, so only the others are counted again.
     fn audit_counts(&self) {
         let pending = |it: Counts| [it.ready, it.held, it.blocked, it.running];
-        let (mut ledger, mut sum) = (Ledger::default(), pending(Counts::default()));
+        let (mut ledger, mut sum) = (Census::default(), pending(Counts::default()));
         for job in self.jobs.iter() {
             let mut sheet = Sheet::default();
             for (task, at) in job.tasks.iter().map(|&it| &self.tasks[it]).zip(0..) {

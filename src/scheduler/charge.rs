@@ -178,9 +178,9 @@ impl FromIterator<(Meter, Total)> for Bounds {
 
 /// A running sum of charges.
 #[derive(Debug, Clone, Default)]
-pub(super) struct Held(Vec<Sum>);
+pub(super) struct Sums(Vec<Sum>);
 
-impl Held {
+impl Sums {
     #[inline]
     pub(super) fn change(&mut self, sign: Sign, charge: &Charge) {
         for (meter, amount) in charge.iter() {
@@ -209,7 +209,7 @@ impl Held {
 pub(super) struct Scale(Vec<f64>);
 
 impl Scale {
-    pub(super) fn of(capacity: &Held) -> Self {
+    pub(super) fn of(capacity: &Sums) -> Self {
         let inverse = |all: Total| if all.is_zero() { 0.0 } else { 1.0 / all.roughly() };
         Self(capacity.0.iter().map(|sum| inverse(sum.total())).collect())
     }
@@ -224,7 +224,7 @@ impl Scale {
     }
 }
 
-impl PartialEq for Held {
+impl PartialEq for Sums {
     fn eq(&self, other: &Self) -> bool {
         (0..self.0.len().max(other.0.len()) as u32)
             .all(|at| self.get(Meter(at)) == other.get(Meter(at)))

@@ -14,7 +14,7 @@ use super::tasks::{Phase, TaskRecord, Tasks};
 
 /// A task's dependencies and dependants.
 #[derive(Clone, Default)]
-pub(super) struct Links {
+pub(super) struct Ties {
     /// Those that had not ended when it was submitted, oldest first.
     dependencies: SmallVec<[Edge; 1]>,
     /// How many of them are not met.
@@ -182,7 +182,7 @@ impl Tasks {
         self.at(edge).is_some_and(|task| task.phase == Phase::Blocked)
     }
 
-    fn links(&mut self, task: TaskKey) -> &mut Links {
+    fn links(&mut self, task: TaskKey) -> &mut Ties {
         self[task].links.get_or_insert_default()
     }
 }

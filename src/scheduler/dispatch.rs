@@ -5,28 +5,24 @@
 //! task is about to start. And room only shrinks during a walk, so what one task has shown to be
 //! hopeless is not tried for the tasks that are like it.
 
-use std::borrow::Cow;
-use std::cell::OnceCell;
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use smallvec::SmallVec;
-
 use super::accounts::{Accounts, Ceiling, root};
-use super::charge::{Meter, Terms};
-use super::kept::{Hold, Kept};
+use super::charge::Terms;
+use super::kept::{Excess, Kept};
 use super::order::Entry;
 use super::preempt::Preempting;
 use super::reserve::Reservations;
 use super::runs::{Rank, Runs};
 use super::settings::Backfill;
 use super::shapes::Shapes;
-use super::sites::{Ground, Place, Sites};
+use super::sites::Place;
 use super::state::Scheduler;
 use super::store::{AccountKey, ShapeKey, Table, TaskKey};
-use super::task::{Demand, Started};
+use super::task::Started;
 use super::time::Time;
-use crate::cluster::{Choice, NodeId, Spot, Usable};
+use crate::cluster::Choice;
 use crate::support::digest::KeySet;
 
 impl Scheduler {
@@ -49,6 +45,7 @@ impl Scheduler {
                 }
             }
             self.end_walk(walk);
+            // The starts have outdated reports and advice, and left nothing more to start.
             self.changed();
             self.is_settled = true;
         }
@@ -98,9 +95,11 @@ pub(super) enum Verdict {
     Start(Found),
     /// It has advice, and its victims have yet to go.
     AwaitsVictims,
-    Held(Hold),
+    OverCeiling(Excess),
     /// It may only start covered, and cannot be now.
     LacksCover,
+    /// It would run into a window that has no end, wherever it went.
+    TooLate,
     LacksRoom,
 }
 
@@ -125,11 +124,11 @@ pub(super) struct Context {
 #[derive(Clone, Copy)]
 pub(super) struct Tried {
     /// A longer task finds no room.
-    longest: Time,
+    pub(super) longest: Time,
     /// A task of this context and length finds only room that costs too much.
-    too_dear: Option<(Context, Time)>,
-    /// A task of this context and length is held back, or lacks cover.
-    held: Option<(Context, Time)>,
+    pub(super) too_dear: Option<(Context, Time)>,
+    /// A task of this context and length is over a ceiling, lacks cover or is too late.
+    stuck: Option<(Context, Time)>,
     /// A task of this context and length finds no victims.
     pub(super) futile: Option<(Context, Time)>,
     /// One of its tasks has advice, and so sees room that the others do not.
@@ -138,7 +137,7 @@ pub(super) struct Tried {
 
 impl Default for Tried {
     fn default() -> Self {
-        Self { longest: Time::NEVER, too_dear: None, held: None, futile: None, is_advised: false }
+        Self { longest: Time::NEVER, too_dear: None, stuck: None, futile: None, is_advised: false }
     }
 }
 
@@ -156,18 +155,18 @@ pub(super) struct Walk {
     pub(super) kept: Kept,
     pub(super) reservations: Reservations,
     /// The tasks whose victims have all gone, the last first.
-    pub(super) due: Vec<TaskKey>,
+    pub(super) cleared: Vec<TaskKey>,
     /// The task being judged is one of those.
     pub(super) is_before_its_turn: bool,
     /// The tasks that lack room on nodes, as far as they may reserve it.
     lacking: KeySet<TaskKey>,
     /// Those of them whose reservations are yet to be planned.
-    unplanned: VecDeque<(TaskKey, Terms)>,
+    pub(super) unplanned: VecDeque<(TaskKey, Terms)>,
     depth: usize,
-    tried: Table<ShapeKey, Option<Tried>>,
+    pub(super) tried: Table<ShapeKey, Option<Tried>>,
     tried_shapes: Vec<ShapeKey>,
     /// How many awake shapes have no task that could find room.
-    hopeless: usize,
+    pub(super) hopeless: usize,
     /// Something that was held for a task is not any more.
     pub(super) must_restart: bool,
     is_over: bool,
@@ -196,7 +195,7 @@ impl Walk {
             return self.follow_advice(s, task).map_or(Verdict::AwaitsVictims, Verdict::Start);
         }
         // 2. It starts if it fits beside all that is kept and reserved so far.
-        let terms = self.kept.terms(s, task, self.as_covered, &[]);
+        let terms = self.terms(s, task);
         if let Some(found) = self.fit_beside_all(s, task, &terms) {
             return Verdict::Start(found);
         }
@@ -204,39 +203,74 @@ impl Walk {
         if matches!(self.purpose, Purpose::Preempt(_)) && self.advise(s, task, &terms) {
             return Verdict::AwaitsVictims;
         }
-        // 4. If a ceiling holds it back, it keeps room under that, and reserves no node.
-        if !terms.are_free()
-            && let Some(verdict) = self.keep_room(s, task, &terms)
-        {
-            let is_for_another = matches!(verdict, Verdict::Held(Hold { kept_for: Some(_), .. }));
-            let (context, from) = self.shown_by(s, task);
-            self.tried(s.tasks[task].shape).held =
-                Some((context, if is_for_another { from } else { Time::ZERO }));
+        // 4. It keeps room under its ceilings. If one of them holds it back, it reserves no node. Nor
+        //    does it if every node that could take it closes for good too soon.
+        let verdict = if s.is_too_late(task) {
+            Some(Verdict::TooLate)
+        } else {
+            self.keep_room(s, task, &terms)
+        };
+        if let Some(verdict) = verdict {
+            let (context, from) = match verdict {
+                Verdict::TooLate | Verdict::OverCeiling(Excess { kept_for: Some(_), .. }) => {
+                    self.shown_by(s, task)
+                }
+                _ => (self.context(s, task), Time::ZERO),
+            };
+            self.tried(s.tasks[task].shape).stuck = Some((context, from));
             return verdict;
         }
         // 5. It lacks room on nodes. The first such tasks reserve it. Under `Strict` none passes it.
         if self.depth == 0 {
-            self.is_over = true;
-            let was_covered = std::mem::take(&mut self.as_covered);
-            let as_borrower = was_covered.then(|| self.kept.terms(s, task, false, &[]));
-            if let Some(found) = as_borrower.and_then(|terms| self.fit(s, task, &terms)) {
-                self.must_restart = true;
-                return Verdict::Start(found);
-            }
+            return self.end_strictly(s, task).map_or(Verdict::LacksRoom, Verdict::Start);
         } else if self.may_reserve() && self.lacking.insert(task) {
             self.unplanned.push_back((task, terms));
         }
         Verdict::LacksRoom
     }
 
+    /// A task's terms. With backfill they turn on when the tasks that keep room from it will start, so
+    /// if kept room is all that stands in its way, their reservations are planned first.
+    fn terms(&mut self, s: &mut Scheduler, task: TaskKey) -> Terms {
+        let terms = self.kept.terms(s, task, self.as_covered, &[]);
+        let is_unplanned = |walk: &Self, s: &Scheduler| {
+            let mut keepers = walk.kept.keepers(s, task).filter(|&it| it != task);
+            keepers.any(|it| {
+                walk.lacking.contains(&it) && walk.unplanned.iter().any(|other| other.0 == it)
+            })
+        };
+        if !self.kept.depends_on_length(s)
+            || s.tasks[task].settings.limit == Time::NEVER
+            || !is_unplanned(self, s)
+            || !s.has_room_for(s.tasks[task].shape)
+            || s.idle_charge(task, &terms).is_some()
+        {
+            return terms;
+        }
+        while is_unplanned(self, s) && self.plan_next(s, task).is_some() {}
+        self.kept.terms(s, task, self.as_covered, &[])
+    }
+
+    /// Ends the walk at a task that lacks room. If that was as covered, it still has its turn as a borrower.
+    fn end_strictly(&mut self, s: &mut Scheduler, task: TaskKey) -> Option<Found> {
+        self.is_over = true;
+        std::mem::take(&mut self.as_covered).then_some(())?;
+        let found = self.fit(s, task, &self.kept.terms(s, task, false, &[]))?;
+        self.must_restart = true;
+        Some(found)
+    }
+
     /// Keeps room under a task's ceilings, and gives a verdict if one of them holds it back.
     fn keep_room(&mut self, s: &mut Scheduler, task: TaskKey, terms: &Terms) -> Option<Verdict> {
+        if terms.are_free() {
+            return None;
+        }
         let (job, whole) = (s.account_of(task), s.whole_terms(task, terms.as_covered));
         let Some(at_best) = s.idle_charge(task, &whole) else { return Some(Verdict::LacksCover) };
         let with_all_cover = Terms { cover: whole.cover, ..terms.clone() };
         let Some(charge) = s.idle_charge(task, &with_all_cover) else {
             let hold = self.kept.hold_back(s, task, &at_best);
-            return Some(hold.map_or(Verdict::LacksCover, Verdict::Held));
+            return Some(hold.map_or(Verdict::LacksCover, Verdict::OverCeiling));
         };
         if let Some(quota) = s.accounts.guarantee(job).filter(|_| terms.as_covered) {
             self.kept.keep(Ceiling::Guarantee(quota), task, &charge);
@@ -271,7 +305,8 @@ impl Walk {
             self.reservations.started(&found.place.spots, s.now() + s.tasks[task].settings.limit);
         }
         let has_room = matches!(self.purpose, Purpose::LineUp);
-        self.must_restart |= s.count_start(task, |it| has_room || self.reservations.has_start(it));
+        self.must_restart |=
+            s.count_start(task, |it| has_room || self.reservations.start_of(it).is_some());
         let started = start(s, found);
         guarantee.into_iter().for_each(|quota| self.kept.note_if_spent(s, quota));
         started
@@ -282,11 +317,13 @@ impl Walk {
         self.lacking.contains(&task) || self.kept.is_for(s, task)
     }
 
-    /// The next task that could start or could hold something.
+    /// The next task that could start or could hold something. Tasks whose victims have gone are first.
+    /// Then the order is swept for tasks that would be covered, and again for all as borrowers. The walk
+    /// begins again if something that was held has been given up.
     pub(super) fn next(&mut self, s: &mut Scheduler) -> Option<TaskKey> {
         loop {
-            self.is_before_its_turn = !self.due.is_empty();
-            if let Some(task) = self.due.pop() {
+            self.is_before_its_turn = !self.cleared.is_empty();
+            if let Some(task) = self.cleared.pop() {
                 return Some(task);
             }
             if self.must_restart {
@@ -345,7 +382,7 @@ impl Walk {
             let context = Context { account, as_covered, is_protected: entry.is_protected };
             let is_wanted = (could_hold
                 || shapes.is_awake(entry.shape) && entry.length <= tried.longest)
-                && (tried.is_advised || !rules_out(tried.held, context, entry.length));
+                && (tried.is_advised || !rules_out(tried.stuck, context, entry.length));
             is_in_sweep
                 && match self.purpose {
                     Purpose::Dispatch => is_wanted,
@@ -353,7 +390,7 @@ impl Walk {
                         is_wanted || !rules_out(tried.futile, context, entry.length)
                     }
                     Purpose::Report => true,
-                    Purpose::LineUp => !rules_out(tried.held, context, entry.length),
+                    Purpose::LineUp => !rules_out(tried.stuck, context, entry.length),
                 }
         })
     }
@@ -374,7 +411,7 @@ impl Walk {
     }
 
     /// The shortest length that would meet the same reservations and windows as a task's own.
-    fn shortest_alike(&self, s: &Scheduler, task: TaskKey) -> Time {
+    pub(super) fn shortest_alike(&self, s: &Scheduler, task: TaskKey) -> Time {
         let end = s.now() + s.tasks[task].settings.length();
         let window = s.window_edges.range(..end).next_back().map(|it| *it.0);
         let last = window.max(self.reservations.calendars.last_start_before(end));
@@ -400,183 +437,5 @@ impl Walk {
     #[inline]
     pub(super) fn may_reserve(&self) -> bool {
         self.lacking.len() < self.depth
-    }
-}
-
-/// Why a task found no place now.
-enum Miss {
-    Room,
-    TooDear,
-}
-
-/// Finding a place now.
-impl Walk {
-    /// A place beside the reservations of all earlier tasks, which are planned as far as it takes.
-    pub(super) fn fit_beside_all(
-        &mut self,
-        s: &mut Scheduler,
-        task: TaskKey,
-        terms: &Terms,
-    ) -> Option<Found> {
-        let mut found = self.fit(s, task, terms)?;
-        loop {
-            let is_used = |node: NodeId| found.place.spots.iter().any(|spot| spot.node == node);
-            let is_disturbed = match self.plan_next(s, task) {
-                Some(changed) => changed.len() > 8 || changed.into_iter().any(is_used),
-                None if self.reservations.work_out(s, is_used) => true,
-                None => return Some(found),
-            };
-            if is_disturbed || self.reservations.work_out(s, is_used) {
-                found = self.fit(s, task, terms)?;
-            }
-        }
-    }
-
-    /// Plans the next reservation other than the task's own, if there is one, and gives the nodes whose room
-    /// that has changed.
-    pub(super) fn plan_next(
-        &mut self,
-        s: &mut Scheduler,
-        except: TaskKey,
-    ) -> Option<SmallVec<[NodeId; 2]>> {
-        let at = self.unplanned.iter().position(|it| it.0 != except)?;
-        let (task, terms) = self.unplanned.remove(at)?;
-        Some(self.reservations.reserve(s, task, terms))
-    }
-
-    /// The first alternative that has a place beside the reservations that are planned so far.
-    fn fit(&mut self, s: &mut Scheduler, task: TaskKey, terms: &Terms) -> Option<Found> {
-        let (shape, length) = (s.tasks[task].shape, s.tasks[task].settings.length());
-        if matches!(self.purpose, Purpose::LineUp) {
-            let (shapes, ground) = s.shapes_and_ground();
-            return (0..shapes.demands(shape).len()).find_map(|alternative| {
-                let charge = shapes.idle_charge((shape, alternative), terms, ground)?;
-                let place = Place { spots: SmallVec::new(), is_covered: terms.as_covered, charge };
-                Some(Found { alternative, place, choice: None })
-            });
-        }
-        let tried = self.tried.get(shape).and_then(Option::as_ref);
-        let is_ruled_out = tried.is_some_and(|it| {
-            length > it.longest
-                || it.too_dear.is_some() && rules_out(it.too_dear, self.context(s, task), length)
-        });
-        if !s.shapes.is_awake(shape) || is_ruled_out {
-            return None;
-        }
-        let mut miss = Miss::Room;
-        for alternative in 0..s.shapes.demands(shape).len() {
-            if !terms.are_free() && !s.is_within((task, alternative), terms) {
-                miss = Miss::TooDear;
-                continue;
-            }
-            if s.shapes.demands(shape)[alternative].lone().is_none()
-                && s.is_short_in_all(shape, alternative)
-            {
-                continue;
-            }
-            let has_run = !s.tasks[task].extras().last_nodes.is_empty();
-            let elsewhere = has_run.then(|| self.place(s, (task, alternative), terms, true).ok());
-            match elsewhere
-                .flatten()
-                .map_or_else(|| self.place(s, (task, alternative), terms, false), Ok)
-            {
-                Ok(found) => return Some(found),
-                Err(Miss::TooDear) => miss = Miss::TooDear,
-                Err(Miss::Room) => {}
-            }
-        }
-        self.learn(s, task, miss);
-        None
-    }
-
-    fn learn(&mut self, s: &mut Scheduler, task: TaskKey, miss: Miss) {
-        let shape = s.tasks[task].shape;
-        let Scheduler { shapes, cluster, .. } = s;
-        let has_room =
-            |demand: &Demand| demand.kinds().all(|request| cluster.has_room_for(request));
-        if !shapes.demands(shape).iter().any(has_room) {
-            return shapes.set_awake(shape, false);
-        }
-        let (from, too_dear) = (self.shortest_alike(s, task), self.shown_by(s, task));
-        let tried = self.tried(shape);
-        match miss {
-            _ if tried.is_advised => {}
-            Miss::TooDear => tried.too_dear = Some(too_dear),
-            Miss::Room => {
-                tried.longest = from.since(Time::INSTANT);
-                self.hopeless += usize::from(from <= s.shapes.shortest(shape));
-            }
-        }
-    }
-
-    /// The policy's place for one alternative, on other nodes than the task's last if `elsewhere`.
-    fn place(
-        &self,
-        s: &mut Scheduler,
-        (task, alternative): (TaskKey, usize),
-        terms: &Terms,
-        elsewhere: bool,
-    ) -> Result<Found, Miss> {
-        let (now, Scheduler { cluster, nodes, shapes, tasks, .. }) = (s.now(), s);
-        let (record, calendars) = (&tasks[task], &self.reservations.calendars);
-        let demand = &shapes.demands(record.shape)[alternative];
-        let (span, last_nodes) = (now..now + record.settings.length(), &record.extras().last_nodes);
-        let is_open = |node: NodeId| {
-            (nodes.windowed == 0 || nodes[node].window_in(&span).is_none())
-                && !(elsewhere && last_nodes.binary_search(&node).is_ok())
-        };
-        let free = |node| calendars.free_until(node, span.end, task);
-
-        let (spots, choice) = if let Some(request) = demand.lone() {
-            let may_use = |node| {
-                is_open(node)
-                    && calendars.may_allow(node, request, span.end)
-                    && free(node).is_none_or(|it| it.fits(request))
-            };
-            let choice = cluster.choose_and_cache(request, may_use).ok_or(Miss::Room)?;
-            let node = cluster.node_of(&choice);
-            match free(node) {
-                Some(free) => {
-                    ([Spot { node, room: free.choose(request).ok_or(Miss::Room)? }].into(), None)
-                }
-                None => {
-                    ([Spot { node, room: cluster.room_for(&choice, request) }].into(), Some(choice))
-                }
-            }
-        } else {
-            let gang = demand.to_gang();
-            if !demand.kinds().all(|request| cluster.has_room_for(request)) {
-                return Err(Miss::Room);
-            }
-            cluster.count_room_for(&gang);
-            // What is left of a reserved node is worked out only if the search comes to it.
-            let left: Vec<_> = (0..calendars.len()).map(|_| OnceCell::new()).collect();
-            let usable = |node| match calendars.position(node) {
-                _ if !is_open(node) => Usable::Nothing,
-                None => Usable::Free,
-                Some(_) if !demand.kinds().any(|it| calendars.may_allow(node, it, span.end)) => {
-                    Usable::Nothing
-                }
-                Some(at) => left[at]
-                    .get_or_init(|| free(node))
-                    .as_deref()
-                    .map_or(Usable::Free, Usable::Only),
-            };
-            (cluster.arrange(&gang, &usable).ok_or(Miss::Room)?.into(), None)
-        };
-
-        let ground = Ground { cluster, nodes, now };
-        let meter: Option<Meter> = match ground.price(spots, terms) {
-            Ok(place) => return Ok(Found { alternative, place, choice }),
-            Err((_, meter)) => meter,
-        };
-        meter.ok_or(Miss::TooDear)?;
-        let mut sites = Sites::new(ground, demand);
-        let serving = demand.kinds().flat_map(|request| ground.cluster.serving(request));
-        let cheaper = serving.filter(|node| is_open(node.id())).find_map(|node| {
-            sites.offer(node.id(), free(node.id()).unwrap_or(Cow::Borrowed(node.stock())), terms)
-        });
-        let place = cheaper.or_else(|| sites.last_try(terms)).ok_or(Miss::TooDear)?;
-        Ok(Found { alternative, place, choice: None })
     }
 }

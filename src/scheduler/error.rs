@@ -78,10 +78,20 @@ pub enum SchedulerError {
     /// A quota's weight is zero.
     #[error("a quota's weight cannot be 0; give at least 1, or set a maximum to stop its tasks")]
     ZeroWeight,
-    /// A quota would lie within itself, or too deep.
+    /// Quotas would lie more than 16 deep.
     #[error(
-        "{name:?} cannot be within {within:?}, since quotas form a tree of at most {MAX_DEPTH} \
-         levels; choose a quota that is not below it"
+        "{name:?} cannot be within {within:?}, since quotas lie at most {MAX_DEPTH} deep; choose a higher one"
+    )]
+    #[non_exhaustive]
+    QuotaTooDeep {
+        /// The quota that was set.
+        name: String,
+        /// The one that it was to be within.
+        within: String,
+    },
+    /// A quota would lie within itself.
+    #[error(
+        "{name:?} cannot be within {within:?}, since quotas form a tree; choose one that is not below it"
     )]
     #[non_exhaustive]
     QuotaCycle {

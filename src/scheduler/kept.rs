@@ -2,7 +2,8 @@
 //!
 //! Under each ceiling, the first task that does not start is counted as if it ran. Otherwise small
 //! tasks would take the room as it frees, and a large one would never find enough. With backfill, a
-//! task may use kept room if it ends before time limits could free enough for the one that keeps it.
+//! task may use kept room if it ends before the one that keeps it could start: when that one's reservation
+//! begins, or when time limits will have freed enough for it.
 //!
 //! Advice counts too. A task must fit both now, and afterwards, when every victim has gone and every
 //! task that they were named for has started.
@@ -22,7 +23,7 @@ use crate::support::digest::{KeyMap, KeySet};
 #[derive(Default)]
 pub(super) struct Kept {
     first: KeyMap<Ceiling, First>,
-    changes: KeyMap<Ceiling, Change>,
+    changes: KeyMap<Ceiling, Foreseen>,
     /// The guarantees that have nothing left beside what is kept.
     spent: KeySet<AccountKey>,
 }
@@ -37,14 +38,14 @@ struct First {
 
 /// What advice will do under one ceiling.
 #[derive(Default)]
-struct Change {
+struct Foreseen {
     coming: Charge,
     going: Charge,
 }
 
 /// The limit or maximum that holds a task back.
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Hold {
+pub(super) struct Excess {
     pub(super) account: AccountKey,
     pub(super) meter: Meter,
     /// The task for which its room is kept, if there would be enough otherwise.
@@ -131,7 +132,7 @@ impl Kept {
         };
         let ((bounds, held), freed) = (s.accounts.under(ceiling), sum(gone, &|_| true));
         let now = bounds.less(|meter| held(meter).saturating_sub(freed.get(meter)));
-        let Some(Change { coming, going }) = self.changes.get(&ceiling) else { return now };
+        let Some(Foreseen { coming, going }) = self.changes.get(&ceiling) else { return now };
         let freed = sum(gone, &|run| !s.advice.names(run));
         let staying = own.map(|it| sum(&it.victims, &|_| true)).unwrap_or_default();
         let own = own.filter(|it| it.place.is_covered || matches!(ceiling, Ceiling::Max(_)));
@@ -149,8 +150,8 @@ impl Kept {
         s.terms_by(task, advice.place.is_covered, |ceiling| {
             let (bounds, held) = s.accounts.under(ceiling);
             let is_own = advice.place.is_covered || matches!(ceiling, Ceiling::Max(_));
-            let (none, own) = (Change::default(), is_own.then_some(&advice.place.charge));
-            let Change { coming, going } = self.changes.get(&ceiling).unwrap_or(&none);
+            let (none, own) = (Foreseen::default(), is_own.then_some(&advice.place.charge));
+            let Foreseen { coming, going } = self.changes.get(&ceiling).unwrap_or(&none);
             bounds.less(|meter| {
                 let own = own.map(|it| it.get(meter)).unwrap_or_default();
                 (held(meter) + coming.get(meter)).saturating_sub(going.get(meter) + own)
@@ -238,6 +239,22 @@ impl Kept {
         self.spent.contains(&quota)
     }
 
+    /// Must follow a task's being given a reservation with a known start.
+    pub(super) fn keep_from(&mut self, s: &Scheduler, task: TaskKey, start: Time) {
+        for ceiling in s.accounts.ceilings(s.account_of(task), true) {
+            if let Some(first) = self.first.get_mut(&ceiling).filter(|it| it.task == task) {
+                first.from = start.into();
+            }
+        }
+    }
+
+    /// The tasks that keep room under a task's ceilings.
+    pub(super) fn keepers(&self, s: &Scheduler, task: TaskKey) -> impl Iterator<Item = TaskKey> {
+        s.accounts
+            .ceilings(s.account_of(task), true)
+            .filter_map(|it| Some(self.first.get(&it)?.task))
+    }
+
     #[inline]
     pub(super) fn is_taken(&self, ceiling: Ceiling) -> bool {
         self.first.contains_key(&ceiling)
@@ -259,14 +276,14 @@ impl Kept {
         s: &Scheduler,
         task: TaskKey,
         charge: &Charge,
-    ) -> Option<Hold> {
+    ) -> Option<Excess> {
         s.accounts.bounding(s.account_of(task)).find_map(|account| {
             let ceiling = Ceiling::Max(account);
             self.keep(ceiling, task, charge);
             let alone = self.left(s, ceiling, task, &[]).exceeded_by(charge);
             let meter =
                 alone.or_else(|| self.beside_kept(s, ceiling, task, &[]).exceeded_by(charge))?;
-            Some(Hold {
+            Some(Excess {
                 account,
                 meter,
                 kept_for: alone.is_none().then(|| self.first[&ceiling].task),

@@ -132,7 +132,7 @@ impl Sheet {
 
 /// The sums of all jobs, forgotten ones included.
 #[derive(Clone, Default)]
-pub(super) struct Ledger {
+pub(super) struct Census {
     tasks: [u64; STAGES],
     columns: Registry<ColumnKey, Heading, [Sum; STAGES]>,
     /// The queued tasks of the jobs that are at their own limits.
@@ -141,7 +141,7 @@ pub(super) struct Ledger {
     pub(super) groups: Registry<GroupKey, Vec<AccountKey>, Load>,
 }
 
-impl Ledger {
+impl Census {
     /// One task that asks for all these requests. It keeps its columns until it is
     /// [discarded](Self::discard).
     pub(super) fn load_of(&mut self, requests: &[Request]) -> Load {

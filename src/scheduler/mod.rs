@@ -5,11 +5,13 @@
 
 // Start at `dispatch`, which is the one walk down the queue. `preempt` and the reports use it too.
 //
-//   calls/ ──> transitions ──> tasks, runs, accounts, order, shapes, nodes, ledger     what is known
-//                 ^                        │
+//   calls/ ──> transitions ──> state: tasks, runs, accounts, order, shapes, nodes      what is known
+//                 ^                        │        └──> ledger, snapshot, saved/
 //                 └──── dispatch <─────────┘                                           who starts
 //                         ├── kept                                          under limits and quotas
-//                         └── reserve, preempt ──> clearing ──> calendar, sites            on nodes
+//                         ├── fit ──────────────────────────────┐                          on nodes
+//                         ├── reserve ──> survey ───┐           v
+//                         └── preempt ──> victims ──┴─> clearing ──> calendar, sites
 //
 // The terms:
 //
@@ -22,6 +24,9 @@
 // - A *shape* is what a task asks for, shared by the tasks that ask alike. Each alternative of it is a
 //   *demand*: a request or a gang.
 // - A task that could not start on an idle cluster is *set aside*, and is not in the order.
+// - A walk is one *sweep* of the order, or two if there are guarantees. A task's *turn* is when a sweep
+//   comes to it.
+// - A *holder* is a run, or a placement of the caller's that will end.
 // - A *place* is exact room for a task on nodes. A *reservation* holds one for a task that waits, from
 //   a known time or from when the tasks *in its way* have ended.
 // - Room is *kept* under a ceiling by counting a task that waits as if it ran.
@@ -41,6 +46,7 @@ mod counts;
 mod dependencies;
 mod dispatch;
 mod error;
+mod fit;
 mod ids;
 mod kept;
 mod ledger;
@@ -58,10 +64,12 @@ mod sites;
 mod snapshot;
 mod state;
 mod store;
+mod survey;
 mod task;
 mod tasks;
 mod time;
 mod transitions;
+mod victims;
 
 pub use counts::{Counts, SLOTS, Tally, slots};
 pub use error::SchedulerError;

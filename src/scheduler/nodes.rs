@@ -6,14 +6,16 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::charge::{Charge, Held, Meter, Meters, Scale};
+use super::charge::{Charge, Meter, Meters, Scale, Sums};
 use super::ledger::Sign;
+use super::settings::Measure;
 use super::store::{RunKey, Table};
 use super::time::Time;
 use crate::allocator::{GrantId, Room, Stock};
 use crate::amount::Total;
 use crate::cluster::members::NodeKey;
 use crate::cluster::{Cluster, NodeId, NodeView, Spot};
+use crate::name::Name;
 
 /// Who holds room that will be free some day.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -60,6 +62,8 @@ pub(super) struct NodeRecord {
     capacity: Charge,
     /// One on the meter of each further capacity.
     further: Charge,
+    /// One on the meter of each resource that has no sizes.
+    plain: Charge,
     may_be_overcharged: bool,
 }
 
@@ -95,11 +99,13 @@ pub(super) struct Nodes {
     records: Table<NodeKey, NodeRecord>,
     pub(super) meters: Meters,
     /// Over all nodes.
-    pub(super) capacity: Held,
+    pub(super) capacity: Sums,
     /// That of `capacity`, as of the last [`list`](Self::list).
     pub(super) scale: Scale,
     /// On how many nodes each resource is a further capacity.
-    pub(super) further: Held,
+    pub(super) further: Sums,
+    /// On how many it has no sizes.
+    pub(super) plain: Sums,
     /// Those that will open, in the order they joined, as of the last [`list`](Self::list).
     pub(super) open: Vec<NodeId>,
     /// How many have windows.
@@ -138,7 +144,8 @@ impl Nodes {
         let record = &mut self.records[node.id().key()];
         let mut stock = node.stock().clone();
         record.tenants.iter().for_each(|it| stock.give_back_room(&node.host().room_of(it.grant)));
-        (record.meters, record.sized, record.capacity, record.further) = Default::default();
+        (record.meters, record.sized, record.capacity, record.further, record.plain) =
+            Default::default();
         for (position, resource) in stock.resources().iter().enumerate() {
             let meter = self.meters.find_or_add(resource.name());
             let sizes = (0..resource.len()).map_while(|address| resource.size_at(address));
@@ -146,6 +153,9 @@ impl Nodes {
             record.sized.extend(resource.size_at(0).map(|_| position));
             record.capacity.add(meter, resource.capacity());
             record.capacity.add(meter.in_units(), sizes.map(u64::from).sum::<u64>().into());
+            if resource.size_at(0).is_none() {
+                record.plain.add(meter, Total::ONE);
+            }
             if stock.family(position).start != position {
                 record.further.add(meter, Total::ONE);
             }
@@ -166,6 +176,7 @@ impl Nodes {
         let record = &self.records[node.key()];
         self.capacity.change(sign, &record.capacity);
         self.further.change(sign, &record.further);
+        self.plain.change(sign, &record.plain);
         sign.count(&mut self.windowed, (!record.windows.is_empty()).into());
         sign.count(&mut self.overcharged, record.may_be_overcharged.into());
         self.version += 1;
@@ -176,6 +187,12 @@ impl Nodes {
     pub(super) fn touch(&mut self, node: NodeId) {
         self.changes += 1;
         self.changed[node.key()] = self.changes;
+    }
+
+    /// Whether some node has a resource in a form that a quota cannot count in a measure.
+    pub(super) fn miscount(&self, resource: &str, measure: Measure) -> bool {
+        let nodes = if measure == Measure::Total { &self.further } else { &self.plain };
+        self.meters.find(&Name::new(resource)).is_some_and(|it| !nodes.get(it).is_zero())
     }
 
     /// Makes the list of open nodes anew.

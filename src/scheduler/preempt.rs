@@ -4,11 +4,9 @@
 //! without victims, adds a rank and removes only lower ones. So the list grows in dictionary order, and
 //! a fixed set of tasks has finitely many lists.
 
-use smallvec::SmallVec;
-
-use super::accounts::{Ceiling, root};
+use super::accounts::root;
 use super::charge::{Charge, Meter, Terms};
-use super::clearing::{Cleared, Clearing, FEW, Price, Ranking, Relief};
+use super::clearing::{Cleared, Price, Ranking};
 use super::dispatch::{Found, Purpose, Verdict, Walk, rules_out};
 use super::ids::{AttemptId, TaskId};
 use super::nodes::Holder;
@@ -25,8 +23,6 @@ use crate::support::digest::{KeyMap, KeySet};
 
 /// How many victims one call tries to do without, at the cost of a walk each.
 const MOST_DOUBTS: usize = 32;
-/// About how many victims are compared by price, for room under one ceiling.
-const COMPARED: usize = 32;
 
 /// The attempts to stop so that one waiting task can start. See [`Scheduler::preempt`].
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -69,7 +65,7 @@ pub(super) struct Advice {
 pub(super) struct AllAdvice {
     by_task: KeyMap<TaskKey, Advice>,
     /// For how many tasks each victim is named.
-    named: KeyMap<RunKey, u32>,
+    pub(super) named: KeyMap<RunKey, u32>,
     given: u64,
 }
 
@@ -140,14 +136,14 @@ impl AllAdvice {
 /// What a walk needs in order to look for victims.
 pub(super) struct Preempting {
     /// Runs that started after this tick have only done so on a copy.
-    last_tick: u64,
+    pub(super) last_tick: u64,
     /// If only some may be stopped.
-    only: Option<KeySet<RunKey>>,
+    pub(super) only: Option<KeySet<RunKey>>,
     /// Each task is advised once, so that the walk ends.
     advised: KeySet<TaskKey>,
     /// For an alternative of a shape, its guarantee and whether it is covered. Later tasks may stop only
     /// fewer, so what was learnt of a node for one is a bound for the next.
-    rankings: KeyMap<(ShapeKey, usize, Option<AccountKey>, bool), Ranking<Price>>,
+    pub(super) rankings: KeyMap<(ShapeKey, usize, Option<AccountKey>, bool), Ranking<Price>>,
 }
 
 impl Preempting {
@@ -189,11 +185,12 @@ impl Scheduler {
     #[must_use = "room is held until the victims have stopped"]
     pub fn preempt(&mut self) -> Vec<Preemption> {
         if !self.is_advised {
-            self.runs.rank_all();
+            self.runs.keep_all_ranked();
             let tasks =
                 |s: &Self| Vec::from_iter(s.advice.in_order().iter().map(|it| (it.0, it.1.serial)));
             let before = tasks(self);
-            let walk = self.begin_walk(Purpose::Dispatch);
+            // Beginning a walk withdraws the advice that no longer stands.
+            let walk = self.begin_walk(Purpose::Report);
             self.end_walk(walk);
             let advice = self.advice_without_spares();
             self.advice = advice;
@@ -291,7 +288,11 @@ impl Scheduler {
 
     /// Whether a task of this rank and guarantee may stop a run.
     #[inline]
-    fn may_stop(&self, (rank, guarantee): (Rank, Option<AccountKey>), run: RunKey) -> bool {
+    pub(super) fn may_stop(
+        &self,
+        (rank, guarantee): (Rank, Option<AccountKey>),
+        run: RunKey,
+    ) -> bool {
         let run = &self.runs[run];
         let is_teammate = guarantee.is_some() && guarantee == self.accounts.guarantee(run.account);
         let is_fair =
@@ -299,7 +300,7 @@ impl Scheduler {
         run.rank < rank && is_fair && run.safe_until <= self.now() && run.safe_until != Time::NEVER
     }
 
-    fn standing(&self, task: TaskKey, is_covered: bool) -> (Rank, Option<AccountKey>) {
+    pub(super) fn standing(&self, task: TaskKey, is_covered: bool) -> (Rank, Option<AccountKey>) {
         (self.rank_of(task, is_covered), self.accounts.guarantee(self.account_of(task)))
     }
 
@@ -317,10 +318,9 @@ impl Scheduler {
     fn could_use(&self, task: TaskKey, advice: &Advice) -> bool {
         let (record, spots) = (&self.tasks[task], &advice.place.spots);
         let demand = &self.shapes.demands(record.shape)[advice.alternative];
-        let span = self.now()..self.now() + record.settings.length();
         let is_open = |(Spot { node, .. }, request): (&Spot, _)| {
             self.cluster.view(*node).is_some_and(|it| !it.is_drained() && it.admits(request))
-                && self.nodes[*node].window_in(&span).is_none()
+                && !self.is_closed_to(task, *node)
         };
         let keeps_rules = || match demand {
             Demand::One(_) => true,
@@ -351,14 +351,14 @@ impl Walk {
         loop {
             self.reservations.clear();
             self.kept.clear();
-            self.due.clear();
+            self.cleared.clear();
             if s.advice.is_empty() {
                 return;
             }
             s.review_all_cover();
             let stale = self.reserve_advice(s);
             if stale.is_empty() {
-                return self.due.reverse();
+                return self.cleared.reverse();
             }
             stale.into_iter().for_each(|task| drop(s.advice.remove(task)));
         }
@@ -379,8 +379,8 @@ impl Walk {
                     calendars.afterwards(node, &advice.victims, s.ground())
                 })
             {
-                self.hold_for(s, task, advice);
-                self.due.extend(advice.victims.is_empty().then_some(task));
+                self.reserve_for_advice(s, task, advice);
+                self.cleared.extend(advice.victims.is_empty().then_some(task));
             } else {
                 stale.push(task);
             }
@@ -395,7 +395,7 @@ impl Walk {
         stale
     }
 
-    fn hold_for(&mut self, s: &Scheduler, task: TaskKey, advice: &Advice) {
+    fn reserve_for_advice(&mut self, s: &Scheduler, task: TaskKey, advice: &Advice) {
         let until = s.now() + s.tasks[task].settings.length();
         self.reservations.calendars.reserve_untimed(
             task,
@@ -462,198 +462,7 @@ impl Walk {
         fresh.for_each(|victim| self.kept.expect_end(s, victim));
         self.must_restart |= self.holds_room_for(s, task);
         s.advice.give(task, alternative, place, in_way);
-        self.hold_for(s, task, s.advice.get(task).expect("it was just given"));
+        self.reserve_for_advice(s, task, s.advice.get(task).expect("it was just given"));
         true
-    }
-
-    /// The cheapest victims that give a task room, beside all that is kept and reserved so far.
-    fn victims_for(
-        &mut self,
-        s: &mut Scheduler,
-        task: TaskKey,
-        as_covered: bool,
-    ) -> Option<Cleared> {
-        let whole = s.whole_terms(task, as_covered);
-        let alternatives = s.alternatives_within(task, &whole);
-        let least: SmallVec<[_; 1]> =
-            alternatives.iter().map(|&it| s.least_charge((task, it), &whole)).collect();
-        // Most searches end on the ceilings or for want of candidates, before any reservation matters.
-        let search = self.search(s, task, as_covered)?;
-        least.iter().any(|it| search.relief(it).is_some()).then_some(())?;
-        while self.plan_next(s, task).is_some() {}
-        self.reservations.work_out(s, |_| true);
-
-        let Purpose::Preempt(preempting) = &mut self.purpose else { return None };
-        let mut rankings = std::mem::take(&mut preempting.rankings);
-        let search = self.search(s, task, as_covered)?;
-        let each = alternatives.into_iter().zip(&least);
-        let found = each
-            .filter_map(|(at, least)| search.run(at, least, &mut rankings))
-            .min_by_key(|it| it.price);
-        if let Purpose::Preempt(preempting) = &mut self.purpose {
-            preempting.rankings = rankings;
-        }
-        found
-    }
-
-    /// `None` if the task may stop nobody.
-    fn search<'a>(
-        &'a self,
-        s: &'a Scheduler,
-        task: TaskKey,
-        as_covered: bool,
-    ) -> Option<VictimSearch<'a>> {
-        let Purpose::Preempt(preempting) = &self.purpose else { return None };
-        let search = VictimSearch {
-            s,
-            walk: self,
-            preempting,
-            task,
-            standing: s.standing(task, as_covered),
-        };
-        let has_any = search.stoppable().next().is_some();
-        has_any.then_some(search)
-    }
-}
-
-struct VictimSearch<'a> {
-    s: &'a Scheduler,
-    walk: &'a Walk,
-    preempting: &'a Preempting,
-    task: TaskKey,
-    standing: (Rank, Option<AccountKey>),
-}
-
-impl VictimSearch<'_> {
-    fn is_ending(&self, run: RunKey) -> bool {
-        self.s.runs[run].stop.is_some() || self.s.advice.names(run)
-    }
-
-    fn price(&self, holder: Holder) -> Option<Price> {
-        let (s, key) = (self.s, holder.run()?);
-        let run = &s.runs[key];
-        let free = Price { count: 1, tie: s.tick - run.tick, ..Price::default() };
-        if run.tick > self.preempting.last_tick {
-            return None;
-        } else if self.is_ending(key) {
-            return Some(free);
-        }
-        let is_allowed = self.preempting.only.as_ref().is_none_or(|only| only.contains(&key));
-        (is_allowed && s.may_stop(self.standing, key)).then(|| {
-            let resources = run.charge.iter().filter(|it| !it.0.is_in_units());
-            let time = s.now().since(run.since.unwrap_or(s.now()));
-            let work = (time.0 as f64 * s.nodes.scale.dominant_share(resources)) as u64;
-            Price {
-                rank: Some(run.rank),
-                cost: s.tasks[run.task()].settings.stop_cost.into(),
-                work,
-                ..free
-            }
-        })
-    }
-
-    /// The runs that the task may stop, some of which may be ending anyway.
-    fn stoppable(&self) -> impl Iterator<Item = Holder> {
-        let ((rank, guarantee), runs) = (self.standing, &self.s.runs);
-        let borrowers = runs.ranked(root(), Rank::LOWEST..rank.min(Rank::LOWEST_COVERED));
-        let team = guarantee.filter(|_| rank.is_covered).into_iter();
-        let all =
-            borrowers.chain(team.flat_map(move |it| runs.ranked(it, Rank::LOWEST_COVERED..rank)));
-        all.filter(|&run| self.s.may_stop(self.standing, run)).map(Holder::Run)
-    }
-
-    /// Those that are ending, and that it could not stop itself.
-    fn ending(&self) -> impl Iterator<Item = Holder> {
-        let stopping = self.s.runs.stopping().filter(|&run| !self.s.advice.names(run));
-        let all = self.s.advice.named.keys().copied().chain(stopping);
-        all.filter(|&run| !self.s.may_stop(self.standing, run)).map(Holder::Run)
-    }
-
-    /// The candidates that count against a ceiling: of the lowest ranks the cheapest first, and then the
-    /// rest by rank. No task is stopped to free a place under a limit.
-    fn under(&self, ceiling: Ceiling) -> Option<impl Iterator<Item = Holder>> {
-        let (s, rank) = (self.s, self.standing.0);
-        let (quota, lowest) = match ceiling {
-            Ceiling::Guarantee(quota) => (quota, Rank::LOWEST_COVERED.min(rank)),
-            Ceiling::Max(quota) => (quota, Rank::LOWEST),
-        };
-        s.accounts[quota].quota.as_ref()?;
-        // Among many, the room of victims that are named is nearly all promised.
-        let reuses_victims = s.advice.named.len() <= COMPARED;
-        let counts =
-            move |it: &Holder| it.run().is_some_and(|it| s.counts_against(&s.runs[it], ceiling));
-        let ending = reuses_victims.then(|| self.ending().filter(counts)).into_iter().flatten();
-        let runs = s
-            .runs
-            .ranked(quota, lowest..rank)
-            .filter(move |&it| reuses_victims || !s.advice.names(it));
-        let mut priced =
-            ending.chain(runs.map(Holder::Run)).filter_map(|it| Some((self.price(it)?, it)));
-        let mut first: Vec<_> = priced.by_ref().take(2 * COMPARED).collect();
-        first.sort_unstable();
-        Some(first.into_iter().chain(priced).map(|it| it.1))
-    }
-
-    fn terms(&self, gone: &[Holder]) -> Terms {
-        self.walk.kept.terms(self.s, self.task, self.standing.0.is_covered, gone)
-    }
-
-    /// Enough of the cheapest candidates for the task's ceilings to allow its least charge.
-    fn relief(&self, least: &Charge) -> Option<Vec<Holder>> {
-        let mut gone = Vec::new();
-        for ceiling in
-            self.s.accounts.ceilings(self.s.account_of(self.task), self.standing.0.is_covered)
-        {
-            let left =
-                |gone: &[Holder]| self.walk.kept.beside_kept(self.s, ceiling, self.task, gone);
-            let mut under = None;
-            while left(&gone).exceeded_by(least).is_some() {
-                let under = under.get_or_insert_with(|| self.under(ceiling)).as_mut()?;
-                let more: Vec<_> = under
-                    .filter(|it| gone.binary_search(it).is_err())
-                    .take(gone.len().max(1))
-                    .collect();
-                more.first()?;
-                gone.extend(more);
-                gone.sort_unstable();
-            }
-        }
-        Some(gone)
-    }
-
-    fn run(
-        &self,
-        alternative: usize,
-        least: &Charge,
-        rankings: &mut KeyMap<(ShapeKey, usize, Option<AccountKey>, bool), Ranking<Price>>,
-    ) -> Option<Cleared> {
-        let (s, record, first) = (self.s, &self.s.tasks[self.task], self.relief(least)?);
-        let (price, terms) = (|it| self.price(it), &|gone: &[Holder]| self.terms(gone));
-        let until = s.now() + record.settings.length();
-        let clearing = Clearing::new(
-            s,
-            &self.walk.reservations.calendars,
-            (self.task, alternative),
-            until,
-            &price,
-        );
-        let candidates =
-            || self.stoppable().chain(self.ending()).filter_map(|it| Some((it, self.price(it)?)));
-        let few: Vec<_> = candidates().map(|it| it.0).take(FEW + 1).collect();
-        if few.len() <= FEW {
-            let more = &mut [].into_iter();
-            return clearing.among(&mut [].into_iter(), Relief { terms, least, first: few, more });
-        }
-        let (rank, guarantee) = self.standing;
-        let ranking = rankings
-            .entry((record.shape, alternative, guarantee, rank.is_covered))
-            .or_insert_with(|| {
-                let nodes = candidates()
-                    .flat_map(|(it, price)| s.tenancies(it).map(move |it| (it.0, price)));
-                Ranking::among(nodes, s.ground())
-            });
-        let ceilings = s.accounts.ceilings(s.account_of(self.task), true);
-        let more = &mut ceilings.filter_map(|it| self.under(it)).flatten();
-        clearing.for_advice(ranking, Relief { terms, least, first, more })
     }
 }

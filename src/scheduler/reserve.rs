@@ -2,16 +2,12 @@
 //!
 //! With backfill, it is the earliest room that time limits promise. Otherwise, or if they promise none,
 //! it is where the fewest tasks are in its way, and it holds from now, since they may end at any moment.
-//!
-//! Either is a search for the best node. A *survey* remembers each node's figure as if nothing were
-//! reserved, until that node changes. Reservations only make a node worse, so the figures are bounds, and
-//! only the nodes with the best of them are looked at.
+//! Either is a search for the best node, which a `survey` guides.
 //!
 //! Most reservations are on nodes that no other task is about to use. So where nodes are plenty, a lone
 //! request with no known start only *picks* the best that has no reservation yet. Its room there is worked
 //! out when that matters.
 
-use std::borrow::Cow;
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, HashMap};
 
@@ -21,117 +17,14 @@ use super::calendar::Calendars;
 use super::charge::Terms;
 use super::clearing::{Cleared, Clearing, Price, Ranking};
 use super::nodes::Holder;
-use super::sites::{Ground, Place, Sites};
+use super::sites::{Place, Sites};
 use super::state::Scheduler;
-use super::store::{ShapeKey, Table, TaskKey};
-use super::task::Demand;
+use super::store::{ShapeKey, TaskKey};
+use super::survey::{Figure, HOPELESS, Surveys, price_by_count, tick_of};
 use super::time::Time;
-use crate::cluster::members::NodeKey;
 use crate::cluster::{NodeId, Spot};
 use crate::request::Request;
 use crate::support::digest::{KeyMap, KeySet, Seeded};
-
-/// How many surveys are remembered.
-const SURVEYS: usize = 32;
-/// The figure of a node that will never do.
-const HOPELESS: u64 = u64::MAX;
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-enum Figure {
-    /// When it will have room.
-    Opening,
-    /// How many holders are in the way.
-    Crowd,
-}
-
-struct Survey {
-    figure: Figure,
-    demand: Demand,
-    /// Each with the change of the node for which it holds.
-    figures: Table<NodeKey, (u64, u64)>,
-}
-
-impl Survey {
-    /// The figure of a node if it is known, and else a bound on it.
-    #[inline]
-    fn known(&self, node: NodeId, ground: Ground<'_>) -> Option<u64> {
-        let &(change, figure) = self.figures.get(node.key())?;
-        (change == ground.nodes.changed[node.key()]).then_some(figure)
-    }
-
-    fn figure(&mut self, node: NodeId, s: &Scheduler) -> u64 {
-        self.known(node, s.ground()).unwrap_or_else(|| {
-            let figure = match self.figure {
-                Figure::Opening => {
-                    opening(node, &self.demand.members()[0], s.ground()).map(|it| it.0)
-                }
-                Figure::Crowd => {
-                    let price = |holder| Some(price_by_count(s, holder));
-                    let clearing = Clearing::unreserved(s, &self.demand, &price);
-                    clearing.on_node(node, Time::NEVER).map(|it| it.price.cost)
-                }
-            };
-            let figure = figure.unwrap_or(HOPELESS);
-            self.figures[node.key()] = (s.nodes.changed[node.key()], figure);
-            figure
-        })
-    }
-}
-
-#[derive(Default)]
-struct Surveys {
-    all: Vec<Survey>,
-    made: usize,
-}
-
-impl Surveys {
-    /// The survey for a demand. A gang of several kinds has none.
-    fn of(&mut self, figure: Figure, demand: &Demand, ground: Ground<'_>) -> Option<&mut Survey> {
-        // Requests that differ only in quantities, such as memory, share one.
-        let asks: SmallVec<[_; 4]> = ground.deciding_asks(demand.one_kind()?).collect();
-        let is_it = |it: &Survey| {
-            it.figure == figure && it.demand.members()[0].asks().iter().eq(asks.iter().copied())
-        };
-        let at = self.all.iter().position(is_it).unwrap_or_else(|| {
-            let gist =
-                asks.iter().fold(Request::new(), |all, it| all.with(it.name.as_str(), it.amount));
-            // Once there are enough, they are replaced in turn.
-            let (at, figures) = (self.made % SURVEYS, Table::default());
-            self.all.splice(
-                at..self.all.len().min(at + 1),
-                [Survey { figure, demand: Demand::One(gist), figures }],
-            );
-            self.made += 1;
-            at
-        });
-        Some(&mut self.all[at])
-    }
-}
-
-/// When a node's tenants will have left room for a request.
-fn opening(node: NodeId, request: &Request, ground: Ground<'_>) -> Option<Time> {
-    let host = ground.node(node).host();
-    if host.stock().fits(request) {
-        return Some(Time::ZERO);
-    }
-    let tenants = ground.nodes[node].tenants.iter().filter(|it| it.end != Time::NEVER);
-    let mut tenants: SmallVec<[_; 32]> = tenants.map(|it| (it.end, it.grant)).collect();
-    tenants.sort_unstable_by_key(|it| it.0);
-    let mut stock = Cow::Borrowed(host.stock());
-    tenants.into_iter().find_map(|(end, grant)| {
-        stock.to_mut().give_back_room(&host.room_of(grant));
-        stock.fits(request).then_some(end)
-    })
-}
-
-fn tick_of(s: &Scheduler, holder: Holder) -> u64 {
-    holder.run().map_or(0, |run| s.runs[run].tick)
-}
-
-/// Of equally many, the oldest are likely to end first.
-fn price_by_count(s: &Scheduler, holder: Holder) -> Price {
-    Price { cost: 1, count: 1, tie: tick_of(s, holder), ..Price::default() }
-}
 
 /// The holders that a reservation with no known start may wait for.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -174,7 +67,7 @@ pub(super) struct Reservations {
     pub(super) remembers: bool,
     pub(super) calendars: Calendars,
     /// The tasks that have a known start.
-    timed: KeySet<TaskKey>,
+    timed: KeyMap<TaskKey, Time>,
     /// The nodes of the other reservations, advice aside.
     idled: KeySet<NodeId>,
     /// Those of them that are picked, each for an alternative of a task.
@@ -202,8 +95,8 @@ impl Reservations {
         self.by_survey.clear();
     }
 
-    pub(super) fn has_start(&self, task: TaskKey) -> bool {
-        self.timed.contains(&task)
+    pub(super) fn start_of(&self, task: TaskKey) -> Option<Time> {
+        self.timed.get(&task).copied()
     }
 
     /// Must go with the start of a task, which ends by `until`.
@@ -223,12 +116,11 @@ impl Reservations {
         self.planned += 1;
         let (alternatives, mut changed) = (s.alternatives_within(task, &terms), SmallVec::new());
         if s.backfill.is_some() {
-            // A reservation behind tasks with no limit is rare here, so none is only picked.
             let timed = alternatives.iter().filter_map(|&it| self.earliest(s, (task, it), &terms));
             if let Some((from, place)) = timed.min_by_key(|it| it.0) {
                 let length = s.tasks[task].settings.length();
                 self.calendars.reserve(task, &place, from..from + length, s.ground());
-                self.timed.insert(task);
+                self.timed.insert(task, from);
                 self.remember(s, task, &[]);
                 return place.spots.iter().map(|spot| spot.node).collect();
             }
@@ -243,12 +135,12 @@ impl Reservations {
         self.work_out(s, |_| true);
         if let Some(cleared) = self.least_crowded(s, task, &alternatives, &terms) {
             changed.extend(cleared.place.spots.iter().map(|spot| spot.node));
-            self.hold(s, task, &cleared);
+            self.book(s, task, &cleared);
         }
         changed
     }
 
-    fn hold(&mut self, s: &mut Scheduler, task: TaskKey, Cleared { place, in_way, .. }: &Cleared) {
+    fn book(&mut self, s: &mut Scheduler, task: TaskKey, Cleared { place, in_way, .. }: &Cleared) {
         self.calendars.reserve_untimed(task, (place, in_way), Time::NEVER, s.ground());
         self.idled.extend(place.spots.iter().map(|spot| spot.node));
         self.remember(s, task, in_way);
@@ -274,11 +166,10 @@ impl Reservations {
         let (demand, extras) = (&s.shapes.demands(record.shape)[at], record.extras());
         let request = demand.lone().filter(|_| extras.setbacks == 0)?;
         (4 * (self.idled.len() + 1) <= ground.nodes.open.len()).then_some(())?;
-        let span = ground.now..ground.now + record.settings.length();
         let is_open = |node: NodeId| {
             let record = &ground.nodes[node];
             record.position.is_some()
-                && record.window_in(&span).is_none()
+                && !s.is_closed_to(task, node)
                 && ground.serves(node, &record.vacated, demand)
                 && (terms.are_free()
                     || ground.sparing_place(node, &record.vacated, demand, terms).is_some())
@@ -313,7 +204,7 @@ impl Reservations {
                 Clearing::new(s, &self.calendars, (task, at), Time::NEVER, &price)
                     .only_on(node, &terms)
             });
-            cleared.into_iter().for_each(|it| self.hold(s, task, &it));
+            cleared.into_iter().for_each(|it| self.book(s, task, &it));
             any = true;
         }
         any

@@ -106,7 +106,8 @@ impl Runs {
         }
     }
 
-    pub(super) fn rank_all(&mut self) {
+    /// From now on, runs are ranked under the root too.
+    pub(super) fn keep_all_ranked(&mut self) {
         if !std::mem::replace(&mut self.ranks_all, true) {
             let all = self.records.iter().filter(|it| it.1.safe_until != Time::NEVER);
             self.by_rank.extend(all.map(|(key, run)| (root(), run.rank, Reverse(run.tick), key)));
@@ -128,10 +129,9 @@ impl Runs {
         self.by_rank.range(first..).take_while(move |it| it.0 == quota).map(|it| it.3)
     }
 
-    /// Whether some run's minimum time is up after one moment, and by another.
-    pub(super) fn become_stoppable(&self, after: Time, by: Time) -> bool {
-        let mut later = self.by_safety.range((after + Time::INSTANT, RunKey::default())..);
-        later.next().is_some_and(|it| it.0 <= by)
+    /// The first moment after this one at which some run's minimum time is up.
+    pub(super) fn next_stoppable(&self, after: Time) -> Option<Time> {
+        self.by_safety.range((after + Time::INSTANT, RunKey::default())..).next().map(|it| it.0)
     }
 
     /// The runs that have an end, from this time on.

@@ -127,6 +127,11 @@ impl Quota {
         Some(self.max.get(resource)?.amount)
     }
 
+    /// Its [weight](Self::weight), if it was given one.
+    pub fn given_weight(&self) -> Option<u32> {
+        self.weight
+    }
+
     /// The quota that it is within.
     pub fn parent(&self) -> Option<&str> {
         self.within.as_deref()

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use super::charge::{Bounds, Charge, Meter, Terms};
-use super::ledger::{Ledger, Load, Sign};
+use super::ledger::{Census, Load, Sign};
 use super::settings::{Allowance, Measure};
 use super::sites::Ground;
 use super::store::{Registry, ShapeKey, Table};
@@ -70,7 +70,7 @@ fn names_needed(alternatives: &[Demand]) -> Option<Vec<&String>> {
 
 impl Shapes {
     /// Adds a task to the users of a shape.
-    pub(super) fn join(&mut self, alternatives: &[Demand], ledger: &mut Ledger) -> ShapeKey {
+    pub(super) fn join(&mut self, alternatives: &[Demand], ledger: &mut Census) -> ShapeKey {
         self.all.join(alternatives).unwrap_or_else(|| {
             let alternative = |demand: &Demand| Alternative {
                 load: ledger.load_of(demand.members()),
@@ -84,7 +84,7 @@ impl Shapes {
         })
     }
 
-    pub(super) fn leave(&mut self, key: ShapeKey, ledger: &mut Ledger) {
+    pub(super) fn leave(&mut self, key: ShapeKey, ledger: &mut Census) {
         if let Some((_, shape)) = self.all.leave(key) {
             shape.alternatives.iter().for_each(|it| ledger.discard(&it.load));
         }

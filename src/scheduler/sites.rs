@@ -226,7 +226,7 @@ impl<'a> Ground<'a> {
     }
 }
 
-struct Site<'a> {
+struct Gathered<'a> {
     node: NodeId,
     /// `None` while it serves no member.
     stock: Option<Cow<'a, Stock>>,
@@ -243,7 +243,7 @@ pub(super) struct Sites<'a> {
     /// With the number of members of each.
     kinds: SmallVec<[(&'a Request, u64); 2]>,
     label: Option<&'a LabelIndex>,
-    sites: Vec<Site<'a>>,
+    sites: Vec<Gathered<'a>>,
     positions: KeyMap<NodeId, usize>,
     racks: KeyMap<Option<LabelValue>, SmallVec<[u64; 2]>>,
     /// How many racks have room enough by the counts.
@@ -306,10 +306,10 @@ impl<'a> Sites<'a> {
             }
             _ => 0,
         };
-        let site = Site { node, copies: self.kinds.iter().map(copies).collect(), stock };
+        let site = Gathered { node, copies: self.kinds.iter().map(copies).collect(), stock };
         let none = || SmallVec::from_elem(0, site.copies.len());
         let at = *self.positions.entry(node).or_insert_with(|| {
-            self.sites.push(Site { node, stock: None, copies: none() });
+            self.sites.push(Gathered { node, stock: None, copies: none() });
             self.sites.len() - 1
         });
         self.roomy_racks -= usize::from(self.is_roomy(rack));

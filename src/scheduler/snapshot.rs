@@ -84,14 +84,14 @@ pub(super) struct JobRow {
 }
 
 #[derive(Clone)]
-pub(super) struct SnapshotCache {
+pub(super) struct TableCache {
     tables: Tables,
     jobs: DirtySet<JobKey>,
     /// Named limits and quotas.
     accounts: DirtySet<AccountKey>,
 }
 
-impl SnapshotCache {
+impl TableCache {
     pub(super) fn job_changed(&mut self, job: JobKey) {
         self.jobs.mark(job);
     }
@@ -126,7 +126,7 @@ impl Scheduler {
     pub(crate) fn refresh_snapshot(&mut self) -> SchedulerSnapshot {
         let mut cache = self.snapshots.take().unwrap_or_else(|| {
             let (jobs, accounts) = Default::default();
-            Box::new(SnapshotCache { tables: self.tables(), jobs, accounts })
+            Box::new(TableCache { tables: self.tables(), jobs, accounts })
         });
         let mut jobs = std::mem::take(&mut cache.jobs);
         jobs.clean(|job| {
@@ -175,11 +175,16 @@ impl Tables {
         let Some(account) = accounts.get(key) else { return };
         let (name, running) = (Arc::clone(&account.name), account.running);
         if let Some(quota) = &account.quota {
-            let used = quota.terms.allowances().map(|(resource, allowance)| {
+            let used = quota.given.allowances().map(|(resource, allowance)| {
                 let meter = meters.of(resource, allowance);
                 (resource.clone(), meter.map_or(Total::ZERO, |it| account.held.get(it)))
             });
-            let (terms, used) = (quota.terms.clone(), used.collect());
+            let mut used: BTreeMap<_, _> = used.collect();
+            if used.is_empty() {
+                let held = account.held.resources().filter(|it| !it.1.is_zero());
+                used.extend(held.filter_map(|it| Some((meters.name(it.0)?.as_str().into(), it.1))));
+            }
+            let terms = quota.given.clone();
             self.quotas.replace(account.serial, Some(QuotaSnapshot { name, terms, used, running }));
         } else if account.parent.is_none() && key != root() {
             self.limits
@@ -339,7 +344,8 @@ impl QuotaSnapshot {
     }
 
     /// What its running tasks hold of each resource that its terms name, those of the quotas within it
-    /// included. It is in units if the maximum is, or else the guarantee.
+    /// included. It is in units if the maximum is, or else the guarantee. If they name none, it is all
+    /// that is held.
     pub fn used(&self) -> impl Iterator<Item = (&str, Total)> {
         self.used.iter().map(|(resource, &used)| (resource.as_str(), used))
     }

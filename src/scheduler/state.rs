@@ -11,7 +11,7 @@ use super::charge::{Charge, Meter, Terms};
 use super::dispatch::Walk;
 use super::ids::TaskId;
 use super::kept::Kept;
-use super::ledger::Ledger;
+use super::ledger::Census;
 use super::nodes::{Holder, Nodes, Tenant};
 use super::order::Order;
 use super::preempt::AllAdvice;
@@ -20,7 +20,7 @@ use super::runs::{Rank, Runs};
 use super::settings::Backfill;
 use super::shapes::Shapes;
 use super::sites::Ground;
-use super::snapshot::SnapshotCache;
+use super::snapshot::TableCache;
 use super::store::{AccountKey, Scratch, ShapeKey, TaskKey};
 use super::tasks::{Jobs, Phase, TaskRecord, Tasks};
 use super::time::Time;
@@ -76,7 +76,7 @@ pub struct Scheduler {
     pub(super) accounts: Accounts,
     pub(super) shapes: Shapes,
     pub(super) order: Order,
-    pub(super) ledger: Ledger,
+    pub(super) ledger: Census,
     pub(super) advice: AllAdvice,
     pub(super) aside: KeySet<TaskKey>,
     /// The tasks that wait for a time, by that.
@@ -99,7 +99,7 @@ pub struct Scheduler {
     pub(super) walk: Scratch<Option<Box<Walk>>>,
     pub(super) reports: Scratch<OnceLock<Box<Reports>>>,
     /// Only once a snapshot has been refreshed.
-    pub(super) snapshots: Option<Box<SnapshotCache>>,
+    pub(super) snapshots: Option<Box<TableCache>>,
 }
 
 /// What the next review must work out again. Calls only note it, so that many cost as much as one.
@@ -134,7 +134,7 @@ impl Scheduler {
             accounts: Accounts::default(),
             shapes: Shapes::default(),
             order: Order::default(),
-            ledger: Ledger::default(),
+            ledger: Census::default(),
             advice: AllAdvice::default(),
             aside: KeySet::default(),
             deferred: BTreeSet::new(),
@@ -249,6 +249,36 @@ impl Scheduler {
         let mut charge = shapes.usual(shape, at, ground).cloned().unwrap_or_default();
         terms.meters().for_each(|it| charge.lower_to(it, shapes.floor((shape, at), it, ground)));
         charge
+    }
+
+    /// Whether some alternative has room now for each of its members, taken alone.
+    pub(super) fn has_room_for(&mut self, shape: ShapeKey) -> bool {
+        let Self { shapes, cluster, .. } = self;
+        shapes
+            .demands(shape)
+            .iter()
+            .any(|it| it.kinds().all(|request| cluster.has_room_for(request)))
+    }
+
+    /// Whether a task that started now on a node would run into one of its windows.
+    #[inline]
+    pub(super) fn is_closed_to(&self, task: TaskKey, node: NodeId) -> bool {
+        let span = self.now()..self.now() + self.tasks[task].settings.length();
+        self.nodes[node].window_in(&span).is_some()
+    }
+
+    /// Whether every node that could take a task has a window with no end, that it would run into.
+    #[inline]
+    pub(super) fn is_too_late(&self, task: TaskKey) -> bool {
+        self.nodes.windowed > 0 && self.window_edges.contains_key(&Time::NEVER) && {
+            let (record, free) = (&self.tasks[task], Terms::default());
+            let last = (self.now() + record.settings.length()).since(Time::INSTANT);
+            let ground = Ground { now: last, ..self.ground() };
+            self.shapes
+                .demands(record.shape)
+                .iter()
+                .all(|it| ground.idle_place(it, &free).is_none())
+        }
     }
 
     /// Whether the whole cluster has too little free for an alternative, which spares a gang its search.

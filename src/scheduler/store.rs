@@ -75,12 +75,12 @@ impl<T: Default> Clone for Scratch<T> {
 /// One record for each name, which lives as long as it has users.
 #[derive(Clone)]
 pub(super) struct Registry<K, N, V> {
-    records: Arena<K, Record<N, V>>,
+    records: Arena<K, Registered<N, V>>,
     keys: HashMap<N, K, Seeded>,
 }
 
 #[derive(Clone)]
-struct Record<N, V> {
+struct Registered<N, V> {
     name: N,
     value: V,
     users: u32,
@@ -103,7 +103,7 @@ impl<K: Key, N: Clone + Eq + Hash, V> Registry<K, N, V> {
 
     /// Makes the record of a new name, with one user.
     pub(super) fn create(&mut self, name: N, value: V) -> K {
-        let key = self.records.insert(Record { name: name.clone(), value, users: 1 });
+        let key = self.records.insert(Registered { name: name.clone(), value, users: 1 });
         self.keys.insert(name, key);
         key
     }
@@ -118,7 +118,7 @@ impl<K: Key, N: Clone + Eq + Hash, V> Registry<K, N, V> {
 
     #[cold]
     fn remove(&mut self, key: K) -> (N, V) {
-        let Record { name, value, .. } = self.records.remove(key);
+        let Registered { name, value, .. } = self.records.remove(key);
         self.keys.remove(&name);
         (name, value)
     }

@@ -30,14 +30,14 @@ pub struct Task {
     /// Best first. There is at least one.
     pub(super) alternatives: SmallVec<[Demand; 1]>,
     pub(super) dependencies: Vec<(TaskId, Dependency)>,
-    pub(super) settings: Settings,
+    pub(super) settings: TaskSettings,
     pub(super) not_before: Time,
     pub(super) min_run_time: Time,
 }
 
 /// What every decision about a task reads.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) struct Settings {
+pub(super) struct TaskSettings {
     pub(super) limit: Time,
     pub(super) priority: Option<i32>,
     pub(super) stop_cost: u32,
@@ -45,7 +45,7 @@ pub(super) struct Settings {
     pub(super) is_paused: bool,
 }
 
-impl Settings {
+impl TaskSettings {
     /// How long it is planned to hold its room.
     pub(super) fn length(self) -> Time {
         self.limit.max(Time::INSTANT)
@@ -65,7 +65,7 @@ impl Task {
     }
 
     fn needing(demand: Demand) -> Self {
-        let settings = Settings {
+        let settings = TaskSettings {
             limit: Time::NEVER,
             priority: None,
             stop_cost: 1,
@@ -100,6 +100,11 @@ impl Task {
     pub fn time_limit(mut self, limit: Duration) -> Self {
         self.settings.limit = Time::of(limit);
         self
+    }
+
+    /// Its [time limit](Self::time_limit), for an [update](super::Scheduler::update) that extends it.
+    pub fn limit(&self) -> Option<Duration> {
+        self.settings.limit.finite()
     }
 
     /// Gives the task a priority of its own, in place of its [job's](super::Job::priority).

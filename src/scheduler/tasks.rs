@@ -6,12 +6,12 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::dependencies::Links;
+use super::dependencies::Ties;
 use super::error::SchedulerError;
 use super::ids::{Issuer, JobId, TaskId};
 use super::ledger::{Sheet, Stage};
 use super::store::{AccountKey, GroupKey, JobKey, RunKey, ShapeKey, TaskKey};
-use super::task::Settings;
+use super::task::TaskSettings;
 use super::time::Time;
 use crate::cluster::NodeId;
 use crate::support::arena::{Arena, Paged};
@@ -26,14 +26,14 @@ pub(super) struct TaskRecord {
     pub(super) shape: ShapeKey,
     pub(super) phase: Phase,
     pub(super) attempts: u32,
-    pub(super) settings: Settings,
+    pub(super) settings: TaskSettings,
     /// The tick at which it was submitted or requeued.
     pub(super) arrival: u64,
     /// The tick at which it arrived, or last gave up the front.
     pub(super) waits_since: u64,
     /// How many starts have passed it since, while it was the oldest of its priority.
     pub(super) passed: u32,
-    pub(super) links: Option<Box<Links>>,
+    pub(super) links: Option<Box<Ties>>,
     pub(super) extras: Option<Box<Extras>>,
 }
 

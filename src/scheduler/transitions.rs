@@ -157,7 +157,7 @@ impl Scheduler {
                 self.changed();
             }
         }
-        self.is_advised &= !self.runs.become_stoppable(before, now);
+        self.is_advised &= self.runs.next_stoppable(before).is_none_or(|it| it > now);
         self.wake_deferred(before);
     }
 

@@ -20,6 +20,7 @@ mod scenarios;
 mod simulation;
 mod snapshots;
 mod support;
+mod together;
 mod trees;
 mod victims;
 mod windows;

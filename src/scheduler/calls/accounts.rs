@@ -6,13 +6,14 @@ use std::time::Duration;
 
 use smallvec::SmallVec;
 
-use crate::name::{self, Name};
+use crate::name;
 use crate::scheduler::accounts::root;
+use crate::scheduler::charge::Scale;
 use crate::scheduler::error::{MAX_DEPTH, MAX_RECORDS, SchedulerError};
 use crate::scheduler::ids::JobId;
 use crate::scheduler::ledger::{Sheet, Sign, Stage};
 use crate::scheduler::runs::Rank;
-use crate::scheduler::settings::{Backfill, Job, Limit, Measure, Quota};
+use crate::scheduler::settings::{Allowance, Backfill, Job, Limit, Measure, Quota};
 use crate::scheduler::state::Scheduler;
 use crate::scheduler::store::AccountKey;
 use crate::scheduler::tasks::{JobRecord, Phase};
@@ -243,20 +244,16 @@ impl Scheduler {
 
     /// Whether each resource that some node has is given in a measure that counts it.
     fn check_measures(&self, quota: &Quota) -> Result<(), SchedulerError> {
-        quota.allowances().try_for_each(|(resource, it)| {
-            let meter = self.nodes.meters.find(&Name::new(resource));
-            let has =
-                |meter: Option<_>| meter.is_some_and(|it| !self.nodes.capacity.get(it).is_zero());
-            let is_further = meter.is_some_and(|it| !self.nodes.further.get(it).is_zero());
-            let resource = resource.clone();
-            match it.measure {
-                Measure::Total if is_further && !it.amount.is_zero() => {
-                    Err(SchedulerError::QuotaNeedsUnits { resource, amount: it.amount })
-                }
-                Measure::Total => Ok(()),
-                Measure::Units if !has(meter) || has(meter.map(|it| it.in_units())) => Ok(()),
-                _ => Err(SchedulerError::QuotaNeedsNumber { resource }),
+        let is_wrong = |&(resource, it): &(&String, &Allowance)| {
+            it.measure == Measure::Partitions
+                || !it.amount.is_zero() && self.nodes.miscount(resource, it.measure)
+        };
+        let Some((resource, it)) = quota.allowances().find(is_wrong) else { return Ok(()) };
+        Err(match it.measure {
+            Measure::Total => {
+                SchedulerError::QuotaNeedsUnits { resource: resource.clone(), amount: it.amount }
             }
+            _ => SchedulerError::QuotaNeedsNumber { resource: resource.clone() },
         })
     }
 
@@ -270,7 +267,7 @@ impl Scheduler {
         let known = self.named_quota(name).ok();
         let parent = quota.within.as_ref().map_or(Ok(root()), |it| self.named_quota(it))?;
         self.check_tree((name, known), &quota, parent)?;
-        if known.is_some_and(|key| self.accounts.quota(key).terms == quota) {
+        if known.is_some_and(|key| self.accounts.quota(key).given == quota) {
             return Ok(());
         }
 
@@ -278,10 +275,10 @@ impl Scheduler {
         self.accounts.quotas.insert(Arc::clone(&self.accounts[key].name), key);
         let (old_parent, old) =
             (self.accounts[key].parent, self.accounts[key].quota.get_or_insert_default());
-        let keeps_cover = old_parent == Some(parent) && old.terms.guarantee == quota.guarantee;
+        let keeps_cover = old_parent == Some(parent) && old.given.guarantee == quota.guarantee;
         let runs: Vec<_> = self.runs.all_under(key).take_while(|_| !keeps_cover).collect();
         runs.iter().for_each(|&run| self.count_run(Sign::Minus, run));
-        self.accounts.quota_mut(key).terms = quota;
+        self.accounts.quota_mut(key).given = quota;
         self.accounts.read_terms(key, &self.nodes.meters);
         if old_parent != Some(parent) {
             self.accounts.set_parent(key, Some(parent));
@@ -323,9 +320,11 @@ impl Scheduler {
             next += 1;
         }
         let depth = above.clone().count() + depths.values().max().unwrap_or(&1);
-        if depths.contains_key(&parent) || depth > MAX_DEPTH {
-            let within = accounts[parent].name.to_string();
-            return Err(SchedulerError::QuotaCycle { name: name.to_owned(), within });
+        let within = || accounts[parent].name.to_string();
+        if depths.contains_key(&parent) {
+            return Err(SchedulerError::QuotaCycle { name: name.to_owned(), within: within() });
+        } else if depth > MAX_DEPTH {
+            return Err(SchedulerError::QuotaTooDeep { name: name.to_owned(), within: within() });
         }
         let name_of = |key: AccountKey| accounts[key].name.to_string();
         let inner = below.into_iter().skip(1).find(|&it| accounts[it].has_guarantee());
@@ -340,6 +339,17 @@ impl Scheduler {
             (Some(outer), Some(inner)) => Err(SchedulerError::NestedGuarantees { outer, inner }),
             _ => Ok(()),
         }
+    }
+
+    /// A quota's use, as a fraction of the cluster: the dominant share that it holds or, with a
+    /// [half-life](Self::set_half_life), the fading average of that. The least for its weight goes first.
+    ///
+    /// # Errors
+    /// If there is no such quota.
+    pub fn use_of(&self, quota: &str) -> Result<f64, SchedulerError> {
+        let account = &self.accounts[self.named_quota(quota)?];
+        let held = || Scale::of(&self.nodes.capacity).dominant_share(account.held.resources());
+        Ok(self.accounts.half_life.map_or_else(held, |it| account.usage.average_at(self.now(), it)))
     }
 
     /// Makes past use count in the order: use is then an average that halves its memory in this time,
@@ -364,7 +374,7 @@ impl Scheduler {
     /// ```
     /// use std::time::Duration;
     ///
-    /// use slotwise::scheduler::{Backfill, Job, SLOTS, Scheduler, Task, slots};
+    /// use slotwise::scheduler::{Allowance, Backfill, Job, SLOTS, Scheduler, Task, slots};
     /// use slotwise::{Allocator, Cluster, Policy};
     ///
     /// let mut scheduler = Scheduler::new(Cluster::new(Policy::first_fit()));

@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use crate::allocator::{Change, Stock};
 use crate::cluster::{Cluster, Node, NodeError, NodeId, PlacementId, Policy, Spot};
-use crate::name::Name;
 use crate::scheduler::error::SchedulerError;
 use crate::scheduler::ids::AttemptId;
 use crate::scheduler::ledger::Sign;
@@ -25,32 +24,37 @@ impl Scheduler {
     /// end, so room is reserved for a task that waits for them. Others are taken to be permanent.
     ///
     /// # Errors
-    /// As for that call, or if it is the first node with a further capacity for which a quota gives a
-    /// bare number.
+    /// As for that call, or if a quota could not count one of its resources: a further capacity that
+    /// is given as a bare number, or a resource without sizes that is given in units.
     pub fn add_node(
         &mut self,
         name: impl AsRef<str>,
         node: impl Into<Node>,
     ) -> Result<(), NodeError> {
         let node = node.into();
-        self.check_capacities(node.host.stock())?;
+        self.check_resources(node.host.stock())?;
         self.join(name.as_ref(), node).map(drop)
     }
 
-    fn check_capacities(&self, stock: &Stock) -> Result<(), NodeError> {
-        let is_known = |name: &Name| {
-            self.nodes.meters.find(name).is_some_and(|it| !self.nodes.further.get(it).is_zero())
-        };
-        let further =
-            stock.resources().iter().enumerate().filter(|it| stock.family(it.0).start != it.0);
-        for resource in further.map(|it| it.1.name()).filter(|it| !is_known(it)).map(Name::as_str) {
+    /// Whether every quota could count a new node's resources. Those that are like a present node's can be.
+    fn check_resources(&self, stock: &Stock) -> Result<(), NodeError> {
+        for (position, resource) in stock.resources().iter().enumerate() {
+            let (name, is_further) =
+                (resource.name().as_str(), stock.family(position).start != position);
+            let wrong = if is_further { Measure::Total } else { Measure::Units };
+            if !is_further && resource.size_at(0).is_some() || self.nodes.miscount(name, wrong) {
+                continue;
+            }
             for quota in self.accounts.by_age(&self.accounts.quotas) {
                 let mut given =
-                    self.accounts.quota(quota).terms.allowances().filter(|it| it.0 == resource);
-                if given.any(|(_, it)| it.measure == Measure::Total && !it.amount.is_zero()) {
+                    self.accounts.quota(quota).given.allowances().filter(|it| it.0 == name);
+                if given.any(|(_, it)| it.measure == wrong && !it.amount.is_zero()) {
                     let (quota, resource) =
-                        (self.accounts[quota].name.to_string(), resource.to_owned());
-                    return Err(NodeError::QuotaNeedsUnits { quota, resource });
+                        (self.accounts[quota].name.to_string(), name.to_owned());
+                    return Err(match is_further {
+                        true => NodeError::QuotaNeedsUnits { quota, resource },
+                        false => NodeError::QuotaNeedsNumber { quota, resource },
+                    });
                 }
             }
         }
@@ -168,6 +172,16 @@ impl Scheduler {
         self.set_closed(node, merged);
         self.node_changed(node, true);
         Ok(())
+    }
+
+    /// The times at which a node is closed, rising. Windows that touch are given as one.
+    ///
+    /// # Errors
+    /// If there is no such node.
+    pub fn windows(&self, name: &str) -> Result<Vec<Range<Duration>>, NodeError> {
+        let times =
+            |it: &Range<Time>| it.start.duration()..it.end.finite().unwrap_or(Duration::MAX);
+        Ok(self.nodes[self.node_named(name)?].windows.iter().map(times).collect())
     }
 
     fn set_closed(&mut self, node: NodeId, windows: Vec<Range<Time>>) {

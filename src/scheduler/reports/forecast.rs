@@ -26,7 +26,7 @@ impl Forecast {
     /// Plays the next moment at which something happens.
     fn step(&mut self) -> Option<()> {
         let mut copy = self.copy.take()?;
-        let now = if self.steps == 0 { copy.now() } else { copy.next_event()? };
+        let now = if self.steps == 0 { copy.now() } else { copy.next_event(Time::ZERO)? };
         for attempt in copy.overdue(now.duration()).into_iter().filter(|_| self.steps > 0) {
             copy.finish(attempt, Outcome::Succeeded).ok()?;
         }
@@ -75,9 +75,18 @@ impl Scheduler {
         }
     }
 
-    /// The next time at which a task's time is up or has come, or a window begins or ends.
-    fn next_event(&self) -> Option<Time> {
-        let end = self.runs.ending_from(Time::ZERO).next().map(|it| it.0.max(self.now()));
+    /// When the clock alone next changes something: a task's time limit or minimum run time is up, its
+    /// time to start comes, or a window begins or ends. A loop with no news may sleep until then.
+    pub fn next_wake_up(&self) -> Option<Duration> {
+        let events =
+            [self.next_event(self.now() + Time::INSTANT), self.runs.next_stoppable(self.now())];
+        events.into_iter().flatten().min()?.finite()
+    }
+
+    /// The next time at which a task's time has come, a window begins or ends, or a run's time is up that
+    /// was not before `ends_from`.
+    fn next_event(&self, ends_from: Time) -> Option<Time> {
+        let end = self.runs.ending_from(ends_from).next().map(|it| it.0.max(self.now()));
         let edge = self.window_edges.range(self.now() + Time::INSTANT..).next().map(|it| *it.0);
         let next = [end, edge, self.deferred.first().map(|it| it.0)].into_iter().flatten().min();
         next.filter(|&it| it != Time::NEVER)

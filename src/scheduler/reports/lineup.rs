@@ -124,7 +124,7 @@ impl Scheduler {
     fn may_be_held_back(&self, task: TaskKey) -> bool {
         self.accounts.over(self.account_of(task)).map(|it| &self.accounts[it]).any(|account| {
             account.limit.is_some()
-                || account.quota.as_ref().is_some_and(|it| !it.terms.max.is_empty())
+                || account.quota.as_ref().is_some_and(|it| !it.given.max.is_empty())
                 || self.tasks[task].settings.is_protected && account.has_guarantee()
         })
     }

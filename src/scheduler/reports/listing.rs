@@ -29,12 +29,12 @@ pub struct TaskSnapshot {
     expected_start: Option<Duration>,
     since: Option<Duration>,
     alternative: Option<usize>,
-    placements: Vec<Held>,
+    placements: Vec<MemberRow>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize))]
-struct Held {
+struct MemberRow {
     node: String,
     holding: Holding,
 }
@@ -62,7 +62,7 @@ impl Scheduler {
         let run = task.run().map(|run| &self.runs[run]);
         let held = |&(placement, _): &(_, u32)| {
             let placement = self.cluster.placement(placement).expect("a run's placement is live");
-            Held { node: placement.node().to_owned(), holding: placement.grant().to_holding() }
+            MemberRow { node: placement.node().to_owned(), holding: placement.grant().to_holding() }
         };
         TaskSnapshot {
             id: task.id,

@@ -9,7 +9,7 @@ use crate::scheduler::accounts::root;
 use crate::scheduler::dispatch::{Purpose, Verdict, Walk};
 use crate::scheduler::error::SchedulerError;
 use crate::scheduler::ids::{AttemptId, TaskId};
-use crate::scheduler::kept::Hold;
+use crate::scheduler::kept::Excess;
 use crate::scheduler::nodes::Holder;
 use crate::scheduler::settings::Backfill;
 use crate::scheduler::state::Scheduler;
@@ -79,6 +79,8 @@ pub enum Wait {
         resource: String,
         /// Its maximum.
         max: Total,
+        /// Whether that is in units.
+        in_units: bool,
     },
     /// It is [protected](crate::scheduler::Task::protected), and its guarantee has no room for it.
     #[non_exhaustive]
@@ -139,10 +141,11 @@ impl fmt::Display for Wait {
             Self::JobLimit { max } => write!(f, "its job's limit of {max} is reached"),
             Self::NamedLimit { name, max } => write!(f, "the limit {name:?} of {max} is reached"),
             Self::GlobalLimit { max } => write!(f, "the global limit of {max} is reached"),
-            Self::Quota { name, resource, max } => {
+            Self::Quota { name, resource, max, in_units } => {
+                let units = if *in_units { " units of" } else { "" };
                 write!(
                     f,
-                    "it would take the quota {name:?} above its maximum of {max} {resource:?}"
+                    "it would take the quota {name:?} above its maximum of {max}{units} {resource:?}"
                 )
             }
             Self::Victim { attempt } => {
@@ -289,8 +292,9 @@ impl Scheduler {
             let wait = match walk.judge(&mut self, task) {
                 Verdict::Start(_) => None,
                 Verdict::AwaitsVictims => self.victim_of(task),
-                Verdict::Held(hold) => self.hold_wait(hold),
+                Verdict::OverCeiling(excess) => self.excess_wait(excess),
                 Verdict::LacksCover => self.cover_wait(task).filter(|_| !walk.as_covered),
+                Verdict::TooLate => self.window_wait(task),
                 Verdict::LacksRoom if Backfill::depth(self.backfill) == 0 => {
                     for other in self.order.tasks().filter(|&it| it != task) {
                         waits.entry(other).or_insert(Wait::Reserved { task: self.tasks[task].id });
@@ -315,13 +319,17 @@ impl Scheduler {
             waits.extend(wait.filter(|_| !waits.contains_key(&task)).map(|wait| (task, wait)));
         }
         for task in self.aside.iter().copied().collect::<Vec<_>>() {
-            let Some(charge) = self.idle_charge(task, &Default::default()) else { continue };
+            let Some(charge) = self.idle_charge(task, &Default::default()) else {
+                waits.extend(self.window_wait(task).map(|wait| (task, wait)));
+                continue;
+            };
             let mut maxima = self.accounts.bounding(self.account_of(task));
             let over = maxima.find_map(|account| {
                 Some((account, self.accounts[account].max.exceeded_by(&charge)?))
             });
-            let wait = over
-                .map(|(account, meter)| self.hold_wait(Hold { account, meter, kept_for: None }));
+            let wait = over.map(|(account, meter)| {
+                self.excess_wait(Excess { account, meter, kept_for: None })
+            });
             waits.extend(wait.unwrap_or_else(|| self.cover_wait(task)).map(|wait| (task, wait)));
         }
         waits
@@ -333,13 +341,18 @@ impl Scheduler {
     }
 
     /// `None` for a limit that only the next dispatch will reach.
-    fn hold_wait(&self, Hold { account, meter, kept_for }: Hold) -> Option<Wait> {
+    fn excess_wait(&self, Excess { account, meter, kept_for }: Excess) -> Option<Wait> {
         if let Some(task) = kept_for {
             return Some(Wait::Reserved { task: self.tasks[task].id });
         }
         let (account, resource) = (&self.accounts[account], self.nodes.meters.name(meter)?);
         let (name, resource) = (account.name.to_string(), resource.as_str().to_owned());
-        Some(Wait::Quota { name, resource, max: account.max.get(meter)? })
+        Some(Wait::Quota {
+            name,
+            resource,
+            max: account.max.get(meter)?,
+            in_units: meter.is_in_units(),
+        })
     }
 
     fn cover_wait(&self, task: TaskKey) -> Option<Wait> {
@@ -351,18 +364,23 @@ impl Scheduler {
     fn blocker(&self, task: TaskKey, walk: &Walk) -> Option<Wait> {
         let (record, ground, calendars) =
             (&self.tasks[task], self.ground(), &walk.reservations.calendars);
-        let (demands, span) =
-            (self.shapes.demands(record.shape), self.now()..self.now() + record.settings.length());
+        let demands = self.shapes.demands(record.shape);
         self.shapes.is_awake(record.shape).then_some(())?;
-        let has_room =
-            |&node: &_| demands.iter().any(|it| ground.serves(node, ground.node(node).stock(), it));
-        if let Some(node) = calendars.reserved().find(has_room) {
-            return Some(Wait::Reserved { task: self.tasks[calendars.get(node)?.first?].id });
+        let has_room = |&node: &_| {
+            !self.is_closed_to(task, node)
+                && demands.iter().any(|it| ground.serves(node, ground.node(node).stock(), it))
+        };
+        match calendars.reserved().find(has_room) {
+            Some(node) => Some(Wait::Reserved { task: self.tasks[calendars.get(node)?.first?].id }),
+            None => self.window_wait(task),
         }
-        let kinds = demands.iter().flat_map(Demand::kinds).filter(|_| self.nodes.windowed > 0);
-        let closed = kinds
-            .flat_map(|it| self.cluster.serving(it))
-            .find(|it| self.nodes[it.id()].window_in(&span).is_some());
-        Some(Wait::Window { node: closed?.name().to_owned() })
+    }
+
+    fn window_wait(&self, task: TaskKey) -> Option<Wait> {
+        (self.nodes.windowed > 0).then_some(())?;
+        let kinds = self.shapes.demands(self.tasks[task].shape).iter().flat_map(Demand::kinds);
+        let mut serving = kinds.flat_map(|it| self.cluster.serving(it));
+        let closed = serving.find(|it| self.is_closed_to(task, it.id()))?;
+        Some(Wait::Window { node: closed.name().to_owned() })
     }
 }

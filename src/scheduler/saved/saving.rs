@@ -66,7 +66,7 @@ impl Scheduler {
         let limit = |key| (accounts[key].name.to_string(), accounts[key].limit);
         let quota = |key| SavedQuota {
             name: accounts[key].name.to_string(),
-            terms: StoredQuota::of(&accounts.quota(key).terms),
+            terms: StoredQuota::of(&accounts.quota(key).given),
             last_start: accounts[key].turn,
         };
         let (next_job, next_task) = (self.jobs.ids.next(), self.tasks.ids.next());
@@ -98,7 +98,7 @@ impl Scheduler {
     fn addendum(&self, jobs: &[&JobRecord], tasks: &[&TaskRecord], at: &Addresses) -> Addendum {
         let accounts = &self.accounts;
         let quota = |key| {
-            let terms = &accounts.quota(key).terms;
+            let terms = &accounts.quota(key).given;
             QuotaAddendum {
                 within: terms.within.clone(),
                 weight: terms.weight,

@@ -36,9 +36,10 @@ impl StoredQuota {
         weight: Option<u32>,
     ) -> Result<Quota, Fault> {
         let allowance = |(name, text): (&String, &AmountText)| {
-            let (number, measure) = match text.as_str().strip_suffix("units") {
-                Some(number) => (&AmountText::of(number.trim_end()), Measure::Units),
-                None => (text, Measure::Total),
+            let (number, measure) = match text.as_str().rsplit_once(' ') {
+                Some((number, "units")) => (&AmountText::of(number), Measure::Units),
+                Some((number, "partitions")) => (&AmountText::of(number), Measure::Partitions),
+                _ => (text, Measure::Total),
             };
             Ok((name.clone(), Allowance { amount: number.build_for(name)?, measure }))
         };
