@@ -17,4 +17,4 @@ images:
   # Set this to where you pushed the image of ../Containerfile.
   - name: slotwise-kubernetes
     newName: example.invalid/slotwise-kubernetes
-    newTag: 0.2.0
+    newTag: 0.3.0
