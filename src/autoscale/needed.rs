@@ -102,7 +102,7 @@ pub fn nodes_needed<'a>(
 ) -> NodesNeeded {
     let Node { host, labels } = shape.into();
     let template = Template::new(Node { host: host.idle_copy(), labels });
-    let mut merged = Tally::default();
+    let mut merged = RequestCounts::default();
     tasks.into_iter().for_each(|(request, count)| merged.add(request, count));
     let (fit, unfit): (Vec<_>, _) =
         merged.counts.into_iter().partition(|(it, _)| template.holds(it));
@@ -137,7 +137,7 @@ pub fn nodes_needed_by(scheduler: &Scheduler, shape: impl Into<Node>) -> NodesNe
     });
 
     // Gangs that are more than their members go first, on real nodes. The rest is then packed.
-    let (mut loose, mut all, mut fewest) = (Tally::default(), Tally::default(), 0);
+    let (mut loose, mut all, mut fewest) = (RequestCounts::default(), RequestCounts::default(), 0);
     let mut placed = HashMap::<&[Demand], u64>::new();
     for &(alternatives, chosen, mut count) in &startable {
         let demand = &alternatives[chosen];
@@ -202,12 +202,12 @@ fn as_it_would_join(mut shape: Node, scheduler: &Scheduler) -> Node {
 
 /// Counts of requests, whatever their tags, in the order that they first came.
 #[derive(Default)]
-struct Tally {
+struct RequestCounts {
     counts: Vec<(Request, u64)>,
     positions: HashMap<Request, usize>,
 }
 
-impl Tally {
+impl RequestCounts {
     fn add(&mut self, request: &Request, count: u64) {
         if count > 0 {
             let at = *self.positions.entry(request.untagged()).or_insert_with_key(|request| {

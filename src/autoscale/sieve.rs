@@ -9,7 +9,7 @@ use crate::name::Name;
 
 /// A figure that must be no larger for a task than for the node it goes to.
 #[derive(Clone, Copy)]
-enum Measure {
+enum Extent {
     Total,
     /// On one address.
     Share,
@@ -19,7 +19,7 @@ enum Measure {
 /// A binary tree over the items that keeps, for each measure, the least below each branch.
 #[derive(Clone)]
 pub(super) struct Sieve<'a> {
-    measures: Vec<(&'a Name, Measure)>,
+    measures: Vec<(&'a Name, Extent)>,
     leaves: usize,
     /// A row of measures for each branch, with the root's at 1.
     least: Vec<u128>,
@@ -30,7 +30,7 @@ impl<'a> Sieve<'a> {
     pub(super) fn new(problem: &Problem<'a>) -> Self {
         let mut columns = Vec::new();
         for (at, &name) in problem.resources.iter().enumerate() {
-            for measure in [Measure::Total, Measure::Share, Measure::Units] {
+            for measure in [Extent::Total, Extent::Share, Extent::Units] {
                 let needs = problem.items.iter().map(|item| measure.needed(item, at, name));
                 if needs.clone().any(|need| need > 0) {
                     columns.push(((name, measure), needs.collect::<Vec<_>>()));
@@ -92,7 +92,7 @@ impl<'a> Sieve<'a> {
     }
 }
 
-impl Measure {
+impl Extent {
     fn needed(self, item: &Item<'_>, resource: usize, name: &Name) -> u128 {
         let ask = item.request.asks().iter().find(|ask| ask.name == *name);
         let amount = ask.map_or(Amount::ZERO, |ask| ask.amount);

@@ -16,14 +16,14 @@ use crate::support::trie::Trie;
 #[cfg_attr(feature = "serde", derive(serde::Serialize))]
 pub struct ClusterSnapshot {
     node_count: usize,
-    resources: Arc<BTreeMap<Arc<str>, Sums>>,
+    resources: Arc<BTreeMap<Arc<str>, ResourceTotals>>,
     /// By number in joining order.
     nodes: Trie<NodeSnapshot>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize))]
-struct Sums {
+struct ResourceTotals {
     capacity: RunningSum,
     held: RunningSum,
     free: RunningSum,

@@ -4,7 +4,7 @@ use super::accounts::QuotaState;
 use super::charge::{Meter, Sums};
 use super::counts::Counts;
 use super::dispatch::Purpose;
-use super::ledger::{Census, Sheet, Sign, Stage};
+use super::ledger::{Headcount, Sheet, Sign, Stage};
 use super::nodes::Holder;
 use super::order::Order;
 use super::state::Scheduler;
@@ -101,7 +101,7 @@ impl Scheduler {
     /// Ended tasks may have been forgotten, so only the others are counted again.
     fn audit_counts(&self) {
         let pending = |it: Counts| [it.ready, it.held, it.blocked, it.running];
-        let (mut ledger, mut sum) = (Census::default(), pending(Counts::default()));
+        let (mut ledger, mut sum) = (Headcount::default(), pending(Counts::default()));
         for job in self.jobs.iter() {
             let mut sheet = Sheet::default();
             for (task, at) in job.tasks.iter().map(|&it| &self.tasks[it]).zip(0..) {

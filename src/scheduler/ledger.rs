@@ -62,13 +62,13 @@ type Heading = (Name, Measure);
 
 /// Some tasks, and what they ask for.
 #[derive(Debug, Clone, Default)]
-pub(super) struct Load {
+pub(super) struct Bundle {
     tasks: u64,
     /// In column order.
     sums: SmallVec<[(ColumnKey, Sum); 1]>,
 }
 
-impl Load {
+impl Bundle {
     pub(super) fn change(&mut self, sign: Sign, other: &Self) {
         sign.count(&mut self.tasks, other.tasks);
         for &(column, change) in &other.sums {
@@ -91,7 +91,7 @@ impl Load {
     }
 }
 
-impl PartialEq for Load {
+impl PartialEq for Bundle {
     fn eq(&self, other: &Self) -> bool {
         self.tasks == other.tasks && self.sums().eq(other.sums())
     }
@@ -118,9 +118,9 @@ impl Sheet {
     }
 
     #[inline]
-    pub(super) fn queued(&self) -> Load {
+    pub(super) fn queued(&self) -> Bundle {
         let sums = self.rows.iter().map(|row| (row.column, row.sums[Stage::Queued as usize]));
-        Load { tasks: self.tasks(Stage::Queued), sums: sums.collect() }
+        Bundle { tasks: self.tasks(Stage::Queued), sums: sums.collect() }
     }
 
     /// `all_held` says that a limit over the job is reached.
@@ -132,25 +132,25 @@ impl Sheet {
 
 /// The sums of all jobs, forgotten ones included.
 #[derive(Clone, Default)]
-pub(super) struct Census {
+pub(super) struct Headcount {
     tasks: [u64; STAGES],
     columns: Registry<ColumnKey, Heading, [Sum; STAGES]>,
     /// The queued tasks of the jobs that are at their own limits.
-    pub(super) at_own_limit: Load,
+    pub(super) at_own_limit: Bundle,
     /// Those of the other jobs, by the named limits that they are under.
-    pub(super) groups: Registry<GroupKey, Vec<AccountKey>, Load>,
+    pub(super) groups: Registry<GroupKey, Vec<AccountKey>, Bundle>,
 }
 
-impl Census {
+impl Headcount {
     /// One task that asks for all these requests. It keeps its columns until it is
     /// [discarded](Self::discard).
-    pub(super) fn load_of(&mut self, requests: &[Request]) -> Load {
+    pub(super) fn load_of(&mut self, requests: &[Request]) -> Bundle {
         let asks = requests.iter().flat_map(Request::asks);
         self.load(1, asks.map(|ask| (ask.name.clone(), ask.amount.into())))
     }
 
-    fn load(&mut self, tasks: u64, sizes: impl Iterator<Item = (Name, Allowance)>) -> Load {
-        let mut load = Load { tasks, sums: SmallVec::new() };
+    fn load(&mut self, tasks: u64, sizes: impl Iterator<Item = (Name, Allowance)>) -> Bundle {
+        let mut load = Bundle { tasks, sums: SmallVec::new() };
         for (name, Allowance { amount, measure }) in sizes {
             let heading = (name, measure);
             let column = (self.columns.join(&heading))
@@ -164,7 +164,7 @@ impl Census {
         load
     }
 
-    pub(super) fn discard(&mut self, load: &Load) {
+    pub(super) fn discard(&mut self, load: &Bundle) {
         for (column, _) in load.sums() {
             // Ended tasks stay counted, so they take the place of the column's last user.
             if self.columns.users(column) > 1 || self.columns[column] == [Sum::ZERO; STAGES] {
@@ -178,7 +178,7 @@ impl Census {
     pub(super) fn shift(
         &mut self,
         sheet: &mut Sheet,
-        load: &Load,
+        load: &Bundle,
         from: Option<Stage>,
         to: Option<Stage>,
     ) {

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use super::charge::{Bounds, Charge, Meter, Terms};
-use super::ledger::{Census, Load, Sign};
+use super::ledger::{Bundle, Headcount, Sign};
 use super::settings::{Allowance, Measure};
 use super::sites::Ground;
 use super::store::{Registry, ShapeKey, Table};
@@ -35,7 +35,7 @@ struct Shape {
 
 #[derive(Clone)]
 struct Alternative {
-    load: Load,
+    load: Bundle,
     /// The version of the nodes for which the two below hold.
     version: Option<u64>,
     /// Its charge in the first place on an idle cluster, if it has one.
@@ -70,7 +70,7 @@ fn names_needed(alternatives: &[Demand]) -> Option<Vec<&String>> {
 
 impl Shapes {
     /// Adds a task to the users of a shape.
-    pub(super) fn join(&mut self, alternatives: &[Demand], ledger: &mut Census) -> ShapeKey {
+    pub(super) fn join(&mut self, alternatives: &[Demand], ledger: &mut Headcount) -> ShapeKey {
         self.all.join(alternatives).unwrap_or_else(|| {
             let alternative = |demand: &Demand| Alternative {
                 load: ledger.load_of(demand.members()),
@@ -84,7 +84,7 @@ impl Shapes {
         })
     }
 
-    pub(super) fn leave(&mut self, key: ShapeKey, ledger: &mut Census) {
+    pub(super) fn leave(&mut self, key: ShapeKey, ledger: &mut Headcount) {
         if let Some((_, shape)) = self.all.leave(key) {
             shape.alternatives.iter().for_each(|it| ledger.discard(&it.load));
         }
@@ -96,7 +96,7 @@ impl Shapes {
     }
 
     #[inline]
-    pub(super) fn load(&self, key: ShapeKey, alternative: usize) -> &Load {
+    pub(super) fn load(&self, key: ShapeKey, alternative: usize) -> &Bundle {
         &self.all[key].alternatives[alternative].load
     }
 

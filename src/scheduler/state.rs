@@ -11,7 +11,7 @@ use super::charge::{Charge, Meter, Terms};
 use super::dispatch::Walk;
 use super::ids::TaskId;
 use super::kept::Kept;
-use super::ledger::Census;
+use super::ledger::Headcount;
 use super::nodes::{Holder, Nodes, Tenant};
 use super::order::Order;
 use super::preempt::AllAdvice;
@@ -76,7 +76,7 @@ pub struct Scheduler {
     pub(super) accounts: Accounts,
     pub(super) shapes: Shapes,
     pub(super) order: Order,
-    pub(super) ledger: Census,
+    pub(super) ledger: Headcount,
     pub(super) advice: AllAdvice,
     pub(super) aside: KeySet<TaskKey>,
     /// The tasks that wait for a time, by that.
@@ -134,7 +134,7 @@ impl Scheduler {
             accounts: Accounts::default(),
             shapes: Shapes::default(),
             order: Order::default(),
-            ledger: Census::default(),
+            ledger: Headcount::default(),
             advice: AllAdvice::default(),
             aside: KeySet::default(),
             deferred: BTreeSet::new(),

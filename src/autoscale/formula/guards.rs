@@ -9,7 +9,7 @@ use super::functions::Function;
 use super::methods::{DEFAULT_PERCENT, Method};
 use super::names::Metric;
 use super::operators::Binary;
-use super::program::{Op, Place, Program, Step};
+use super::program::{Assignee, Op, Program, Step};
 use super::value::Datum;
 
 /// A set of sampled variables, one bit each.
@@ -75,7 +75,7 @@ impl Facts {
 }
 
 pub(super) fn check(program: &Program, warn: &mut Warn<'_>) {
-    let mut walk = Walk {
+    let mut walk = GuardCheck {
         stack: Vec::new(),
         variables: vec![Facts::default(); program.variables.len()],
         conditions: Vec::new(),
@@ -85,7 +85,7 @@ pub(super) fn check(program: &Program, warn: &mut Warn<'_>) {
     program.steps.iter().for_each(|step| walk.visit(step));
 }
 
-struct Walk<'a, 'w> {
+struct GuardCheck<'a, 'w> {
     stack: Vec<Facts>,
     variables: Vec<Facts>,
     /// For each enclosing branch, a value that is true whenever the branch runs.
@@ -95,7 +95,7 @@ struct Walk<'a, 'w> {
     warn: &'a mut Warn<'w>,
 }
 
-impl Walk<'_, '_> {
+impl GuardCheck<'_, '_> {
     fn visit(&mut self, Step { op, span }: &Step) {
         let unknown = Facts::default();
         let facts = match op {
@@ -104,7 +104,7 @@ impl Walk<'_, '_> {
             Op::Load(variable) => self.variables[variable.0],
             Op::Read(_) => unknown,
             Op::Negate | Op::Not => self.pop().reversed(),
-            Op::Member(_) => self.pop().scalar(),
+            Op::DatePart(_) => self.pop().scalar(),
             Op::Binary(binary) => {
                 let right = self.pop();
                 self.pop().combine(*binary, right)
@@ -146,7 +146,9 @@ impl Walk<'_, '_> {
                     left.and(right)
                 }
             }
-            Op::Store(Place::Variable(variable)) => return self.variables[variable.0] = self.pop(),
+            Op::Store(Assignee::Variable(variable)) => {
+                return self.variables[variable.0] = self.pop();
+            }
             Op::Store(_) | Op::Discard => return self.stack.clear(),
         };
         self.stack.push(facts);

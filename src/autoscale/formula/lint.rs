@@ -3,7 +3,7 @@
 use super::diagnostic::{Span, Warn, Warning, WarningKind};
 use super::guards;
 use super::names::{Service, Support, did_you_mean, nearest};
-use super::program::{Flaw, Op, Place, Program, Variable};
+use super::program::{Assignee, Flaw, Op, Program, Variable};
 
 pub(super) fn check(program: &Program, source: &str) -> Vec<Warning> {
     let mut warnings = Vec::new();
@@ -76,7 +76,7 @@ fn unknown_names(program: &Program, warn: &mut Warn<'_>) {
     let mut reported = assigned.clone();
     for step in &program.steps {
         match &step.op {
-            &Op::Store(Place::Variable(Variable(index))) => assigned[index] = true,
+            &Op::Store(Assignee::Variable(Variable(index))) => assigned[index] = true,
             &Op::Load(Variable(index)) if !assigned[index] && !reported[index] => {
                 reported[index] = true;
                 let name = &program.variables[index];
@@ -97,7 +97,7 @@ fn lookalike_assignments(program: &Program, warn: &mut Warn<'_>) {
     let ops = || program.steps.iter().map(|step| &step.op);
     let mut seen = vec![false; program.variables.len()];
     for step in &program.steps {
-        let Op::Store(Place::Variable(variable)) = step.op else { continue };
+        let Op::Store(Assignee::Variable(variable)) = step.op else { continue };
         if std::mem::replace(&mut seen[variable.0], true) {
             continue;
         }

@@ -10,7 +10,7 @@ use super::methods::Samples;
 use super::metrics::Metrics;
 use super::names::{DEALLOCATION, Service, did_you_mean};
 use super::operators::{is_true, negate, number};
-use super::program::{Flaw, Op, Place, Program, Variable};
+use super::program::{Assignee, Flaw, Op, Program, Variable};
 use super::time::Timestamp;
 use super::value::{Datum, SixDigits, Value};
 
@@ -83,7 +83,7 @@ impl Machine<'_> {
             Op::Negate => result = Some(negate(&self.pop())?),
             Op::Not => result = Some(Datum::truth(!is_true(&self.pop())?)),
             Op::Settle { .. } => result = Some(Datum::truth(is_true(&self.pop())?)),
-            Op::Member(member) => result = Some(member.of(&self.pop())?),
+            Op::DatePart(member) => result = Some(member.of(&self.pop())?),
             Op::Binary(binary) => {
                 let right = self.pop();
                 result = Some(binary.apply(&self.pop(), &right)?);
@@ -147,7 +147,7 @@ impl Machine<'_> {
             match self.program.steps[next].op {
                 Op::Else { end } => next = end,
                 Op::Join => next += 1,
-                ref op => return matches!(op, Op::Store(Place::Deallocation)),
+                ref op => return matches!(op, Op::Store(Assignee::Deallocation)),
             }
         }
     }
@@ -164,12 +164,12 @@ impl Machine<'_> {
         })
     }
 
-    fn store(&mut self, place: &Place) -> Result<(), Fault> {
+    fn store(&mut self, place: &Assignee) -> Result<(), Fault> {
         match (place, self.pop()) {
-            (Place::Variable(Variable(index)), value) => self.variables[*index] = Some(value),
-            (&Place::Target { tier, by_alias: true }, _)
+            (Assignee::Variable(Variable(index)), value) => self.variables[*index] = Some(value),
+            (&Assignee::Target { tier, by_alias: true }, _)
                 if self.set_by_full_name[tier as usize] => {}
-            (&Place::Target { tier, by_alias }, value) => {
+            (&Assignee::Target { tier, by_alias }, value) => {
                 let nodes = number(&value, "a target")?;
                 if !nodes.is_finite() {
                     let nodes = SixDigits(nodes);
@@ -180,14 +180,14 @@ impl Machine<'_> {
                 self.targets[tier as usize] = nodes;
                 self.set_by_full_name[tier as usize] = !by_alias;
             }
-            (Place::Deallocation, Datum::Text(word)) => {
+            (Assignee::Deallocation, Datum::Text(word)) => {
                 let option = Deallocation::from_word(&word);
                 self.deallocation = option.ok_or_else(|| unknown_option(&word))?;
             }
-            (Place::Deallocation, other) => {
+            (Assignee::Deallocation, other) => {
                 return Err(Fault::wrong_type(takes_options(&format!("a {}", other.type_name()))));
             }
-            (Place::ReadOnly { name }, _) => {
+            (Assignee::ReadOnly { name }, _) => {
                 let message = format!("`{name}` is read-only; give your variable another name");
                 return Err(Fault::new(ErrorKind::ReadOnly, message));
             }

@@ -31,19 +31,19 @@ pub(super) const METHODS: [(&str, Method); 5] = [
 ];
 
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Member(fn(DateTime) -> i16);
+pub(super) struct DatePart(fn(DateTime) -> i16);
 
-pub(super) const MEMBERS: [(&str, Member); 7] = [
-    ("year", Member(|time| time.year())),
-    ("month", Member(|time| time.month().into())),
-    ("day", Member(|time| time.day().into())),
-    ("weekday", Member(|time| time.weekday().to_sunday_zero_offset().into())),
-    ("hour", Member(|time| time.hour().into())),
-    ("minute", Member(|time| time.minute().into())),
-    ("second", Member(|time| time.second().into())),
+pub(super) const MEMBERS: [(&str, DatePart); 7] = [
+    ("year", DatePart(|time| time.year())),
+    ("month", DatePart(|time| time.month().into())),
+    ("day", DatePart(|time| time.day().into())),
+    ("weekday", DatePart(|time| time.weekday().to_sunday_zero_offset().into())),
+    ("hour", DatePart(|time| time.hour().into())),
+    ("minute", DatePart(|time| time.minute().into())),
+    ("second", DatePart(|time| time.second().into())),
 ];
 
-impl Member {
+impl DatePart {
     pub(super) fn of(self, value: &Datum) -> Result<Datum, Fault> {
         match value {
             Datum::Timestamp(timestamp) => Ok(Datum::Number(self.0(timestamp.utc()).into())),

@@ -8,7 +8,7 @@ use super::lexer::{Token, tokenize};
 use super::methods::{MEMBERS, METHODS};
 use super::names::{DEDICATED, LOW_PRIORITY, Metric, Service, constant, keys, lookup, nearest};
 use super::operators::Binary;
-use super::program::{Flaw, Op, Place, Program, Step, Variable};
+use super::program::{Assignee, Flaw, Op, Program, Step, Variable};
 use super::value::Datum;
 
 const MAX_BYTES: usize = 8192;
@@ -223,7 +223,7 @@ impl<'a> Parser<'a> {
         }
         let operands = usize::from(metric.is_none());
         let op = match (lookup(&MEMBERS, name), metric) {
-            (Some(member), None) => Op::Member(member),
+            (Some(member), None) => Op::DatePart(member),
             (Some(_), Some(metric)) => {
                 Op::Invalid { flaw: Flaw::NotATimestamp { metric }, operands }
             }
@@ -320,14 +320,14 @@ impl<'a> Parser<'a> {
         predefined.unwrap_or_else(|| Op::Load(self.variable(name)))
     }
 
-    fn place(&mut self, name: &'a str) -> Place {
+    fn place(&mut self, name: &'a str) -> Assignee {
         match self.read(name) {
-            Op::Load(variable) => Place::Variable(variable),
+            Op::Load(variable) => Assignee::Variable(variable),
             Op::Read(Service::Target(tier)) => {
-                Place::Target { tier, by_alias: name != DEDICATED && name != LOW_PRIORITY }
+                Assignee::Target { tier, by_alias: name != DEDICATED && name != LOW_PRIORITY }
             }
-            Op::Read(Service::Deallocation) => Place::Deallocation,
-            _ => Place::ReadOnly { name: name.to_owned() },
+            Op::Read(Service::Deallocation) => Assignee::Deallocation,
+            _ => Assignee::ReadOnly { name: name.to_owned() },
         }
     }
 

@@ -4,7 +4,7 @@ use std::fmt;
 
 use super::diagnostic::Span;
 use super::functions::Function;
-use super::methods::{Member, Method};
+use super::methods::{DatePart, Method};
 use super::names::{Metric, Service, Tier, did_you_mean, nearest, predefined};
 use super::operators::Binary;
 use super::value::Datum;
@@ -56,7 +56,7 @@ pub(super) enum Op {
         method: Method,
         arguments: usize,
     },
-    Member(Member),
+    DatePart(DatePart),
     /// A call or member that can only fail, which it does if the run reaches it.
     Invalid {
         flaw: Flaw,
@@ -79,7 +79,7 @@ pub(super) enum Op {
     Settle {
         decisive: bool,
     },
-    Store(Place),
+    Store(Assignee),
     Discard,
 }
 
@@ -94,8 +94,8 @@ impl Op {
 
     pub(super) fn service_written(&self) -> Option<Service> {
         match *self {
-            Self::Store(Place::Target { tier, .. }) => Some(Service::Target(tier)),
-            Self::Store(Place::Deallocation) => Some(Service::Deallocation),
+            Self::Store(Assignee::Target { tier, .. }) => Some(Service::Target(tier)),
+            Self::Store(Assignee::Deallocation) => Some(Service::Deallocation),
             _ => None,
         }
     }
@@ -134,7 +134,7 @@ impl fmt::Display for Flaw {
 
 /// The left side of an assignment.
 #[derive(Clone, Debug)]
-pub(super) enum Place {
+pub(super) enum Assignee {
     Variable(Variable),
     Target { tier: Tier, by_alias: bool },
     Deallocation,

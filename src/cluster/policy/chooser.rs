@@ -92,11 +92,11 @@ impl Chooser {
     ) -> (Standing, Option<Steer>) {
         let (order, steer) = match self {
             Self::ByRank => {
-                (Order::by_rank(nodes.policy().kind, &nodes.members()[node], stock), None)
+                (Preference::by_rank(nodes.policy().kind, &nodes.members()[node], stock), None)
             }
             Self::LeastWaste(policy) => {
                 let (loss, steer) = policy.weigh_stock(request, node, stock, nodes.members());
-                (Order::LeastLoss(loss), steer)
+                (Preference::LeastLoss(loss), steer)
             }
         };
         let preferred = nodes.policy().preferred_form(request);
@@ -136,18 +136,18 @@ impl Chooser {
 pub(crate) struct Standing {
     /// Only under a policy that prefers one group.
     pub(crate) spans_groups: bool,
-    pub(super) order: Order,
+    pub(super) order: Preference,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Order {
+pub(super) enum Preference {
     Earliest(u64),
     Emptiest(Fullness, u64),
     Fullest(Reverse<Fullness>, u64),
     LeastLoss(Loss),
 }
 
-impl Order {
+impl Preference {
     /// Under a policy that only ranks nodes.
     pub(super) fn by_rank(kind: PolicyKind, member: &Member, stock: &Stock) -> Self {
         match kind {

@@ -19,7 +19,7 @@ use super::job_log::{self, JobLog, PastEntries};
 use super::jobs::{self, Job, JobFile};
 use super::keeper::Crew;
 use super::origin::{self, Origin};
-use super::progress::{Board, JobRecord};
+use super::progress::{Board, JobProgress};
 use super::queue::{self, JobQueue};
 use super::report::{self, Summary};
 use super::supervisor::{RunContext, Supervisor, is_finished};
@@ -189,7 +189,7 @@ impl Batch {
         } else {
             let _ = write!(io::stdout(), "\n{text}");
         }
-        let all_succeeded = summary.records.iter().all(JobRecord::is_success);
+        let all_succeeded = summary.records.iter().all(JobProgress::is_success);
         Ok(if all_succeeded { ExitCode::SUCCESS } else { ExitCode::FAILURE })
     }
 

@@ -106,7 +106,7 @@ pub(super) struct Peak {
 
 /// What has become of one job. All but the counts are of its latest attempt.
 #[derive(Clone, Debug)]
-pub(super) struct JobRecord<'a> {
+pub(super) struct JobProgress<'a> {
     pub(super) job: &'a Job,
     pub(super) attempts: u32,
     pub(super) failures: u32,
@@ -118,7 +118,7 @@ pub(super) struct JobRecord<'a> {
     pub(super) outcome: JobOutcome,
 }
 
-impl<'a> JobRecord<'a> {
+impl<'a> JobProgress<'a> {
     pub(super) fn new(job: &'a Job) -> Self {
         let (gpus, outcome) = (Vec::new(), JobOutcome::default());
         Self { job, attempts: 0, failures: 0, excuses: 0, gpus, time: None, peak: None, outcome }
@@ -158,8 +158,8 @@ pub(super) enum Notice<'a> {
     },
     Grew(&'a Job, Peak),
     /// An attempt is over, and the job waits for another.
-    Requeued(JobRecord<'a>),
-    Finished(JobRecord<'a>),
+    Requeued(JobProgress<'a>),
+    Finished(JobProgress<'a>),
     /// The share of each GPU that other runs hold.
     HeldByOthers(Vec<Total>),
     Entered(RunPhase),

@@ -21,7 +21,7 @@ use slotwise::machine::trace::Mark;
 use super::folder::LogFolder;
 use super::jobs::{self, Job, JobFile};
 use super::origin::Origin;
-use super::progress::{JobRecord, Peak};
+use super::progress::{JobProgress, Peak};
 use crate::text::{self, counted};
 use entries::VERSION;
 pub(super) use entries::{End, LogEntry, LoggedShare, Run, Start, UnixTime};
@@ -164,8 +164,8 @@ impl PastEntries {
     }
 
     /// Each job's record, with the start of its latest attempt if no end follows that.
-    pub(super) fn replay<'a>(&self, jobs: &'a [Job]) -> Vec<(JobRecord<'a>, Option<Start>)> {
-        let mut states: Vec<_> = jobs.iter().map(|job| (JobRecord::new(job), None)).collect();
+    pub(super) fn replay<'a>(&self, jobs: &'a [Job]) -> Vec<(JobProgress<'a>, Option<Start>)> {
+        let mut states: Vec<_> = jobs.iter().map(|job| (JobProgress::new(job), None)).collect();
         let mut by_number: HashMap<_, _> =
             states.iter_mut().map(|state| (state.0.job.number, state)).collect();
         let mut runner = String::new();

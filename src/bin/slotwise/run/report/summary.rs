@@ -13,7 +13,7 @@ use crate::run::args::{DEFAULT_LOGS, Options};
 use crate::run::folder::LogFolder;
 use crate::run::jobs;
 use crate::run::origin::Origin;
-use crate::run::progress::{JobRecord, JobStatus};
+use crate::run::progress::{JobProgress, JobStatus};
 use crate::run::words::{abridged, gpu_list, some_jobs, warning};
 use crate::text::{counted, printable, shell_word};
 use crate::{tables, times};
@@ -28,7 +28,7 @@ const MAX_PROBLEM_ROWS: usize = 15;
 const MAX_LAST_LINE: usize = 200;
 
 pub(in crate::run) struct Summary<'a> {
-    pub(in crate::run) records: Vec<JobRecord<'a>>,
+    pub(in crate::run) records: Vec<JobProgress<'a>>,
     /// Those that came up while jobs ran.
     pub(in crate::run) warnings: Vec<String>,
     pub(in crate::run) folder: &'a LogFolder,
@@ -76,7 +76,7 @@ impl Summary<'_> {
 
     /// The table of a long run.
     fn problems(&self) -> String {
-        let is_problem = |record: &&JobRecord<'_>| {
+        let is_problem = |record: &&JobProgress<'_>| {
             !matches!(record.outcome.status, JobStatus::Succeeded | JobStatus::NotStarted)
                 || record.peak.is_some_and(|peak| peak.is_over)
         };
@@ -91,7 +91,7 @@ impl Summary<'_> {
 
     /// What should not be missed among many rows.
     fn remarks(&self) -> String {
-        let remark = |record @ JobRecord { job, outcome, .. }: &JobRecord<'_>| {
+        let remark = |record @ JobProgress { job, outcome, .. }: &JobProgress<'_>| {
             let log = || quoted_path(&self.folder.log_of(job.number));
             let remark = match (&outcome.error, outcome.status) {
                 (Some(cause), _) => printable(cause),
@@ -112,7 +112,7 @@ impl Summary<'_> {
     /// What a job that failed printed last. A progress bar ends its lines with a carriage return.
     pub(super) fn last_line(
         &self,
-        JobRecord { job, outcome, .. }: &JobRecord<'_>,
+        JobProgress { job, outcome, .. }: &JobProgress<'_>,
     ) -> Option<String> {
         let words =
             outcome.status.is_own_failure().then(|| self.folder.last_words_of(job.number))?;
@@ -153,8 +153,8 @@ impl Summary<'_> {
     }
 }
 
-fn results<'a>(records: impl Iterator<Item = &'a JobRecord<'a>>) -> String {
-    let row = |JobRecord { job, gpus, time, outcome, attempts, peak, .. }: &JobRecord<'_>| {
+fn results<'a>(records: impl Iterator<Item = &'a JobProgress<'a>>) -> String {
+    let row = |JobProgress { job, gpus, time, outcome, attempts, peak, .. }: &JobProgress<'_>| {
         let over = if peak.is_some_and(|peak| peak.is_over) { " (over)" } else { "" };
         [
             job.number.to_string(),
@@ -187,7 +187,7 @@ fn with_margin(peak: Mib) -> Mib {
 }
 
 /// The job's need, with the GPU memory that it was seen to take.
-pub(super) fn suggestion(record: &JobRecord<'_>, gpus: &Gpus) -> Option<Need> {
+pub(super) fn suggestion(record: &JobProgress<'_>, gpus: &Gpus) -> Option<Need> {
     let (peak, need) = (record.peak?.mib, record.job.need);
     let sizes = record.gpus.iter().map(|share| gpus.list[gpus.position(share)?].size());
     let size = sizes.min()??;
@@ -203,9 +203,9 @@ pub(super) fn suggestion(record: &JobRecord<'_>, gpus: &Gpus) -> Option<Need> {
 }
 
 /// Names the jobs that went over their share, then those that would fit in half of it.
-pub(super) fn remarks(records: &[JobRecord<'_>], gpus: &Gpus) -> String {
+pub(super) fn remarks(records: &[JobProgress<'_>], gpus: &Gpus) -> String {
     let share_of =
-        |record: &JobRecord<'_>| record.gpus.iter().filter_map(|it| gpus.mib_in(it)).max();
+        |record: &JobProgress<'_>| record.gpus.iter().filter_map(|it| gpus.mib_in(it)).max();
     let over = records.iter().filter_map(|record| {
         let peak = record.peak.filter(|peak| peak.is_over)?.mib;
         let share = share_of(record).unwrap_or_default();

@@ -25,7 +25,7 @@ use super::job_log::{End, JobLog, LogEntry, Start};
 use super::jobs::JobNumber;
 use super::keeper::{Crew, KILL_PATIENCE, Report};
 use super::mps;
-use super::progress::{Board, JobOutcome, JobRecord, JobStatus, Notice, Peak, RunPhase};
+use super::progress::{Board, JobOutcome, JobProgress, JobStatus, Notice, Peak, RunPhase};
 use super::queue::JobQueue;
 use crate::text::counted;
 use faults::{CardRecord, Outage};
@@ -60,7 +60,7 @@ pub(super) struct Supervisor<'a> {
     crew: Crew,
     board: Board<'a>,
     running: HashMap<Mark, Running<'a>>,
-    records: HashMap<JobNumber, JobRecord<'a>>,
+    records: HashMap<JobNumber, JobProgress<'a>>,
     phase: RunPhase,
     /// Jobs that have failed for good under this runner.
     failed_jobs: u32,
@@ -89,7 +89,7 @@ pub(super) struct Supervisor<'a> {
 }
 
 /// Whether a job needs no more running: it has succeeded, or used up its attempts.
-pub(super) fn is_finished(record: &JobRecord<'_>, options: &Options) -> bool {
+pub(super) fn is_finished(record: &JobProgress<'_>, options: &Options) -> bool {
     let has_failed = record.outcome.status.is_own_failure();
     record.is_success() || has_failed && !options.allows_retry_after(record.failures)
 }
@@ -129,9 +129,9 @@ impl<'a> Supervisor<'a> {
     /// Takes each job as the job log left it. Returns their records in file order, and any warnings.
     pub(super) fn run(
         mut self,
-        jobs: Vec<(JobRecord<'a>, Option<Start>)>,
+        jobs: Vec<(JobProgress<'a>, Option<Start>)>,
         inbox: &Inbox,
-    ) -> (Vec<JobRecord<'a>>, Vec<String>) {
+    ) -> (Vec<JobProgress<'a>>, Vec<String>) {
         for (record, unended) in jobs {
             match unended {
                 Some(start) => self.adopt(record.job, &start),
@@ -309,7 +309,7 @@ impl<'a> Supervisor<'a> {
         job: JobNumber,
         time: Option<Duration>,
         outcome: JobOutcome,
-    ) -> JobRecord<'a> {
+    ) -> JobProgress<'a> {
         self.record(job).end_attempt(outcome, time);
         let record = self.record(job).clone();
         if let Some(Peak { mib, is_over }) = record.peak {
@@ -319,11 +319,11 @@ impl<'a> Supervisor<'a> {
         record
     }
 
-    fn record(&mut self, job: JobNumber) -> &mut JobRecord<'a> {
+    fn record(&mut self, job: JobNumber) -> &mut JobProgress<'a> {
         self.records.get_mut(&job).expect("every job has a record")
     }
 
-    fn finish(&mut self, record: JobRecord<'a>) {
+    fn finish(&mut self, record: JobProgress<'a>) {
         self.failed_jobs += u32::from(record.outcome.status.is_failure());
         self.board.post(Notice::Finished(record));
         let is_enough =

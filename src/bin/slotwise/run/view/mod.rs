@@ -24,7 +24,7 @@ use slotwise::machine::inventory::Inventory;
 use slotwise::machine::{Need, Share};
 
 use super::jobs::Job;
-use super::progress::{JobRecord, JobStatus, Notice, RunPhase};
+use super::progress::{JobProgress, JobStatus, Notice, RunPhase};
 use super::words::{gpu_list, warning};
 use crate::text::printable;
 use crate::times;
@@ -103,7 +103,7 @@ fn began(job: &Job, verb: &str, gpus: &[Share]) -> String {
     format!("job {} {verb}{place} [{}] {}", job.number, job.need, printable(&job.command))
 }
 
-fn ended(JobRecord { job, time, outcome, peak, .. }: &JobRecord<'_>) -> String {
+fn ended(JobProgress { job, time, outcome, peak, .. }: &JobProgress<'_>) -> String {
     if outcome.status == JobStatus::Lost {
         return format!("job {} ended unseen", job.number);
     }
@@ -175,7 +175,7 @@ impl<'a> Scene<'a> {
         jobs: &'a [Job],
         inventory: &'a Inventory,
         at_once: &HashMap<Need, u64>,
-        finished: impl Iterator<Item = &'r JobRecord<'r>>,
+        finished: impl Iterator<Item = &'r JobProgress<'r>>,
     ) -> Self {
         let mut tally = Scoreboard::new(jobs, at_once);
         finished.for_each(|record| tally.finish(record));

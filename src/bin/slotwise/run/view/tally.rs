@@ -7,7 +7,7 @@ use slotwise::Total;
 use slotwise::machine::{Need, Share};
 
 use crate::run::jobs::{Job, JobNumber};
-use crate::run::progress::{JobRecord, Notice, Peak, RunPhase};
+use crate::run::progress::{JobProgress, Notice, Peak, RunPhase};
 
 pub(super) struct Scoreboard<'a> {
     pub(super) phase: RunPhase,
@@ -68,7 +68,7 @@ impl<'a> Scoreboard<'a> {
             Notice::Grew(job, peak) => {
                 self.running.entry(job.line).and_modify(|active| active.peak = Some(peak));
             }
-            Notice::Requeued(JobRecord { job, .. }) => {
+            Notice::Requeued(JobProgress { job, .. }) => {
                 self.running.remove(&job.line);
                 self.waiting.insert(job.line, job);
             }
@@ -79,7 +79,7 @@ impl<'a> Scoreboard<'a> {
         }
     }
 
-    pub(super) fn finish(&mut self, record: &JobRecord<'_>) {
+    pub(super) fn finish(&mut self, record: &JobProgress<'_>) {
         self.running.remove(&record.job.line);
         self.waiting.remove(&record.job.line);
         self.finished += 1;
@@ -138,7 +138,7 @@ mod tests {
         let at_once = [(jobs[0].need, 4), (jobs[9].need, 1), (jobs[12].need, 8)].into();
         let mut tally = Scoreboard::new(&jobs, &at_once);
         let mut finish = |at: usize, status, minutes| {
-            let mut record = JobRecord::new(&jobs[at]);
+            let mut record = JobProgress::new(&jobs[at]);
             record.end_attempt(JobOutcome::new(status, None), Some(Duration::from_mins(minutes)));
             tally.finish(&record);
             tally.time_left().map(|left| left.as_secs() / 60)
