@@ -84,7 +84,7 @@ fn run_queue(tasks: usize, widths: &[u64]) -> f64 {
 fn scaling() {
     println!("Ten times the tasks, all queued at once, in ms");
     for widths in [&[1][..], &[1, 2, 1, 4]] {
-        for (tasks, samples) in [(10_000, 15), (100_000, 5)] {
+        for (tasks, samples) in [(10_000, 7), (100_000, 1)] {
             // The mean of ten short runs is as exposed to interruptions as one long run.
             let short = || (0..10).map(|_| run_queue(tasks, widths)).sum::<f64>() / 10.0;
             let [few, many, ratio] = interleave(samples, short, || run_queue(10 * tasks, widths));

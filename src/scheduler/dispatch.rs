@@ -11,7 +11,7 @@ use std::time::Duration;
 use super::accounts::{Accounts, Ceiling, root};
 use super::charge::Terms;
 use super::kept::{Excess, Kept};
-use super::order::Entry;
+use super::list::Entry;
 use super::preempt::Preempting;
 use super::reserve::Reservations;
 use super::runs::{Rank, Runs};
@@ -218,6 +218,11 @@ impl Walk {
                 _ => (self.context(s, task), Time::ZERO),
             };
             self.tried(s.tasks[task].shape).stuck = Some((context, from));
+            let holds_all = |&limit: &AccountKey| {
+                s.accounts[limit].is_at_limit() && s.accounts[limit].members == s.jobs.records.len()
+            };
+            self.is_over |= matches!(self.purpose, Purpose::Dispatch)
+                && s.accounts[s.account_of(task)].limits.iter().any(holds_all);
             return verdict;
         }
         // 5. It lacks room on nodes. The first such tasks reserve it. Under `Strict` none passes it.
@@ -348,7 +353,8 @@ impl Walk {
         }
     }
 
-    /// Which of the tasks that an account lists, of a priority or less, are worth judging; `None` if none under it is.
+    /// Which of the tasks that an account lists, of a priority or less, are worth judging; `None` if none
+    /// under it is.
     fn sieve<'a>(
         &'a self,
         (key, priority): (AccountKey, i32),
@@ -367,6 +373,15 @@ impl Walk {
             let mut lower =
                 runs.ranked(quota, Rank::LOWEST_COVERED..Rank { is_covered: true, priority });
             (matches!(self.purpose, Purpose::Preempt(_)) && lower.next().is_some()).then_some(())?;
+        }
+        if let Some((&limit, parent)) = account.limits.first().zip(account.parent)
+            && accounts[limit].is_at_limit()
+            && matches!(self.purpose, Purpose::Dispatch)
+        {
+            // The job can start nothing, and can only keep room as far out as that limit.
+            let mut inner =
+                accounts.path(parent).filter(|&it| !accounts[it].max.is_empty()).chain([limit]);
+            inner.any(|it| !self.kept.is_taken(Ceiling::Max(it))).then_some(())?;
         }
         let mut ceilings =
             accounts.bounding(key).map(Ceiling::Max).chain(guarantee.map(Ceiling::Guarantee));

@@ -50,6 +50,7 @@ mod fit;
 mod ids;
 mod kept;
 mod ledger;
+mod list;
 mod nodes;
 mod order;
 mod preempt;

@@ -17,9 +17,9 @@ use std::collections::BTreeMap;
 use std::ops::Bound::{Excluded, Unbounded};
 
 use super::accounts::{Accounts, root};
-use super::store::{AccountKey, ShapeKey, Table, TaskKey};
+use super::list::{Child, Entry, List, Position};
+use super::store::{AccountKey, Table, TaskKey};
 use super::tasks::{TaskRecord, Tasks};
-use super::time::Time;
 use crate::support::arena::Key;
 use crate::support::digest::KeySet;
 
@@ -27,71 +27,6 @@ use crate::support::digest::KeySet;
 const PASSES: u32 = 32;
 /// How many more it then waits for, for each task that is running.
 const PATIENCE: u64 = 4;
-
-/// A waiting task, with what a walk needs to pass it over unread.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) struct Entry {
-    pub(super) task: TaskKey,
-    pub(super) shape: ShapeKey,
-    pub(super) length: Time,
-    pub(super) is_protected: bool,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct Position {
-    priority: Reverse<i32>,
-    level: u64,
-    /// An account's turn, or a task's arrival.
-    tick: u64,
-    /// Odd for a child, so that a cursor can stand between two.
-    tie: u32,
-}
-
-impl Position {
-    fn just_before(self) -> Self {
-        Self { tie: self.tie - 1, ..self }
-    }
-
-    /// After every child of a priority.
-    fn after(priority: Reverse<i32>) -> Self {
-        Self { priority, level: u64::MAX, tick: u64::MAX, tie: u32::MAX }
-    }
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-enum Child {
-    /// Also a job that has one task waiting and no limits, since many queues have only such jobs.
-    Task(Entry),
-    Account(AccountKey),
-}
-
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
-struct List {
-    children: BTreeMap<Position, Child>,
-    /// Where the account is listed itself.
-    listed: Option<(AccountKey, Position, Child)>,
-    /// The walk is done with the children up to here.
-    cursor: Option<Position>,
-}
-
-impl List {
-    /// The first child after the cursor that passes a test.
-    #[inline]
-    fn find(&self, mut test: impl FnMut(&Position, &Child) -> bool) -> Option<(Position, Child)> {
-        let found = match self.cursor {
-            None => self.children.iter().find(|it| test(it.0, it.1)),
-            Some(cursor) => {
-                self.children.range((Excluded(cursor), Unbounded)).find(|it| test(it.0, it.1))
-            }
-        };
-        found.map(|(&position, &child)| (position, child))
-    }
-
-    #[inline]
-    fn next_priority(&self) -> Option<Reverse<i32>> {
-        self.find(|_, _| true).map(|it| it.0.priority)
-    }
-}
 
 /// Orders the tasks of each priority from the one that has waited longest.
 type Age = (Reverse<i32>, u64, u64);
@@ -124,12 +59,12 @@ impl Order {
             length: task.settings.length(),
             is_protected: task.settings.is_protected,
         };
-        self.lists[job].children.insert(Self::position(task, priority), Child::Task(entry));
+        self.lists[job].insert(Self::position(task, priority), Child::Task(entry));
         self.insert_age(task, priority);
     }
 
     pub(super) fn remove(&mut self, task: &TaskRecord, priority: i32, job: AccountKey) {
-        self.lists[job].children.remove(&Self::position(task, priority));
+        self.lists[job].remove(Self::position(task, priority));
         self.remove_age(task, priority);
     }
 
@@ -170,7 +105,7 @@ impl Order {
     fn relist_one(&mut self, key: AccountKey, parent: AccountKey, accounts: &Accounts) -> bool {
         let (list, account) = (&mut self.lists[key], &accounts[key]);
         // A job at its own limit could only keep room from itself.
-        let is_listed = !list.children.is_empty() && !account.is_at_limit();
+        let is_listed = !list.children().is_empty() && !account.is_at_limit();
         let listing = is_listed.then(|| {
             let position = Position {
                 priority: list.next_priority().unwrap_or(Reverse(i32::MIN)),
@@ -178,12 +113,12 @@ impl Order {
                 tick: account.turn,
                 tie: 2 * key.index() as u32 + 1,
             };
-            let is_lone = list.children.len() == 1
+            let is_lone = list.children().len() == 1
                 && list.cursor.is_none()
                 && account.quota.is_none()
                 && !account.has_own_limits();
-            let lone = list.children.first_key_value().filter(|_| is_lone).map(|it| *it.1);
-            (parent, position, lone.unwrap_or(Child::Account(key)))
+            let lone = list.children().first_key_value().filter(|_| is_lone).map(|it| *it.1);
+            (parent, position, lone.unwrap_or(Child::Account(key, account.limits.first().copied())))
         });
         let old = std::mem::replace(&mut list.listed, listing);
         if accounts.half_life.is_some() {
@@ -196,10 +131,10 @@ impl Order {
             return false;
         }
         if let Some((parent, position, _)) = old {
-            self.lists[parent].children.remove(&position);
+            self.lists[parent].remove(position);
         }
         if let Some((parent, position, child)) = listing {
-            self.lists[parent].children.insert(position, child);
+            self.lists[parent].insert(position, child);
         }
         true
     }
@@ -262,9 +197,10 @@ impl Order {
 
     /// The next task of this sweep.
     ///
-    /// `sieve` says of an account and the priority that has been reached which tasks that it lists are wanted, or `None` if nothing under it
-    /// is. What it does not want is passed for good. Tasks at the front are always given, and may come
-    /// again in their usual turn.
+    /// Given an account and the priority that has been reached, `sieve` says which of the tasks that it
+    /// lists are wanted, or `None` if nothing under it is. It must say the same of children of one kind.
+    /// What it does not want is passed for good. Tasks at the front are always given, and may come again
+    /// in their usual turn.
     pub(super) fn next<F: Fn(&Entry) -> bool>(
         &mut self,
         accounts: &Accounts,
@@ -303,16 +239,18 @@ impl Order {
         sieve: &impl Fn(AccountKey, i32) -> Option<F>,
     ) -> Result<TaskKey, bool> {
         loop {
-            let is_passed =
-                |child: &Child| matches!(child, Child::Task(entry) if !is_wanted(entry));
-            let found =
-                self.lists[key].find(|it, child| it.priority > priority || !is_passed(child));
+            let found = self.lists[key].find(priority, |child| match *child {
+                Child::Task(ref entry) => is_wanted(entry),
+                Child::Account(child, limit) => {
+                    limit.is_none() || sieve(child, priority.0).is_some()
+                }
+            });
             let Some((position, child)) = found.filter(|it| it.0.priority <= priority) else {
                 self.pass(key, Position::after(found.map_or(Reverse(i32::MIN), |_| priority)));
                 return Err(found.is_some());
             };
             let child = match child {
-                Child::Account(child) => child,
+                Child::Account(child, _) => child,
                 Child::Task(entry) => {
                     self.pass(key, position);
                     self.current = Some((key, priority));
@@ -353,7 +291,7 @@ impl Order {
         let none = List::default();
         for key in accounts.keys() {
             let [ours, theirs] = [self, fresh].map(|it| it.lists.get(key).unwrap_or(&none));
-            assert_eq!(ours, theirs, "the list of {:?}", accounts[key].name);
+            ours.audit(theirs);
         }
     }
 }

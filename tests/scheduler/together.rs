@@ -172,3 +172,33 @@ fn a_page_can_show_what_each_quota_holds_and_has_used() {
     dispatch_at(&mut scheduler, 100);
     assert_eq!(scheduler.use_of("pat"), Ok(0.25));
 }
+
+#[test]
+fn tasks_that_fit_are_found_in_order_behind_hundreds_that_do_not() {
+    let (mut scheduler, job) = pool(&[4, 1]);
+    submit(&mut scheduler, job, &[4; 300]);
+    let first = submit(&mut scheduler, job, &[1])[0];
+    submit(&mut scheduler, job, &[3; 300]);
+    let low = add(&mut scheduler, job, Task::new(&slots(1)).priority(-1));
+    let second = submit(&mut scheduler, job, &[1])[0];
+    assert_eq!(dispatch_at(&mut scheduler, 0)[1..], [first]);
+    for (ends, starts) in [(first, second), (second, low)] {
+        succeed(&mut scheduler, ends);
+        assert_eq!(dispatch_at(&mut scheduler, 0), [starts]);
+    }
+}
+
+#[test]
+fn a_job_outside_a_reached_limit_is_found_behind_hundreds_under_it() {
+    let (mut scheduler, _) = pool(&[4]);
+    scheduler.set_limit(Limit::Named("licence"), Some(1)).unwrap();
+    let mut one = |at: usize, settings| {
+        let job = scheduler.add_job(at.to_string(), settings).unwrap();
+        submit(&mut scheduler, job, &[1])[0]
+    };
+    let limited: Vec<_> = (0..300).map(|at| one(at, Job::new().limited_by("licence"))).collect();
+    let free = one(300, Job::new());
+    assert_eq!(dispatch_at(&mut scheduler, 0), [limited[0], free]);
+    succeed(&mut scheduler, limited[0]);
+    assert_eq!(dispatch_at(&mut scheduler, 0), [limited[1]]);
+}
