@@ -1,12 +1,12 @@
 //! A place in which a task can start now, beside the reservations of the tasks before it.
 
-use super::dispatch::{Found, Purpose, Walk, rules_out};
 use std::borrow::Cow;
 use std::cell::OnceCell;
 
 use smallvec::SmallVec;
 
 use super::charge::{Meter, Terms};
+use super::dispatch::{Found, Purpose, Walk, rules_out};
 use super::sites::{Ground, Place, Sites};
 use super::state::Scheduler;
 use super::store::TaskKey;

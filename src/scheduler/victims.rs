@@ -1,6 +1,5 @@
 //! The cheapest victims that give one task room, on nodes and under its ceilings.
 
-use super::preempt::Preempting;
 use smallvec::SmallVec;
 
 use super::accounts::{Ceiling, root};
@@ -8,6 +7,7 @@ use super::charge::{Charge, Terms};
 use super::clearing::{Cleared, Clearing, FEW, Price, Ranking, Relief};
 use super::dispatch::{Purpose, Walk};
 use super::nodes::Holder;
+use super::preempt::Preempting;
 use super::runs::Rank;
 use super::state::Scheduler;
 use super::store::{AccountKey, RunKey, ShapeKey, TaskKey};
