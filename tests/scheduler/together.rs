@@ -202,3 +202,26 @@ fn a_job_outside_a_reached_limit_is_found_behind_hundreds_under_it() {
     succeed(&mut scheduler, limited[0]);
     assert_eq!(dispatch_at(&mut scheduler, 0), [limited[1]]);
 }
+
+#[test]
+fn a_task_that_starts_as_a_borrower_gives_up_the_room_that_it_reserved_as_covered() {
+    let (mut scheduler, job) = pool(&[2, 3]);
+    scheduler.submit(job, &slots(1).on_node("n0")).unwrap();
+    dispatch(&mut scheduler);
+    let owed = team(&mut scheduler, "t", guarantee(2), &[]);
+    let either = add(&mut scheduler, owed, Task::new(&slots(2).on_node("n0")).or(&slots(3)));
+    let small = add(&mut scheduler, job, Task::new(&slots(1)).priority(-1));
+    assert_eq!(dispatch(&mut scheduler), [either, small]);
+}
+
+#[test]
+fn a_short_task_gets_victims_that_would_not_help_a_longer_one_before_it() {
+    let (mut scheduler, job) = pool(&[4]);
+    scheduler.set_backfill(Some(Backfill::Easy));
+    let timed = |limit| Task::new(&slots(4)).time_limit(seconds(limit));
+    add(&mut scheduler, job, timed(90));
+    dispatch_at(&mut scheduler, 0);
+    scheduler.set_windows("n0", [seconds(100)..seconds(200)]).unwrap();
+    let [_, short] = [500, 10].map(|limit| add(&mut scheduler, job, timed(limit).priority(1)));
+    assert!(scheduler.preempt().iter().map(|it| it.task()).eq([short]));
+}
