@@ -63,10 +63,9 @@ impl Walk {
         let at = self.unplanned.iter().position(|it| it.0 != except)?;
         let (task, terms) = self.unplanned.remove(at)?;
         let changed = self.reservations.reserve(s, task, terms);
-        self.reservations
-            .start_of(task)
-            .into_iter()
-            .for_each(|it| self.kept.keep_from(s, task, it));
+        if let Some(start) = self.reservations.start_of(task) {
+            self.kept.keep_from(s, task, start);
+        }
         Some(changed)
     }
 
@@ -101,11 +100,10 @@ impl Walk {
                 continue;
             }
             let has_run = !s.tasks[task].extras().last_nodes.is_empty();
-            let elsewhere = has_run.then(|| self.place(s, (task, alternative), terms, true).ok());
-            match elsewhere
-                .flatten()
-                .map_or_else(|| self.place(s, (task, alternative), terms, false), Ok)
-            {
+            if has_run && let Ok(elsewhere) = self.place(s, (task, alternative), terms, true) {
+                return Some(elsewhere);
+            }
+            match self.place(s, (task, alternative), terms, false) {
                 Ok(found) => return Some(found),
                 Err(Miss::TooDear) => miss = Miss::TooDear,
                 Err(Miss::Room) => {}

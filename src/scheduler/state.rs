@@ -283,11 +283,11 @@ impl Scheduler {
 
     /// Whether the whole cluster has too little free for an alternative, which spares a gang its search.
     pub(super) fn is_short_in_all(&mut self, shape: ShapeKey, at: usize) -> bool {
-        let Self { shapes, cluster, nodes, accounts, clock, .. } = self;
+        let (now, Self { shapes, cluster, nodes, accounts, .. }) = (self.now(), self);
         if nodes.overcharged > 0 {
             return false;
         }
-        let ground = Ground { cluster, nodes, now: clock.unwrap_or_default() };
+        let ground = Ground { cluster, nodes, now };
         let usual = shapes.usual(shape, at, ground).cloned().unwrap_or_default();
         usual.iter().filter(|it| it.0 != Meter::TASKS && !it.0.is_in_units()).any(
             |(meter, amount)| {
@@ -316,8 +316,9 @@ impl Scheduler {
 /// The review.
 impl Scheduler {
     pub(super) fn review(&mut self) {
+        let now = self.now();
         if std::mem::take(&mut self.stale.nodes) {
-            self.nodes.list(&self.cluster, self.clock.unwrap_or_default());
+            self.nodes.list(&self.cluster, now);
             self.runs.records.iter().for_each(|(_, run)| self.accounts.mark_stale(run.account));
             self.stale.weights = true;
         }
@@ -334,7 +335,7 @@ impl Scheduler {
                 }
             }
         }
-        if std::mem::replace(&mut self.accounts.now, self.clock.unwrap_or_default()) != self.now() {
+        if std::mem::replace(&mut self.accounts.now, now) != now {
             self.order.fade(&self.accounts);
         }
         self.refresh_usage();
