@@ -12,6 +12,7 @@
 //! start from some known facts, such as that there are no terms or that a pool is one block. The
 //! compiler then drops what those rule out, which is how a request pays only for what it uses.
 
+use super::bits::{self, Bits, Scope, bit};
 use super::claim::{Claim, LaneNeed, Role, number_of};
 use super::grant::{Edition, GrantId, UnknownGrant};
 use super::groups::Deferred;
@@ -20,10 +21,9 @@ use super::index::Frontier;
 use super::part::{self, Basis, Part, Parts, ResourceId};
 use super::reading::Reading;
 use super::refusal::Refusal;
-use super::resource::{Ranked, Resource};
-use super::span::{self, Scope, Span, bit};
 use super::spanning::Spanning;
 use super::stock::Stock;
+use super::supply::{Ranked, Supply};
 use super::{cores, link_search};
 use crate::amount::{Amount, Form};
 use crate::request::Request;
@@ -183,7 +183,7 @@ impl Allocator {
     #[inline(never)]
     fn admit_share_by_index(&mut self, position: usize, steps: u64) -> Option<GrantId> {
         let pool = &self.stock.resources[position];
-        let best = pool.best_by_index(steps, |block| Span { block, mask: !0 })?;
+        let best = pool.best_by_index(steps, |block| Bits { block, mask: !0 })?;
         Some(self.commit_share(position, best.address, steps))
     }
 
@@ -197,11 +197,11 @@ impl Allocator {
     #[inline(never)]
     fn admit_wholes(&mut self, position: usize, wholes: u64) -> Option<GrantId> {
         let pool = &mut self.stock.resources[position];
-        let span = pool.idle_of(Span::FIRST_BLOCK).exactly_lowest(u32::try_from(wholes).ok()?)?;
-        pool.take_wholes(span, wholes as u32);
+        let bits = pool.idle_of(Bits::FIRST_BLOCK).exactly_lowest(u32::try_from(wholes).ok()?)?;
+        pool.take_wholes(bits, wholes as u32);
         Some(
             self.ledger
-                .open_one(move || Part::wholes(ResourceId::at(position), span, wholes as u32)),
+                .open_one(move || Part::wholes(ResourceId::at(position), bits, wholes as u32)),
         )
     }
 
@@ -243,7 +243,7 @@ pub(crate) struct Picker {
 #[derive(Debug, Default)]
 struct Buffers {
     /// A scope, less the wholes that were picked from it.
-    unpicked: Vec<Span>,
+    unpicked: Vec<Bits>,
     options: Vec<Ranked>,
     frontier: Frontier,
     threads: cores::Threads,
@@ -323,12 +323,7 @@ impl Picker {
     }
 
     #[inline(always)]
-    fn pick_quantity(
-        &mut self,
-        position: usize,
-        quantity: &Resource,
-        amount: Amount,
-    ) -> Option<()> {
+    fn pick_quantity(&mut self, position: usize, quantity: &Supply, amount: Amount) -> Option<()> {
         let (wholes, steps) = number_of(amount).filter(|_| quantity.has(amount))?;
         Part::push_quantity(&mut self.parts, ResourceId::at(position), wholes, steps);
         Some(())
@@ -336,19 +331,19 @@ impl Picker {
 
     /// Serves an amount of an ungrouped pool that has no terms. The commonest case makes no call.
     #[inline(always)]
-    fn pick_plainly(&mut self, position: usize, pool: &Resource, amount: Amount) -> Option<()> {
+    fn pick_plainly(&mut self, position: usize, pool: &Supply, amount: Amount) -> Option<()> {
         if number_of(amount).is_some() && pool.traits.is_narrow && !pool.traits.rounds {
-            return self.pick_in_block(Claim::as_asked(position, pool, amount)?, Span::FIRST_BLOCK);
+            return self.pick_in_block(Claim::as_asked(position, pool, amount)?, Bits::FIRST_BLOCK);
         }
         self.pick_any_amount(position, pool, amount)
     }
 
     #[inline(never)]
-    fn pick_any_amount(&mut self, position: usize, pool: &Resource, amount: Amount) -> Option<()> {
+    fn pick_any_amount(&mut self, position: usize, pool: &Supply, amount: Amount) -> Option<()> {
         if let Some(claim) =
             Claim::as_asked(position, pool, amount).filter(|_| pool.traits.is_narrow)
         {
-            return self.pick_in_block(claim, Span::FIRST_BLOCK);
+            return self.pick_in_block(claim, Bits::FIRST_BLOCK);
         }
         let claim = Claim::new(position, pool, LaneNeed::of(pool, amount).ok()?);
         self.pick(claim, claim.layout().everything(), &[])
@@ -376,8 +371,8 @@ impl Picker {
     fn pick(&mut self, claim: Claim<'_>, scope: &Scope, kept: &[Part]) -> Option<()> {
         match *scope {
             _ if claim.pool.has_topology() => self.pick_by_topology(claim, scope, kept),
-            [span] if let Some(plain) = claim.without_rules_if_even() => {
-                self.pick_in_block(plain, claim.allowed(span))
+            [bits] if let Some(plain) = claim.without_rules_if_even() => {
+                self.pick_in_block(plain, claim.allowed(bits))
             }
             _ => self.pick_without_topology(claim, scope),
         }
@@ -386,7 +381,7 @@ impl Picker {
     #[inline(always)]
     pub(super) fn pick_without_topology(&mut self, claim: Claim<'_>, scope: &Scope) -> Option<()> {
         match *scope {
-            [span] => self.pick_in_block(claim, span),
+            [bits] => self.pick_in_block(claim, bits),
             _ => self.pick_across_blocks(claim, scope),
         }
     }
@@ -403,17 +398,17 @@ impl Picker {
 
     /// The lowest addresses that can be whole, and then the strategy's best for each share.
     #[inline(always)]
-    fn pick_in_block(&mut self, claim: Claim<'_>, mut span: Span) -> Option<()> {
+    fn pick_in_block(&mut self, claim: Claim<'_>, mut bits: Bits) -> Option<()> {
         let LaneNeed { wholes, shares, .. } = claim.need;
         if wholes > 0 {
-            let picked = claim.able(Role::Whole, span).exactly_lowest(wholes)?;
+            let picked = claim.able(Role::Whole, bits).exactly_lowest(wholes)?;
             claim.record_wholes(picked, wholes, &mut self.parts);
-            span.mask ^= picked.mask;
+            bits.mask ^= picked.mask;
         }
         for _ in 0..shares {
-            let address = claim.best_share(&[span])?.address;
+            let address = claim.best_share(&[bits])?.address;
             claim.record_share(address, &mut self.parts);
-            span.mask ^= bit(address);
+            bits.mask ^= bit(address);
         }
         Some(())
     }
@@ -422,11 +417,11 @@ impl Picker {
     #[inline(never)]
     fn pick_across_blocks(&mut self, claim: Claim<'_>, scope: &Scope) -> Option<()> {
         let (first, LaneNeed { mut wholes, shares, .. }) = (self.parts.len(), claim.need);
-        for &span in if claim.terms.is_none() { claim.pool.skip_to_idle(scope) } else { scope } {
+        for &bits in if claim.terms.is_none() { claim.pool.skip_to_idle(scope) } else { scope } {
             if wholes == 0 {
                 break;
             }
-            let (picked, count) = claim.able(Role::Whole, span).lowest(wholes);
+            let (picked, count) = claim.able(Role::Whole, bits).lowest(wholes);
             if count > 0 {
                 claim.record_wholes(picked, count, &mut self.parts);
             }
@@ -451,7 +446,7 @@ impl Picker {
         let Self { parts, buffers, .. } = self;
         let Buffers { unpicked, options, frontier, .. } = &mut **buffers.get_or_insert_default();
         let (pool, wanted) = (claim.pool, claim.need.shares as usize);
-        let scope = span::without(scope, parts[first..].iter().map(|part| part.span()), unpicked);
+        let scope = bits::without(scope, parts[first..].iter().map(|part| part.bits()), unpicked);
         options.clear();
         if wanted == 1 {
             options.extend(claim.best_share(scope));
@@ -460,7 +455,7 @@ impl Picker {
                 |address| options.push(Ranked { rank: pool.rank(free[address], steps), address });
             index.visit_best((steps, wanted), free, frontier, &mut add);
             let idle =
-                pool.skip_to_idle(scope).iter().flat_map(|&span| pool.idle_of(span).addresses());
+                pool.skip_to_idle(scope).iter().flat_map(|&bits| pool.idle_of(bits).addresses());
             idle.take(wanted).for_each(add);
         } else {
             claim.visit_options(scope, claim.need.shares, |option| options.push(option));
@@ -491,7 +486,7 @@ impl Picker {
         let applies =
             claim.positions().contains(&resource) && shares == 1 && address < claim.pool.len();
         let spoils_topology = wholes > 0 && claim.pool.has_topology();
-        if !applies || spoils_topology || claim.able(Role::Share, Span::of(address)).mask == 0 {
+        if !applies || spoils_topology || claim.able(Role::Share, Bits::of(address)).mask == 0 {
             return false;
         }
         let first = self.parts.len();
@@ -499,7 +494,7 @@ impl Picker {
         if wholes > 0 {
             let mut unpicked = std::mem::take(&mut self.buffers.get_or_insert_default().unpicked);
             let rest =
-                span::without(claim.layout().everything(), [Span::of(address)], &mut unpicked);
+                bits::without(claim.layout().everything(), [Bits::of(address)], &mut unpicked);
             if self.pick_across_blocks(claim.with_counts(wholes, 0), rest).is_none() {
                 self.parts.truncate(first);
             }

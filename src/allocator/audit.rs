@@ -42,7 +42,7 @@ impl Allocator {
         {
             let family = self.stock.family(position);
             let parts = || self.ledger.parts(grant.id);
-            let blocks = parts().filter(|part| part.is_of(&family)).map(|part| part.span().block);
+            let blocks = parts().filter(|part| part.is_of(&family)).map(|part| part.bits().block);
             assert!(blocks.is_sorted(), "parts are in order");
             let of_pool = grant.places(position..position + 1);
             for lane in family.clone() {

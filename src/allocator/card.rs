@@ -6,12 +6,12 @@
 use std::hint::select_unpredictable;
 
 use super::acquire::{Hints, Picker};
+use super::bits::ones;
 use super::claim::{Cost, LaneNeed};
 use super::groups::Deferred;
 use super::part::{Basis, Part, Parts, ResourceId};
-use super::resource::{NO_FIT, Resource};
-use super::span::bits;
 use super::stock::Stock;
+use super::supply::{NO_FIT, Supply};
 use crate::amount::STEPS;
 use crate::request::{Ask, Request};
 
@@ -39,7 +39,7 @@ impl Picker {
 /// What each of a family's `N` lanes is charged. The family is one block, with no groups or links.
 struct CardShare<'a, const N: usize> {
     first: usize,
-    family: &'a [Resource; N],
+    family: &'a [Supply; N],
     charges: [(u64, Basis); N],
 }
 
@@ -74,9 +74,9 @@ impl<'a, const N: usize> CardShare<'a, N> {
     fn pick(&self, parts: &mut Parts) -> Option<()> {
         let pool = &self.family[0];
         let enabled = pool.enabled_of(*pool.layout().everything().first()?);
-        let idle = self.family.iter().fold(enabled, |span, lane| lane.idle_of(span)).mask;
+        let idle = self.family.iter().fold(enabled, |bits, lane| lane.idle_of(bits)).mask;
         let (mut least, mut best) = (u64::MAX, 0);
-        for address in bits(enabled.mask & !idle | idle & idle.wrapping_neg()) {
+        for address in ones(enabled.mask & !idle | idle & idle.wrapping_neg()) {
             let (mut sum, mut any) = (0_u64, 0);
             for lane in 0..N {
                 let resource = &self.family[lane];

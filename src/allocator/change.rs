@@ -8,8 +8,8 @@ use super::host::Allocator;
 use super::layout::{Layout, bad_devices};
 use super::part::{self, Part, Parts};
 use super::pool::Pool;
-use super::resource::Resource;
 use super::stock::Stock;
+use super::supply::Supply;
 use crate::amount::{STEPS, Total};
 use crate::name::{self, Name};
 
@@ -91,7 +91,7 @@ impl Allocator {
             (&Action::SetQuantity(capacity), None) => {
                 stock.check_new_names(&[name])?;
                 let position = stock.resources.len();
-                stock.resources.push(Resource::quantity(Name::new(name), position, capacity));
+                stock.resources.push(Supply::quantity(Name::new(name), position, capacity));
             }
             (_, Some(_)) => return Err(mismatch(name, "terms, as a pool or as a quantity")),
         }
@@ -112,7 +112,7 @@ impl Allocator {
         for old in members {
             let layout = Layout::new(name, &old.layout().describe(|at| at != gone));
             let layout = Arc::new(layout.expect("it was valid with one more address"));
-            let mut new = Resource::idle(old.name.clone(), old.family.clone(), Some(layout));
+            let mut new = Supply::idle(old.name.clone(), old.family.clone(), Some(layout));
             let disabled = (0..old.len()).filter(|&at| at != gone && !old.is_enabled(at));
             disabled.for_each(|at| new.set_enabled(shifted(at), false));
             *old = new;
@@ -167,7 +167,7 @@ impl Stock {
         let first = self.resources.len() as u16;
         let family = first..first + 1 + capacities.len() as u16;
         let idle = |(name, pool)| {
-            Ok(Resource::idle(
+            Ok(Supply::idle(
                 Name::new(name),
                 family.clone(),
                 Some(Arc::new(Layout::new(name, pool)?)),
@@ -194,7 +194,7 @@ impl Stock {
             return Err(mismatch(name, "further capacities"));
         }
         let admit =
-            |(member, pool): (&Resource, &&Pool)| member.layout().admit(member.name.as_str(), pool);
+            |(member, pool): (&Supply, &&Pool)| member.layout().admit(member.name.as_str(), pool);
         let members = self.resources[family.clone()].iter();
         let links: Vec<_> = members.zip(&pools).map(admit).collect::<Result<_, _>>()?;
         for ((member, pool), links) in family.zip(pools).zip(links) {

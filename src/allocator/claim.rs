@@ -13,13 +13,13 @@ use std::ops::Range;
 
 use smallvec::SmallVec;
 
+use super::bits::{Bits, Scope, bit};
 use super::layout::{Cut, Layout};
 use super::part::{Basis, Part, Parts, ResourceId};
 use super::partitions::Instance;
 use super::reading::ClaimTerms;
 use super::refusal::Cause;
-use super::resource::{NO_FIT, Ranked, Resource};
-use super::span::{Scope, Span, bit};
+use super::supply::{NO_FIT, Ranked, Supply};
 use crate::amount::{Amount, Form, STEPS, Total};
 
 /// Counts are cut to this, far above the most addresses that a pool can have.
@@ -57,7 +57,7 @@ impl LaneNeed {
 
     /// The error says why the pool can serve no amount of that form.
     #[inline(always)]
-    pub(super) fn of(pool: &Resource, amount: Amount) -> Result<Self, Cause> {
+    pub(super) fn of(pool: &Supply, amount: Amount) -> Result<Self, Cause> {
         if let Some(claim) = Claim::as_asked(0, pool, amount) {
             return Ok(claim.need);
         }
@@ -77,7 +77,7 @@ impl LaneNeed {
 
     /// The steps that an address is charged; more than a whole if it could never serve.
     #[inline(always)]
-    fn charge(self, role: Role, lane: &Resource, address: usize) -> u64 {
+    fn charge(self, role: Role, lane: &Supply, address: usize) -> u64 {
         match self.cost {
             _ if self.wholes > 0 && (role == Role::Whole || self.shares == 0) => STEPS,
             Cost::Steps(steps, _) => steps,
@@ -87,18 +87,18 @@ impl LaneNeed {
         }
     }
 
-    /// Leaves out those of a span's addresses where a lane plainly has no room for it.
+    /// Leaves out those of the addresses where a lane plainly has no room for it.
     #[inline(always)]
-    pub(super) fn may_fit_in(self, lane: &Resource, span: Span) -> Span {
+    pub(super) fn may_fit_in(self, lane: &Supply, bits: Bits) -> Bits {
         match self.cost {
-            Cost::Steps(steps @ 1.., _) => lane.with_room_for(steps, span),
-            _ => span,
+            Cost::Steps(steps @ 1.., _) => lane.with_room_for(steps, bits),
+            _ => bits,
         }
     }
 
     /// The least that it could cost in all; more than a pool has, if it cannot be served.
     #[inline(always)]
-    pub(super) fn least_cost(self, lane: &Resource) -> Total {
+    pub(super) fn least_cost(self, lane: &Supply) -> Total {
         let share = match (self.cost, lane.layout().largest_size().unwrap_or(0)) {
             (Cost::Units(units), largest) if units > largest => return TOO_MANY.into(),
             (Cost::Units(units), largest) => {
@@ -159,7 +159,7 @@ pub(super) type Claims<'a> = SmallVec<[Claim<'a>; 4]>;
 /// What a request wants of one pool and its further capacities, and which addresses could give it.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Claim<'a> {
-    pub(super) pool: &'a Resource,
+    pub(super) pool: &'a Supply,
     pub(super) terms: Option<&'a ClaimTerms<'a>>,
     pub(super) need: LaneNeed,
     pub(super) id: ResourceId,
@@ -170,7 +170,7 @@ pub(super) struct Claim<'a> {
 impl<'a> Claim<'a> {
     /// A claim on one resource, which overlooks the rest of its family.
     #[inline(always)]
-    pub(super) fn new(position: usize, pool: &'a Resource, need: LaneNeed) -> Self {
+    pub(super) fn new(position: usize, pool: &'a Supply, need: LaneNeed) -> Self {
         Self { pool, terms: None, need, id: ResourceId::at(position), is_hypothetical: false }
     }
 
@@ -183,7 +183,7 @@ impl<'a> Claim<'a> {
     /// A claim for a plain amount that is charged as asked. Where this is inlined, the compiler knows
     /// that the claim is even, and leaves out the code for any other.
     #[inline(always)]
-    pub(super) fn as_asked(position: usize, pool: &'a Resource, amount: Amount) -> Option<Self> {
+    pub(super) fn as_asked(position: usize, pool: &'a Supply, amount: Amount) -> Option<Self> {
         let (wholes, shares, steps) = match amount.form() {
             Form::Plain { whole, share } => (whole, u64::from(share != 0), share),
             Form::Each { count, share } => (0, count, share),
@@ -228,7 +228,7 @@ impl<'a> Claim<'a> {
 
     /// The pool, and then its further capacities.
     #[inline(always)]
-    pub(super) fn family(&self) -> &'a [Resource] {
+    pub(super) fn family(&self) -> &'a [Supply] {
         self.terms.map_or(std::slice::from_ref(self.pool), |terms| terms.family)
     }
 
@@ -334,35 +334,35 @@ impl<'a> Claim<'a> {
         (any < NO_FIT).then_some(sum)
     }
 
-    /// Those of a span's addresses that are enabled, and that no rule bars.
+    /// Those of the addresses that are enabled, and that no rule bars.
     #[inline(always)]
-    pub(super) fn allowed(&self, span: Span) -> Span {
-        let barred = self.terms.and_then(|terms| terms.barred.get(span.block)).unwrap_or(&0);
-        (if self.is_hypothetical { span } else { self.pool.enabled_of(span) }).only(!barred)
+    pub(super) fn allowed(&self, bits: Bits) -> Bits {
+        let barred = self.terms.and_then(|terms| terms.barred.get(bits.block)).unwrap_or(&0);
+        (if self.is_hypothetical { bits } else { self.pool.enabled_of(bits) }).only(!barred)
     }
 
-    /// Those of a span's addresses that are allowed, and that no grant is using in any lane.
+    /// Those of the addresses that are allowed, and that no grant is using in any lane.
     #[inline(always)]
-    pub(super) fn idle_of(&self, span: Span) -> Span {
+    pub(super) fn idle_of(&self, bits: Bits) -> Bits {
         match self.terms {
-            _ if self.is_hypothetical => self.allowed(span),
-            None => self.pool.idle_of(span),
+            _ if self.is_hypothetical => self.allowed(bits),
+            None => self.pool.idle_of(bits),
             Some(terms) => {
-                terms.family.iter().fold(self.allowed(span), |it, lane| lane.idle_of(it))
+                terms.family.iter().fold(self.allowed(bits), |it, lane| lane.idle_of(it))
             }
         }
     }
 
-    /// Those of a span's allowed addresses that are in use, and may yet have room.
+    /// Those of these allowed addresses that are in use, and may yet have room.
     #[inline(always)]
-    pub(super) fn used_of(&self, span: Span) -> Span {
-        let allowed = self.allowed(span);
+    pub(super) fn used_of(&self, bits: Bits) -> Bits {
+        let allowed = self.allowed(bits);
         match self.family().len() {
             1 if !self.is_hypothetical => self.pool.partial_of(allowed),
             _ => {
                 let lanes = self.terms.into_iter().flat_map(|it| it.family.iter().zip(&it.needs));
-                let used = allowed.only(!self.idle_of(span).mask);
-                lanes.fold(used, |span, (lane, need)| need.may_fit_in(lane, span))
+                let used = allowed.only(!self.idle_of(bits).mask);
+                lanes.fold(used, |bits, (lane, need)| need.may_fit_in(lane, bits))
             }
         }
     }
@@ -374,40 +374,40 @@ impl<'a> Claim<'a> {
         self.terms.map_or(is_alike(&self.need), |terms| terms.needs.iter().all(is_alike))
     }
 
-    /// Those of a span's addresses that can play a role.
+    /// Those of the addresses that can play a role.
     #[inline(always)]
-    pub(super) fn able(&self, role: Role, span: Span) -> Span {
+    pub(super) fn able(&self, role: Role, bits: Bits) -> Bits {
         match (role, self.terms) {
-            (Role::Whole, None) => self.idle_of(span),
+            (Role::Whole, None) => self.idle_of(bits),
             // A whole address takes all of every capacity.
             (Role::Whole, Some(terms)) if terms.needs[0].wholes > 0 && self.are_idle_alike() => {
-                self.idle_of(span)
+                self.idle_of(bits)
             }
-            _ => self.able_one_by_one(role, span),
+            _ => self.able_one_by_one(role, bits),
         }
     }
 
-    fn able_one_by_one(self, role: Role, span: Span) -> Span {
-        let idle = self.idle_of(span).mask;
+    fn able_one_by_one(self, role: Role, bits: Bits) -> Bits {
+        let idle = self.idle_of(bits).mask;
         let sure = if self.are_idle_alike() { idle } else { 0 };
-        let doubtful = span.only(self.used_of(span).mask | idle ^ sure).addresses();
+        let doubtful = bits.only(self.used_of(bits).mask | idle ^ sure).addresses();
         let able = doubtful.filter(|&address| self.rank(role, address).is_some());
-        span.only(able.fold(sure, |mask, address| mask | bit(address)))
+        bits.only(able.fold(sure, |mask, address| mask | bit(address)))
     }
 
     /// How many addresses of a scope can play a role.
     #[inline(always)]
     pub(super) fn count_in(&self, role: Role, scope: &Scope) -> u32 {
         let mut count = 0;
-        for &span in scope {
-            count += self.able(role, span).count();
+        for &bits in scope {
+            count += self.able(role, bits).count();
         }
         count
     }
 
     pub(super) fn fits_in(self, scope: &Scope) -> bool {
         let LaneNeed { wholes, shares, .. } = self.need;
-        let idle = || scope.iter().map(|&span| self.idle_of(span).count()).sum::<u32>();
+        let idle = || scope.iter().map(|&bits| self.idle_of(bits).count()).sum::<u32>();
         self.are_idle_alike() && idle() >= self.count()
             || (wholes == 0 || self.count_in(Role::Whole, scope) >= wholes)
                 && (shares == 0 || self.count_in(Role::Share, scope) >= self.count())
@@ -433,14 +433,14 @@ impl<'a> Claim<'a> {
         mut visit: impl FnMut(Ranked),
     ) {
         let are_alike = self.are_idle_alike();
-        for &span in scope {
-            let mut idle = self.idle_of(span);
+        for &bits in scope {
+            let mut idle = self.idle_of(bits);
             if are_alike {
                 let count;
                 (idle, count) = idle.lowest(wanted);
                 wanted -= count;
             }
-            for address in span.only(self.used_of(span).mask | idle.mask).addresses() {
+            for address in bits.only(self.used_of(bits).mask | idle.mask).addresses() {
                 if let Some(rank) = self.rank(Role::Share, address) {
                     visit(Ranked { rank, address });
                 }
@@ -452,7 +452,7 @@ impl<'a> Claim<'a> {
     #[inline(always)]
     pub(super) fn best_share(&self, scope: &Scope) -> Option<Ranked> {
         match (self.even(), scope) {
-            (Some((steps, _)), &[span]) => self.pool.best_in_block(steps, span),
+            (Some((steps, _)), &[bits]) => self.pool.best_in_block(steps, bits),
             (Some((steps, _)), _) => self.pool.best_in_blocks(steps, scope),
             (None, _) => {
                 let mut best = Ranked { rank: u64::MAX, address: 0 };
@@ -469,19 +469,19 @@ impl<'a> Claim<'a> {
 
     /// Writes down what `count` able addresses would hold as wholes.
     #[inline(always)]
-    pub(super) fn record_wholes(&self, span: Span, count: u32, parts: &mut Parts) {
+    pub(super) fn record_wholes(&self, bits: Bits, count: u32, parts: &mut Parts) {
         match self.terms {
-            None => parts.push(Part::wholes(self.id, span, count)),
-            Some(_) => self.record_wholes_in_lanes(span, count, parts),
+            None => parts.push(Part::wholes(self.id, bits, count)),
+            Some(_) => self.record_wholes_in_lanes(bits, count, parts),
         }
     }
 
-    fn record_wholes_in_lanes(self, span: Span, count: u32, parts: &mut Parts) {
+    fn record_wholes_in_lanes(self, bits: Bits, count: u32, parts: &mut Parts) {
         let takes_all = |need: &LaneNeed| need.wholes > 0 || need.cost == Cost::AsPool;
         if self.terms.is_some_and(|terms| terms.needs.iter().all(takes_all)) {
-            parts.extend(self.positions().map(|at| Part::wholes(ResourceId::at(at), span, count)));
+            parts.extend(self.positions().map(|at| Part::wholes(ResourceId::at(at), bits, count)));
         } else {
-            span.addresses().for_each(|at| self.record_at(Role::Whole, at, None, parts));
+            bits.addresses().for_each(|at| self.record_at(Role::Whole, at, None, parts));
         }
     }
 
@@ -539,7 +539,7 @@ impl<'a> Claim<'a> {
 /// What one lane of one address would be charged.
 #[derive(Clone, Copy)]
 pub(super) struct LaneCharge<'a> {
-    pub(super) lane: &'a Resource,
+    pub(super) lane: &'a Supply,
     pub(super) cost: Cost,
     pub(super) steps: u64,
 }
@@ -556,7 +556,7 @@ impl LaneCharge<'_> {
     }
 }
 
-impl Resource {
+impl Supply {
     /// Whether this resource, taken alone, could serve the amount now.
     #[inline(always)]
     pub(super) fn fits(&self, amount: Amount) -> bool {

@@ -4,9 +4,9 @@
 //! taken as whole cores first. What is left over comes from cores that are in use already, and only
 //! then from a new one.
 
+use super::bits::{Bits, Scope};
 use super::claim::Claim;
 use super::part::{self, Part, Parts};
-use super::span::{Scope, Span};
 
 /// Bitmaps by block, which are kept so that choosing does not allocate.
 #[derive(Debug, Default)]
@@ -35,7 +35,7 @@ impl Threads {
     ) {
         let mut kept = start;
         for at in start..parts.len() {
-            if claim.pool.partial_of(parts[at].span()).mask != 0 {
+            if claim.pool.partial_of(parts[at].bits()).mask != 0 {
                 parts[kept] = parts[at];
                 kept += 1;
             }
@@ -43,26 +43,26 @@ impl Threads {
         parts.truncate(kept);
         self.open.clear();
         self.open.resize(claim.layout().everything().len(), 0);
-        scope.iter().for_each(|&span| self.open[span.block] = claim.idle_of(span).mask);
+        scope.iter().for_each(|&bits| self.open[bits.block] = claim.idle_of(bits).mask);
 
-        for span in self.pick(claim, claim.need.wholes) {
-            parts.push(Part::wholes(claim.id, span, span.count()));
+        for bits in self.pick(claim, claim.need.wholes) {
+            parts.push(Part::wholes(claim.id, bits, bits.count()));
         }
         let shares = self.pick(claim, claim.need.shares - (kept - start) as u32);
-        shares.flat_map(Span::addresses).for_each(|address| claim.record_share(address, parts));
+        shares.flat_map(Bits::addresses).for_each(|address| claim.record_share(address, parts));
         if self.open.len() > 1 {
             part::sort_by_block(&mut parts[start..]);
         }
     }
 
     /// Picks from the open threads, of which there are enough.
-    fn pick(&mut self, claim: Claim<'_>, mut wanted: u32) -> impl Iterator<Item = Span> {
+    fn pick(&mut self, claim: Claim<'_>, mut wanted: u32) -> impl Iterator<Item = Bits> {
         let cores = claim.layout().cores.as_deref().expect("the pool has cores");
         self.picked.clear();
         self.picked.resize(self.open.len(), 0);
         for pass in [CorePass::WholeCores, CorePass::CoresInUse, CorePass::AnyCores] {
             for block in 0..self.open.len() {
-                let mut unseen = Span { block, mask: self.open[block] };
+                let mut unseen = Bits { block, mask: self.open[block] };
                 while wanted > 0
                     && let Some(address) = unseen.pop()
                 {
@@ -76,15 +76,15 @@ impl Threads {
                 }
             }
         }
-        let spans = self.picked.iter().enumerate().map(|(block, &mask)| Span { block, mask });
-        spans.filter(|span| span.mask != 0)
+        let blocks = self.picked.iter().enumerate().map(|(block, &mask)| Bits { block, mask });
+        blocks.filter(|bits| bits.mask != 0)
     }
 
     fn suits(&self, pass: CorePass, core: &Scope, wanted: u32) -> bool {
-        let is_whole = core.iter().all(|span| span.mask & !self.open[span.block] == 0);
+        let is_whole = core.iter().all(|bits| bits.mask & !self.open[bits.block] == 0);
         match pass {
             CorePass::WholeCores => {
-                is_whole && core.iter().map(|span| span.count()).sum::<u32>() <= wanted
+                is_whole && core.iter().map(|bits| bits.count()).sum::<u32>() <= wanted
             }
             CorePass::CoresInUse => !is_whole,
             CorePass::AnyCores => true,
@@ -93,10 +93,10 @@ impl Threads {
 
     /// Picks up to `wanted` of a core's open threads, and says how many.
     fn take(&mut self, core: &Scope, wanted: u32) -> u32 {
-        core.iter().fold(0, |taken, span| {
-            let (span, count) = span.only(self.open[span.block]).lowest(wanted - taken);
-            self.open[span.block] ^= span.mask;
-            self.picked[span.block] |= span.mask;
+        core.iter().fold(0, |taken, bits| {
+            let (bits, count) = bits.only(self.open[bits.block]).lowest(wanted - taken);
+            self.open[bits.block] ^= bits.mask;
+            self.picked[bits.block] |= bits.mask;
             taken + count
         })
     }

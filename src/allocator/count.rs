@@ -5,13 +5,13 @@ use std::collections::BTreeMap;
 use std::num::NonZeroU32;
 
 use super::acquire::{Hints, Picker};
+use super::bits::Scope;
 use super::claim::{Claim, LaneCharge, Role, size_of};
 use super::part::{Part, Piece};
 use super::pool::Strategy;
 use super::reading::Reading;
-use super::resource::Resource;
-use super::span::Scope;
 use super::stock::Stock;
+use super::supply::Supply;
 use crate::request::{Ask, Request};
 
 impl Stock {
@@ -84,7 +84,7 @@ fn most_in(claim: &Claim<'_>, scope: &Scope) -> u64 {
     if let Some(wholes) = NonZeroU32::new(claim.need.wholes) {
         return (claim.count_in(Role::Whole, scope) / wholes).into();
     }
-    let open = || scope.iter().flat_map(|&span| claim.able(Role::Share, span).addresses());
+    let open = || scope.iter().flat_map(|&bits| claim.able(Role::Share, bits).addresses());
     let rooms = || open().map(|address| u128::from(shares_at(claim, address)));
     let parts = u128::from(claim.need.shares);
     let (mut fits, mut too_many) = (0, rooms().sum::<u128>() / parts + 1);
@@ -136,9 +136,8 @@ impl Stock {
         let at_most = at_most.min(self.upper_bound(request));
         let mut pools = request.asks().iter().filter_map(|ask| self.get(&ask.name));
         // Spread moves on at once, and groups can overtake each other midway.
-        let spreads = |pool: &Resource| {
-            pool.layout_if_pool().is_some_and(|it| it.strategy == Strategy::Spread)
-        };
+        let spreads =
+            |pool: &Supply| pool.layout_if_pool().is_some_and(|it| it.strategy == Strategy::Spread);
         let goes_round = pools.any(|pool| pool.is_grouped() || spreads(pool));
         let mut filler = Filler { stock: self, request, picker: &mut Picker::default() };
         if goes_round { filler.fill_in_rounds(at_most) } else { filler.fill_in_runs(at_most) }

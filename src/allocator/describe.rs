@@ -2,7 +2,7 @@
 
 use super::host::Allocator;
 use super::pool::Pool;
-use super::resource::Resource;
+use super::supply::Supply;
 use crate::amount::Total;
 
 /// One resource, as its builder was given it and as changes have left it.
@@ -29,10 +29,10 @@ impl Allocator {
 }
 
 /// `family` is the pool, and then its further capacities.
-fn describe_pool(family: &[Resource]) -> Declared {
-    let describe = |lane: &Resource| lane.layout().describe(|_| true);
+fn describe_pool(family: &[Supply]) -> Declared {
+    let describe = |lane: &Supply| lane.layout().describe(|_| true);
     let capacity =
-        |lane: &Resource| (lane.name.as_str().to_owned(), describe(lane).sizes.unwrap_or_default());
+        |lane: &Supply| (lane.name.as_str().to_owned(), describe(lane).sizes.unwrap_or_default());
     let pool =
         Pool { capacities: family[1..].iter().map(capacity).collect(), ..describe(&family[0]) };
     let disabled = (0..family[0].len()).filter(|&at| !family[0].is_enabled(at));

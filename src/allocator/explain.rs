@@ -3,13 +3,13 @@
 //! Each amount is judged alone, then with the other amounts and the rules on its devices, and then
 //! with those that share its groups. The gravest trouble is reported, and of equals the first.
 
+use super::bits::{Bits, Scope};
 use super::claim::{Claim, Claims, Cost, LaneNeed, Role, number_of, size_of};
 use super::group_limit::fits_within;
 use super::reading::{AllTerms, ClaimTerms, Reading};
 use super::refusal::{Cause, Reason, Refusal};
-use super::resource::Resource;
-use super::span::{Scope, Span};
 use super::stock::Stock;
+use super::supply::Supply;
 use crate::amount::{Amount, STEPS, Total};
 use crate::name::Name;
 use crate::request::{Ask, Request};
@@ -59,7 +59,7 @@ impl Stock {
         };
         let (reason, cause) = trouble_alone(position, resource, *amount);
         let (free, largest) = (resource.free(), largest_alone(position, resource, *amount, None));
-        let units = amount.part_units().map_or(0, |_| self.free_within(position, |span| span).1);
+        let units = amount.part_units().map_or(0, |_| self.free_within(position, |bits| bits).1);
         Err(Refusal::new(reason, name.clone(), *amount, free, largest)
             .with_free(free, units)
             .with_cause(cause))
@@ -100,7 +100,7 @@ impl Stock {
             return refusal;
         };
         let units =
-            refusal.asked().part_units().map_or(0, |_| self.free_within(position, |span| span).1);
+            refusal.asked().part_units().map_or(0, |_| self.free_within(position, |bits| bits).1);
         refusal.with_free(self.free(position), units)
     }
 
@@ -128,12 +128,7 @@ impl Stock {
 
 /// The largest amount of the form that was asked, by one resource alone.
 #[inline(always)]
-fn largest_alone(
-    position: usize,
-    resource: &Resource,
-    asked: Amount,
-    limit: Option<u32>,
-) -> Amount {
+fn largest_alone(position: usize, resource: &Supply, asked: Amount, limit: Option<u32>) -> Amount {
     match number_of(asked) {
         Some(_) if !resource.is_pool() => Amount::at_most(resource.free()),
         None if !resource.is_pool() => Amount::ZERO,
@@ -149,7 +144,7 @@ fn largest_alone(
 
 /// Why an amount that does not fit its resource, taken alone, does not.
 #[inline(always)]
-fn trouble_alone(position: usize, resource: &Resource, amount: Amount) -> (Reason, Cause) {
+fn trouble_alone(position: usize, resource: &Supply, amount: Amount) -> (Reason, Cause) {
     if !resource.is_pool() {
         return match size_of(amount) {
             None => (Reason::Never, Cause::NoAddresses),
@@ -164,7 +159,7 @@ fn trouble_alone(position: usize, resource: &Resource, amount: Amount) -> (Reaso
 }
 
 #[inline(never)]
-fn trouble_in_any_pool(position: usize, pool: &Resource, amount: Amount) -> (Reason, Cause) {
+fn trouble_in_any_pool(position: usize, pool: &Supply, amount: Amount) -> (Reason, Cause) {
     let trouble = |need| trouble_in_pool(position, pool, amount, need);
     LaneNeed::of(pool, amount).map_or_else(|cause| (Reason::Never, cause), trouble)
 }
@@ -172,7 +167,7 @@ fn trouble_in_any_pool(position: usize, pool: &Resource, amount: Amount) -> (Rea
 #[inline(always)]
 fn trouble_in_pool(
     position: usize,
-    resource: &Resource,
+    resource: &Supply,
     amount: Amount,
     need: LaneNeed,
 ) -> (Reason, Cause) {
@@ -188,7 +183,7 @@ fn trouble_in_pool(
             (Reason::Never, Cause::NotInUnits)
         }
         _ if !is_possible => (Reason::Never, Cause::Size),
-        _ if is_spent(resource, need, resource.free(), |span| span) => (Reason::Busy, Cause::Size),
+        _ if is_spent(resource, need, resource.free(), |bits| bits) => (Reason::Busy, Cause::Size),
         Cost::Profile(profile)
             if need.count() == 1
                 && resource.largest_partial()
@@ -202,13 +197,13 @@ fn trouble_in_pool(
 
 /// Whether a lane's `allowed` addresses, which have `free`, have too little for a need even in total.
 #[inline(always)]
-fn is_spent(lane: &Resource, need: LaneNeed, free: Total, allowed: impl Fn(Span) -> Span) -> bool {
+fn is_spent(lane: &Supply, need: LaneNeed, free: Total, allowed: impl Fn(Bits) -> Bits) -> bool {
     let units = match need.cost {
         Cost::Units(units) => units,
         Cost::Steps(_, basis) if let Some(units) = basis.units() => units,
         _ => return free < need.least_cost(lane),
     };
-    let addresses = lane.layout().everything().iter().flat_map(|&span| allowed(span).addresses());
+    let addresses = lane.layout().everything().iter().flat_map(|&bits| allowed(bits).addresses());
     let free = addresses.filter_map(|at| lane.layout().units_in(at, lane.available(at)));
     free.map(u64::from).sum::<u64>() < u64::from(units) * u64::from(need.shares)
 }
@@ -269,7 +264,7 @@ pub(super) fn blame_rules(reading: Reading<'_>, refusal: Refusal, cause: Cause) 
     let position = refusal.resource_name().and_then(|name| reading.stock.position(name));
     let figures = position.and_then(|position| {
         let claim = reading.terms_of(position)?.claim();
-        Some(reading.stock.free_within(position, |span| claim.allowed(span)))
+        Some(reading.stock.free_within(position, |bits| claim.allowed(bits)))
     });
     match figures {
         Some((free, units)) => refusal.with_cause(cause).with_free(free, units),
@@ -289,13 +284,13 @@ fn trouble_on_devices(terms: &ClaimTerms<'_>) -> Option<Trouble> {
     let claim = Some(terms.claim()).filter(|claim| !claim.fits())?;
     let is_never = !claim.if_idle().fits();
     // A capacity that is left out can run short without any amount being at fault.
-    let is_short = |(lane, &need): (&Resource, &LaneNeed)| {
+    let is_short = |(lane, &need): (&Supply, &LaneNeed)| {
         let addresses =
             claim.layout().everything().iter().flat_map(|&it| claim.allowed(it).addresses());
         let free = addresses.map(|at| Total::of_share(lane.available(at))).sum();
         match need.cost {
             Cost::AsPool => free < terms.needs[0].least_cost(claim.pool),
-            _ => is_spent(lane, need, free, |span| claim.allowed(span)),
+            _ => is_spent(lane, need, free, |bits| claim.allowed(bits)),
         }
     };
     let reason = match claim.family().iter().zip(&terms.needs) {
@@ -403,7 +398,7 @@ impl<'a> ShortAmount<'a> {
             others.as_ref().is_none_or(|it| it.claim().rank(Role::Share, at).is_some())
         };
         let open =
-            scope.iter().flat_map(|&span| claim.allowed(span).addresses()).filter(suits_others);
+            scope.iter().flat_map(|&bits| claim.allowed(bits).addresses()).filter(suits_others);
         let rooms = open.map(|address| (address, self.room_at(address))).filter(|it| it.1 > 0);
         let lane = &claim.family()[self.lane];
         if asked.part_units().is_some() {
@@ -427,7 +422,7 @@ impl<'a> ShortAmount<'a> {
     fn room_at(&self, address: usize) -> u64 {
         let (claim, family) = (self.claim, self.claim.family());
         let own = family[self.lane].available(address);
-        let is_in_use = self.lane == 0 && claim.idle_of(Span::of(address)).mask == 0;
+        let is_in_use = self.lane == 0 && claim.idle_of(Bits::of(address)).mask == 0;
         let Some(terms) = claim.terms.filter(|_| is_in_use) else { return own };
         // The capacities that are left out are charged as much, and a device in use is not whole.
         let left_out =

@@ -8,11 +8,11 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use smallvec::SmallVec;
 
+use super::bits::Bits;
 use super::holding::{Holding, HoldingEntry, Partition};
 use super::ledger::{Chain, Ledger};
 use super::part::Part;
 use super::partitions::Instance;
-use super::span::Span;
 use super::stock::Stock;
 use crate::amount::{Amount, STEPS, Total};
 use crate::request::Request;
@@ -45,8 +45,8 @@ impl<'a> Grant<'a> {
         let lanes = position.map_or(0..0, |at| self.stock.lanes_named(at));
         let mut parts = self.ledger.parts(self.id);
         let mut block = match layout {
-            Some(layout) if layout.len() > 64 => Span::default(),
-            _ => Span {
+            Some(layout) if layout.len() > 64 => Bits::default(),
+            _ => Bits {
                 block: 0,
                 mask: parts.by_ref().fold(0, |all, it| all | mask_if_of(it, &lanes)),
             },
@@ -151,17 +151,17 @@ impl<'a> Grant<'a> {
 
 #[inline(always)]
 fn mask_if_of(part: Part, lanes: &Range<usize>) -> u64 {
-    if part.is_of(lanes) { part.span().mask } else { 0 }
+    if part.is_of(lanes) { part.bits().mask } else { 0 }
 }
 
 /// Reads a grant's addresses in the next block where it has any of these lanes.
-fn next_block(mut parts: Chain<'_>, lanes: Range<usize>) -> (Span, Chain<'_>) {
-    let (mut found, lanes) = (Span::default(), &lanes);
+fn next_block(mut parts: Chain<'_>, lanes: Range<usize>) -> (Bits, Chain<'_>) {
+    let (mut found, lanes) = (Bits::default(), &lanes);
     while let Some(part) =
-        parts.next_if(|it| found.mask == 0 || !it.is_of(lanes) || it.span().block == found.block)
+        parts.next_if(|it| found.mask == 0 || !it.is_of(lanes) || it.bits().block == found.block)
     {
         if part.is_of(lanes) {
-            found = Span { mask: found.mask | part.span().mask, ..part.span() };
+            found = Bits { mask: found.mask | part.bits().mask, ..part.bits() };
         }
     }
     (found, parts)
@@ -172,7 +172,7 @@ pub(super) type Places = SmallVec<[(usize, Part); 8]>;
 /// The addresses of one family's parts in order, each with the part that holds most of it.
 pub(super) fn places(parts: impl Iterator<Item = Part>) -> Places {
     let mut places: Places =
-        parts.flat_map(|part| part.span().addresses().map(move |at| (at, part))).collect();
+        parts.flat_map(|part| part.bits().addresses().map(move |at| (at, part))).collect();
     places.sort_unstable_by_key(|&(address, part)| (address, STEPS - part.steps()));
     places.dedup_by_key(|&mut (address, _)| address);
     places

@@ -8,11 +8,11 @@ use std::cmp::Reverse;
 
 use smallvec::SmallVec;
 
+use super::bits::Bits;
 use super::claim::Claim;
 use super::error::MAX_LIMITED_GROUPS;
 use super::groups::Demerit;
 use super::part::Part;
-use super::span::Span;
 
 type Groups = SmallVec<[usize; MAX_LIMITED_GROUPS]>;
 
@@ -91,13 +91,13 @@ fn candidates(claims: &[Claim<'_>], largest: &Claim<'_>) -> Groups {
 }
 
 /// Every set of `size` among `count` candidates, the earliest candidates first (Gosper's method).
-fn subsets(count: usize, size: u32) -> impl Iterator<Item = Span> {
+fn subsets(count: usize, size: u32) -> impl Iterator<Item = Bits> {
     let next = |&set: &u64| {
         let carried = set + (set & set.wrapping_neg());
         Some(carried | (set ^ carried) >> 2 >> set.trailing_zeros())
     };
     let sets = std::iter::successors(Some((1 << size) - 1), next);
-    sets.take_while(move |&set| set < 1 << count).map(|mask| Span { block: 0, mask })
+    sets.take_while(move |&set| set < 1 << count).map(|mask| Bits { block: 0, mask })
 }
 
 impl GroupCounts {
@@ -116,7 +116,7 @@ impl GroupCounts {
         counts.iter().rev().take(groups as usize).sum()
     }
 
-    fn serves(&self, claim: &Claim<'_>, set: Span) -> bool {
+    fn serves(&self, claim: &Claim<'_>, set: Bits) -> bool {
         let sum = |counts: &[u32], cap| set.addresses().map(|at| counts[at].min(cap)).sum::<u32>();
         let reach = set.mask.count_ones().min(claim.count());
         sum(&self.shares, u32::MAX) >= claim.count()

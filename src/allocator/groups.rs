@@ -3,14 +3,14 @@
 use std::cmp::{Ordering, Reverse};
 
 use super::acquire::Picker;
+use super::bits::{Bits, Scope};
 use super::claim::{Claim, Claims, Cost, LaneNeed, Role};
 use super::link_search;
 use super::part::{Basis, Part, ResourceId};
 use super::pool::Strategy;
 use super::reading::Reading;
-use super::resource::{Resource, Traits};
-use super::span::{Scope, Span};
 use super::stock::Stock;
+use super::supply::{Supply, Traits};
 use crate::amount::STEPS;
 use crate::request::{Ask, Request};
 
@@ -193,7 +193,7 @@ impl Demerit {
             self.strategy += BREAKS_A_WHOLE;
             return None;
         };
-        let is_idle = claim.idle_of(Span::of(best.address)).mask != 0;
+        let is_idle = claim.idle_of(Bits::of(best.address)).mask != 0;
         let packs = claim.pool.traits.strategy == Strategy::Pack;
         self.strategy += best.rank + if is_idle && packs { BREAKS_A_WHOLE } else { 0 };
         Some(())
@@ -225,8 +225,8 @@ impl Demerit {
 fn has_room(claim: &Claim<'_>, scope: &Scope) -> Option<()> {
     let fits = match (claim.need, claim.even(), scope) {
         (LaneNeed { wholes: 0, shares: 1, .. }, ..) => true,
-        (LaneNeed { wholes, shares: 0, .. }, Some(_), &[span]) => {
-            claim.idle_of(span).exactly_lowest(wholes).is_some()
+        (LaneNeed { wholes, shares: 0, .. }, Some(_), &[bits]) => {
+            claim.idle_of(bits).exactly_lowest(wholes).is_some()
         }
         (LaneNeed { wholes, shares: 0, .. }, Some(_), _) => {
             claim.count_in(Role::Whole, scope) >= wholes
@@ -242,9 +242,9 @@ fn has_room(claim: &Claim<'_>, scope: &Scope) -> Option<()> {
 fn free_in(claim: &Claim<'_>, scope: &Scope) -> u64 {
     let mut steps = 0;
     for lane in claim.family() {
-        for &span in scope {
-            let idle = u64::from(lane.idle_of(span).count());
-            steps += u128::from(idle * STEPS + lane.partial_sum(span));
+        for &bits in scope {
+            let idle = u64::from(lane.idle_of(bits).count());
+            steps += u128::from(idle * STEPS + lane.partial_sum(bits));
         }
     }
     (steps >> 16) as u64 * claim.layout().weight_of_address / claim.family().len() as u64
@@ -290,8 +290,8 @@ fn best_of(
 /// those. In a list, the compiler would forget all that of a [`Claim`].
 #[derive(Clone, Copy)]
 struct Even<'a, const IS_NARROW: bool> {
-    pool: &'a Resource,
-    scopes: &'a [Vec<Span>],
+    pool: &'a Supply,
+    scopes: &'a [Vec<Bits>],
     masks: &'a [u64],
     id: ResourceId,
     counts: (u32, u32),
@@ -333,7 +333,7 @@ impl<'a, const IS_NARROW: bool> Even<'a, IS_NARROW> {
             return Some(());
         };
         let need = LaneNeed { wholes, shares, cost: Cost::Steps(steps, Basis::SHARE) };
-        let narrow = [Span { block: 0, mask: masks.get(group).copied().unwrap_or(0) }];
+        let narrow = [Bits { block: 0, mask: masks.get(group).copied().unwrap_or(0) }];
         let scope = if IS_NARROW { &narrow } else { scopes.get(group).map_or(&[][..], |it| it) };
         visit(&Claim::new(id.position(), pool, need), scope)
     }

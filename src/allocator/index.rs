@@ -6,9 +6,9 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
+use super::bits::{Bits, bit};
 use super::error::MAX_ADDRESSES;
 use super::pool::Strategy;
-use super::span::{Span, bit};
 use crate::amount::STEPS;
 
 /// Which blocks have idle addresses, and which enabled addresses are partly used.
@@ -231,13 +231,13 @@ impl SizeClasses {
 
     #[inline(always)]
     fn first_in_run(&self, number: usize, run: usize) -> Option<usize> {
-        self.run(number, run).find_map(|span| span.addresses().next())
+        self.run(number, run).find_map(|bits| bits.addresses().next())
     }
 
     #[inline(always)]
-    fn run(&self, number: usize, run: usize) -> impl Iterator<Item = Span> {
+    fn run(&self, number: usize, run: usize) -> impl Iterator<Item = Bits> {
         let words = run << self.run_shift..(run + 1) << self.run_shift;
-        words.map(move |word| Span { block: word, mask: self.members[number * self.stride + word] })
+        words.map(move |word| Bits { block: word, mask: self.members[number * self.stride + word] })
     }
 
     #[inline(never)]
@@ -281,8 +281,8 @@ impl SizeClasses {
     }
 
     fn members_of(&self, number: usize) -> impl Iterator<Item = usize> {
-        let runs = Span { block: 0, mask: self.classes[number].runs }.addresses();
-        runs.flat_map(move |run| self.run(number, run)).flat_map(Span::addresses)
+        let runs = Bits { block: 0, mask: self.classes[number].runs }.addresses();
+        runs.flat_map(move |run| self.run(number, run)).flat_map(Bits::addresses)
     }
 
     #[cfg(any(test, feature = "audit"))]

@@ -3,11 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::hash::{Hash, Hasher};
 
+use super::bits::{self, Bits, Scope};
 use super::error::{HostError, MAX_ADDRESSES, MAX_LABELS, MAX_PARTS};
 use super::links::Matrix;
 use super::partitions::Profiles;
 use super::pool::{Pool, Strategy};
-use super::span::{self, Scope, Span};
 use crate::amount::STEPS;
 use crate::name;
 
@@ -15,7 +15,7 @@ use crate::name;
 #[derive(Debug, Clone)]
 pub(super) struct Layout {
     names: Names,
-    everything: Vec<Span>,
+    everything: Vec<Bits>,
     /// By address.
     sizes: Option<Vec<Cut>>,
     /// The smallest and largest size; `(u32::MAX, 0)` if there are none.
@@ -76,7 +76,7 @@ pub(super) struct Sets {
     /// By address.
     numbers: Vec<u32>,
     /// By number.
-    scopes: Vec<Vec<Span>>,
+    scopes: Vec<Vec<Bits>>,
     /// The numbers that have addresses, lowest first. They may be far apart.
     in_use: Vec<usize>,
 }
@@ -86,7 +86,7 @@ impl Sets {
         let (address, at) = (self.numbers.len(), number as usize);
         self.numbers.push(number);
         self.scopes.resize(self.scopes.len().max(at + 1), Vec::new());
-        span::append(&mut self.scopes[at], address);
+        bits::append(&mut self.scopes[at], address);
         if let Err(place) = self.in_use.binary_search(&at) {
             self.in_use.insert(place, at);
         }
@@ -270,7 +270,7 @@ impl Layout {
     /// Appends addresses that were [admitted](Self::admit), in time that follows their number.
     pub(super) fn extend(&mut self, more: &Pool, links: Option<Matrix>) {
         for name in &more.addresses {
-            span::append(&mut self.everything, self.names.bounds.len());
+            bits::append(&mut self.everything, self.names.bounds.len());
             self.names.push(name);
         }
         for &size in more.sizes.iter().flatten() {
@@ -285,7 +285,7 @@ impl Layout {
         }
         let named: BTreeSet<_> = more.groups.iter().flatten().collect();
         for &group in named {
-            let size = self.group(group as usize).iter().map(|span| span.count() as usize).sum();
+            let size = self.group(group as usize).iter().map(|bits| bits.count() as usize).sum();
             self.largest_group = self.largest_group.max(size);
         }
         if let Some(groups) = self.groups.as_ref().filter(|_| self.everything.len() == 1) {
@@ -386,7 +386,7 @@ impl Layout {
 
     /// By number, each group's addresses.
     #[inline(always)]
-    pub(super) fn group_scopes(&self) -> &[Vec<Span>] {
+    pub(super) fn group_scopes(&self) -> &[Vec<Bits>] {
         self.groups.as_ref().map_or(&[], |groups| &groups.scopes)
     }
 

@@ -6,19 +6,19 @@
 
 use std::ops::Add;
 
+use super::bits::{Bits, Scope, bit, ones};
 use super::claim::{Claim, Role};
 use super::error::MAX_LINKED;
 use super::links::Matrix;
 use super::part::{Part, Parts};
-use super::span::{Scope, Span, bit, bits};
 
 const EXACT: u32 = 16;
 
 /// The addresses in each role, the sum of their links, and what the idle ones lose.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct LinkedSet {
-    wholes: Span,
-    shares: Span,
+    wholes: Bits,
+    shares: Bits,
     pub(super) score: u32,
     pub(super) lost: u32,
 }
@@ -100,12 +100,12 @@ pub(super) fn pick(
     kept: &[Part],
     parts: &mut Parts,
 ) -> Option<()> {
-    let (matrix, &span) = claim.layout().links.as_deref().zip(scope.first())?;
-    let idle = claim.idle_of(span);
+    let (matrix, &bits) = claim.layout().links.as_deref().zip(scope.first())?;
+    let idle = claim.idle_of(bits);
     let is_tabled = claim.need.shares == 0 && claim.terms.is_none() && kept.is_empty();
     let (wholes, shares) = match &matrix.best_sets {
         Some(table) if is_tabled && !claim.pool.is_grouped() => {
-            (table.of(idle, claim.count())?, span.only(0))
+            (table.of(idle, claim.count())?, bits.only(0))
         }
         _ => best_set(claim, scope, kept).map(|set| (set.wholes, set.shares))?,
     };
@@ -118,11 +118,11 @@ pub(super) fn pick(
 
 /// That set. Its links to the addresses of the `kept` parts count too.
 pub(super) fn best_set(claim: Claim<'_>, scope: &Scope, kept: &[Part]) -> Option<LinkedSet> {
-    let (matrix, &span) = claim.layout().links.as_deref().zip(scope.first())?;
+    let (matrix, &bits) = claim.layout().links.as_deref().zip(scope.first())?;
     let kept = kept.iter().filter(|part| part.is_of(&claim.positions()));
-    let (claim, beside) = (&claim, kept.fold(0, |all, part| all | part.span().mask));
-    let wholes = if claim.need.wholes > 0 { claim.able(Role::Whole, span) } else { span.only(0) };
-    let all = if claim.need.shares > 0 { claim.able(Role::Share, span) } else { wholes };
+    let (claim, beside) = (&claim, kept.fold(0, |all, part| all | part.bits().mask));
+    let wholes = if claim.need.wholes > 0 { claim.able(Role::Whole, bits) } else { bits.only(0) };
+    let all = if claim.need.shares > 0 { claim.able(Role::Share, bits) } else { wholes };
     let count = all.mask.count_ones();
     if count < claim.count()
         || claim.need.shares > 0 && wholes.mask.count_ones() < claim.need.wholes
@@ -148,7 +148,7 @@ fn best_of<M: Merit, const N: usize>(
 ) -> LinkedSet {
     let links = matrix.rows::<N>();
     let links_to = |set| {
-        bits(set).fold([0; N], |sums, to| std::array::from_fn(|at| sums[at] + links[to % N][at]))
+        ones(set).fold([0; N], |sums, to| std::array::from_fn(|at| sums[at] + links[to % N][at]))
     };
     let idle = claim
         .family()
@@ -157,7 +157,7 @@ fn best_of<M: Merit, const N: usize>(
         .mask;
     let (to_kept, to_idle) = (links_to(beside), links_to(idle));
     let mut gains = [M::new(0, 0, 0); N];
-    for at in bits(all).map(|address| address % N) {
+    for at in ones(all).map(|address| address % N) {
         let rank = if claim.need.shares > 0 { claim.rank(Role::Share, at) } else { None };
         let lost = if idle & bit(at) != 0 { to_idle[at] } else { 0 };
         gains[at] = M::new(to_kept[at], rank.unwrap_or(0), lost);
@@ -168,19 +168,19 @@ fn best_of<M: Merit, const N: usize>(
     let mut search = SetSearch { links, highest_link, only_shares, best };
     let empty = CardSet { members: 0, merit: M::new(0, 0, 0) };
     match claim.count() {
-        1 => bits(all).for_each(|at| search.consider(empty.with(at, gains[at % N]))),
+        1 => ones(all).for_each(|at| search.consider(empty.with(at, gains[at % N]))),
         2 => search.add_pair(empty, &gains, all),
         size if count <= EXACT => search.add(empty, &gains, all, count - size, size),
-        size => bits(all).for_each(|first| search.grow(empty, gains, all, first, size)),
+        size => ones(all).for_each(|first| search.grow(empty, gains, all, first, size)),
     }
 
-    let members = Span { block: 0, mask: search.best.members };
+    let members = Bits { block: 0, mask: search.best.members };
     let shares = match (claim.need.wholes, members.mask & only_shares) {
         (0, _) => members.mask,
         (_, 0) if claim.need.shares > 0 => bit(members.mask.ilog2() as usize),
         (_, partial) => partial,
     };
-    let lost = bits(members.mask & idle).map(|at| to_idle[at % N]).sum();
+    let lost = ones(members.mask & idle).map(|at| to_idle[at % N]).sum();
     let score = search.best.merit.score();
     LinkedSet { wholes: members.only(!shares), shares: members.only(shares), score, lost }
 }
@@ -223,7 +223,7 @@ impl<M: Merit, const N: usize> SetSearch<'_, M, N> {
     /// skipped if the two best gains and the best link together could not win.
     #[inline(always)]
     fn add_pair(&mut self, set: CardSet<M>, gains: &[M; N], mut rest: u64) {
-        let (first, second) = bits(rest).fold((M::WORST, M::WORST), |(first, second), at| {
+        let (first, second) = ones(rest).fold((M::WORST, M::WORST), |(first, second), at| {
             (first.max(gains[at % N]), second.max(first.min(gains[at % N])))
         });
         if set.merit + first + second + self.highest_link <= self.best.merit {
@@ -233,7 +233,7 @@ impl<M: Merit, const N: usize> SetSearch<'_, M, N> {
             let next = rest.trailing_zeros() as usize % N;
             rest &= rest - 1;
             let (set, links) = (set.with(next, gains[next]), &self.links[next]);
-            for last in bits(rest).map(|address| address % N) {
+            for last in ones(rest).map(|address| address % N) {
                 self.consider(set.with(last, gains[last] + M::new(links[last], 0, 0)));
             }
         }
@@ -244,7 +244,7 @@ impl<M: Merit, const N: usize> SetSearch<'_, M, N> {
         let (mut set, mut last) = (empty.with(first, gains[first]), first);
         for _ in 1..size {
             gains = self.beside(&gains, last);
-            let others = bits(all & !set.members);
+            let others = ones(all & !set.members);
             let allowed = others.filter(|&at| self.is_allowed(set.members | bit(at)));
             last = allowed.min_by_key(|&at| std::cmp::Reverse(gains[at])).expect("the claim fits");
             set = set.with(last, gains[last]);

@@ -1,8 +1,8 @@
 //! How well each pair of a pool's addresses is connected: as a caller or `nvidia-smi` writes it, and
 //! as a checked matrix.
 
+use super::bits::{Bits, ones};
 use super::error::MAX_LINKED;
-use super::span::{Span, bits};
 
 /// A score for each pair of addresses, for [`Pool::links`](crate::Pool::links). Higher is better.
 ///
@@ -135,7 +135,7 @@ impl BestSets {
         let mut sums = [0; 256];
         for set in 1..1_usize << side {
             let (first, rest) = (set.trailing_zeros() as usize, set & (set - 1));
-            let others = bits(rest as u64);
+            let others = ones(rest as u64);
             sums[set] = sums[rest] + others.map(|other| links[first][other]).sum::<u32>();
         }
         let best_among = |idle: usize| {
@@ -156,7 +156,7 @@ impl BestSets {
 
     /// `None` if fewer than `count` are idle.
     #[inline]
-    pub(super) fn of(&self, idle: Span, count: u32) -> Option<Span> {
+    pub(super) fn of(&self, idle: Bits, count: u32) -> Option<Bits> {
         let &set = self.0[idle.mask as usize].get(count as usize - 1)?;
         (set != 0).then_some(idle.only(set.into()))
     }

@@ -7,7 +7,7 @@
 //! |---|---|
 //! | step | The least share of an address. All accounting is in whole steps. |
 //! | block | 64 consecutive addresses of a pool, which are one bit each |
-//! | span, scope | Some addresses of one block; a list of spans, such as a group |
+//! | bits, scope | Some addresses of one block; a list of those, such as a group |
 //! | idle, partial | An address of which nothing is held; of which some is held and some is free |
 //! | lane | A pool, or one of its further capacities. Each is a resource with its own account. |
 //! | family | The lanes of one pool, which stand side by side in the host's list of resources |
@@ -19,6 +19,7 @@
 mod acquire;
 #[cfg(any(test, feature = "audit"))]
 mod audit;
+mod bits;
 mod card;
 mod change;
 mod claim;
@@ -44,12 +45,11 @@ mod pool;
 mod reading;
 mod refusal;
 mod resize;
-mod resource;
 mod restore;
 mod snapshot;
-mod span;
 mod spanning;
 mod stock;
+mod supply;
 mod together;
 mod trial;
 mod ways;
@@ -66,9 +66,9 @@ pub use links::Links;
 pub use partitions::{Partitions, Profile};
 pub use pool::{Pool, Strategy};
 pub use refusal::{Reason, Refusal};
-pub(crate) use resource::Resource;
 pub use snapshot::{AddressSnapshot, Holder, ResourceSnapshot, Snapshot};
 pub(crate) use stock::Stock;
+pub(crate) use supply::Supply;
 pub(crate) use together::{Kinds, Load, Wanted, has_enough, piece_of, sums};
 pub(crate) use trial::{Room, Trial};
 pub(crate) use ways::Likeness;

@@ -2,8 +2,8 @@
 //!
 //! The parts of one family are always in order of their blocks, so a reader never has to sort.
 
+use super::bits::Bits;
 use super::partitions::Instance;
-use super::span::Span;
 use crate::amount::{STEPS, Total};
 
 /// A resource's position on its host, which never changes.
@@ -35,7 +35,7 @@ pub(super) struct Part {
 #[derive(Debug, Clone, Copy)]
 pub(super) enum Piece {
     /// Keeping their `count` spares a release from counting bits.
-    Wholes { span: Span, count: u32 },
+    Wholes { bits: Bits, count: u32 },
     /// Some of one address.
     Share { address: usize, steps: u64, basis: Basis },
     /// Of a quantity. It is whole numbers, or less than one.
@@ -88,8 +88,8 @@ impl Part {
     }
 
     #[inline(always)]
-    pub(super) fn wholes(resource: ResourceId, span: Span, count: u32) -> Self {
-        Self::new(WHOLES, resource, span.block, count, span.mask)
+    pub(super) fn wholes(resource: ResourceId, bits: Bits, count: u32) -> Self {
+        Self::new(WHOLES, resource, bits.block, count, bits.mask)
     }
 
     #[inline(always)]
@@ -101,7 +101,7 @@ impl Part {
     #[inline(always)]
     pub(super) fn at(resource: ResourceId, address: usize, steps: u64, basis: Basis) -> Self {
         match (steps, basis) {
-            (STEPS, Basis::SHARE) => Self::wholes(resource, Span::of(address), 1),
+            (STEPS, Basis::SHARE) => Self::wholes(resource, Bits::of(address), 1),
             _ => Self::share(resource, address, steps, basis),
         }
     }
@@ -123,7 +123,7 @@ impl Part {
         let (place, more) = (usize::from((head >> 16) as u16), (head >> 32) as u32);
         match (head & COUNT != 0, head & SHARE != 0) {
             (false, false) => {
-                Piece::Wholes { span: Span { block: place, mask: value }, count: more }
+                Piece::Wholes { bits: Bits { block: place, mask: value }, count: more }
             }
             (false, true) => Piece::Share { address: place, steps: value, basis: Basis(more) },
             (true, false) => Piece::Amount(value.into()),
@@ -157,11 +157,11 @@ impl Part {
 
     /// Its addresses.
     #[inline(always)]
-    pub(super) fn span(self) -> Span {
+    pub(super) fn bits(self) -> Bits {
         match self.piece() {
-            Piece::Wholes { span, .. } => span,
-            Piece::Share { address, .. } => Span::of(address),
-            Piece::Amount(_) => Span::default(),
+            Piece::Wholes { bits, .. } => bits,
+            Piece::Share { address, .. } => Bits::of(address),
+            Piece::Amount(_) => Bits::default(),
         }
     }
 
@@ -180,7 +180,7 @@ impl Part {
 
     /// Each of its addresses, with the steps held there.
     pub(super) fn shares(self) -> impl Iterator<Item = (usize, u64)> {
-        self.span().addresses().map(move |address| (address, self.steps()))
+        self.bits().addresses().map(move |address| (address, self.steps()))
     }
 }
 
@@ -193,17 +193,17 @@ impl std::fmt::Debug for Part {
 /// Puts parts in order of their blocks.
 #[inline(never)]
 pub(super) fn sort_by_block(parts: &mut [Part]) {
-    parts.sort_unstable_by_key(|part| part.span().block);
+    parts.sort_unstable_by_key(|part| part.bits().block);
 }
 
 /// The same, in the one form that all lists of parts share if they hold the same.
 pub(super) fn normalize(parts: &mut Parts) {
-    parts.sort_unstable_by_key(|part| (part.span().block, part.position(), part.is_share(), *part));
+    parts.sort_unstable_by_key(|part| (part.bits().block, part.position(), part.is_share(), *part));
     parts.dedup_by(|part, kept| match (part.piece(), kept.piece()) {
-        (Piece::Wholes { span, .. }, Piece::Wholes { span: Span { block, mask }, .. })
-            if (part.position(), span.block) == (kept.position(), block) =>
+        (Piece::Wholes { bits, .. }, Piece::Wholes { bits: Bits { block, mask }, .. })
+            if (part.position(), bits.block) == (kept.position(), block) =>
         {
-            let joined = Span { block, mask: mask | span.mask };
+            let joined = Bits { block, mask: mask | bits.mask };
             *kept = Part::wholes(kept.resource(), joined, joined.count());
             true
         }

@@ -3,12 +3,12 @@
 
 use smallvec::{SmallVec, smallvec};
 
+use super::bits::Bits;
 use super::claim::{Claim, Claims, LaneNeed};
 use super::part::ResourceId;
 use super::refusal::Cause;
-use super::resource::Resource;
-use super::span::Span;
 use super::stock::Stock;
+use super::supply::Supply;
 use crate::request::{Ask, Request, Rule, Subject};
 
 /// What a claim has beyond one amount: further capacities, and addresses that it may not have.
@@ -17,7 +17,7 @@ pub(super) struct ClaimTerms<'a> {
     first: ResourceId,
     /// The first of the request's asks that names one of the family. The claim is made for that.
     pub(super) ask: usize,
-    pub(super) family: &'a [Resource],
+    pub(super) family: &'a [Supply],
     /// One for each lane.
     pub(super) needs: SmallVec<[LaneNeed; 4]>,
     /// By block; empty if the request has no rule about this pool.
@@ -135,11 +135,11 @@ impl Stock {
                 (1..family.len()).for_each(|_| terms.needs.push(LaneNeed::AS_POOL));
             }
             let terms = all.iter_mut().find(|terms| terms.covers(position)).expect("it was added");
-            let spans_others = |need: LaneNeed| {
+            let is_unequal = |need: LaneNeed| {
                 terms.needs.iter().any(|it| it.count() != 0 && it.count() != need.count())
             };
             let (blamed, cause) = match LaneNeed::of(lane, ask.amount) {
-                Ok(need) if spans_others(need) => (terms.ask, Cause::Spans),
+                Ok(need) if is_unequal(need) => (terms.ask, Cause::UnequalCounts),
                 Ok(need) => {
                     terms.needs[position - family.start] = need;
                     continue;
@@ -189,11 +189,11 @@ impl Stock {
                 _ => continue,
             };
             let mut listed: SmallVec<[u64; 4]> = smallvec![0; layout.everything().len()];
-            let mut list = |span: Span| listed[span.block] |= span.mask;
+            let mut list = |bits: Bits| listed[bits.block] |= bits.mask;
             for value in &rule.values {
                 match label {
                     Some(label) => label.addresses_with(value).iter().for_each(|&it| list(it)),
-                    None => layout.find(value).into_iter().for_each(|at| list(Span::of(at))),
+                    None => layout.find(value).into_iter().for_each(|at| list(Bits::of(at))),
                 }
             }
             while barred.len() < listed.len() {

@@ -52,7 +52,7 @@ pub(super) enum Cause {
     NoAddresses,
     NoProfile,
     /// A pool and its capacities are asked for on different numbers of addresses.
-    Spans,
+    UnequalCounts,
     Capacities,
     /// The request's rules bar the addresses that would do.
     Rules,
@@ -255,7 +255,7 @@ impl Refusal {
             (_, Cause::NoProfile) => {
                 ("can never fit, as the pool has no such profile", "name one from its partitions")
             }
-            (_, Cause::Spans) => (
+            (_, Cause::UnequalCounts) => (
                 "can never fit, as the device's other amounts span another number of addresses",
                 "ask for each on as many, as in 2x0.5",
             ),

@@ -7,6 +7,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use super::acquire::{Hints, Picker};
+use super::bits::bit;
 use super::claim::{Claim, LaneCharge, LaneNeed, Role, number_of, size_of};
 use super::error::ResizeError;
 use super::explain::blame_rules;
@@ -16,7 +17,6 @@ use super::host::Allocator;
 use super::part::{self, Part, Parts, ResourceId};
 use super::reading::Reading;
 use super::refusal::{Cause, Reason, Refusal};
-use super::span::bit;
 use super::stock::Stock;
 use crate::amount::{Amount, Total};
 use crate::request::{Ask, Request};
@@ -65,7 +65,7 @@ impl Stock {
     ) -> Result<Parts, &'a Ask> {
         let (mut elsewhere, mut homes) = (self.clone(), Vec::new());
         for (position, part) in kept.iter().map(|part| (part.position(), part)) {
-            for address in part.span().addresses() {
+            for address in part.bits().addresses() {
                 elsewhere.set_enabled(position, address, false);
                 homes.extend(self.resources[position].layout().group_of(address));
             }

@@ -8,11 +8,11 @@
 use std::cmp::Reverse;
 
 use super::acquire::Picker;
+use super::bits::{self, Bits};
 use super::claim::{Claim, LaneNeed, Role};
 use super::group_limit;
 use super::groups::Demerit;
 use super::part::{self, Part};
-use super::span::{self, Span};
 
 /// What the other pools of a request make of a group. The least is the best.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -65,7 +65,7 @@ pub(super) struct Spanning {
     sources: Vec<Source>,
     /// What each of the fewest groups gives, from the most.
     counted_on: Vec<u32>,
-    scope: Vec<Span>,
+    scope: Vec<Bits>,
 }
 
 impl Spanning {
@@ -96,7 +96,7 @@ impl Spanning {
             let lane =
                 picker.parts.get(start).filter(|_| turn + 1 < claims.len()).map(|it| it.position());
             let picked = picker.parts[start..].iter().filter(|part| Some(part.position()) == lane);
-            for address in picked.flat_map(|part| part.span().addresses()) {
+            for address in picked.flat_map(|part| part.bits().addresses()) {
                 let standing = &mut self.standings[claim.layout().group_of(address)? as usize];
                 standing.is_in_use.0 = true;
                 standing.leader.0 += u32::from(turn == 0);
@@ -226,7 +226,7 @@ impl Spanning {
         if (need.wholes == 0 || layout.links.is_some()) && sources.iter().all(|it| it.weight == 0) {
             scope.clear();
             scope.extend(sources.iter().flat_map(|source| layout.group(source.group)));
-            span::merge(scope);
+            bits::merge(scope);
             return picker.pick_by_call(claim, scope, kept);
         }
         let mut wanted =

@@ -4,11 +4,11 @@ use std::ops::Range;
 
 use smallvec::SmallVec;
 
+use super::bits::Bits;
 use super::claim::{LaneNeed, Role};
 use super::group_limit;
 use super::part::{Part, Piece};
-use super::resource::{Resource, unheld_in_all};
-use super::span::Span;
+use super::supply::{Supply, unheld_in_all};
 use crate::amount::{STEPS, Total};
 use crate::name::Name;
 use crate::request::{Ask, Request, Rule, Subject};
@@ -16,7 +16,7 @@ use crate::request::{Ask, Request, Rule, Subject};
 /// Stocks are equal if they would serve alike every request that names no address.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Stock {
-    pub(super) resources: Vec<Resource>,
+    pub(super) resources: Vec<Supply>,
     /// Some pool has further capacities, so amounts that each fit may not fit together.
     pub(super) has_capacities: bool,
     /// Some pool has labels on its addresses.
@@ -25,12 +25,12 @@ pub(crate) struct Stock {
 
 impl Stock {
     #[inline]
-    pub(crate) fn resources(&self) -> &[Resource] {
+    pub(crate) fn resources(&self) -> &[Supply] {
         &self.resources
     }
 
     #[inline(always)]
-    pub(super) fn look_up(&self, name: &Name) -> Option<(usize, &Resource)> {
+    pub(super) fn look_up(&self, name: &Name) -> Option<(usize, &Supply)> {
         self.resources.iter().enumerate().find(|(_, resource)| *name == resource.name)
     }
 
@@ -47,7 +47,7 @@ impl Stock {
     }
 
     #[inline(always)]
-    pub(crate) fn get(&self, name: &Name) -> Option<&Resource> {
+    pub(crate) fn get(&self, name: &Name) -> Option<&Supply> {
         Some(self.look_up(name)?.1)
     }
 
@@ -96,19 +96,19 @@ impl Stock {
         if !self.has_capacities || self.lanes_named(position).len() == 1 {
             return pool.free();
         }
-        self.free_within(position, |span| span).0
+        self.free_within(position, |bits| bits).0
     }
 
     /// The same on the addresses that `allowed` leaves of each block, as a share and in units.
     pub(super) fn free_within(
         &self,
         position: usize,
-        allowed: impl Fn(Span) -> Span,
+        allowed: impl Fn(Bits) -> Bits,
     ) -> (Total, u64) {
         let pool = &self.resources[position];
         let Some(layout) = pool.layout_if_pool() else { return (pool.free(), 0) };
-        let spans = layout.everything().iter().map(|&span| allowed(pool.enabled_of(span)));
-        spans.flat_map(Span::addresses).fold((Total::ZERO, 0), |(share, units), at| {
+        let blocks = layout.everything().iter().map(|&bits| allowed(pool.enabled_of(bits)));
+        blocks.flat_map(Bits::addresses).fold((Total::ZERO, 0), |(share, units), at| {
             let free = self.unheld_at(position, at);
             (
                 share + Total::of_share(free),
@@ -120,13 +120,13 @@ impl Stock {
     /// Whether no pool has further capacities or partitions. Only then does a refusal of one
     /// request mean a refusal of every larger one.
     pub(crate) fn is_plain(&self) -> bool {
-        let mut layouts = self.resources.iter().filter_map(Resource::layout_if_pool);
+        let mut layouts = self.resources.iter().filter_map(Supply::layout_if_pool);
         !self.has_capacities && layouts.all(|layout| layout.profiles.is_none())
     }
 
     /// Each label of its addresses, with each value that it has.
     pub(crate) fn labels(&self) -> impl Iterator<Item = (&str, &str)> {
-        let layouts = self.resources.iter().filter_map(Resource::layout_if_pool);
+        let layouts = self.resources.iter().filter_map(Supply::layout_if_pool);
         layouts
             .flat_map(|layout| &layout.labels)
             .flat_map(|label| label.values().map(|value| (label.key.as_str(), value)))
@@ -160,7 +160,7 @@ impl Stock {
 
     /// Nothing held, and every address enabled.
     pub(crate) fn pristine(&self) -> Self {
-        Self { resources: self.resources.iter().map(Resource::pristine).collect(), ..*self }
+        Self { resources: self.resources.iter().map(Supply::pristine).collect(), ..*self }
     }
 
     /// Takes exactly this part, which must be unheld.
@@ -168,7 +168,7 @@ impl Stock {
     pub(super) fn take(&mut self, part: Part) {
         let resource = &mut self.resources[part.position()];
         match part.piece() {
-            Piece::Wholes { span, count } => resource.take_wholes(span, count),
+            Piece::Wholes { bits, count } => resource.take_wholes(bits, count),
             Piece::Share { address, steps, basis } => resource.take_share(address, steps, basis),
             Piece::Amount(size) => resource.take_amount(size),
         }
@@ -178,7 +178,7 @@ impl Stock {
     pub(super) fn give_back(&mut self, part: Part) {
         let resource = &mut self.resources[part.position()];
         match part.piece() {
-            Piece::Wholes { span, count } => resource.return_wholes(span, count),
+            Piece::Wholes { bits, count } => resource.return_wholes(bits, count),
             Piece::Share { address, steps, basis } => resource.return_share(address, steps, basis),
             Piece::Amount(size) => resource.return_amount(size),
         }
@@ -213,7 +213,7 @@ impl Stock {
     /// is why most nodes refuse, and it is seen at a fraction of the cost of reading the request.
     #[inline(never)]
     fn may_share_a_device(&self, asks: &[Ask]) -> bool {
-        let (mut pool, mut devices) = (None, Span::FIRST_BLOCK);
+        let (mut pool, mut devices) = (None, Bits::FIRST_BLOCK);
         for ask in asks {
             if let Some(lane) = self.get(&ask.name)
                 && lane.family.len() > 1
@@ -242,7 +242,7 @@ impl Stock {
         self.read(request, |reading| {
             let claim = reading.terms_of(pool)?.claim();
             let blocks = claim.layout().everything().iter();
-            Some(blocks.map(|&span| claim.able(Role::Share, span).mask).collect())
+            Some(blocks.map(|&bits| claim.able(Role::Share, bits).mask).collect())
         })
     }
 

@@ -15,8 +15,8 @@ use super::acquire::Picker;
 use super::grant::GrantId;
 use super::host::Allocator;
 use super::refusal::{Reason, Refusal};
-use super::resource::Resource;
 use super::stock::Stock;
+use super::supply::Supply;
 use super::trial::{Checkpoint, Room, Trial};
 use super::ways::Likeness;
 use crate::amount::{Amount, STEPS, Total};
@@ -134,7 +134,7 @@ pub(crate) fn has_enough(stock: &Stock, wanted: &Wanted<'_>) -> bool {
 }
 
 /// The least steps that an amount takes of each address that it shares; `None` if it shares none.
-pub(crate) fn piece_of(pool: &Resource, amount: Amount) -> Option<u64> {
+pub(crate) fn piece_of(pool: &Supply, amount: Amount) -> Option<u64> {
     let shared = pool.least_charge(amount).saturating_sub(amount.whole_count().into());
     let steps = shared.steps().checked_div(amount.part_count().into())?;
     Some(steps.clamp(1, STEPS.into()) as u64)
@@ -161,7 +161,7 @@ fn has_room_for_pieces(stock: &Stock, wanted: &Wanted<'_>) -> bool {
 }
 
 /// Sizes in steps with their numbers, largest first.
-fn pieces_in(pool: &Resource, wanted: &Wanted<'_>) -> SmallVec<[(u64, u128); 16]> {
+fn pieces_in(pool: &Supply, wanted: &Wanted<'_>) -> SmallVec<[(u64, u128); 16]> {
     let mut pieces = SmallVec::<[(u64, u128); 16]>::new();
     for &(request, copies) in wanted {
         let Some(ask) = request.asks().iter().find(|ask| ask.name == *pool.name()) else {
@@ -524,13 +524,13 @@ impl Stock {
         }
         let each: Vec<_> = requests.iter().map(|&request| (request, 1)).collect();
         let sums = sums(self, &each).expect("a missing resource is `Never`");
-        let over = |reason, limit: fn(&Resource) -> Total| {
+        let over = |reason, limit: fn(&Supply) -> Total| {
             let &(at, sum) = sums.iter().find(|&&(at, sum)| sum > limit(&self.resources[at]))?;
             Some(self.refuse_amount(at, reason, Amount::at_most(sum), None))
         };
-        let by_sum = over(Reason::Never, Resource::capacity);
+        let by_sum = over(Reason::Never, Supply::capacity);
         by_sum
-            .or_else(|| over(Reason::Busy, Resource::free))
+            .or_else(|| over(Reason::Busy, Supply::free))
             .unwrap_or_else(|| self.restate(stuck.with_reason(Reason::Fragmented)))
     }
 }

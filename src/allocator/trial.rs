@@ -80,7 +80,7 @@ impl Room {
                     Total::of_share(part.steps()).saturating_mul(size.into())
                 }
             };
-            part.span().addresses().map(move |address| (address, cost(address)))
+            part.bits().addresses().map(move |address| (address, cost(address)))
         })
     }
 

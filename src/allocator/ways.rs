@@ -9,12 +9,12 @@ use std::ops::ControlFlow::{self, Break, Continue};
 
 use smallvec::SmallVec;
 
+use super::bits::{Scope, bit};
 use super::claim::{Claim, Role, number_of};
 use super::group_limit;
 use super::part::{Part, Parts, ResourceId};
 use super::partitions::Slices;
 use super::reading::Reading;
-use super::span::{Scope, bit};
 use super::stock::Stock;
 use super::trial::Room;
 use crate::request::Request;
@@ -194,7 +194,7 @@ struct Dial<'a> {
 impl<'a> Dial<'a> {
     fn new(claim: Claim<'a>, scope: &Scope, features: impl Fn(usize) -> Features) -> Self {
         let mut alike = BTreeMap::<_, Vec<usize>>::new();
-        for at in scope.iter().flat_map(|&span| claim.able(claim.easiest_role(), span).addresses())
+        for at in scope.iter().flat_map(|&bits| claim.able(claim.easiest_role(), bits).addresses())
         {
             let can_be_whole = claim.need.wholes > 0 && claim.rank(Role::Whole, at).is_some();
             alike

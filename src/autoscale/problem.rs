@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use crate::allocator::{Resource, Stock};
+use crate::allocator::{Stock, Supply};
 use crate::cluster::{Node, NodeView};
 use crate::name::Name;
 use crate::request::Request;
@@ -98,7 +98,7 @@ impl<'a> Problem<'a> {
         let stocks: HashSet<_> = present.chain([&template.stock]).map(Stock::pristine).collect();
         let kinds: Vec<_> = resources.iter().map(|name| kinds_of(&stocks, name)).collect();
         let item = |&(request, count): &(&'a Request, u64)| {
-            let size = |(name, kinds): (&&Name, &HashSet<&Resource>)| {
+            let size = |(name, kinds): (&&Name, &HashSet<&Supply>)| {
                 let ask = request.asks().iter().find(|ask| ask.name == **name)?;
                 kinds.iter().map(|kind| kind.least_charge(ask.amount).steps()).min()
             };
@@ -132,7 +132,7 @@ pub(super) fn free_steps(stock: &Stock, name: &Name) -> u128 {
 }
 
 /// One of each kind of resource that goes by a name. Quantities charge alike whatever their size.
-fn kinds_of<'a>(stocks: &'a HashSet<Stock>, name: &Name) -> HashSet<&'a Resource> {
+fn kinds_of<'a>(stocks: &'a HashSet<Stock>, name: &Name) -> HashSet<&'a Supply> {
     let all = || stocks.iter().filter_map(|stock| stock.get(name));
     all().filter(|it| it.is_pool()).chain(all().find(|it| !it.is_pool())).collect()
 }

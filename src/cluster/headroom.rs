@@ -4,7 +4,7 @@
 //! a level: its logarithm, roughly. The same type says what a request needs. A node that can
 //! serve a request always covers its need, so headroom may rule a node out, but never in.
 
-use crate::allocator::Resource;
+use crate::allocator::Supply;
 use crate::amount::Total;
 use crate::name::Name;
 use crate::request::{Ask, Request};
@@ -63,7 +63,7 @@ impl Headroom {
     }
 
     #[inline]
-    pub(super) fn with_resource(mut self, resource: &Resource, columns: ResourceColumns) -> Self {
+    pub(super) fn with_resource(mut self, resource: &Supply, columns: ResourceColumns) -> Self {
         if let Some(column) = columns.shares {
             let free = level(resource.free());
             let largest = match resource.whole() {
@@ -120,7 +120,7 @@ pub(super) struct Columns(Vec<(Name, bool)>);
 
 impl Columns {
     /// The columns of a resource with nothing held, assigning any that are new.
-    pub(super) fn assign(&mut self, pristine: &Resource) -> ResourceColumns {
+    pub(super) fn assign(&mut self, pristine: &Supply) -> ResourceColumns {
         let mut assign = |in_units| {
             if self.get(pristine.name(), in_units).is_none() && self.0.len() < COLUMNS {
                 self.0.push((pristine.name().clone(), in_units));

@@ -3,7 +3,7 @@
 use super::headroom::{Columns, Headroom, ResourceColumns};
 use super::policy::Policy;
 use super::policy::score::Term;
-use crate::allocator::{Resource, Stock};
+use crate::allocator::{Stock, Supply};
 use crate::support::natural::gcd;
 
 /// Depends on a node's capacities and the policy's weights, not on what is held.
@@ -44,7 +44,7 @@ impl NodeProfile {
             }
         });
         let is_bare =
-            |it: &Resource| !it.is_grouped() && it.slots().is_none() && it.largest_units() == 0;
+            |it: &Supply| !it.is_grouped() && it.slots().is_none() && it.largest_units() == 0;
         let grants_show_amounts = pristine.is_plain() && pristine.resources().iter().all(is_bare);
         Self { entries: entries.collect(), denominator, grants_show_amounts }
     }

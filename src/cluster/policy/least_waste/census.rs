@@ -6,7 +6,7 @@ use super::tuning::{
     FORGOTTEN_ASKS, INCUMBENT_WEIGHT, PRIMARY_LEAST_PRESSURE, PRIMARY_RAREST_ASKS, SCALE_DRIFT,
     SECONDARIES, SHARE_OF_UNITS, TYPICAL_NODE, WATCHED_RESOURCES,
 };
-use crate::allocator::{Resource, Stock};
+use crate::allocator::{Stock, Supply};
 use crate::amount::STEPS;
 use crate::name::Name;
 use crate::request::Request;
@@ -181,7 +181,7 @@ pub(super) struct Granularity {
 
 impl Granularity {
     /// Goes by the first address. `None` for a quantity or an empty pool.
-    pub(super) fn of(pool: &Resource) -> Option<Self> {
+    pub(super) fn of(pool: &Supply) -> Option<Self> {
         if !pool.is_pool() || pool.capacity().is_zero() {
             return None;
         }

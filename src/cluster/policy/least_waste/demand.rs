@@ -4,7 +4,7 @@ use smallvec::SmallVec;
 
 use super::census::{Granularity, Roles};
 use super::space::{Beside, Secondaries, WHOLE, addresses, approximate, hundredths, level};
-use crate::allocator::{Resource, Steer, Stock};
+use crate::allocator::{Steer, Stock, Supply};
 use crate::amount::{Amount, STEPS};
 use crate::request::Request;
 
@@ -86,7 +86,7 @@ impl RoleDemand {
 /// The addresses of the primary on one node, as one request may use them.
 pub(super) struct Cards<'a> {
     position: usize,
-    pool: &'a Resource,
+    pool: &'a Supply,
     /// By block, those that its rules and its other amounts leave, if they bear on the pool.
     able: Option<SmallVec<[u64; 4]>>,
 }

@@ -2,19 +2,19 @@
 //!
 //! An address is held either whole by one grant, which only clears its `idle` bit, or in shares,
 //! which come off its entry in `unshared`. Disabling changes neither: it is a mask that choosing
-//! applies. [`Resource::audit`] spells out what every field must be.
+//! applies. [`Supply::audit`] spells out what every field must be.
 
 use std::hash::{Hash, Hasher};
 use std::hint::select_unpredictable;
 use std::ops::{self, Range};
 use std::sync::Arc;
 
+use super::bits::{Bits, Scope, bit, ones};
 use super::index::Index;
 use super::layout::Layout;
 use super::part::Basis;
 use super::partitions::{Instance, Slices};
 use super::pool::Strategy;
-use super::span::{Scope, Span, bit, bits};
 use crate::amount::{STEPS, Total};
 use crate::name::Name;
 
@@ -68,7 +68,7 @@ impl ops::IndexMut<usize> for Blocks {
 /// The figures go by this resource alone. Groups, further capacities and the starts of partitions
 /// can make less of it usable than they say, but never more.
 #[derive(Debug, Clone)]
-pub(crate) struct Resource {
+pub(crate) struct Supply {
     pub(super) name: Name,
     /// Disabled addresses count.
     pub(super) capacity: Total,
@@ -121,7 +121,7 @@ pub(super) struct Ranked {
     pub(super) address: usize,
 }
 
-impl Resource {
+impl Supply {
     pub(super) fn quantity(name: Name, position: usize, capacity: Total) -> Self {
         Self { capacity, ..Self::idle(name, position as u16..position as u16 + 1, None) }
     }
@@ -245,22 +245,22 @@ impl Resource {
 
 /// The sum of what the lanes of one pool have unheld, each address by its fullest lane.
 #[inline]
-pub(super) fn unheld_in_all(lanes: &[Resource]) -> Total {
+pub(super) fn unheld_in_all(lanes: &[Supply]) -> Total {
     let in_block = |block: usize| {
-        let both = |(idle, open), lane: &Resource| {
+        let both = |(idle, open), lane: &Supply| {
             let it = lane.blocks[block];
             (idle & it.idle, open & (it.idle | it.partial))
         };
         let (idle, open): (u64, u64) = lanes.iter().fold((!0, !0), both);
         let least = |at: usize| lanes.iter().fold(STEPS, |least, it| least.min(it.unshared[at]));
-        let partial: u64 = Span { block, mask: open ^ idle }.addresses().map(least).sum();
+        let partial: u64 = Bits { block, mask: open ^ idle }.addresses().map(least).sum();
         u128::from(partial + u64::from(idle.count_ones()) * STEPS)
     };
     Total::from_steps((0..lanes[0].len().div_ceil(64)).map(in_block).sum())
 }
 
 /// Reading.
-impl Resource {
+impl Supply {
     #[inline]
     pub(crate) fn name(&self) -> &Name {
         &self.name
@@ -325,7 +325,7 @@ impl Resource {
     /// What disabled addresses have unheld, and how many of them are idle.
     #[cold]
     fn lost_to_disabling(&self) -> (Total, u32) {
-        let disabled = |(it, block): (&Block, _)| Span { block, mask: it.disabled }.addresses();
+        let disabled = |(it, block): (&Block, _)| Bits { block, mask: it.disabled }.addresses();
         let unheld = self.blocks.iter().zip(0..).flat_map(disabled).map(|at| self.unheld(at));
         unheld.fold((Total::ZERO, 0), |(sum, idle), steps| {
             (sum + Total::of_share(steps), idle + u32::from(steps == STEPS))
@@ -355,37 +355,37 @@ impl Resource {
     }
 
     #[inline(always)]
-    pub(super) fn enabled_of(&self, span: Span) -> Span {
-        span.only(!self.blocks[span.block].disabled)
+    pub(super) fn enabled_of(&self, bits: Bits) -> Bits {
+        bits.only(!self.blocks[bits.block].disabled)
     }
 
-    /// Those of a span's addresses that are idle and enabled.
+    /// Those of the addresses that are idle and enabled.
     #[inline(always)]
-    pub(super) fn idle_of(&self, span: Span) -> Span {
-        self.enabled_of(span).only(self.blocks[span.block].idle)
+    pub(super) fn idle_of(&self, bits: Bits) -> Bits {
+        self.enabled_of(bits).only(self.blocks[bits.block].idle)
     }
 
-    /// Those of a span's addresses that are partly used and enabled.
+    /// Those of the addresses that are partly used and enabled.
     #[inline(always)]
-    pub(super) fn partial_of(&self, span: Span) -> Span {
-        self.enabled_of(span).only(self.blocks[span.block].partial)
+    pub(super) fn partial_of(&self, bits: Bits) -> Bits {
+        self.enabled_of(bits).only(self.blocks[bits.block].partial)
     }
 
-    /// Those of a span's addresses that have `steps` unheld, which is more than none.
+    /// Those of the addresses that have `steps` unheld, which is more than none.
     #[inline(always)]
-    pub(super) fn with_room_for(&self, steps: u64, span: Span) -> Span {
-        let Block { idle, partial, .. } = self.blocks[span.block];
+    pub(super) fn with_room_for(&self, steps: u64, bits: Bits) -> Bits {
+        let Block { idle, partial, .. } = self.blocks[bits.block];
         // A pass over the whole block has a length that the processor can foresee.
-        let free = self.unshared[span.block * 64..].iter().take(64).rev();
+        let free = self.unshared[bits.block * 64..].iter().take(64).rev();
         let roomy = free.fold(0, |mask, &free| mask << 1 | u64::from(free >= steps));
-        span.only(roomy & (idle | partial))
+        bits.only(roomy & (idle | partial))
     }
 
-    /// The sum of what is available at a span's partly used addresses.
+    /// The sum of what is available at those of the addresses that are partly used.
     #[inline(always)]
-    pub(super) fn partial_sum(&self, span: Span) -> u64 {
+    pub(super) fn partial_sum(&self, bits: Bits) -> u64 {
         let mut sum = 0;
-        for address in self.partial_of(span).addresses() {
+        for address in self.partial_of(bits).addresses() {
             sum += self.unshared[address];
         }
         sum
@@ -404,7 +404,7 @@ impl Resource {
             return index.largest(&self.unshared);
         }
         let mut largest = 0;
-        for address in bits(self.partial_of(Span::FIRST_BLOCK).mask) {
+        for address in ones(self.partial_of(Bits::FIRST_BLOCK).mask) {
             largest = largest.max(self.unshared[address]);
         }
         largest
@@ -466,7 +466,7 @@ impl Resource {
 }
 
 /// The strategy. Idle addresses are all alike to it, so only the first of them can win.
-impl Resource {
+impl Supply {
     /// The rank of a charge on an address that has `free`: [`NO_FIT`] or more if it is too large.
     #[inline(always)]
     pub(super) fn rank(&self, free: u64, charge: u64) -> u64 {
@@ -486,18 +486,18 @@ impl Resource {
         index.first_with_idle().and_then(|block| scope.get(block..)).unwrap_or_default()
     }
 
-    /// The best address of a span for a share. This has no branch on what an address has free,
+    /// The best of these addresses for a share. This has no branch on what an address has free,
     /// which the processor could not foresee.
     #[inline(always)]
-    pub(super) fn best_in_block(&self, steps: u64, span: Span) -> Option<Ranked> {
-        let (idle, partial) = (self.idle_of(span).mask, self.partial_of(span).mask);
-        let free = &self.unshared[span.block * 64..];
+    pub(super) fn best_in_block(&self, steps: u64, bits: Bits) -> Option<Ranked> {
+        let (idle, partial) = (self.idle_of(bits).mask, self.partial_of(bits).mask);
+        let free = &self.unshared[bits.block * 64..];
         let key = |bit: usize| self.rank(free[bit], steps) << 6 | bit as u64;
         let mut least = u64::MAX;
-        for bit in bits(partial | idle & idle.wrapping_neg()) {
+        for bit in ones(partial | idle & idle.wrapping_neg()) {
             least = least.min(key(bit));
         }
-        let address = span.block * 64 + least as usize % 64;
+        let address = bits.block * 64 + least as usize % 64;
         (least < NO_FIT << 6).then_some(Ranked { rank: least >> 6, address })
     }
 
@@ -508,7 +508,7 @@ impl Resource {
         let (Ok(free), 0, Strategy::Pack) =
             (<&[u64; 8]>::try_from(&*self.unshared), self.disabled, self.traits.strategy)
         else {
-            return Some(self.best_in_block(steps, Span::FIRST_BLOCK)?.address);
+            return Some(self.best_in_block(steps, Bits::FIRST_BLOCK)?.address);
         };
         let key = |at: usize| (free[at] << 3).wrapping_add((at as u64).wrapping_sub(steps << 3));
         let pair = |at| key(at).min(key(at + 1));
@@ -517,11 +517,11 @@ impl Resource {
         if least < (STEPS - steps) << 3 {
             Some(least as usize % 8)
         } else {
-            self.idle_of(Span::FIRST_BLOCK).pop()
+            self.idle_of(Bits::FIRST_BLOCK).pop()
         }
     }
 
-    /// The same in a scope. In an ungrouped pool, that must have a span for every block, and all the
+    /// The same in a scope. In an ungrouped pool, that must have an entry for every block, and all the
     /// addresses that are partly used.
     #[inline(always)]
     pub(super) fn best_in_blocks(&self, steps: u64, scope: &Scope) -> Option<Ranked> {
@@ -531,12 +531,12 @@ impl Resource {
         }
     }
 
-    /// The same in a pool that has an index. `idle_from` gives a block's span of the scope.
+    /// The same in a pool that has an index. `idle_from` gives a block's part of the scope.
     #[inline(always)]
     pub(super) fn best_by_index(
         &self,
         steps: u64,
-        idle_from: impl Fn(usize) -> Span,
+        idle_from: impl Fn(usize) -> Bits,
     ) -> Option<Ranked> {
         let (index, idle_rank) = (self.index.as_deref()?, self.rank(STEPS, steps));
         let ranked = |address| Ranked { rank: self.rank(self.unshared[address], steps), address };
@@ -556,12 +556,12 @@ impl Resource {
 
     #[inline(never)]
     fn best_by_scan(&self, steps: u64, scope: &Scope) -> Option<Ranked> {
-        scope.iter().filter_map(|&span| self.best_in_block(steps, span)).min()
+        scope.iter().filter_map(|&bits| self.best_in_block(steps, bits)).min()
     }
 }
 
 /// Taking and giving back. Only a restore or a resize takes from a disabled address.
-impl Resource {
+impl Supply {
     /// It may pass the capacity, since a grant on a quantity that was cut may shrink.
     #[inline(always)]
     pub(super) fn take_amount(&mut self, size: Total) {
@@ -574,26 +574,26 @@ impl Resource {
     }
 
     #[inline(always)]
-    pub(super) fn take_wholes(&mut self, span: Span, count: u32) {
-        assert!(span.mask & !self.blocks[span.block].idle == 0, "an address is granted twice");
-        self.flip_idle(span);
+    pub(super) fn take_wholes(&mut self, bits: Bits, count: u32) {
+        assert!(bits.mask & !self.blocks[bits.block].idle == 0, "an address is granted twice");
+        self.flip_idle(bits);
         self.idle -= count;
         self.add_held(u64::from(count) * STEPS);
     }
 
     #[inline(always)]
-    pub(super) fn return_wholes(&mut self, span: Span, count: u32) {
-        self.flip_idle(span);
+    pub(super) fn return_wholes(&mut self, bits: Bits, count: u32) {
+        self.flip_idle(bits);
         self.idle += count;
         self.subtract_held(u64::from(count) * STEPS);
     }
 
     #[inline(always)]
-    fn flip_idle(&mut self, span: Span) {
-        let block = &mut self.blocks[span.block];
-        block.idle ^= span.mask;
+    fn flip_idle(&mut self, bits: Bits) {
+        let block = &mut self.blocks[bits.block];
+        block.idle ^= bits.mask;
         if let Some(index) = &mut self.index {
-            index.set_idle(span.block, block.idle);
+            index.set_idle(bits.block, block.idle);
         }
     }
 
@@ -644,10 +644,10 @@ impl Resource {
         }
         for block in 0..self.len().div_ceil(64) {
             let (ours, theirs) = (self.blocks[block], other.blocks[block]);
-            let wholes = Span { block, mask: ours.idle & !(theirs.idle | theirs.partial) };
+            let wholes = Bits { block, mask: ours.idle & !(theirs.idle | theirs.partial) };
             self.take_wholes(wholes, wholes.count());
             let shared =
-                Span { block, mask: ours.idle & theirs.partial | ours.partial & !theirs.idle };
+                Bits { block, mask: ours.idle & theirs.partial | ours.partial & !theirs.idle };
             shared.addresses().for_each(|at| self.leave_at_most(at, other.unheld(at)));
         }
         self.slices.iter_mut().zip(&other.slices).for_each(|(ours, theirs)| *ours |= theirs);
@@ -737,15 +737,15 @@ impl Resource {
     }
 }
 
-impl PartialEq for Resource {
+impl PartialEq for Supply {
     fn eq(&self, other: &Self) -> bool {
         self.state() == other.state()
     }
 }
 
-impl Eq for Resource {}
+impl Eq for Supply {}
 
-impl Hash for Resource {
+impl Hash for Supply {
     fn hash<H: Hasher>(&self, state: &mut H) {
         self.state().hash(state);
     }

@@ -2,13 +2,13 @@
 
 /// Some addresses of one block.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(super) struct Span {
+pub(super) struct Bits {
     pub(super) block: usize,
     pub(super) mask: u64,
 }
 
-/// A set of addresses: spans in rising order, one to a block.
-pub(super) type Scope = [Span];
+/// A set of addresses: the bits of some blocks, in rising order.
+pub(super) type Scope = [Bits];
 
 /// An address's bit in its block.
 #[inline(always)]
@@ -16,13 +16,13 @@ pub(super) fn bit(address: usize) -> u64 {
     1 << (address % 64)
 }
 
-/// The positions of a mask's bits, lowest first.
+/// The positions of a mask's ones, lowest first.
 #[inline(always)]
-pub(super) fn bits(mask: u64) -> impl Iterator<Item = usize> + Clone {
-    Span { block: 0, mask }.addresses()
+pub(super) fn ones(mask: u64) -> impl Iterator<Item = usize> + Clone {
+    Bits { block: 0, mask }.addresses()
 }
 
-impl Span {
+impl Bits {
     /// All that a pool of one block has.
     pub(super) const FIRST_BLOCK: Self = Self { block: 0, mask: !0 };
 
@@ -79,23 +79,23 @@ impl Span {
 }
 
 /// Adds an address that is above all those in the scope.
-pub(super) fn append(scope: &mut Vec<Span>, address: usize) {
+pub(super) fn append(scope: &mut Vec<Bits>, address: usize) {
     match scope.last_mut() {
         Some(last) if last.block == address / 64 => last.mask |= bit(address),
         _ => {
-            // Most scopes are one span, and a cluster has many of them.
+            // Most scopes are one block, and a cluster has many of them.
             scope.reserve_exact(usize::from(scope.is_empty()));
-            scope.push(Span::of(address));
+            scope.push(Bits::of(address));
         }
     }
 }
 
-/// Makes a scope of spans that are in any order.
-pub(super) fn merge(spans: &mut Vec<Span>) {
-    spans.sort_unstable();
-    spans.dedup_by(|span, kept| {
-        let same_block = span.block == kept.block;
-        kept.mask |= if same_block { span.mask } else { 0 };
+/// Makes a scope of bits that are in any order.
+pub(super) fn merge(blocks: &mut Vec<Bits>) {
+    blocks.sort_unstable();
+    blocks.dedup_by(|bits, kept| {
+        let same_block = bits.block == kept.block;
+        kept.mask |= if same_block { bits.mask } else { 0 };
         same_block
     });
 }
@@ -103,15 +103,15 @@ pub(super) fn merge(spans: &mut Vec<Span>) {
 /// A scope less some of its addresses. It is copied to `buffer` only if there are any.
 pub(super) fn without<'a>(
     scope: &'a Scope,
-    gone: impl IntoIterator<Item = Span>,
-    buffer: &'a mut Vec<Span>,
+    gone: impl IntoIterator<Item = Bits>,
+    buffer: &'a mut Vec<Bits>,
 ) -> &'a Scope {
     buffer.clear();
     for gone in gone {
         if buffer.is_empty() {
             buffer.extend_from_slice(scope);
         }
-        if let Ok(at) = scope.binary_search_by_key(&gone.block, |span| span.block) {
+        if let Ok(at) = scope.binary_search_by_key(&gone.block, |bits| bits.block) {
             buffer[at].mask &= !gone.mask;
         }
     }
