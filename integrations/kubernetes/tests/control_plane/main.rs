@@ -6,6 +6,7 @@ mod binding;
 mod churn;
 mod closing;
 mod link;
+mod manual;
 mod protocol;
 mod scheduling;
 mod support;
