@@ -28,6 +28,8 @@ pub enum ErrorKind {
     MissingSetting,
     /// Spark would lose a slot or overflow 32 bits on this value, and so run another number of tasks.
     Miscounted,
+    /// Tasks ask for a resource in local mode, which schedules only cores, so none would start.
+    LocalMode,
 }
 
 /// A refused setting. The message gives the key, the value and what Spark would accept.
@@ -115,8 +117,6 @@ pub enum Warning {
         /// How many tasks Spark finds that the resource allows. An overflow can make it negative.
         spark_tasks: i32,
     },
-    /// Tasks ask for a resource, but local mode does not schedule resources.
-    LocalMode,
     /// A conf starts with a byte order mark, which Spark does not skip. It costs no setting there.
     ByteOrderMark,
     /// Text follows the first JSON value.
@@ -173,10 +173,6 @@ impl fmt::Display for Warning {
                  too far, or overflows 32 bits); use a slightly different share, with fewer digits",
                 Excerpt(key),
                 Quoted(value)
-            ),
-            Self::LocalMode => f.write_str(
-                "spark.master is local, where Spark schedules only cores: a task that asks for \
-                 another resource may wait forever",
             ),
             Self::ByteOrderMark => f.write_str(
                 "the file starts with a byte order mark, which makes Spark misread its first \

@@ -95,7 +95,11 @@ impl Profile {
         if let Master::Local { threads } = master {
             let threads = threads.map(|threads| enough(MASTER, threads)).transpose()?;
             warnings.extend((cores.is_some() && cores != threads).then_some(Warning::LocalCores));
-            warnings.extend((!needs.is_empty()).then_some(Warning::LocalMode));
+            if let Some((_, setting)) = needs.values().next() {
+                let advice = "in local mode Spark schedules only cores, so these tasks would wait \
+                              for ever; remove the setting, or name the cluster's master";
+                return Err(setting.refuse(ErrorKind::LocalMode, advice.to_owned()));
+            }
             cores = threads;
         }
 

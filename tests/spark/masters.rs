@@ -26,6 +26,8 @@ fn local_mode_counts_its_threads() {
         ("local[8]", &[(CPUS, "0.5")], Ok(16)),
         ("local[4,2]", &[], Ok(4)),
         ("local[4 , 2]", &[(CPUS, "2")], Ok(2)),
+        ("local[4]", &[(GPUS, "1")], Ok(4)),
+        ("local[4]", &[(GPUS, "1"), (SHARE, "0.25")], Err(ErrorKind::LocalMode)),
         ("local[0]", &[], Err(ErrorKind::CoresBelowTask)),
         ("local[2]", &[(CORES, "8"), (CPUS, "4")], Err(ErrorKind::CoresBelowTask)),
         ("local[8]", &[(CORES, "2"), (CPUS, "4")], Err(ErrorKind::CoresBelowTask)),

@@ -123,8 +123,6 @@ fn what_spark_ignores_draws_a_warning() {
         let profile = Profile::new(Spark4, [(key, value)]).unwrap();
         assert!(matches!(profile.warnings(), [only] if only.to_string().contains(key)), "{key}");
     }
-    let local = Profile::new(Spark4, [("spark.master", "local[4]"), (GPUS, "1"), (SHARE, "1")]);
-    assert_eq!(local.unwrap().warnings(), [Warning::LocalMode]);
 }
 
 #[test]
