@@ -20,6 +20,9 @@ const EIGHT_CORES: &[&str] = &[
     "N=2\ncase a in\n b) N=4;;\n a) spark-submit --executor-cores $((N * 4)) a.py;;\nesac",
     "CMD=\"spark-submit --conf 'spark.executor.cores=8' a.py\"\necho \"$CMD\"\neval $CMD",
     "bash -c 'spark-submit --executor-cores 8 a.py'",
+    "go() { spark-submit --executor-cores ${N:-2} a.py; }\nN=8 go",
+    "N=2\nN=8 bash -c 'spark-submit --executor-cores $N a.py'",
+    "N=8\nN=2 spark-submit --executor-cores $N a.py",
     "N=$1\nif [ -z \"$N\" ]; then N=4; fi\nK=$2\nspark-submit --executor-cores $((N * ${K:-2})) a.py",
     "N=8\nf() { local N=2; }\ng() { declare N; N=3; }\nf; g\nspark-submit --executor-cores $N a.py",
     "f() { declare -g N=4; K=2; }\nf\nspark-submit --executor-cores $((N * K)) a.py",
@@ -69,6 +72,15 @@ fn files_that_a_script_names_are_read_beside_it() {
     let without_conf = run_among(&files[..2], &["submit.sh"]);
     assert!(without_conf.is_refused_for("a.conf, which cannot be read"));
     assert!(run_among(&files[..1], &["submit.sh"]).is_refused_for("env.sh are left out"));
+}
+
+#[test]
+fn a_file_that_is_sourced_again_sets_its_variables_again() {
+    for before in [". ./env.sh; N=2", "N=2; (. ./env.sh)"] {
+        let script = format!("{before}\n. ./env.sh\nspark-submit --executor-cores $N a.py");
+        let files = [("submit.sh", script.as_str()), ("env.sh", "N=8")];
+        assert_eq!(run_among(&files, &["submit.sh"]).tasks(), Some(8), "{before}");
+    }
 }
 
 #[test]

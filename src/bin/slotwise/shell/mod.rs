@@ -179,6 +179,22 @@ impl WordPiece {
     }
 }
 
+/// A word such as `NAME=VALUE` or `NAME+=VALUE`.
+pub(crate) struct Assignment<'a> {
+    pub(crate) name: &'a str,
+    pub(crate) appends: bool,
+    pub(crate) value: &'a str,
+}
+
+impl<'a> Assignment<'a> {
+    pub(crate) fn read(word: &'a str) -> Option<Self> {
+        let (target, value) = word.split_once('=')?;
+        let name = target.strip_suffix('+').unwrap_or(target);
+        let is_name = !name.is_empty() && name.chars().all(is_in_name);
+        is_name.then_some(Self { name, appends: name != target, value })
+    }
+}
+
 /// The word's text if it has neither quotes nor expansions, as a keyword must not.
 pub(crate) fn plain_text(word: &[WordPart]) -> Option<&str> {
     match word {

@@ -6,7 +6,7 @@ use slotwise::machine::gpus::lists::{DEVICE_VARIABLES, VISIBLE_DEVICES};
 use super::Job;
 use crate::run::words::abridged;
 use crate::shell::Statement::Function;
-use crate::shell::{Line, ShellFlaw, is_in_name};
+use crate::shell::{Assignment, Line, ShellFlaw};
 
 /// Commands whose whole effect is on the shell that runs them.
 const SETUP_COMMANDS: [&str; 18] = [
@@ -85,7 +85,7 @@ fn only_sets_up(line: &Line<'_>, text: &str) -> bool {
         ["source" | ".", file, ..] => {
             SETUP_FILES.iter().any(|ending| file.trim_end_matches(['"', '\'']).ends_with(ending))
         }
-        _ => words.iter().all(|word| assignment(word).is_some()),
+        _ => words.iter().all(|word| Assignment::read(word).is_some()),
     };
     // What follows `||` only handles a failure, and a folder may be made to be entered.
     let handlers = text.split_once("||").map_or(0, |(_, rest)| Line::read(rest).commands.len());
@@ -121,9 +121,4 @@ fn sets_a_list(line: &Line<'_>) -> bool {
     // With no list, a program sees every GPU.
     let unsets = |pair: &[&str]| matches!(pair[0], "unset" | "-u") && pair[1] == VISIBLE_DEVICES;
     words.windows(2).any(unsets) || words.into_iter().any(picks)
-}
-
-fn assignment(word: &str) -> Option<(&str, &str)> {
-    let is_name = |name: &str| name.trim_end_matches('+').chars().all(is_in_name);
-    word.split_once('=').filter(|(name, _)| !name.is_empty() && is_name(name))
 }

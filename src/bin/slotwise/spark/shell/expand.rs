@@ -46,7 +46,7 @@ impl ScriptWalk<'_> {
                 vec![match arithmetic::evaluate(&expression, &self.variables) {
                     Some(number) => number.to_string(),
                     None => {
-                        self.set_unknown(&arithmetic::assigned(&expression))?;
+                        self.set_unknown(&arithmetic::assigned(&expression));
                         let written = format!("$(({}))", self.gaps.spell_out(&expression));
                         self.gaps.mark(&written, WhyUnknown::Computed)
                     }

@@ -1,7 +1,7 @@
 //! Finds the commands that a shell script would run, and their arguments, without running any.
 //!
 //! The walk visits each statement in order, every branch included, and keeps the variables as it
-//! goes. What only a run would tell becomes a [gap](gaps). Nothing here knows of Spark.
+//! goes. What only a run would tell becomes one of the [`Gaps`]. Nothing here knows of Spark.
 
 mod arithmetic;
 mod expand;
@@ -14,7 +14,7 @@ use std::rc::Rc;
 use anyhow::{Context, Result, ensure};
 
 use crate::shell::{
-    self, Command, MAX_DEPTH, Statement, Word, WordPart, WordPiece, is_in_name, plain_text,
+    self, Assignment, Command, MAX_DEPTH, Statement, Word, WordPart, WordPiece, plain_text,
 };
 use crate::text;
 use variables::{Elements, ShellVariables, WhyUnknown};
@@ -31,7 +31,8 @@ const BYTES_PER_WORD: usize = 8;
 #[derive(Default)]
 pub(super) struct Script {
     pub(super) invocations: Vec<Invocation>,
-    /// Those inside `$(...)`, kept apart so that neighbours above are neighbours in the script.
+    /// Those inside `$(...)`. They are kept apart, so that none comes between a command and the
+    /// next line, which may be the rest of it.
     pub(super) substituted: Vec<Invocation>,
     /// The variables that the script sets, as they are at its end.
     pub(super) variables: Vec<(String, Vec<String>)>,
@@ -104,8 +105,9 @@ struct ScriptWalk<'a> {
     /// In a function, what its local variables were before it made them so.
     hidden: Option<BTreeMap<String, Option<Elements>>>,
     functions: BTreeMap<String, ShellFunction>,
+    /// The files that `source` is in the middle of. One that names itself is not entered again.
     sourced: BTreeSet<PathBuf>,
-    /// After `[ -z "$NAME" ]`, the name, since a branch that sets it only gives it a default.
+    /// The name in the latest `[ -z "$NAME" ]`. The branch after that runs exactly if it is empty.
     tested_for_empty: Option<String>,
     line: usize,
     depth: usize,
@@ -179,12 +181,14 @@ impl ScriptWalk<'_> {
         if words.is_empty() {
             return Ok(());
         }
-        self.invoke(Invocation {
-            line: command.line,
-            words,
-            inputs,
-            is_cut_short: command.is_cut_short,
-        })
+        // In `CORES=8 submit`, the variable lasts only as long as the command.
+        let names = assignments.iter().filter_map(assignment).map(|it| it.name);
+        let before: Vec<_> = names.map(|name| (name, self.variables.get(name))).collect();
+        assignments.iter().try_for_each(|word| self.assign(word))?;
+        let &Command { line, is_cut_short, .. } = command;
+        self.invoke(Invocation { line, words, inputs, is_cut_short })?;
+        before.into_iter().for_each(|(name, value)| self.variables.set(name, value));
+        Ok(())
     }
 
     fn invoke(&mut self, invocation: Invocation) -> Result<()> {
@@ -201,39 +205,43 @@ impl ScriptWalk<'_> {
             return Ok(());
         }
         match (program.as_str(), arguments) {
-            ("eval", _) => self.walk(&parse(&arguments.join(" "), Some(self.line))?),
-            ("source" | ".", [path, ..]) => self.source(path),
+            ("eval", _) => self.walk(&parse(&arguments.join(" "), Some(self.line))?)?,
+            ("source" | ".", [path, ..]) => self.source(path)?,
             ("shift", _) => {
                 let count = arguments.first().and_then(|it| it.parse().ok()).unwrap_or(1);
                 self.positional.drain(..self.positional.len().min(count));
-                Ok(())
             }
-            ("unset", names) => {
-                names.iter().for_each(|name| self.variables.set(name, None));
-                Ok(())
-            }
-            ("for" | "select", [name, ..]) => self.set_unknown(std::slice::from_ref(name)),
+            ("unset", names) => names.iter().for_each(|name| self.variables.set(name, None)),
+            ("for" | "select", [_, ..]) => self.set_unknown(&arguments[..1]),
             ("read", names) => self.set_unknown(names),
             ("let", expressions) => self.set_unknown(&arithmetic::assigned(&expressions.join(","))),
             _ => {
                 let scripts = scripts_passed_on(&invocation);
                 self.script.invocations.push(invocation);
-                let walk =
-                    |script: &String| self.walk_in_subshell(&parse(script, Some(self.line))?);
-                scripts.iter().try_for_each(walk)
+                for script in scripts {
+                    self.walk_in_subshell(&parse(&script, Some(self.line))?)?;
+                }
             }
         }
+        Ok(())
     }
 
     fn source(&mut self, path: &str) -> Result<()> {
-        let read = locate(path, self.folder).context("there is no such file").and_then(|path| {
-            let is_new = self.sourced.insert(path.clone());
-            let source = if is_new { text::read(&path)? } else { String::new() };
+        let file = locate(path, self.folder);
+        if file.as_ref().is_some_and(|file| self.sourced.contains(file)) {
+            return Ok(());
+        }
+        let read = file.context("there is no such file").and_then(|file| {
+            let source = text::read(&file)?;
             *self.expanded_bytes += source.len();
-            parse(&source, Some(self.line))
+            Ok((parse(&source, Some(self.line))?, file))
         });
         match read {
-            Ok(statements) => self.walk(&statements)?,
+            Ok((statements, file)) => {
+                self.sourced.insert(file.clone());
+                self.walk(&statements)?;
+                self.sourced.remove(&file);
+            }
             Err(error) => self.script.warnings.push(format!(
                 "line {}: the variables of {} are left out: {error}",
                 self.line,
@@ -243,12 +251,11 @@ impl ScriptWalk<'_> {
         Ok(())
     }
 
-    fn set_unknown(&mut self, names: &[String]) -> Result<()> {
+    fn set_unknown(&mut self, names: &[String]) {
         for name in names {
             let gap = self.gaps.mark(&format!("${name}"), WhyUnknown::Computed);
             self.variables.set(name, Some(vec![gap]));
         }
-        Ok(())
     }
 
     /// `word` is a name, or an assignment to it.
@@ -261,7 +268,9 @@ impl ScriptWalk<'_> {
 
     /// Does nothing if the word is no assignment.
     fn assign(&mut self, word: &Word) -> Result<()> {
-        let Some(Assignment { name, appends, start }) = assignment(word) else { return Ok(()) };
+        let Some(Assignment { name, appends, value: start }) = assignment(word) else {
+            return Ok(());
+        };
         let old = self.variables.get(name).unwrap_or_default();
         self.charge(&old)?;
         let mut value = if appends { old.clone() } else { Elements::new() };
@@ -280,18 +289,9 @@ impl ScriptWalk<'_> {
     }
 }
 
-struct Assignment<'a> {
-    name: &'a str,
-    appends: bool,
-    /// The text after the `=` in the word's first part.
-    start: &'a str,
-}
-
+/// The value is only what stands in the word's first part.
 fn assignment(word: &Word) -> Option<Assignment<'_>> {
-    let (target, start) = plain_text(word.get(..1)?)?.split_once('=')?;
-    let name = target.strip_suffix('+').unwrap_or(target);
-    let is_name = !name.is_empty() && name.chars().all(is_in_name);
-    is_name.then_some(Assignment { name, appends: name != target, start })
+    Assignment::read(plain_text(word.get(..1)?)?)
 }
 
 fn tested_for_empty(arguments: &[Word]) -> Option<String> {
