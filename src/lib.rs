@@ -75,6 +75,9 @@ pub mod devices {
     pub use crate::allocator::{Links, Partition, Partitions, Profile};
 }
 mod gang;
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub mod internal;
 #[cfg(all(feature = "machine", unix))]
 pub mod machine;
 #[cfg(all(doctest, feature = "cli"))]
@@ -86,8 +89,7 @@ mod request;
 pub mod scheduler;
 pub mod shared;
 #[cfg(feature = "machine")]
-#[doc(hidden)]
-pub mod sizes;
+mod sizes;
 pub mod spark;
 #[cfg(feature = "serde")]
 mod stored;

@@ -1,5 +1,7 @@
 //! The one reader of sizes, such as `16GiB`, for the command and for leases. Every size is in MiB.
 
+#![cfg_attr(not(feature = "cli"), allow(dead_code, unreachable_pub, reason = "see `internal`"))]
+
 use crate::{AmountError, Total};
 
 /// Why some text gives no size.

@@ -20,48 +20,47 @@ const MAX_TRIAL_JOBS: u64 = 256;
 #[derive(Clone, Debug)]
 pub struct Waiting {
     pub need: Need,
-    /// No more than can run at once, since the rest only take those ones' places.
+    /// Counted only up to how many can run at once: the rest would start in their places.
     pub count: u64,
     /// The positions of the GPUs that they will not take.
     pub avoided: Vec<usize>,
 }
 
-/// Grants a need, on none of the `avoided` GPUs, if that cannot delay those `ahead` of it.
-pub fn take_behind(
-    room: &mut MachineRoom<'_>,
-    need: Need,
-    avoided: &[usize],
-    ahead: &[Waiting],
-    style: Style,
-) -> Option<GrantId> {
-    room.allocator().check(&need.request()).ok()?;
-    if ahead.is_empty() {
-        return room.take(need, style, avoided);
-    } else if on_host(room, need, ahead) {
-        return None;
-    } else if !need.wants_gpus() {
-        return room.take(need, style, avoided);
+impl MachineRoom<'_> {
+    /// Grants a need, on none of the `avoided` GPUs, if that cannot delay those `ahead` of it.
+    pub fn take_behind(
+        &mut self,
+        need: Need,
+        avoided: &[usize],
+        ahead: &[Waiting],
+        style: Style,
+    ) -> Option<GrantId> {
+        if !self.has_free(need) {
+            return None;
+        } else if ahead.is_empty() {
+            return self.take(need, style, avoided);
+        } else if on_host(self, need, ahead) {
+            return None;
+        } else if !need.wants_gpus() {
+            return self.take(need, style, avoided);
+        }
+        let is_harmful = |at: &usize| avoided.contains(at) || on_gpu(self, need, *at, ahead);
+        let harmful: Vec<_> = (0..self.gpu_count()).filter(is_harmful).collect();
+        self.take(need, style, &harmful).or_else(|| {
+            // Those ahead may be waiting for CPUs, or about to start, with GPUs to spare.
+            let grant = self.take(need, style, avoided)?;
+            self.keep_if_gpus_suffice(grant, ahead)
+        })
     }
-    let is_harmful = |at: &usize| avoided.contains(at) || on_gpu(room, need, *at, ahead);
-    let harmful: Vec<_> = (0..room.gpu_count()).filter(is_harmful).collect();
-    room.take(need, style, &harmful).or_else(|| {
-        // Those ahead may be waiting for CPUs, or about to start, with GPUs to spare.
-        let grant = room.take(need, style, avoided)?;
-        keep_if_gpus_suffice(room, grant, ahead)
-    })
-}
 
-/// Gives a grant back unless it leaves GPUs for all the `others` right now.
-pub fn keep_if_gpus_suffice(
-    room: &mut MachineRoom<'_>,
-    grant: GrantId,
-    others: &[Waiting],
-) -> Option<GrantId> {
-    if gpus_suffice(room, others) {
-        return Some(grant);
+    /// Gives a grant back unless it leaves GPUs for all the `others` right now.
+    pub fn keep_if_gpus_suffice(&mut self, grant: GrantId, others: &[Waiting]) -> Option<GrantId> {
+        if gpus_suffice(self, others) {
+            return Some(grant);
+        }
+        self.release(grant);
+        None
     }
-    room.release(grant);
-    None
 }
 
 /// Whether `need` could delay a job in `ahead` by what it would take of one GPU.
@@ -91,7 +90,7 @@ fn on_host(room: &mut MachineRoom<'_>, need: Need, ahead: &[Waiting]) -> bool {
                 && !room.fits(it.need.gpus_only(), &it.avoided)
         })
         .collect();
-    let host = room.allocator();
+    let host = &room.allocator;
     need.quantities().into_iter().enumerate().any(|(kind, (resource, newcomer))| {
         if newcomer.is_zero() {
             return false;

@@ -58,8 +58,13 @@ impl<'a> Granted<'a> {
         self.shares().any(|share| share < Total::ONE)
     }
 
+    /// All that its processes are told. `by_uuid` is for the client of an MPS daemon.
+    pub fn variables(&self, mark: &Mark, by_uuid: bool) -> Result<Variables, Error> {
+        Ok([self.figures(mark), self.devices(by_uuid), self.caps()?].concat())
+    }
+
     /// All but its GPUs' names and its caps.
-    pub fn figures(&self, mark: &Mark) -> Variables {
+    fn figures(&self, mark: &Mark) -> Variables {
         let sizes = self.gpus.iter().map(|(gpu, share)| Some(gpu.size()?.part(*share).0));
         let allowances = || self.allowances.iter();
         let mut set = vec![
@@ -78,7 +83,7 @@ impl<'a> Granted<'a> {
     }
 
     /// CUDA's list, AMD's where the GPUs may be AMD's, and whatever would change their meaning.
-    pub fn devices(&self, by_uuid: bool) -> Variables {
+    fn devices(&self, by_uuid: bool) -> Variables {
         let gpus = &self.inventory.gpus;
         let name =
             |(gpu, _): &(&'a Gpu, _)| if by_uuid || gpus.by_uuid { &gpu.id } else { &gpu.name };
@@ -90,11 +95,12 @@ impl<'a> Granted<'a> {
         let lists = lists.into_iter().filter(|it| it.1).map(|it| it.0).chain([VISIBLE_DEVICES]);
         let mut set: Variables = lists.map(|variable| (variable, names.clone())).collect();
 
-        // Indices that are the machine's need a list in front of them that renumbers nothing.
+        // AMD's runtime renumbers the GPUs that its list leaves. If our indices are the machine's own,
+        // that list becomes 0,1,2,..., which keeps every number.
         let last = gpus.list.iter().filter_map(|gpu| lists::index(&gpu.name)).max();
         let unnumbered = last.filter(|_| !gpus.count_within_rocr).map(|last| joined(0..=last));
         set.extend(rocr.map(|own| (ROCR_DEVICES, unnumbered.unwrap_or_else(|| own.to_owned()))));
-        // A run that is resumed may count by another shell's lists.
+        // A resumed run counts as its first shell did, so an order that this shell sets is undone.
         let order = gpus.in_bus_order.then_some(BUS_ORDER).or(gpus.lists.get(DEVICE_ORDER));
         let default =
             (is_inherited(DEVICE_ORDER) && !gpus.list.is_empty()).then_some("FASTEST_FIRST");
@@ -111,15 +117,14 @@ impl<'a> Granted<'a> {
         cap.filter(|cap| self.inventory.enforcement != Enforcement::Off && !cap.is_empty())
     }
 
-    /// `command` is the holder's shell command, if it has one.
-    pub fn caps(&self, command: &str) -> Result<Variables, Error> {
+    fn caps(&self) -> Result<Variables, Error> {
         let Some(cap) = self.cap() else { return Ok(Variables::new()) };
         let account = self.inventory.account.as_ref().map(Account::folder);
         // PYTHONPATH cannot hold every path.
         let is_fit = |folder: &&Path| folder.to_str().is_some_and(|it| !it.contains(':'));
         let folder = account.filter(is_fit).map_or_else(env::temp_dir, Path::to_owned);
         let hook = install_hook(&folder).map_err(|cause| Error::Account { folder, cause })?;
-        Ok(caps(cap, &hook, command))
+        Ok(caps(cap, &hook))
     }
 }
 
@@ -165,7 +170,7 @@ impl GpuAllowance {
     }
 
     /// What one process can allocate.
-    pub(super) fn usable(self) -> Mib {
+    fn usable(self) -> Mib {
         self.in_all.saturating_sub(PROCESS_OVERHEAD)
     }
 
@@ -174,7 +179,7 @@ impl GpuAllowance {
     }
 
     /// The least fraction, to four places, under which a framework allows all that is usable.
-    pub(super) fn fraction(self) -> f64 {
+    fn fraction(self) -> f64 {
         // PyTorch rounds a large block up to 2 MiB before it asks whether that is allowed.
         let blocks = self.usable().0.next_multiple_of(2);
         blocks.saturating_mul(10_000).div_ceil(self.cuda_total.0.max(1)) as f64 / 10_000.0
@@ -182,7 +187,7 @@ impl GpuAllowance {
 }
 
 /// Stops JAX and TensorFlow from taking most of a card as they start, unless the user has chosen.
-pub(super) fn no_grabbing() -> Vec<(&'static str, String)> {
+fn no_grabbing() -> Variables {
     let has_jax_choice = [JAX_PREALLOCATE, JAX_FRACTION, JAX_NEW_FRACTION].into_iter().any(is_set);
     let tensorflow = [("TF_FORCE_GPU_ALLOW_GROWTH", "true")].into_iter().filter(|it| !is_set(it.0));
     let jax = (!has_jax_choice).then_some((JAX_PREALLOCATE, "false"));
@@ -190,11 +195,7 @@ pub(super) fn no_grabbing() -> Vec<(&'static str, String)> {
 }
 
 /// Caps each framework's allocator. `hook` is from [`install_hook`].
-pub(super) fn caps(
-    allowance: GpuAllowance,
-    hook: &Path,
-    command: &str,
-) -> Vec<(&'static str, String)> {
+fn caps(allowance: GpuAllowance, hook: &Path) -> Variables {
     // To most frameworks, a cap of zero is no cap.
     let (mib, fraction) = (allowance.usable().0, allowance.fraction().max(0.0001));
     let settings = |fraction: &str, mib: u64| {
@@ -212,9 +213,8 @@ pub(super) fn caps(
         env::var(name)
             .is_ok_and(|own| !earlier.iter().flatten().any(|it| *it == (name, own.clone())))
     };
-    let would_clash = is_set(JAX_NEW_FRACTION) || command.contains(JAX_NEW_FRACTION);
     let mut caps = settings(&fraction.to_string(), mib).to_vec();
-    caps.retain(|&(name, _)| !(is_users(name) || name == JAX_FRACTION && would_clash));
+    caps.retain(|&(name, _)| !(is_users(name) || name == JAX_FRACTION && is_set(JAX_NEW_FRACTION)));
     let own_path = env::var("PYTHONPATH").unwrap_or_default();
     let hook = hook.to_string_lossy();
     let rest = own_path.split(':').filter(|&entry| !own_path.is_empty() && entry != hook);
@@ -223,8 +223,13 @@ pub(super) fn caps(
     caps
 }
 
+/// Takes out the caps beside which a command's own setting would stop its framework.
+pub fn drop_clashing_caps(variables: &mut Variables, command: &str) {
+    variables.retain(|&(name, _)| name != JAX_FRACTION || !command.contains(JAX_NEW_FRACTION));
+}
+
 /// Makes sure that a folder under `parent` holds the hook, and returns that folder.
-pub(super) fn install_hook(parent: &Path) -> io::Result<PathBuf> {
+fn install_hook(parent: &Path) -> io::Result<PathBuf> {
     let folder = parent.join(format!("slotwise-python-{}-{}", user(), env!("CARGO_PKG_VERSION")));
     make_private_folder(&folder)?;
     let path = folder.join("sitecustomize.py");

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::SystemTime;
 use std::{env, thread};
 
-use super::account::{Account, AccountClaim, AccountLedger, AccountWaiter, Portion};
+use super::account::{Account, AccountClaim, AccountTurn, Portion};
 use super::environment::GPU_SHARE;
 use super::gpus::Gpus;
 use super::gpus::lists::MPS_PIPES;
@@ -38,7 +38,7 @@ impl Enforcement {
 pub struct Inventory {
     pub gpus: Gpus,
     pub host: HostBudgets,
-    pub account: Option<Account>,
+    pub(super) account: Option<Account>,
     pub enforcement: Enforcement,
     /// Whether other programs' memory counts. Inside a job, that job's own would look like theirs.
     pub minds_other_programs: bool,
@@ -48,7 +48,8 @@ pub struct Inventory {
 
 impl Inventory {
     /// Narrows `gpus` and `host` to what the holders around this process were given.
-    pub fn new(mut gpus: Gpus, mut host: HostBudgets, account: Option<Account>) -> Self {
+    pub fn new(mut gpus: Gpus, mut host: HostBudgets, uses_account: bool) -> Result<Self, Error> {
+        let account = uses_account.then(Account::open).transpose()?;
         let enclosing = account.as_ref().map_or(&[][..], Account::enclosing);
         enclosing.iter().for_each(|job| host.confine_to(job));
         let mut is_in_a_gpu_job = false;
@@ -63,21 +64,14 @@ impl Inventory {
             is_in_a_gpu_job = true;
             gpus.list.iter_mut().for_each(|gpu| gpu.confine_to(share));
         }
-        Self {
+        Ok(Self {
             gpus,
             host,
             account,
             enforcement: Enforcement::default(),
             minds_other_programs: !is_in_a_gpu_job,
             is_under_mps: env::var_os(MPS_PIPES).is_some(),
-        }
-    }
-
-    /// Whether a need takes anything that the account counts.
-    pub fn is_counted(host: &HostBudgets, need: Need) -> bool {
-        need.wants_gpus()
-            || host.cpus.portion(need.cpu).is_some()
-            || host.memory.portion(need.memory.0.into()).is_some()
+        })
     }
 
     /// A claim on `need` from now on, with no log and no tag.
@@ -94,48 +88,25 @@ impl Inventory {
         }
     }
 
-    /// `gpus` are the positions of those that it could take.
-    pub fn waiter(
-        &self,
-        trace: Trace,
-        need: Need,
-        gpus: &[usize],
-        since: SystemTime,
-    ) -> AccountWaiter {
-        let gpus = gpus.iter().map(|&at| self.gpus.list[at].share(Total::ZERO)).collect();
-        let inside = self.account.as_ref().and_then(Account::waiting_scope).cloned();
-        AccountWaiter {
-            claim: AccountClaim { inside, since: Some(since), ..self.claim(trace, need, gpus) },
-            need,
-        }
+    /// Locks the account, and reads all entries but those of `runner`. Gives `None` if another process
+    /// keeps the lock for long, as it would if it were suspended.
+    pub fn take_turn(&self, runner: Option<&Mark>) -> Result<Option<AccountTurn<'_>>, Error> {
+        self.account.as_ref().map_or(Ok(Some(AccountTurn::default())), |it| it.take_turn(runner))
     }
 
     /// The claims on the GPUs that this process divides, to tell whose memory is whose.
     pub fn gpu_rivals(&self) -> Result<Vec<AccountClaim>, Error> {
         let account = self.account.as_ref().filter(|_| !self.gpus.cards.is_empty());
         let Some(account) = account else { return Ok(Vec::new()) };
-        let mut ledger = account.read_now()?;
-        self.keep_rivals(&mut ledger);
-        ledger.claims.retain(|claim| !claim.gpus.is_empty());
-        Ok(ledger.claims)
-    }
-
-    /// Leaves in a ledger only what competes with this process.
-    pub fn keep_rivals(&self, ledger: &mut AccountLedger) {
-        let Some(account) = &self.account else { return };
-        let (mut claims, mut waiters) = (ledger.claims.split_off(0), ledger.waiters.split_off(0));
-        for claim in &mut claims {
-            if !ledger.are_peers(claim.inside.as_ref(), account.gpu_scope()) {
-                claim.gpus.clear();
-            }
-        }
-        waiters.retain(|it| ledger.are_peers(it.claim.inside.as_ref(), account.waiting_scope()));
-        (ledger.claims, ledger.waiters) = (claims, waiters);
+        let mut claims = account.rivals_in(account.read_now()?).claims;
+        claims.retain(|claim| !claim.gpus.is_empty());
+        Ok(claims)
     }
 }
 
-/// The least share of the job around this process, for when that job is not in the account. A lease
-/// that is not there has been released, and only its variables are left.
+/// The least share of the job around this process, by its variables, for a job that is not in the
+/// account (`--ignore-others`). A lease is always there until it is released, so its variables are
+/// ignored.
 fn unclaimed_share() -> Option<Total> {
     let shares = env::var(GPU_SHARE).ok()?;
     let least = shares.split(',').filter_map(|share| share.parse::<Total>().ok()).min()?;
@@ -161,8 +132,8 @@ pub struct HostBudgets {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct HostBudget {
     pub size: u64,
-    /// The same in all processes that draw on it, and empty for the whole machine. A budget that the
-    /// user has given has none, and stays out of the account.
+    /// Tells budgets apart in the account: the CPU set, control group or job that sets the limit, or
+    /// empty for the whole machine. `None` for a budget that the user gave, which nobody shares.
     name: Option<String>,
     /// How much more the machine has.
     spare: u64,
@@ -176,6 +147,13 @@ impl HostBudgets {
             cpus: cpus.map_or_else(usable_cpus, own),
             memory: memory.map_or_else(usable_memory, |size| own(size.0)),
         }
+    }
+
+    /// Whether a need takes anything that the account counts.
+    pub fn needs_account(&self, need: Need) -> bool {
+        need.wants_gpus()
+            || self.cpus.portion(need.cpu).is_some()
+            || self.memory.portion(need.memory.0.into()).is_some()
     }
 
     /// Narrows each budget to what an enclosing job was given of it, if anything.
@@ -197,7 +175,7 @@ impl HostBudget {
     }
 
     /// What the account has to know of taking this much.
-    pub fn portion(&self, amount: Total) -> Option<Portion> {
+    fn portion(&self, amount: Total) -> Option<Portion> {
         Some(Portion { amount, budget: self.name.clone().filter(|_| !amount.is_zero())? })
     }
 

@@ -13,10 +13,8 @@ use std::{env, fs, thread};
 
 use parking_lot::Mutex;
 
-use super::account::{
-    Account, AccountClaim, AccountEntry, AccountLedger, AccountTurn, FOLDER_VARIABLE,
-};
-use super::environment::{Granted, Variables};
+use super::account::{Account, AccountClaim, AccountEntry, AccountTurn, FOLDER_VARIABLE};
+use super::environment::Granted;
 use super::gpus::Gpus;
 use super::gpus::lists::Lists;
 use super::inventory::{Enforcement, HostBudgets, Inventory};
@@ -24,7 +22,7 @@ use super::meter::{GpuCondition, GpuHolder, SmiReading};
 use super::processes::ProcessId;
 use super::room::{MachineRoom, Style};
 use super::trace::{MARKS, Mark, Trace};
-use super::{Error, Mib, Need, Obstacle, Share, delay};
+use super::{Error, Mib, Need, Obstacle, Share};
 use crate::{Refusal, Total};
 
 /// The oldest reading on which anything is granted.
@@ -139,6 +137,22 @@ impl Machine {
         };
         Wait::at(site, need, terms, Mark::of_lease())
     }
+
+    /// Who holds what, and who waits. It does not ask nvidia-smi.
+    pub fn status(&self) -> Result<Status, Error> {
+        let account = Account::open()?;
+        let ledger = account.read_now()?;
+        let waiters = ledger.waiters.into_iter().map(|waiter| {
+            let empty = AccountClaim { gpus: Vec::new(), cpus: None, memory: None, ..waiter.claim };
+            (User::of(empty), waiter.need)
+        });
+        Ok(Status {
+            folder: account.folder().to_owned(),
+            holders: ledger.claims.into_iter().map(User::of).collect(),
+            waiters: waiters.collect(),
+            unreadable: ledger.unreadable,
+        })
+    }
 }
 
 fn find(need: Need, lists: Lists) -> Result<Inventory, Error> {
@@ -146,7 +160,7 @@ fn find(need: Need, lists: Lists) -> Result<Inventory, Error> {
     if need.wants_gpus() {
         gpus = Gpus::discover(None, lists, true, &mut Vec::new())?;
     }
-    let mut inventory = Inventory::new(gpus, HostBudgets::new(None, None), Some(Account::open()?));
+    let mut inventory = Inventory::new(gpus, HostBudgets::new(None, None), true)?;
     inventory.enforcement = Enforcement::Caps;
     if need.gpu_count() > 1 {
         // Without links, any GPUs serve.
@@ -183,7 +197,8 @@ impl WatchedGpus {
         }
     }
 
-    /// With no reading, the conditions stay as they were, but that no card stays closed for a holder.
+    /// If there is no reading, the old conditions stand. Only a card that was closed because a holder
+    /// was over its share opens, since nothing else would ever open it.
     fn learn_from(&self, read: impl FnOnce() -> Option<SmiReading>) -> Result<(), Error> {
         let mut conditions = self.news.lock().0.clone();
         conditions.iter_mut().for_each(|condition| condition.is_overdrawn = false);
@@ -200,13 +215,14 @@ impl WatchedGpus {
     }
 }
 
-impl Wait {
-    /// The wait of a command that is to replace this process.
-    #[doc(hidden)]
-    pub fn of_command(inventory: Inventory, need: Need) -> Result<Self, Error> {
-        Self::at(WatchedGpus::new(inventory)?, need, Terms::default(), Mark::of_command())
+impl Inventory {
+    /// The wait of a holder with this mark, such as a command that is to replace this process.
+    pub fn into_wait(self, need: Need, mark: Mark) -> Result<Wait, Error> {
+        Wait::at(WatchedGpus::new(self)?, need, Terms::default(), mark)
     }
+}
 
+impl Wait {
     fn at(site: Arc<WatchedGpus>, need: Need, terms: Terms, mark: Mark) -> Result<Self, Error> {
         let gpus = &site.inventory.gpus.list;
         let is_avoided = |&at: &usize| {
@@ -273,43 +289,30 @@ impl Wait {
             site.read()?;
         }
         let began = Instant::now();
-        let lease = match &site.inventory.account {
-            Some(account) => self.choose_in(account)?,
-            None => self.choose(&AccountLedger::default(), None)?,
-        };
+        let turn = site.inventory.take_turn(None)?;
+        let lease = turn.map_or(Ok(None), |turn| self.choose(&turn))?;
         // A look is slow while it has to search for the processes of a killed holder.
         let pause = if self.ahead == 0 { LOOK.max(4 * began.elapsed()) } else { Duration::MAX };
         self.next_look = began + pause.min(SLOWER * LOOK);
         Ok(lease)
     }
 
-    fn choose_in(&mut self, account: &Account) -> Result<Option<Lease>, Error> {
-        let Some(turn) = account.take_turn()? else { return Ok(None) };
-        let mut ledger = turn.read(None)?;
-        self.site.inventory.keep_rivals(&mut ledger);
-        ledger.waiters.retain(|waiter| waiter.claim.since < Some(self.since));
-        self.choose(&ledger, Some(&turn))
-    }
-
     /// Takes a lease, or else a place in the line.
-    fn choose(
-        &mut self,
-        ledger: &AccountLedger,
-        turn: Option<&AccountTurn<'_>>,
-    ) -> Result<Option<Lease>, Error> {
-        let (inventory, need) = (&self.site.inventory, self.need);
+    fn choose(&mut self, turn: &AccountTurn<'_>) -> Result<Option<Lease>, Error> {
+        let (inventory, need, ledger) = (&self.site.inventory, self.need, &turn.rivals);
         let mut room = MachineRoom::new(inventory)?;
         room.conditions.clone_from(&self.site.news.lock().0);
         room.set_aside(&ledger.claims);
-        let ahead: Vec<_> = ledger.waiters.iter().filter_map(|it| room.wanted_by(it)).collect();
-        let grant = delay::take_behind(&mut room, need, &self.avoided, &ahead, Style::Spread);
-        // A waiter far back has no fresh reading, and takes one once it could go.
+        let ahead = room.wanted_by(ledger.waiters_before(self.since));
+        let grant = room.take_behind(need, &self.avoided, &ahead, Style::Spread);
+        // A waiter far back has no fresh reading, so it may not take its grant. It counts as first
+        // instead, which makes its next look take a reading.
         let is_current = self.site.age() < Some(2 * MAX_AGE) && self.ahead < FRONT;
         self.ahead = if grant.is_some() { 0 } else { ahead.len() };
         if let Some(grant) = grant.filter(|_| is_current && ledger.unreadable.is_empty()) {
             let claim = inventory.claim(self.trace.clone(), need, room.shares(grant));
             let claim = AccountClaim { tag: self.tag.clone(), ..claim };
-            let entry = turn.map(|turn| turn.claim(&claim)).transpose()?;
+            let entry = turn.claim(&claim)?;
             self.place = None;
             let (site, conditions) = (Arc::clone(&self.site), room.conditions);
             return Ok(Some(Lease { site, need, claim, conditions, entry }));
@@ -318,12 +321,9 @@ impl Wait {
         let unreadable = ledger.unreadable.first().cloned().map(Obstacle::UnreadableClaim);
         self.obstacle = unreadable.unwrap_or_else(|| room.obstacle(need, &self.avoided));
         self.refusal = room.refusal(need);
-        if let Some(turn) = turn {
-            let usable = room.usable_gpus(need, &self.avoided);
-            let mut waiter = inventory.waiter(self.trace.clone(), need, &usable, self.since);
-            waiter.claim.tag.clone_from(&self.tag);
-            turn.wait(&waiter, &mut self.place)?;
-        }
+        let mut waiter = room.waiter(self.trace.clone(), need, &self.avoided, self.since);
+        waiter.claim.tag.clone_from(&self.tag);
+        turn.wait(&waiter, &mut self.place)?;
         Ok(None)
     }
 }
@@ -341,19 +341,8 @@ impl Lease {
 
     /// The variables that give a child process this lease's GPUs, and cap its frameworks there.
     pub fn environment(&self) -> Result<Vec<(&'static str, String)>, Error> {
-        self.environment_of("")
-    }
-
-    #[doc(hidden)]
-    pub fn environment_of(&self, command: &str) -> Result<Variables, Error> {
         let granted = Granted::new(&self.site.inventory, self.need, self.gpus(), &self.conditions);
-        let figures = granted.figures(&self.claim.trace.mark);
-        Ok([figures, granted.devices(false), granted.caps(command)?].concat())
-    }
-
-    #[doc(hidden)]
-    pub fn claim(&self) -> &AccountClaim {
-        &self.claim
+        granted.variables(&self.claim.trace.mark, false)
     }
 
     /// Makes dropping release nothing: the claim then lasts until this process and the children
@@ -407,12 +396,9 @@ impl User {
     pub fn command(&self) -> Option<Vec<String>> {
         ProcessId::new(self.process.filter(|_| self.job.is_none())?)?.command()
     }
-}
 
-impl From<AccountClaim> for User {
-    fn from(
-        AccountClaim { trace, log, inside, gpus, cpus, memory, since, tag }: AccountClaim,
-    ) -> Self {
+    fn of(claim: AccountClaim) -> Self {
+        let AccountClaim { trace, log, inside, gpus, cpus, memory, since, tag } = claim;
         let memory = memory.map_or(0, |it| it.amount.floor().try_into().unwrap_or(u64::MAX));
         Self {
             mark: trace.mark.to_string(),
@@ -425,23 +411,5 @@ impl From<AccountClaim> for User {
             cpus: cpus.map_or(Total::ZERO, |it| it.amount),
             memory: Mib(memory),
         }
-    }
-}
-
-impl Machine {
-    /// Who holds what, and who waits. It does not ask nvidia-smi.
-    pub fn status(&self) -> Result<Status, Error> {
-        let account = Account::open()?;
-        let ledger = account.read_now()?;
-        let waiters = ledger.waiters.into_iter().map(|waiter| {
-            let empty = AccountClaim { gpus: Vec::new(), cpus: None, memory: None, ..waiter.claim };
-            (empty.into(), waiter.need)
-        });
-        Ok(Status {
-            folder: account.folder().to_owned(),
-            holders: ledger.claims.into_iter().map(User::from).collect(),
-            waiters: waiters.collect(),
-            unreadable: ledger.unreadable,
-        })
     }
 }

@@ -98,26 +98,26 @@ impl GpuUsage {
     }
 }
 
-/// Takes readings until `deliver` returns false. It has its own thread, since nvidia-smi can be slow.
-pub fn watch(
-    deliver: impl Fn(Result<SmiReading, SmiError>) -> bool + Send + 'static,
-) -> io::Result<()> {
-    let watch = move || {
-        let mut pause = PAUSE;
-        loop {
-            thread::sleep(pause);
-            let began = Instant::now();
-            if !deliver(SmiReading::take()) {
-                return;
-            }
-            // Each question takes a lock in the driver, so most of the time none is being asked.
-            pause = PAUSE.max(3 * began.elapsed());
-        }
-    };
-    thread::Builder::new().spawn(watch).map(drop)
-}
-
 impl SmiReading {
+    /// Takes readings until `deliver` returns false, on a new thread, since nvidia-smi can be slow.
+    pub fn watch(
+        deliver: impl Fn(Result<Self, SmiError>) -> bool + Send + 'static,
+    ) -> io::Result<()> {
+        let watch = move || {
+            let mut pause = PAUSE;
+            loop {
+                thread::sleep(pause);
+                let began = Instant::now();
+                if !deliver(Self::take()) {
+                    return;
+                }
+                // Each question takes a lock in the driver, so we ask at most a quarter of the time.
+                pause = PAUSE.max(3 * began.elapsed());
+            }
+        };
+        thread::Builder::new().spawn(watch).map(drop)
+    }
+
     pub(super) fn take() -> Result<Self, SmiError> {
         let began = Instant::now();
         let cards = match smi::cards(PATIENCE) {
@@ -135,7 +135,8 @@ impl SmiReading {
         Self { began, cards, processes, misses_a_departure: false }
     }
 
-    /// Whether it lists no process that can be told, though memory is in use for these holders.
+    /// Whether holders are using memory, and yet no listed process is one that this system has. That
+    /// is how a container that hides process ids looks.
     pub fn is_blind(&self, gpus: &Gpus, conditions: &[GpuCondition]) -> bool {
         let is_known = |(it, _): &(GpuProcess, _)| it.used.is_some() && it.id.exists();
         let is_filled = |(gpu, condition): (&Gpu, &GpuCondition)| {
@@ -228,7 +229,7 @@ fn processes() -> Vec<(GpuProcess, Lineage)> {
         let lineage = Lineage::of(process.id);
         (process, lineage)
     };
-    smi::processes(PATIENCE).unwrap_or_default().into_iter().map(traced).collect()
+    smi::gpu_processes().unwrap_or_default().into_iter().map(traced).collect()
 }
 
 /// Another user's server stands for that user's programs.
@@ -279,8 +280,8 @@ impl CardUse {
         tally
     }
 
-    /// What can be excused is taken for the holders' own, unless it was there `before` or is a known
-    /// stranger's.
+    /// How much of the card's use is other programs'. Memory that no process explains is put down to
+    /// the holders, up to `excusable`, unless other programs held it `before` or are seen to hold it.
     fn used_by_others(&self, in_all: Mib, before: Mib) -> Mib {
         let unexplained = in_all.saturating_sub(self.explained);
         let certain = before.max(self.of_strangers).min(unexplained);
@@ -301,7 +302,8 @@ mod tests {
             Gpu::new("0", "GPU-a", Ok(Memory { size, reserved: Mib::ZERO, cuda_total: size }));
         let cards = vec![Card { uuid: gpu.id.clone(), used: Mib(39_000), ..Card::default() }];
         let gpus = Gpus { list: vec![gpu], cards: cards.clone(), ..Gpus::default() };
-        let mut inventory = Inventory::new(Gpus::default(), HostBudgets::new(None, None), None);
+        let mut inventory =
+            Inventory::new(Gpus::default(), HostBudgets::new(None, None), false).unwrap();
         (inventory.gpus, inventory.minds_other_programs) = (gpus, true);
         let mut conditions = [GpuCondition::default()];
         for (misses_a_departure, used) in [(true, Mib::ZERO), (false, Mib(39_000))] {

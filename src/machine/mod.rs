@@ -16,43 +16,32 @@
 //! waiters in turn and frees what a killed process held. Nothing is granted while the account cannot
 //! be used. This is the only module of the library that does I/O, and it needs Unix.
 
-// How the parts fit. An `Inventory` is what one process may hand out: its GPUs, CPUs and memory, and the
-// `account`. To grant, it takes the account's lock, sets the others' claims aside in a `MachineRoom`, lets
-// `delay` say whether it would hold up a waiter, and adds its own claim. The `meter` adds what
+// How the parts fit. An `Inventory` is what one process may hand out: its GPUs, CPUs and memory. To grant,
+// it takes a turn at the `account`, sets the others' claims aside in a `MachineRoom`, lets `delay` say
+// whether it would hold up a waiter, and adds its own claim. The `meter` adds what
 // nvidia-smi sees beyond the claims, and a `trace` tells whether a claim's processes live.
 //
-// The hidden modules are public for the command's job runner, which drives the same parts from its
-// own loop. They are no part of the API.
+// The job runner uses these parts too, through `crate::internal`. That is why they are `pub`.
+#![cfg_attr(feature = "cli", allow(missing_docs, reason = "only the API needs them"))]
+#![cfg_attr(not(feature = "cli"), allow(dead_code, unreachable_pub, reason = "see `internal`"))]
 
-#[doc(hidden)]
-pub mod account;
-#[doc(hidden)]
-pub mod delay;
-#[doc(hidden)]
-pub mod environment;
+pub(crate) mod account;
+pub(crate) mod delay;
+pub(crate) mod environment;
 mod error;
-#[doc(hidden)]
-pub mod gpus;
-#[doc(hidden)]
-pub mod inventory;
+pub(crate) mod gpus;
+pub(crate) mod inventory;
 mod lease;
-#[doc(hidden)]
-pub mod meter;
-#[doc(hidden)]
-pub mod need;
-#[doc(hidden)]
-pub mod processes;
-#[doc(hidden)]
-pub mod room;
-#[doc(hidden)]
-pub mod tool;
-#[doc(hidden)]
-pub mod trace;
+pub(crate) mod meter;
+pub(crate) mod need;
+pub(crate) mod processes;
+pub(crate) mod room;
+pub(crate) mod tool;
+pub(crate) mod trace;
 
 pub use error::{Error, Obstacle};
-#[doc(inline)]
 pub use gpus::{GpuError, Share};
 pub use lease::{Lease, Machine, Status, Terms, User, Wait};
-pub use need::Mib;
-#[doc(inline)]
-pub use need::{Need, NeedError};
+pub use need::{Mib, Need, NeedError};
+
+pub use crate::sizes::SizeError;

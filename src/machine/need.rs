@@ -10,10 +10,10 @@ use crate::sizes::{self, SizeError};
 use crate::{Amount, AmountError, Request, Total};
 
 /// A pool whose units are MiB.
-pub const GPU: &str = "gpu";
-pub const CPU: &str = "cpu";
+pub(super) const GPU: &str = "gpu";
+pub(super) const CPU: &str = "cpu";
 /// Host memory, as a quantity of MiB.
-pub const MEMORY: &str = "mem";
+pub(super) const MEMORY: &str = "mem";
 
 /// How much of the machine to take. It reads and prints as `gpu=0.25,cpu=2,mem=8GiB`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -82,11 +82,8 @@ impl Need {
         }
         Ok(stated.exactly())
     }
-}
 
-#[doc(hidden)]
-impl Need {
-    pub fn request(self) -> Request {
+    pub(super) fn request(self) -> Request {
         // More CPUs than an amount can hold never fit, and nor does the most that it can.
         let cpu = Amount::try_from(self.cpu).unwrap_or(u64::MAX.into());
         Request::new().with(GPU, self.gpu).with(CPU, cpu).with(MEMORY, self.memory.0)
@@ -101,10 +98,12 @@ impl Need {
         Self { gpu: self.gpu, ..Self::default() }
     }
 
+    /// Whether it takes anything of a GPU.
     pub fn wants_gpus(self) -> bool {
         !self.gpu.is_zero()
     }
 
+    /// How many GPUs it takes all or part of.
     pub fn gpu_count(self) -> u64 {
         self.gpu.whole_count().saturating_add(self.gpu.part_count())
     }
@@ -120,7 +119,7 @@ impl Need {
     }
 
     /// The share of a GPU of this size that its part would be, if it has one that can be told.
-    pub fn part_of(self, size: Option<Mib>) -> Option<Total> {
+    pub(super) fn part_of(self, size: Option<Mib>) -> Option<Total> {
         let in_mib = self.gpu_memory().zip(size).map(|(asked, size)| asked.share_of(size));
         in_mib.or(self.gpu.part_share())
     }
@@ -160,6 +159,14 @@ pub struct Stated {
 }
 
 impl Stated {
+    pub fn entries(text: &str) -> impl Iterator<Item = &str> {
+        text.split([',', ';']).map(str::trim).filter(|entry| !entry.is_empty())
+    }
+
+    pub fn is_resource(name: &str) -> bool {
+        resource(name).is_some()
+    }
+
     /// Reads entries of the form `NAME=AMOUNT`.
     pub fn from_entries<'a>(entries: impl Iterator<Item = &'a str>) -> Result<Self, NeedError> {
         let mut stated = Self::default();
@@ -197,13 +204,8 @@ impl Stated {
         Self { gpu, cpu, memory: self.memory.or(other.memory) }
     }
 
-    /// Whether it says what to compute on.
-    pub fn names_gpu_or_cpu(self) -> bool {
-        self.gpu.is_some() || self.cpu.is_some()
-    }
-
     /// With none of what it leaves out.
-    pub fn exactly(self) -> Need {
+    fn exactly(self) -> Need {
         let (gpu, cpu) = (self.gpu.unwrap_or_default(), self.cpu.unwrap_or_default());
         Need { gpu, cpu, memory: self.memory.unwrap_or_default() }
     }
@@ -211,7 +213,7 @@ impl Stated {
     /// A job computes on something: unless it says what, a GPU if there are any, and else a CPU.
     pub fn of_job(self, has_gpus: bool) -> Need {
         let mut need = self.exactly();
-        if has_gpus && !self.names_gpu_or_cpu() {
+        if has_gpus && self.gpu.is_none() && self.cpu.is_none() {
             need.gpu = 1.into();
         } else if !need.wants_gpus() && need.cpu.is_zero() {
             need.cpu = Total::ONE;
@@ -224,16 +226,12 @@ impl FromStr for Stated {
     type Err = NeedError;
 
     fn from_str(text: &str) -> Result<Self, NeedError> {
-        Self::from_entries(entries(text))
+        Self::from_entries(Self::entries(text))
     }
 }
 
-pub fn entries(text: &str) -> impl Iterator<Item = &str> {
-    text.split([',', ';']).map(str::trim).filter(|entry| !entry.is_empty())
-}
-
 /// The resource that a name stands for, in any letter case.
-pub fn resource(name: &str) -> Option<&'static str> {
+fn resource(name: &str) -> Option<&'static str> {
     match name.trim().to_ascii_lowercase().as_str() {
         "gpu" | "gpus" => Some(GPU),
         "cpu" | "cpus" => Some(CPU),
@@ -273,7 +271,7 @@ impl Mib {
 
     /// Reads `6000MiB` or `1.5GiB`, rounded up so that a job never gets less than it asked for.
     /// `None` for text with no unit of size.
-    pub(super) fn parse(text: &str) -> Result<Option<Self>, SizeError> {
+    fn parse(text: &str) -> Result<Option<Self>, SizeError> {
         let Some(size) = sizes::in_amount(text)? else { return Ok(None) };
         Ok(Some(Self(sizes::rounded_up(size).ok_or(SizeError::TooLarge)?)))
     }

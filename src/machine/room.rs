@@ -1,15 +1,21 @@
 //! What is free, and which GPUs a need should get. The allocator does the counting; this narrows its
 //! choice to the GPUs that suit.
 
-use super::account::{AccountClaim, AccountWaiter};
+use std::time::SystemTime;
+
+use super::account::{Account, AccountClaim, AccountWaiter};
 use super::delay::Waiting;
 use super::environment::{GpuAllowance, PROCESS_OVERHEAD};
 use super::gpus::Gpu;
 use super::inventory::Inventory;
 use super::meter::GpuCondition;
 use super::need::{CPU, GPU, MEMORY};
+use super::trace::Trace;
 use super::{Error, Mib, Need, Obstacle, Share};
 use crate::{Allocator, GrantId, Holding, Refusal, Total};
+
+/// An MPS server may refuse more clients on one GPU.
+const MAX_MPS_CLIENTS: usize = 48;
 
 /// Where a share goes among equally empty cards.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -25,7 +31,7 @@ pub enum Style {
 pub struct MachineRoom<'a> {
     inventory: &'a Inventory,
     gpus: &'a [Gpu],
-    allocator: Allocator,
+    pub(super) allocator: Allocator,
     /// The share of each GPU that is granted.
     held: Vec<Total>,
     /// The grants that stand for other processes' claims.
@@ -47,16 +53,22 @@ impl<'a> MachineRoom<'a> {
         })
     }
 
-    pub fn allocator(&self) -> &Allocator {
-        &self.allocator
+    /// Whether enough is free for a need, whatever else may keep it waiting.
+    pub fn has_free(&self, need: Need) -> bool {
+        self.allocator.check(&need.request()).is_ok()
     }
 
-    pub fn fits(&mut self, need: Need, avoided: &[usize]) -> bool {
+    /// How many times over what is free would serve a need.
+    pub fn capacity_for(&self, need: Need) -> u64 {
+        self.allocator.capacity_for(&need.request())
+    }
+
+    pub(super) fn fits(&mut self, need: Need, avoided: &[usize]) -> bool {
         self.take(need, Style::Pack, avoided).map(|grant| self.release(grant)).is_some()
     }
 
     /// Grants a need on the best of the GPUs that suit it and are not `avoided`.
-    pub fn take(&mut self, need: Need, style: Style, avoided: &[usize]) -> Option<GrantId> {
+    pub(super) fn take(&mut self, need: Need, style: Style, avoided: &[usize]) -> Option<GrantId> {
         let request = need.request();
         if !need.wants_gpus() {
             return self.allocator.acquire(&request).ok();
@@ -66,6 +78,7 @@ impl<'a> MachineRoom<'a> {
             !self.conditions[at].is_overdrawn
                 && !avoided.contains(&at)
                 && self.suits(need, at, self.held[at])
+                && (!self.inventory.is_under_mps || self.shares_on(at).count() < MAX_MPS_CLIENTS)
         };
         let open = (0..self.gpus.len()).filter(is_open);
         let mut ranked: Vec<_> = open.map(|at| (self.rank(at, style), at)).collect();
@@ -142,8 +155,27 @@ impl<'a> MachineRoom<'a> {
         if usable.len() as u64 >= need.gpu_count() { usable } else { Vec::new() }
     }
 
-    /// What another process's waiter wants of this room.
-    pub fn wanted_by(&self, AccountWaiter { claim, need }: &AccountWaiter) -> Option<Waiting> {
+    /// The entry with which a need waits in the account's line.
+    pub fn waiter(
+        &self,
+        trace: Trace,
+        need: Need,
+        avoided: &[usize],
+        since: SystemTime,
+    ) -> AccountWaiter {
+        let gpus =
+            self.usable_gpus(need, avoided).into_iter().map(|at| self.gpus[at].share(Total::ZERO));
+        let claim = self.inventory.claim(trace, need, gpus.collect());
+        let inside = self.inventory.account.as_ref().and_then(Account::waiting_scope).cloned();
+        AccountWaiter { claim: AccountClaim { inside, since: Some(since), ..claim }, need }
+    }
+
+    /// What other processes' waiters want of this room.
+    pub fn wanted_by(&self, waiters: &[AccountWaiter]) -> Vec<Waiting> {
+        waiters.iter().filter_map(|waiter| self.wanted_by_one(waiter)).collect()
+    }
+
+    fn wanted_by_one(&self, AccountWaiter { claim, need }: &AccountWaiter) -> Option<Waiting> {
         if need.wants_gpus() && claim.gpus.is_empty() {
             return None;
         }
@@ -255,7 +287,8 @@ impl<'a> MachineRoom<'a> {
     /// Whether a GPU has room for a need beside `held` and other programs.
     fn suits(&self, need: Need, at: usize, held: Total) -> bool {
         let taken = held + self.lost_to_other_programs(need, at);
-        // The allocator may give it any of its pieces here, and minds only `held`.
+        // The allocator knows nothing of other programs, and may put here any piece that fits beside
+        // `held`. So the largest of those has to fit beside them too.
         let pieces = self.pieces(need, at).filter(|&piece| held + piece <= Total::ONE);
         !self.conditions[at].is_out_of_order
             && pieces.max().is_some_and(|piece| taken + piece <= Total::ONE)

@@ -70,7 +70,7 @@ impl Mark {
         self.0.split_once('-')?.0.parse().ok()
     }
 
-    /// When its runner began, in nanoseconds. A run is younger than the job that it is inside.
+    /// When its runner began, in nanoseconds. Of nested holders, the innermost began last.
     pub(super) fn birth(&self) -> Option<u128> {
         u128::from_str_radix(self.runner().split_once('-')?.1, 16).ok()
     }
@@ -116,7 +116,7 @@ pub struct Trace {
 }
 
 impl Trace {
-    /// A keeper counts too, since it may be about to log the end.
+    /// Whether any of its processes is left. Its keeper counts, as it may have yet to log the end.
     pub fn is_alive(&self, log: &Path) -> bool {
         is_locked(log) || self.has_keeper() || self.mark.carriers().next().is_some()
     }
@@ -126,7 +126,8 @@ impl Trace {
         has_mark(&marks_of(self.keeper), self.mark.runner())
     }
 
-    /// Whether a process with these marks is the holder's, and so is all below it.
+    /// Whether this process, and so each of its descendants, belongs to the holder: it carries the
+    /// holder's mark, or is its keeper.
     fn is_root(&self, process: ProcessId, marks: &str) -> bool {
         let is_keeper =
             || self.mark.middle() == Some(COMMAND) || has_mark(marks, self.mark.runner());

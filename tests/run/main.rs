@@ -54,7 +54,7 @@ impl Machine {
         let machine = Self(TempDir::new().unwrap());
         fs::create_dir(machine.path("bin")).unwrap();
         for tool in TOOLS {
-            if let Some(found) = slotwise::machine::tool::find(tool) {
+            if let Some(found) = slotwise::internal::tool::find(tool) {
                 symlink(found, machine.path("bin").join(tool)).unwrap();
             }
         }

@@ -23,6 +23,16 @@ fn only_jobs_that_share_are_clients_and_each_has_its_caps() {
 }
 
 #[test]
+fn a_card_gets_no_more_clients_than_mps_takes() {
+    let at_once = |flags, jobs| {
+        let arguments = format!("{flags} --gpus 0 --each gpu=1/100 --no-enforce --dry-run");
+        let run = with_mps().run(&arguments, "true\n".repeat(jobs)).succeeded().without_warning();
+        run.table().iter().filter(|row| row[0] == "1").count()
+    };
+    assert_eq!([at_once("--mps", 48), at_once("--mps", 49), at_once("", 49)], [48, 48, 49]);
+}
+
+#[test]
 fn a_client_is_detached_before_it_is_signalled_and_no_other_is() {
     let machine = with_mps();
     machine.write("clients", &format!("{}\n", std::process::id()));
@@ -58,9 +68,6 @@ fn nothing_starts_where_mps_cannot_work() {
     };
     refuses(&Machine::with_cards("0 40400 0"), "nvidia-cuda-mps-control is not on PATH");
     let machine = with_mps();
-    machine
-        .run("--mps --each gpu=1/50 --dry-run", "a\n".repeat(49))
-        .warned("more than 48 processes");
     machine.write("no-server", "");
     refuses(&machine, "Failed to start : not supported");
     assert!(machine.read("told").ends_with("quit\n") && pipes_are_gone(&machine));

@@ -163,7 +163,7 @@ fn runs_share_the_cpus_unless_one_has_a_budget_of_its_own() {
 #[test]
 fn runs_share_the_hosts_memory() {
     let machine = Machine::new();
-    let most = slotwise::machine::inventory::HostBudgets::new(None, None).memory.size / 2 + 1;
+    let most = slotwise::internal::HostBudgets::new(None, None).memory.size / 2 + 1;
     let first = occupy(&machine, &format!("gpu=1,mem={most}MiB"));
     assert_waits_its_turn(&machine, &format!("--each mem={most}MiB"));
     finish(first).succeeded();

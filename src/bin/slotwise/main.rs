@@ -18,7 +18,7 @@ use std::io;
 use std::process::ExitCode;
 
 use clap::Parser;
-use slotwise::sizes;
+use slotwise::internal::sizes;
 
 /// Exact slot accounting for GPUs and CPUs.
 #[derive(Parser)]

@@ -45,11 +45,6 @@ pub struct AccountWaiter {
     pub need: Need,
 }
 
-#[derive(Deserialize)]
-struct Versioned {
-    version: u32,
-}
-
 #[derive(Serialize, Deserialize)]
 struct ClaimV1 {
     version: u32,
@@ -67,6 +62,7 @@ struct ShareV1 {
     share: Total,
 }
 
+/// It reads version 1 too, since all that it adds may be missing.
 #[derive(Serialize, Deserialize)]
 struct ClaimV2 {
     #[serde(flatten)]
@@ -90,46 +86,31 @@ struct WaiterV1 {
     claim: ClaimV2,
 }
 
-fn version_of(bytes: &[u8]) -> Option<u32> {
-    serde_json::from_slice(bytes).ok().map(|Versioned { version }| version)
-}
-
 impl AccountClaim {
     pub(super) fn read(bytes: &[u8]) -> Option<Self> {
-        match version_of(bytes)? {
-            1 => Self::from_v1(serde_json::from_slice(bytes).ok()?),
-            2 => Self::from_v2(serde_json::from_slice(bytes).ok()?),
-            _ => None,
-        }
+        let stored = serde_json::from_slice::<ClaimV2>(bytes).ok();
+        Self::from_stored(stored.filter(|it| matches!(it.first.version, 1 | 2))?)
     }
 
     pub(super) fn write(&self) -> serde_json::Result<Vec<u8>> {
         serde_json::to_vec(&self.to_v2())
     }
 
-    fn from_v1(stored: ClaimV1) -> Option<Self> {
+    fn from_stored(ClaimV2 { first, cpus, memory_mib, since_ns, tag }: ClaimV2) -> Option<Self> {
         let share = |ShareV1 { name, id, share }| Share { name, id, share };
-        let mark = stored.mark.as_str().into();
-        Some(Self {
-            trace: Trace { mark, keeper: ProcessId::new(stored.keeper)? },
-            log: stored.log.into(),
-            inside: stored.inside.as_deref().map(Mark::from),
-            gpus: stored.gpus.into_iter().map(share).collect(),
-            cpus: None,
-            memory: None,
-            since: None,
-            tag: None,
-        })
-    }
-
-    fn from_v2(stored: ClaimV2) -> Option<Self> {
         let portion = |PortionV2 { amount, budget }| Portion { amount, budget };
         Some(Self {
-            cpus: stored.cpus.map(portion),
-            memory: stored.memory_mib.map(portion),
-            since: stored.since_ns.map(|it| SystemTime::UNIX_EPOCH + Duration::from_nanos(it)),
-            tag: stored.tag,
-            ..Self::from_v1(stored.first)?
+            trace: Trace {
+                mark: first.mark.as_str().into(),
+                keeper: ProcessId::new(first.keeper)?,
+            },
+            log: first.log.into(),
+            inside: first.inside.as_deref().map(Mark::from),
+            gpus: first.gpus.into_iter().map(share).collect(),
+            cpus: cpus.map(portion),
+            memory: memory_mib.map(portion),
+            since: since_ns.map(|it| SystemTime::UNIX_EPOCH + Duration::from_nanos(it)),
+            tag,
         })
     }
 
@@ -157,7 +138,10 @@ impl AccountClaim {
 impl AccountWaiter {
     pub(super) fn read(bytes: &[u8]) -> Option<Self> {
         let stored = serde_json::from_slice::<WaiterV1>(bytes).ok().filter(|it| it.version == 1)?;
-        Some(Self { need: stored.need.parse().ok()?, claim: AccountClaim::from_v2(stored.claim)? })
+        Some(Self {
+            need: stored.need.parse().ok()?,
+            claim: AccountClaim::from_stored(stored.claim)?,
+        })
     }
 
     pub(super) fn write(&self) -> serde_json::Result<Vec<u8>> {

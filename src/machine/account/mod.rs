@@ -20,7 +20,8 @@ use std::{env, thread};
 use super::Error;
 use super::processes::ProcessId;
 use super::trace::{Lineage, Mark};
-pub use forms::{AccountClaim, AccountWaiter, Portion};
+pub use forms::AccountClaim;
+pub(super) use forms::{AccountWaiter, Portion};
 
 pub(super) const FOLDER_VARIABLE: &str = "SLOTWISE_ACCOUNT_DIR";
 const CLAIM_SUFFIX: &str = ".claim";
@@ -34,7 +35,7 @@ const TURN_PATIENCE: Duration = Duration::from_millis(200);
 const MAX_SILENCE: Duration = Duration::from_secs(3);
 
 #[derive(Debug)]
-pub struct Account {
+pub(super) struct Account {
     folder: PathBuf,
     /// Whether the user named it. If not, it is in a place where others could have made it.
     is_named: bool,
@@ -44,9 +45,15 @@ pub struct Account {
 
 /// Keeps other processes out of the account until it is dropped.
 #[derive(Debug)]
+struct AccountLock(File);
+
+/// One process's turn at the account: what competes with it, and the right to add entries.
+///
+/// A process that stays out of the account has the default, in which it finds nobody and writes nothing.
+#[derive(Debug, Default)]
 pub struct AccountTurn<'a> {
-    account: &'a Account,
-    lock: File,
+    locked: Option<(&'a Account, AccountLock)>,
+    pub rivals: AccountLedger,
 }
 
 /// The live entries of the account.
@@ -72,21 +79,21 @@ pub struct AccountEntry {
 }
 
 impl Account {
-    pub fn open() -> Result<Self, Error> {
+    pub(super) fn open() -> Result<Self, Error> {
         let named = env::var_os(FOLDER_VARIABLE).filter(|folder| !folder.is_empty());
         let is_named = named.is_some();
         let folder = named.map_or_else(default_folder, PathBuf::from);
         let folder = path::absolute(&folder).unwrap_or(folder);
         let mut account = Self { folder, is_named, enclosing: Vec::new() };
         account.make_folder().map_err(|cause| account.error(cause))?;
-        // A new lock leads to the same.
+        // With no lock file, the first turn makes one and does this itself.
         if account.folder.join("lock").exists() {
             account.recover_removed_claims();
         }
         let (own, lineage) = (ProcessId::own(), Lineage::own());
         let mut claims = account.read_now()?.claims;
         claims.retain(|AccountClaim { trace, .. }| {
-            // Its own lease may be in its environment, and is still a rival of its next one.
+            // A process is never inside its own lease, even if it has taken on that one's variables.
             lineage.is_within(trace) && !(trace.mark.is_of_lease() && trace.keeper == own)
         });
         claims.sort_by_key(|claim| claim.trace.mark.birth());
@@ -122,12 +129,34 @@ impl Account {
         fs::metadata(&self.folder).and_then(|folder| folder.modified()).ok()
     }
 
-    /// Gives `None` if another process keeps its turn for long, as it would if it were suspended.
-    pub fn take_turn(&self) -> Result<Option<AccountTurn<'_>>, Error> {
+    pub(super) fn take_turn(
+        &self,
+        runner: Option<&Mark>,
+    ) -> Result<Option<AccountTurn<'_>>, Error> {
+        let Some(lock) = self.lock()? else { return Ok(None) };
+        let rivals = self.rivals_in(self.read(runner, Some(&lock))?);
+        Ok(Some(AccountTurn { locked: Some((self, lock)), rivals }))
+    }
+
+    /// Leaves in a ledger only what competes with this process.
+    pub(super) fn rivals_in(&self, mut ledger: AccountLedger) -> AccountLedger {
+        // Two processes compete if they are inside the same live holder, or inside none.
+        let is_live = |mark: &&Mark| ledger.live.contains(mark);
+        let is_peer = |claim: &AccountClaim, scope: Option<&Mark>| {
+            claim.inside.as_ref().filter(is_live) == scope.filter(is_live)
+        };
+        for claim in ledger.claims.iter_mut().filter(|it| !is_peer(it, self.gpu_scope())) {
+            claim.gpus.clear();
+        }
+        ledger.waiters.retain(|waiter| is_peer(&waiter.claim, self.waiting_scope()));
+        ledger
+    }
+
+    fn lock(&self) -> Result<Option<AccountLock>, Error> {
         let (began, mut pause) = (Instant::now(), Duration::from_micros(50));
         while began.elapsed() < TURN_PATIENCE {
-            if let Some(turn) = self.try_turn().map_err(|cause| self.error(cause))? {
-                return Ok(Some(turn));
+            if let Some(lock) = self.try_lock().map_err(|cause| self.error(cause))? {
+                return Ok(Some(lock));
             }
             thread::sleep(pause);
             pause = Duration::from_millis(2).min(2 * pause);
@@ -137,15 +166,15 @@ impl Account {
 
     /// The lock is opened anew each time: threads and forked children must not share it, and the
     /// folder may have been cleaned away.
-    fn try_turn(&self) -> io::Result<Option<AccountTurn<'_>>> {
+    fn try_lock(&self) -> io::Result<Option<AccountLock>> {
         let open = || File::options().append(true).create(true).open(self.folder.join("lock"));
         let lock = open().or_else(|_| self.make_folder().and_then(|()| open()))?;
         match lock.try_lock() {
             Err(TryLockError::WouldBlock) => return Ok(None),
             other => other?,
         }
-        let turn = AccountTurn { account: self, lock };
-        let found = turn.lock.metadata()?;
+        let mut lock = AccountLock(lock);
+        let found = lock.0.metadata()?;
         if !self.is_named && found.uid() != user() {
             return Err(io::Error::other("another user owns it"));
         } else if found.nlink() == 0 {
@@ -153,9 +182,9 @@ impl Account {
         } else if found.len() == 0 {
             // The lock is new, so whatever removed the last one may have removed claims too.
             self.recover_removed_claims();
-            (&turn.lock).write_all(b"\n")?;
+            lock.0.write_all(b"\n")?;
         }
-        Ok(Some(turn))
+        Ok(Some(lock))
     }
 
     fn make_folder(&self) -> io::Result<()> {
@@ -165,7 +194,8 @@ impl Account {
         make_private_folder(&self.folder)
     }
 
-    /// Puts a link in the place of each claim that was removed while its holder has it open.
+    /// A cleaner of /tmp may remove claims that are still held. Their holders keep them open, so this
+    /// puts a link to /proc/PID/fd/N in the place of each.
     fn recover_removed_claims(&self) {
         let Ok(folder) = self.folder.canonicalize() else { return };
         for (link, name) in ProcessId::files_of_lockers() {
@@ -180,16 +210,22 @@ impl Account {
         }
     }
 
-    /// Not for granting, since it goes on with no turn if a suspended process has that.
+    /// For reports only. If a suspended process keeps the lock, this reads without it, so nothing may
+    /// be granted on the answer.
     pub(super) fn read_now(&self) -> Result<AccountLedger, Error> {
-        match self.take_turn()? {
-            Some(turn) => turn.read(None),
-            None => self.read(None, &mut Vec::new()).map_err(|cause| self.error(cause)),
-        }
+        self.read(None, self.lock()?.as_ref())
     }
 
-    /// Leaves out the entries of `runner`, and adds the paths of those that have ended to `dead`.
-    fn read(&self, runner: Option<&Mark>, dead: &mut Vec<PathBuf>) -> io::Result<AccountLedger> {
+    /// Leaves out the entries of `runner`. Under the lock, it removes those that have ended.
+    fn read(
+        &self,
+        runner: Option<&Mark>,
+        lock: Option<&AccountLock>,
+    ) -> Result<AccountLedger, Error> {
+        self.try_read(runner, lock.is_some()).map_err(|cause| self.error(cause))
+    }
+
+    fn try_read(&self, runner: Option<&Mark>, removes_dead: bool) -> io::Result<AccountLedger> {
         let mut ledger = AccountLedger::default();
         for entry in fs::read_dir(&self.folder)? {
             let entry = entry?;
@@ -205,7 +241,9 @@ impl Account {
             } else {
                 ledger.add_waiter(&path)?
             };
-            dead.extend((!is_live).then_some(path));
+            if removes_dead && !is_live {
+                let _ = fs::remove_file(path);
+            }
             ledger.live.extend((is_live && claimed.is_some()).then_some(mark));
         }
         ledger.claims.sort_by_key(|claim| claim.since);
@@ -217,7 +255,7 @@ impl Account {
         self.folder.join(format!("{mark}{suffix}"))
     }
 
-    pub(super) fn error(&self, cause: io::Error) -> Error {
+    fn error(&self, cause: io::Error) -> Error {
         Error::Account { folder: self.folder.clone(), cause }
     }
 }
@@ -237,7 +275,8 @@ impl AccountLedger {
             Some(claim) if is_locked || is_there() && claim.trace.is_alive(&claim.log) => {
                 self.claims.push(claim);
             }
-            // A claim is emptied as it ends, and one that is cut short died with its writer.
+            // One that does not parse is a later release's if its holder lives. Otherwise it was
+            // emptied as it ended, or its writer died midway.
             None if is_there() && (is_locked || mark.carriers().next().is_some()) => {
                 self.unreadable.push(path.to_owned());
             }
@@ -256,11 +295,9 @@ impl AccountLedger {
         Ok(true)
     }
 
-    /// Whether two processes that are inside these holders compete. What was inside a lease that has
-    /// been released is inside nothing.
-    pub(super) fn are_peers(&self, one: Option<&Mark>, other: Option<&Mark>) -> bool {
-        let is_live = |mark: &&Mark| self.live.contains(mark);
-        one.filter(is_live) == other.filter(is_live)
+    /// The waiters that came before this time.
+    pub fn waiters_before(&self, since: SystemTime) -> &[AccountWaiter] {
+        &self.waiters[..self.waiters.partition_point(|it| it.claim.since < Some(since))]
     }
 }
 
@@ -290,16 +327,14 @@ impl EntryFile {
 }
 
 impl AccountTurn<'_> {
-    /// Reads all entries but those of `runner`, and removes those whose processes are gone.
-    pub fn read(&self, runner: Option<&Mark>) -> Result<AccountLedger, Error> {
-        let mut dead = Vec::new();
-        let ledger = self.account.read(runner, &mut dead);
-        dead.into_iter().for_each(|path| drop(fs::remove_file(path)));
-        ledger.map_err(|cause| self.account.error(cause))
-    }
-
-    pub fn claim(&self, claim: &AccountClaim) -> Result<AccountEntry, Error> {
-        self.add(self.account.path_of(&claim.trace.mark, CLAIM_SUFFIX), claim.write())
+    /// Gives no entry for a claim on nothing that the account counts.
+    pub fn claim(&self, claim: &AccountClaim) -> Result<Option<AccountEntry>, Error> {
+        if claim.gpus.is_empty() && claim.cpus.is_none() && claim.memory.is_none() {
+            return Ok(None);
+        }
+        self.write(|account| {
+            AccountEntry::new(account.path_of(&claim.trace.mark, CLAIM_SUFFIX), claim.write()?)
+        })
     }
 
     /// Puts a waiter in the line, or shows that the one in `place` is still awake.
@@ -308,42 +343,26 @@ impl AccountTurn<'_> {
         waiter: &AccountWaiter,
         place: &mut Option<AccountEntry>,
     ) -> Result<(), Error> {
-        let bytes = waiter.write();
-        if let Some(entry) = place.as_mut().filter(|it| bytes.as_ref().ok() == Some(&it.bytes)) {
-            self.restore(entry)?;
-            return entry.file.set_modified(SystemTime::now()).map_err(|it| self.account.error(it));
-        }
-        *place = None;
-        *place =
-            Some(self.add(self.account.path_of(&waiter.claim.trace.mark, WAITER_SUFFIX), bytes)?);
-        Ok(())
+        let wait = |account: &Account| {
+            let bytes = waiter.write()?;
+            place.take_if(|entry| entry.bytes != bytes);
+            if let Some(entry) = place {
+                return entry.restore().and_then(|()| entry.file.set_modified(SystemTime::now()));
+            }
+            let path = account.path_of(&waiter.claim.trace.mark, WAITER_SUFFIX);
+            AccountEntry::new(path, bytes).map(|entry| *place = Some(entry))
+        };
+        self.write(wait).map(drop)
     }
 
     /// Writes an entry again if it has been cleaned away.
     pub fn restore(&self, entry: &mut AccountEntry) -> Result<(), Error> {
-        if !entry.path.symlink_metadata().is_ok_and(|found| found.is_file()) {
-            let _ = fs::remove_file(&entry.path);
-            let file = create(&entry.path, &entry.bytes).map_err(|it| self.account.error(it))?;
-            let _ = std::mem::replace(&mut entry.file, file).set_len(0);
-        }
-        Ok(())
+        self.write(|_| entry.restore()).map(drop)
     }
 
-    fn add(
-        &self,
-        path: PathBuf,
-        bytes: serde_json::Result<Vec<u8>>,
-    ) -> Result<AccountEntry, Error> {
-        let add = || {
-            let bytes = bytes?;
-            Ok(AccountEntry {
-                file: create(&path, &bytes)?,
-                path,
-                bytes,
-                owner: Some(ProcessId::own()),
-            })
-        };
-        add().map_err(|cause| self.account.error(cause))
+    fn write<T>(&self, write: impl FnOnce(&Account) -> io::Result<T>) -> Result<Option<T>, Error> {
+        let Some((account, _)) = &self.locked else { return Ok(None) };
+        write(account).map(Some).map_err(|cause| account.error(cause))
     }
 }
 
@@ -355,14 +374,26 @@ fn create(path: &Path, bytes: &[u8]) -> io::Result<File> {
     Ok(file)
 }
 
-impl Drop for AccountTurn<'_> {
+impl Drop for AccountLock {
     fn drop(&mut self) {
         // Closing is not enough if a child has been forked meanwhile.
-        let _ = self.lock.unlock();
+        let _ = self.0.unlock();
     }
 }
 
 impl AccountEntry {
+    fn new(path: PathBuf, bytes: Vec<u8>) -> io::Result<Self> {
+        Ok(Self { file: create(&path, &bytes)?, path, bytes, owner: Some(ProcessId::own()) })
+    }
+
+    fn restore(&mut self) -> io::Result<()> {
+        if !self.path.symlink_metadata().is_ok_and(|found| found.is_file()) {
+            let _ = fs::remove_file(&self.path);
+            let _ = std::mem::replace(&mut self.file, create(&self.path, &self.bytes)?).set_len(0);
+        }
+        Ok(())
+    }
+
     pub fn path(&self) -> &Path {
         &self.path
     }
@@ -379,7 +410,8 @@ impl Drop for AccountEntry {
         if self.owner == Some(ProcessId::own()) {
             // If this fails, the next process to look finds the claim dead.
             let _ = fs::remove_file(&self.path);
-            // A forked child may still have it open, where it would look as if it were cleaned away.
+            // A forked child may still have it open. Unless it is empty, it would then be taken for
+            // a claim that was cleaned away, and be recovered.
             let _ = self.file.set_len(0);
         }
     }

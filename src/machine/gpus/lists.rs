@@ -7,13 +7,13 @@ use super::GpuError;
 
 pub const VISIBLE_DEVICES: &str = "CUDA_VISIBLE_DEVICES";
 /// AMD's HIP reads this in place of CUDA's list, if it is set.
-pub const HIP_DEVICES: &str = "HIP_VISIBLE_DEVICES";
+pub(crate) const HIP_DEVICES: &str = "HIP_VISIBLE_DEVICES";
 /// AMD's runtime applies this first. The other two lists count within what it leaves.
-pub const ROCR_DEVICES: &str = "ROCR_VISIBLE_DEVICES";
+pub(crate) const ROCR_DEVICES: &str = "ROCR_VISIBLE_DEVICES";
 pub const DEVICE_VARIABLES: [&str; 3] = [VISIBLE_DEVICES, HIP_DEVICES, ROCR_DEVICES];
-pub const DEVICE_ORDER: &str = "CUDA_DEVICE_ORDER";
+pub(crate) const DEVICE_ORDER: &str = "CUDA_DEVICE_ORDER";
 /// The order in which nvidia-smi numbers GPUs. CUDA's default is fastest first.
-pub const BUS_ORDER: &str = "PCI_BUS_ID";
+pub(crate) const BUS_ORDER: &str = "PCI_BUS_ID";
 /// Makes a process the client of an MPS daemon, which has its own numbers for GPUs.
 pub const MPS_PIPES: &str = "CUDA_MPS_PIPE_DIRECTORY";
 /// Begins the name of that folder for a run's own daemon.
@@ -65,17 +65,13 @@ impl Lists {
 
 impl DeviceList<'_> {
     pub(super) fn names(self) -> Vec<String> {
-        names_in(self.value)
+        // As in CUDA, a list ends at the first entry that is no device, such as -1.
+        entries(self.value).map_while(device).collect()
     }
 
     pub(super) fn hides_all(self) -> GpuError {
         GpuError::Hidden { variable: self.variable, value: self.value.to_owned(), job: batch_job() }
     }
-}
-
-/// As in CUDA, an inherited list ends at the first entry that is no device, such as -1.
-pub(in crate::machine) fn names_in(value: &str) -> Vec<String> {
-    entries(value).map_while(device).collect()
 }
 
 /// The variable by which this process is known to be in a batch job.

@@ -1,8 +1,8 @@
 //! Finding the GPUs: those of an inherited list, else all that `nvidia-smi` lists. `--gpus` narrows
 //! them.
 
-pub mod lists;
-pub mod smi;
+pub(crate) mod lists;
+pub(crate) mod smi;
 
 use std::collections::HashSet;
 use std::env;
@@ -16,7 +16,7 @@ use lists::{BUS_ORDER, DEVICE_ORDER, DeviceList, Lists, MAX_INDEX, MPS_PIPES, VI
 use smi::{Card, MigInstance, SmiError};
 
 /// A healthy nvidia-smi can take many seconds to wake eight cards.
-pub const PATIENCE: Duration = Duration::from_secs(20);
+pub(super) const PATIENCE: Duration = Duration::from_secs(20);
 /// For a run that can do without nvidia-smi's answer.
 const SHORT_PATIENCE: Duration = Duration::from_secs(5);
 /// AMD's driver makes this.
@@ -252,7 +252,7 @@ impl Gpus {
         let row = |gpu: &Gpu| {
             self.cards.iter().find(|card| card.uuid == gpu.id).map_or(0, |card| card.index.into())
         };
-        let links = match smi::topology(PATIENCE) {
+        let links = match smi::topology() {
             Ok(topology) => Links::from_nvidia_smi(&topology).among(self.list.iter().map(row)),
             Err(cause) => return Some(cause.to_string()),
         };
@@ -286,8 +286,9 @@ impl Gpus {
     }
 }
 
-/// Whose numbers indices are. Whoever set a list chose an order too, and to change that could mean
-/// other GPUs.
+/// How the indices of GPUs are to be read. CUDA may number cards unlike nvidia-smi, so jobs are told to
+/// use nvidia-smi's order. But an inherited list that picks some cards by index keeps its own order,
+/// since in another it could mean other cards.
 struct Numbering {
     in_bus_order: bool,
     by_uuid: bool,
@@ -316,6 +317,7 @@ impl Numbering {
     }
 }
 
+/// The GPUs behind `names`, where nvidia-smi cannot confirm them.
 fn trusted(names: &[String], cause: &SmiError, warnings: &mut Vec<String>) -> Vec<Gpu> {
     if !matches!(cause, SmiError::NotInstalled) {
         warnings.push(format!("the GPUs' names and memory are not checked: {cause}"));

@@ -5,6 +5,7 @@ use std::io;
 use std::process::{Command, ExitStatus, Output};
 use std::time::Duration;
 
+use super::PATIENCE;
 use crate::machine::Mib;
 use crate::machine::processes::ProcessId;
 use crate::machine::tool;
@@ -52,7 +53,7 @@ impl SmiError {
     }
 
     /// Whether it is the cards that have failed, and not only nvidia-smi.
-    pub fn has_lost_the_cards(&self) -> bool {
+    pub(crate) fn has_lost_the_cards(&self) -> bool {
         self.found_no_device() || matches!(self, Self::Refused { said, .. } if is_symptom(said))
     }
 }
@@ -91,7 +92,7 @@ pub struct GpuProcess {
     pub used: Option<Mib>,
 }
 
-pub fn cards(patience: Duration) -> Result<Vec<Card>> {
+pub(crate) fn cards(patience: Duration) -> Result<Vec<Card>> {
     let mut counts = FIELD_COUNTS.iter();
     loop {
         let fields = &CARD_FIELDS[..counts.next().copied().unwrap_or_default()];
@@ -152,16 +153,16 @@ pub(super) fn instances(patience: Duration) -> Result<Vec<MigInstance>> {
 }
 
 /// The table of links between cards.
-pub(super) fn topology(patience: Duration) -> Result<String> {
-    let output = ask(&["topo", "-m"], patience)?;
+pub(super) fn topology() -> Result<String> {
+    let output = ask(&["topo", "-m"], PATIENCE)?;
     if !output.status.success() {
         return Err(SmiError::refused("links", &output));
     }
     Ok(String::from_utf8_lossy(&output.stdout).into_owned())
 }
 
-pub fn processes(patience: Duration) -> Result<Vec<GpuProcess>> {
-    let output = ask(&[PROCESS_QUESTION, FORMAT], patience)?;
+pub fn gpu_processes() -> Result<Vec<GpuProcess>> {
+    let output = ask(&[PROCESS_QUESTION, FORMAT], PATIENCE)?;
     let process = |row: &Vec<String>| {
         let (id, rest) = row.split_first()?;
         Some(GpuProcess {

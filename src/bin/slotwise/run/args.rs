@@ -5,9 +5,8 @@ use std::num::NonZeroU32;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use slotwise::internal::{Enforcement, Stated};
 use slotwise::machine::Mib;
-use slotwise::machine::inventory::Enforcement;
-use slotwise::machine::need::Stated;
 
 use crate::times;
 

@@ -6,11 +6,7 @@ use std::process::ExitCode;
 use std::{env, thread};
 
 use anyhow::{Context, Result, ensure};
-use slotwise::machine::gpus::lists::Lists;
-use slotwise::machine::inventory::Inventory;
-use slotwise::machine::meter::{self, SmiReading};
-use slotwise::machine::room::MachineRoom;
-use slotwise::machine::trace::Mark;
+use slotwise::internal::{Inventory, Lists, MachineRoom, Mark, SmiReading};
 
 use super::args::{DEFAULT_LOGS, Options, RunArgs};
 use super::folder::LogFolder;
@@ -215,7 +211,7 @@ impl Batch {
         let (room, gpus) = (MachineRoom::new(inventory)?, &inventory.gpus);
         let queue = JobQueue::new(jobs, &room);
         if !gpus.cards.is_empty() {
-            meter::watch(inbox.poster(Event::Measured))?;
+            SmiReading::watch(inbox.poster(Event::Measured))?;
         }
         let (pipes, deliver) = (setting.mps_pipes.as_deref(), inbox.poster(Event::Reported));
         let crew = Crew::new(folder.path(), runner, options.time_limit, pipes, deliver)?;

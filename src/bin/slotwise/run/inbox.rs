@@ -8,9 +8,7 @@ use std::time::Duration;
 use rustix::process::Signal;
 use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 use signal_hook::iterator::Signals;
-use slotwise::machine::gpus::smi::SmiError;
-use slotwise::machine::meter::SmiReading;
-use slotwise::machine::processes::ProcessId;
+use slotwise::internal::{ProcessId, SmiError, SmiReading};
 
 use super::keeper::Report;
 

@@ -13,15 +13,11 @@ use std::{env, thread};
 
 use anyhow::{Context, Result, bail, ensure};
 use rustix::io::{FdFlags, fcntl_setfd};
-use slotwise::machine::environment::{Granted, Variables};
-use slotwise::machine::gpus::Gpus;
-use slotwise::machine::gpus::lists::{MPS_PIPES, MPS_PIPES_PREFIX, VISIBLE_DEVICES};
-use slotwise::machine::processes::ProcessId;
-use slotwise::machine::tool;
+use slotwise::internal::{
+    Gpus, Granted, MPS_PIPES, MPS_PIPES_PREFIX, ProcessId, VISIBLE_DEVICES, Variables, tool,
+};
 
 pub(super) const CONTROL: &str = "nvidia-cuda-mps-control";
-/// On one GPU. Newer drivers take a few more.
-pub(super) const MAX_CLIENTS: u64 = 48;
 /// Can select other commands than those that are spoken here.
 const PROTOCOL: &str = "CUDA_MPS_PROTOCOL_VERSION";
 const LOG_FOLDER: &str = "CUDA_MPS_LOG_DIRECTORY";

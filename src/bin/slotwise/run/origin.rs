@@ -5,7 +5,7 @@ use std::env;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use slotwise::machine::gpus::lists::{DEVICE_VARIABLES, Lists};
+use slotwise::internal::{DEVICE_VARIABLES, Lists};
 
 use super::jobs::Job;
 use crate::shell::is_in_name;

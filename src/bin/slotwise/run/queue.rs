@@ -6,9 +6,7 @@
 use std::collections::{BTreeMap, HashMap, VecDeque};
 
 use slotwise::GrantId;
-use slotwise::machine::delay::{self, Waiting};
-use slotwise::machine::meter::GpuCondition;
-use slotwise::machine::room::{MachineRoom, Style};
+use slotwise::internal::{GpuCondition, MachineRoom, Style, Waiting};
 use slotwise::machine::{Need, Obstacle, Share};
 
 use super::jobs::Job;
@@ -37,10 +35,10 @@ struct Kind {
 /// What bears on a choice from outside the queue and the room.
 #[derive(Default)]
 pub(super) struct Restraints {
-    /// Other processes' waiters, in order of arrival.
-    pub(super) waiters: Vec<Waiting>,
-    /// How many of those came before the queue's first job. The other jobs come after them all.
-    pub(super) before_first: usize,
+    /// Other processes' waiters that came before the queue's first job.
+    pub(super) before_first: Vec<Waiting>,
+    /// All of their waiters, since the other jobs come after them all.
+    pub(super) before_rest: Vec<Waiting>,
     /// The GPUs on which everything has been failing.
     pub(super) benched: Vec<usize>,
     pub(super) are_gpus_closed: bool,
@@ -64,7 +62,7 @@ impl<'a> JobQueue<'a> {
     pub(super) fn new(jobs: &[Job], idle: &MachineRoom<'_>) -> Self {
         let mut at_once = HashMap::new();
         for &Job { need, .. } in jobs {
-            let count = || idle.allocator().capacity_for(&need.request()).max(1);
+            let count = || idle.capacity_for(need).max(1);
             at_once.entry(need).or_insert_with(count);
         }
         Self { lines: HashMap::new(), on_gpus: BTreeMap::new(), on_cpus: BTreeMap::new(), at_once }
@@ -99,7 +97,7 @@ impl<'a> JobQueue<'a> {
     /// The needs of which enough is free, whatever else may keep them waiting.
     pub(super) fn needs_with_room(&self, room: &MachineRoom<'_>) -> impl Iterator<Item = Need> {
         let needs = self.firsts().map(|(_, kind)| kind.need);
-        needs.filter(|need| room.allocator().check(&need.request()).is_ok())
+        needs.filter(|&need| room.has_free(need))
     }
 
     /// Takes out the next job that may start now, with its grant.
@@ -135,16 +133,17 @@ impl<'a> JobQueue<'a> {
     ) -> Option<GrantId> {
         let (kind, avoided) = &firsts[at];
         let (need, line) = (kind.need, self.lines[*kind][0].line);
-        if need.wants_gpus() && restraints.are_gpus_closed {
+        if need.wants_gpus() && restraints.are_gpus_closed || !room.has_free(need) {
             return None;
         }
-        room.allocator().check(&need.request()).ok()?;
         let mut ahead = self.waiting(firsts, |jobs| jobs.partition_point(|it| it.line < line));
-        let outside = if at == 0 { restraints.before_first } else { restraints.waiters.len() };
-        ahead.extend_from_slice(&restraints.waiters[..outside]);
-        let take = |room: &mut MachineRoom<'_>, style| {
-            delay::take_behind(room, need, avoided, &ahead, style)
-        };
+        ahead.extend_from_slice(if at == 0 {
+            &restraints.before_first
+        } else {
+            &restraints.before_rest
+        });
+        let take =
+            |room: &mut MachineRoom<'_>, style| room.take_behind(need, avoided, &ahead, style);
         let size = room.largest_piece(need);
         if !need.shares_a_gpu() || firsts.iter().all(|(it, _)| room.largest_piece(it.need) <= size)
         {
@@ -155,7 +154,7 @@ impl<'a> JobQueue<'a> {
         others[at].count -= 1;
         let spread = take(room, Style::Spread);
         spread
-            .and_then(|grant| delay::keep_if_gpus_suffice(room, grant, &others))
+            .and_then(|grant| room.keep_if_gpus_suffice(grant, &others))
             .or_else(|| take(room, Style::Pack))
     }
 

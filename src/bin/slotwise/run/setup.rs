@@ -3,14 +3,10 @@
 use std::collections::HashMap;
 
 use anyhow::{Context, Result, bail, ensure};
-use slotwise::Total;
+use slotwise::internal::{
+    Enforcement, Gpus, HostBudgets, Inventory, Lists, MachineRoom, Stated, gpu_processes,
+};
 use slotwise::machine::Need;
-use slotwise::machine::account::Account;
-use slotwise::machine::gpus::lists::Lists;
-use slotwise::machine::gpus::{Gpus, PATIENCE, smi};
-use slotwise::machine::inventory::{Enforcement, HostBudgets, Inventory};
-use slotwise::machine::need::Stated;
-use slotwise::machine::room::MachineRoom;
 
 use super::args::Options;
 use super::jobs::Job;
@@ -67,10 +63,10 @@ pub(super) fn inventory(
     warnings: &mut Vec<String>,
 ) -> Result<Inventory> {
     let host = HostBudgets::new(options.cpus.map(|count| count.get().into()), options.memory);
-    let is_counted = needs.iter().any(|&need| Inventory::is_counted(&host, need));
-    let account = (may_open_account && is_counted && !options.ignore_others).then(Account::open);
-    let account = account.transpose().context("nothing was started (see --ignore-others)")?;
-    let mut inventory = Inventory::new(gpus, host, account);
+    let is_counted = needs.iter().any(|&need| host.needs_account(need));
+    let inventory =
+        Inventory::new(gpus, host, may_open_account && is_counted && !options.ignore_others);
+    let mut inventory = inventory.context("nothing was started (see --ignore-others)")?;
     inventory.enforcement = options.enforcement();
     inventory.minds_other_programs &= !options.ignore_others;
     if !needs.iter().any(|need| need.shares_a_gpu()) {
@@ -85,7 +81,7 @@ pub(super) fn inventory(
         _ => {}
     }
     if options.mps {
-        warnings.extend(check_mps(needs, &inventory.gpus).context(NO_MPS)?);
+        check_mps(&inventory.gpus).context(NO_MPS)?;
         inventory.is_under_mps = true;
     }
     Ok(inventory)
@@ -105,7 +101,7 @@ fn why_unmeasured(gpus: &Gpus) -> Option<&str> {
 
 /// Returns any doubt.
 fn check_processes() -> Result<Option<String>> {
-    let processes = smi::processes(PATIENCE)?;
+    let processes = gpu_processes()?;
     ensure!(
         processes.iter().all(|process| process.used.is_some()),
         "nvidia-smi gives no memory figure for processes"
@@ -113,21 +109,10 @@ fn check_processes() -> Result<Option<String>> {
     Ok(processes.iter().any(|process| !process.id.exists()).then(|| not_held(HIDDEN_PROCESSES)))
 }
 
-/// All that can be known about `--mps` without starting its daemon. Returns any doubt.
-fn check_mps(needs: &[Need], gpus: &Gpus) -> Result<Option<String>> {
+/// All that can be known about `--mps` without starting its daemon.
+fn check_mps(gpus: &Gpus) -> Result<()> {
     ensure!(mps::is_installed(), "{} is not on PATH", mps::CONTROL);
-    if let Some(cause) = gpus.why_unsized() {
-        bail!("{cause}");
-    }
-    let largest = gpus.list.iter().filter_map(|gpu| gpu.size()).max();
-    let shares = needs.iter().filter_map(|need| need.part_of(largest));
-    let tiny = shares.filter(|share| share.saturating_mul(mps::MAX_CLIENTS + 1) <= Total::ONE);
-    Ok((tiny.count() as u64 > mps::MAX_CLIENTS).then(|| {
-        format!(
-            "MPS may refuse more than {0} processes on one GPU; ask for gpu=1/{0} or more",
-            mps::MAX_CLIENTS
-        )
-    }))
+    gpus.why_unsized().map_or(Ok(()), |cause| bail!("{cause}"))
 }
 
 pub(super) fn check_all_can_fit(jobs: &[&Job], inventory: &Inventory) -> Result<()> {

@@ -17,11 +17,10 @@ use anyhow::{Context, Result, ensure};
 use rustix::io::{FdFlags, fcntl_setfd};
 use rustix::process::Signal;
 use serde::{Deserialize, Serialize};
-use slotwise::machine::gpus::lists::Lists;
-use slotwise::machine::gpus::{Gpus, Share};
-use slotwise::machine::meter::{self, GpuCondition, GpuHolder};
-use slotwise::machine::trace::Trace;
-use slotwise::machine::{Lease, Need, Obstacle, Wait};
+use slotwise::internal::{
+    GpuCondition, GpuHolder, Gpus, Lists, Mark, ProcessId, SmiReading, Trace, drop_clashing_caps,
+};
+use slotwise::machine::{Lease, Need, Obstacle, Share, Wait};
 
 use super::args::{Options, RunArgs, WATCHER_FLAG};
 use super::job_log::LoggedShare;
@@ -45,6 +44,7 @@ struct WatchedCommand {
 pub(super) fn run(program: &OsStr, arguments: &[OsString], args: &RunArgs) -> Result<ExitCode> {
     let words: Vec<_> = args.command.iter().map(|word| word.to_string_lossy()).collect();
     ensure!(!words.iter().any(|word| jobs::picks_its_own_gpus(word)), jobs::PICKS_ITS_OWN_GPUS);
+    origin::enter(args.directory.as_deref(), None)?;
     let (options, mut warnings) = (&args.options, Vec::new());
     let stated = [args.each.unwrap_or_default()];
     let (gpus, needs) = setup::resolve(&stated, options, Lists::inherited(), &mut warnings)?;
@@ -53,22 +53,22 @@ pub(super) fn run(program: &OsStr, arguments: &[OsString], args: &RunArgs) -> Re
     let is_measured = inventory.enforcement.ends_jobs()
         && !inventory.gpus.cards.is_empty()
         && (needs[0].shares_a_gpu() || inventory.gpus.list.iter().any(|it| it.part < 1.into()));
-    let wait = Wait::of_command(inventory, needs[0])?;
+    let trace = Trace { mark: Mark::of_command(), keeper: ProcessId::own() };
+    let wait = inventory.into_wait(needs[0], trace.mark.clone())?;
     words::warn_of(&warnings);
     let mut lease = wait_aloud(wait, needs[0])?;
 
-    let mut command = Command::new(program);
-    command.args(arguments).envs(lease.environment_of(&words.join(" "))?);
+    let mut variables = lease.environment()?;
+    drop_clashing_caps(&mut variables, &words.join(" "));
     if is_measured || options.time_limit.is_some() {
         let gpus = lease.gpus().iter().filter(|_| is_measured).map(LoggedShare::from).collect();
-        let watched = WatchedCommand { trace: lease.claim().trace.clone(), gpus };
+        let watched = WatchedCommand { trace, gpus };
         leave_watcher(&watched, options).context("cannot start a process to watch the command")?;
     }
-    origin::enter(args.directory.as_deref(), None)?;
     if let Some(claim) = lease.disown() {
         fcntl_setfd(claim, FdFlags::empty())?;
     }
-    let error = command.exec();
+    let error = Command::new(program).args(arguments).envs(variables).exec();
     text::tell("error", &format!("cannot run {}: {error}", words[0]));
     // As from a shell.
     Ok(ExitCode::from(if error.kind() == ErrorKind::NotFound { 127 } else { 126 }))
@@ -152,7 +152,7 @@ fn measure(
     let gpus = Gpus::discover(options.gpus.as_deref(), Lists::inherited(), true, &mut Vec::new())?;
     let any_gpu = [Need { gpu: 1.into(), ..Need::default() }];
     let inventory = setup::inventory(gpus, &any_gpu, options, true, &mut Vec::new())?;
-    Ok(meter::watch(move |reading| {
+    Ok(SmiReading::watch(move |reading| {
         let (Ok(reading), Ok(claims)) = (reading, inventory.gpu_rivals()) else { return true };
         let others = claims.iter().filter(|it| it.trace.mark != trace.mark).map(GpuHolder::from);
         let own = GpuHolder { trace: &trace, shares: &shares };

@@ -7,9 +7,7 @@ use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 use slotwise::Total;
-use slotwise::machine::gpus::lists::Lists;
-use slotwise::machine::processes::ProcessId;
-use slotwise::machine::trace::{Mark, Trace};
+use slotwise::internal::{Lists, Mark, ProcessId, Trace};
 use slotwise::machine::{Mib, Share};
 
 use crate::run::args::Options;

@@ -15,8 +15,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
-use slotwise::machine::need::Stated;
-use slotwise::machine::trace::Mark;
+use slotwise::internal::{Mark, Stated};
 
 use super::folder::LogFolder;
 use super::jobs::{self, Job, JobFile};

@@ -7,9 +7,8 @@ use std::fmt;
 
 use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
+use slotwise::internal::{Lists, Stated};
 use slotwise::machine::Need;
-use slotwise::machine::gpus::lists::Lists;
-use slotwise::machine::need::{self, Stated};
 
 use super::origin::Origin;
 pub(super) use script::{PICKS_ITS_OWN_GPUS, check_is_no_script, picks_its_own_gpus};
@@ -137,7 +136,7 @@ fn read_job(
     complete: impl Fn(Option<Stated>) -> Stated,
 ) -> Result<Job<Stated>> {
     let Some(rest) = text.strip_prefix('[').filter(|rest| opens_need(rest)) else {
-        if let Some((name @ (need::GPU | need::CPU), _)) = text.split_once('=') {
+        if let Some((name @ ("gpu" | "cpu"), _)) = text.split_once('=') {
             bail!(
                 "{name}= would set a shell variable; put a need in brackets, as in \
                  [{name}=1] COMMAND, or write env {name}=... for a variable"
@@ -152,7 +151,7 @@ fn read_job(
     };
     let (brackets, rest) = rest.split_once(']').context("the need lacks its closing ]")?;
     let (numbers, amounts): (Vec<_>, Vec<_>) =
-        need::entries(brackets).partition(|entry| stated_number(entry).is_some());
+        Stated::entries(brackets).partition(|entry| stated_number(entry).is_some());
     let number = match numbers[..] {
         [] => line,
         [entry] => stated_number(entry)
@@ -181,7 +180,7 @@ fn command(text: &str) -> Result<String> {
 
 /// Tells `[gpu=1]` and `[ gpu=1 ]` from the shell's `[ -f done ]` and `[[ -f done ]]`.
 fn opens_need(after_bracket: &str) -> bool {
-    let names_resource = |(name, _)| need::resource(name).is_some();
+    let names_resource = |(name, _)| Stated::is_resource(name);
     !after_bracket.starts_with([' ', '\t', '['])
         || after_bracket.split_once('=').is_some_and(names_resource)
 }
@@ -198,6 +197,8 @@ pub(super) fn read(text: &str, each: &str) -> Result<Vec<Job>> {
 
 #[cfg(test)]
 mod tests {
+    use slotwise::internal::{Gpus, HostBudgets, Inventory, MachineRoom};
+
     use super::*;
 
     /// `--resume` and `rerun.txt` rest on this.
@@ -211,6 +212,9 @@ mod tests {
                 .collect();
         let words = ["a", "a", " ", "\t", "\\", "\\\n", "\n", "#", "'", "\"", "&", ";", "[", "]"];
         let words = [&words[..], &["=", "é", "\u{a0}", "cd ", "CUDA_VISIBLE_DEVICES="]].concat();
+        let inventory =
+            Inventory::new(Gpus::default(), HostBudgets::new(None, None), false).unwrap();
+        let room = MachineRoom::new(&inventory).unwrap();
         let (mut random, mut accepted) = (fastrand::Rng::with_seed(1), 0);
         let mut some = |pieces: &[&str], most| -> String {
             (0..random.usize(1..=most)).map(|_| pieces[random.usize(..pieces.len())]).collect()
@@ -226,7 +230,7 @@ mod tests {
                 continue;
             }
             accepted += 1;
-            jobs.iter().for_each(|job| drop(job.need.request()));
+            jobs.iter().for_each(|job| _ = room.has_free(job.need));
             let again = read(&to_file(&jobs, &Origin::default()), "cpu=9,mem=1GiB");
             let again = again.unwrap_or_else(|error| panic!("{text:?}: {error:#}"));
             let contents = |job: &Job| (job.number, job.need, job.command.clone());

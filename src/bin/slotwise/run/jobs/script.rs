@@ -1,7 +1,7 @@
 //! Lines that were written for a script, and would not do in a job file what they did there.
 
 use anyhow::{Result, ensure};
-use slotwise::machine::gpus::lists::{DEVICE_VARIABLES, VISIBLE_DEVICES};
+use slotwise::internal::{DEVICE_VARIABLES, VISIBLE_DEVICES};
 
 use super::Job;
 use crate::run::words::abridged;

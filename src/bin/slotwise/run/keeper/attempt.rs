@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use rustix::process::{self, Pid, Signal, WaitOptions};
-use slotwise::machine::processes::ProcessId;
+use slotwise::internal::ProcessId;
 
 use super::{Briefing, JobLaunch};
 use crate::run::folder::{ATTEMPT_LINE, LogFolder};

@@ -10,8 +10,7 @@ use std::{env, thread};
 
 use anyhow::{Context, Result};
 use rustix::process::{self, Pid, Resource, Rlimit};
-use slotwise::machine::processes::ProcessId;
-use slotwise::machine::trace::{MARKS, Mark};
+use slotwise::internal::{MARKS, Mark, ProcessId};
 
 use super::{Briefing, JobLaunch, KeeperOrder, Report};
 use crate::run::args::KEEPER_FLAG;

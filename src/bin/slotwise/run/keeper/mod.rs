@@ -11,8 +11,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use slotwise::machine::processes::ProcessId;
-use slotwise::machine::trace::Mark;
+use slotwise::internal::{Mark, ProcessId};
 
 use crate::run::job_log::{End, LoggedShare};
 use crate::run::jobs::JobNumber;

@@ -4,8 +4,8 @@ mod summary;
 
 use serde::Serialize;
 use serde_json::{Value, json};
+use slotwise::internal::Inventory;
 use slotwise::machine::Mib;
-use slotwise::machine::inventory::Inventory;
 
 use super::jobs::JobNumber;
 use super::progress::JobOutcome;

@@ -5,8 +5,7 @@ use std::fs;
 use std::path::Path;
 
 use slotwise::Amount;
-use slotwise::machine::environment::PROCESS_OVERHEAD;
-use slotwise::machine::gpus::Gpus;
+use slotwise::internal::{Gpus, PROCESS_OVERHEAD};
 use slotwise::machine::{Mib, Need};
 
 use crate::run::args::{DEFAULT_LOGS, Options};

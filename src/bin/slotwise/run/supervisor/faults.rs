@@ -4,9 +4,8 @@
 use std::cmp::Reverse;
 use std::time::{Duration, Instant};
 
+use slotwise::internal::{GpuHolder, SmiError, SmiReading};
 use slotwise::machine::Share;
-use slotwise::machine::gpus::smi::SmiError;
-use slotwise::machine::meter::{GpuHolder, SmiReading};
 
 use super::Supervisor;
 use crate::run::job_log::LogEntry;

@@ -11,12 +11,8 @@ use std::mem::Discriminant;
 use std::path::PathBuf;
 use std::time::{Duration, Instant, SystemTime};
 
+use slotwise::internal::{AccountClaim, AccountEntry, Inventory, MachineRoom, Mark, SmiReading};
 use slotwise::machine::Obstacle;
-use slotwise::machine::account::{AccountClaim, AccountEntry};
-use slotwise::machine::inventory::Inventory;
-use slotwise::machine::meter::SmiReading;
-use slotwise::machine::room::MachineRoom;
-use slotwise::machine::trace::Mark;
 
 use super::args::Options;
 use super::folder::LogFolder;

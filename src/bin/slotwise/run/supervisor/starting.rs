@@ -8,12 +8,10 @@ use std::time::{Instant, SystemTime};
 
 use rustix::process::Signal;
 use slotwise::GrantId;
-use slotwise::machine::account::{AccountClaim, AccountEntry, AccountTurn};
-use slotwise::machine::environment::Granted;
-use slotwise::machine::inventory::Inventory;
-use slotwise::machine::meter::GpuHolder;
-use slotwise::machine::processes::ProcessId;
-use slotwise::machine::trace::Trace;
+use slotwise::internal::{
+    AccountClaim, AccountEntry, AccountTurn, GpuHolder, Granted, ProcessId, Trace,
+    drop_clashing_caps,
+};
 use slotwise::machine::{Error, Obstacle, Share};
 
 use super::Supervisor;
@@ -34,11 +32,16 @@ impl<'a> Supervisor<'a> {
             return false;
         }
         let are_gpus_closed = !self.is_server_ready();
-        self.with_turn(|this, turn, restraints| {
-            let restraints = Restraints { are_gpus_closed, benched: this.benched(), ..restraints };
+        self.with_turn(|this, turn| {
+            let restraints = Restraints {
+                before_first: this.room.wanted_by(turn.rivals.waiters_before(this.first_since)),
+                before_rest: this.room.wanted_by(&turn.rivals.waiters),
+                benched: this.benched(),
+                are_gpus_closed,
+            };
             let Some((first, _)) = this.queue.first(&this.room, &[]) else { return Ok(false) };
             let Some((job, grant)) = this.queue.pop(&mut this.room, &restraints) else {
-                return this.keep_place(turn.filter(|_| this.has_rivals)).map(|()| false);
+                return this.has_rivals.then(|| this.keep_place(turn)).transpose().map(|_| false);
             };
             this.start(job, grant, turn)?;
             if job.line == first.line {
@@ -50,9 +53,9 @@ impl<'a> Supervisor<'a> {
 
     /// Learns what others hold, and keeps this run's own entries there and fresh.
     pub(super) fn tend_account(&mut self) {
-        self.with_turn(|this, turn, _| {
+        self.with_turn(|this, turn| {
             for claim in this.running.values_mut().filter_map(|running| running.claim.as_mut()) {
-                turn.map(|turn| turn.restore(claim)).transpose()?;
+                turn.restore(claim)?;
             }
             this.keep_place(turn).map(|()| true)
         });
@@ -87,32 +90,32 @@ impl<'a> Supervisor<'a> {
         self.running.insert(running.trace.mark.clone(), Running { started, ..running });
     }
 
-    /// Acts with the account locked, if there is one, and the room up to date with it. While it cannot
-    /// be used, nothing is done.
+    /// Acts with the account locked, and the room up to date with it. Gives false without acting while
+    /// the account cannot be used, or has a claim that cannot be read.
     fn with_turn(
         &mut self,
-        act: impl FnOnce(&mut Self, Option<&AccountTurn<'_>>, Restraints) -> Result<bool, Error>,
+        act: impl FnOnce(&mut Self, &AccountTurn<'_>) -> Result<bool, Error>,
     ) -> bool {
         let try_to_act = || {
-            let Some(account) = &self.setting.inventory.account else {
-                return act(self, None, Restraints::default());
-            };
-            let Some(turn) = account.take_turn()? else { return Ok(false) };
-            let Some(restraints) = self.read_account(&turn)? else { return Ok(false) };
-            act(self, Some(&turn), restraints)
+            let turn = self.setting.inventory.take_turn(Some(self.setting.runner))?;
+            let Some(mut turn) = turn else { return Ok(false) };
+            self.set_rivals_aside(&mut turn);
+            if let Some(path) = turn.rivals.unreadable.pop() {
+                self.board.warn(format!("jobs wait for {}", Obstacle::UnreadableClaim(path)));
+                return Ok(false);
+            }
+            act(self, &turn)
         };
         let has_acted = try_to_act();
         has_acted.map_err(|error| self.board.warn(format!("jobs wait: {error}"))).unwrap_or(false)
     }
 
-    /// Gives `None` while a claim cannot be read.
-    fn read_account(&mut self, turn: &AccountTurn<'_>) -> Result<Option<Restraints>, Error> {
-        let inventory = self.setting.inventory;
-        let mut ledger = turn.read(Some(self.setting.runner))?;
-        inventory.keep_rivals(&mut ledger);
+    fn set_rivals_aside(&mut self, turn: &mut AccountTurn<'_>) {
+        let (inventory, ledger) = (self.setting.inventory, &mut turn.rivals);
+        // Jobs that were adopted from an earlier runner are this one's own.
         ledger.claims.retain(|claim| !self.running.contains_key(&claim.trace.mark));
         self.has_rivals = !ledger.claims.is_empty() || !ledger.waiters.is_empty();
-        // A claim that found its GPU overfull holds less than it should, so all are held afresh.
+        // Even if they are unchanged: one that was cut to fit a full GPU may now get all its share.
         self.room.set_aside(&ledger.claims);
         ledger.claims.retain(|claim| !claim.gpus.is_empty());
         let marks =
@@ -125,47 +128,28 @@ impl<'a> Supervisor<'a> {
                 shares.sum::<slotwise::Total>().min(1.into())
             });
             self.board.post(Notice::HeldByOthers(held.collect()));
-            self.rivals = ledger.claims;
+            self.rivals = std::mem::take(&mut ledger.claims);
         }
-        if let Some(path) = ledger.unreadable.pop() {
-            self.board.warn(format!("jobs wait for {}", Obstacle::UnreadableClaim(path)));
-            return Ok(None);
-        }
-        let mut restraints = Restraints::default();
-        for waiter in &ledger.waiters {
-            restraints.waiters.extend(self.room.wanted_by(waiter));
-            if waiter.claim.since < Some(self.first_since) {
-                restraints.before_first = restraints.waiters.len();
-            }
-        }
-        Ok(Some(restraints))
     }
 
     /// Shows the first job in the account's line.
-    fn keep_place(&mut self, turn: Option<&AccountTurn<'_>>) -> Result<(), Error> {
-        let (Some(turn), inventory) = (turn, self.setting.inventory) else { return Ok(()) };
+    fn keep_place(&mut self, turn: &AccountTurn<'_>) -> Result<(), Error> {
         let first = self.queue.first(&self.room, &self.benched()).filter(|(job, _)| {
-            self.phase == RunPhase::Running && Inventory::is_counted(&inventory.host, job.need)
+            self.phase == RunPhase::Running && self.setting.inventory.host.needs_account(job.need)
         });
         let Some((job, avoided)) = first else {
             self.place = None;
             return Ok(());
         };
         let mark = self.setting.runner.of_attempt(job.number.get(), 0);
-        let (trace, gpus) =
-            (Trace { mark, keeper: ProcessId::own() }, self.room.usable_gpus(job.need, &avoided));
-        let mut waiter = inventory.waiter(trace, job.need, &gpus, self.first_since);
+        let trace = Trace { mark, keeper: ProcessId::own() };
+        let mut waiter = self.room.waiter(trace, job.need, &avoided, self.first_since);
         waiter.claim.log = self.setting.absolute_folder.log_of(job.number);
         turn.wait(&waiter, &mut self.place)
     }
 
     /// If the account fails, the job is back in the queue.
-    fn start(
-        &mut self,
-        job: &'a Job,
-        grant: GrantId,
-        turn: Option<&AccountTurn<'_>>,
-    ) -> Result<(), Error> {
+    fn start(&mut self, job: &'a Job, grant: GrantId, turn: &AccountTurn<'_>) -> Result<(), Error> {
         let (setting, gpus) = (self.setting, self.room.shares(grant));
         let attempt = self.records[&job.number].attempts + 1;
         let keeper = match self.crew.take() {
@@ -183,8 +167,7 @@ impl<'a> Supervisor<'a> {
             let variables = self.variables(job, &trace, &gpus)?;
             let claim = setting.inventory.claim(trace.clone(), job.need, gpus.clone());
             let claim = AccountClaim { log: setting.absolute_folder.log_of(job.number), ..claim };
-            let turn = turn.filter(|_| Inventory::is_counted(&setting.inventory.host, job.need));
-            Ok((variables, turn.map(|turn| turn.claim(&claim)).transpose()?))
+            Ok((variables, turn.claim(&claim)?))
         };
         let (variables, claim) = prepare().inspect_err(|_: &Error| {
             self.room.release(grant);
@@ -221,9 +204,8 @@ impl<'a> Supervisor<'a> {
         let is_exclusive = || inventory.gpus.list.iter().any(|gpu| gpu.is_exclusive);
         let is_client = granted.shares_a_card() || !gpus.is_empty() && is_exclusive();
         let daemon = self.setting.mps.filter(|_| is_client);
-        let mut all = granted.figures(&trace.mark);
-        all.extend(granted.devices(daemon.is_some()));
-        all.extend(granted.caps(&job.command)?);
+        let mut all = granted.variables(&trace.mark, daemon.is_some())?;
+        drop_clashing_caps(&mut all, &job.command);
         all.extend(daemon.into_iter().flat_map(|daemon| daemon.client_variables(&granted)));
         all.push(("SLOTWISE_JOB", job.number.to_string()));
         all.extend(env::var_os(UNBUFFERED).is_none().then(|| (UNBUFFERED, "1".to_owned())));

@@ -2,7 +2,7 @@
 
 use ratatui::prelude::*;
 use slotwise::Total;
-use slotwise::machine::gpus::Gpu;
+use slotwise::internal::Gpu;
 
 use super::Scene;
 use super::tally::Scoreboard;

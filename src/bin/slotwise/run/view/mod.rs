@@ -20,7 +20,7 @@ use ratatui::crossterm::terminal::{EnterAlternateScreen, LeaveAlternateScreen};
 use ratatui::widgets::Widget;
 use rustix::process::getpgrp;
 use rustix::termios::{self, LocalModes, OptionalActions, SpecialCodeIndex, Termios};
-use slotwise::machine::inventory::Inventory;
+use slotwise::internal::Inventory;
 use slotwise::machine::{Need, Share};
 
 use super::jobs::Job;

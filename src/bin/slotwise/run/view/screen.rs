@@ -181,11 +181,8 @@ mod tests {
     use std::iter;
     use std::time::Instant;
 
+    use slotwise::internal::{Gpu, Gpus, HostBudgets, Inventory, MachineRoom};
     use slotwise::machine::Mib;
-    use slotwise::machine::gpus::{Gpu, Gpus};
-    use slotwise::machine::inventory::HostBudgets;
-    use slotwise::machine::inventory::Inventory;
-    use slotwise::machine::room::MachineRoom;
 
     use super::*;
     use crate::run::jobs;
@@ -196,7 +193,8 @@ mod tests {
     fn draw(gpus: u32, width: u16, height: u16) -> Vec<String> {
         let gpu = |at: u32| Gpu::new(&at.to_string(), &at.to_string(), Err(String::new()));
         let gpus = Gpus { list: (0..gpus).map(gpu).collect(), ..Gpus::default() };
-        let inventory = Inventory::new(gpus, HostBudgets::new(Some(128), Some(Mib(1000))), None);
+        let inventory =
+            Inventory::new(gpus, HostBudgets::new(Some(128), Some(Mib(1000))), false).unwrap();
         let line = |seed| format!("train \x1b[2J {} --seed {seed}\n", "模型".repeat(30));
         let text: String = (1..=100).map(line).collect();
         let jobs = jobs::read(&text, "gpu=0.25,cpu=1,mem=1MiB").unwrap();
