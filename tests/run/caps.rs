@@ -52,7 +52,17 @@ fn each_framework_is_capped_beside_the_lines_own_settings() {
         (old_torch.clone(), "None\n0.2308".into()),
         (format!("[gpu=2x0.25] {old_torch}"), "None".into()),
         (format!("PYTORCH_ALLOC_CONF=a:b,{cap} {old_torch}"), "a:b\n0.2308".into()),
-        (format!("PYTHONPATH=old {torch}"), "None".into()),
+        (format!("PYTHONPATH=old {torch}"), "None\n0.2308".into()),
+        (format!("A=1 PYTHONPATH=\"$PWD/new\" {torch}"), cap.to_owned()),
+        (format!("export PYTHONPATH=old; cd . && env PYTHONPATH=new {torch}"), cap.to_owned()),
+        (format!("(export B=2 PYTHONPATH='new'; {torch})"), cap.to_owned()),
+        (
+            "PYTHONPATH= python -c 'import os, sys; print(os.getcwd() in sys.path)'".into(),
+            "False".into(),
+        ),
+        ("python -c 'import sys; print(sys.argv[1])' PYTHONPATH=x".into(), "PYTHONPATH=x".into()),
+        ("echo export PYTHONPATH=x".into(), "export PYTHONPATH=x".into()),
+        (format!("[gpu=1] PYTHONPATH=new {torch}"), "None".into()),
         (format!("[gpu=1] {torch}"), "None".into()),
         ("python -c 'import jax'".into(), "XLA_PYTHON_CLIENT_MEM_FRACTION=0.2308".into()),
         (

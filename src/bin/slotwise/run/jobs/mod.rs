@@ -11,7 +11,9 @@ use slotwise::internal::{Lists, Stated};
 use slotwise::machine::Need;
 
 use super::origin::Origin;
-pub(super) use script::{PICKS_ITS_OWN_GPUS, check_is_no_script, picks_its_own_gpus};
+pub(super) use script::{
+    PICKS_ITS_OWN_GPUS, check_is_no_script, keeping_the_hook, picks_its_own_gpus,
+};
 
 const MAX_JOBS: usize = 100_000;
 /// Opens a file that a run wrote. Version 1 had no such line and no `job=`.

@@ -115,10 +115,36 @@ fn sets_a_list(line: &Line<'_>) -> bool {
         })
     };
     // The words of `bash -c 'cd x; CUDA_VISIBLE_DEVICES=0 train'` too.
-    let commands = line.commands.iter().filter(|words| !matches!(words[0], "echo" | "printf"));
-    let words = commands.flatten().flat_map(|word| word.split([' ', ';', '&', '(']));
+    let words = at_work(line).flatten().flat_map(|word| word.split([' ', ';', '&', '(']));
     let words: Vec<_> = words.map(|word| word.trim_start_matches(['"', '\''])).collect();
     // With no list, a program sees every GPU.
     let unsets = |pair: &[&str]| matches!(pair[0], "unset" | "-u") && pair[1] == VISIBLE_DEVICES;
     words.windows(2).any(unsets) || words.into_iter().any(picks)
+}
+
+/// The command, with the hook that caps its frameworks put back in front of each `PYTHONPATH` that it
+/// sets. A job that is capped has that hook first on the path among its `variables`.
+pub(in crate::run) fn keeping_the_hook(command: &str, variables: &[(String, String)]) -> String {
+    const PATH: &str = "PYTHONPATH";
+    let path = variables.iter().find(|(name, _)| name == PATH && command.contains(PATH));
+    let Some(hook) = path.and_then(|(_, path)| path.split(':').next()) else {
+        return command.into();
+    };
+    let (line, hook) = (Line::read(command), hook.replace('\'', r"'\''"));
+    let runs = at_work(&line).flat_map(|words| words.split(|it| matches!(*it, "env" | "export")));
+    let settings = runs.flat_map(|run| run.iter().map_while(|word| Assignment::read(word)));
+    let (mut kept, mut rest) = (String::new(), command);
+    for Assignment { value, .. } in settings.filter(|it| it.name == PATH && !it.appends) {
+        // The value is a slice of the command. An empty entry would mean the current folder.
+        let (before, after) = rest.split_at(value.as_ptr().addr() - rest.as_ptr().addr());
+        let colon = if value.trim_matches(['"', '\'']).is_empty() { "" } else { ":" };
+        kept += &format!("{before}'{hook}'{colon}");
+        rest = after;
+    }
+    kept + rest
+}
+
+/// A line's commands, but for those that only print their words.
+fn at_work<'a, 'b>(line: &'b Line<'a>) -> impl Iterator<Item = &'b Vec<&'a str>> {
+    line.commands.iter().filter(|words| !matches!(words[0], "echo" | "printf"))
 }

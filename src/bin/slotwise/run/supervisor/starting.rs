@@ -16,7 +16,7 @@ use slotwise::machine::{Error, Obstacle, Share};
 
 use super::Supervisor;
 use crate::run::job_log::{LoggedShare, Start};
-use crate::run::jobs::Job;
+use crate::run::jobs::{self, Job};
 use crate::run::keeper::{Crew, GRACE, JobLaunch};
 use crate::run::progress::{JobOutcome, JobStatus, Notice, RunPhase};
 use crate::run::queue::Restraints;
@@ -180,7 +180,7 @@ impl<'a> Supervisor<'a> {
             mark: trace.mark.clone(),
             attempt,
             may_append: attempt > 1 || setting.is_resumed,
-            command: job.command.clone(),
+            command: jobs::keeping_the_hook(&job.command, &variables),
             gpus: gpus.iter().map(LoggedShare::from).collect(),
             claim: claim.as_ref().map(|claim| claim.path().to_string_lossy().into_owned()),
             variables,
