@@ -1,6 +1,6 @@
 //! A number of nodes that no packing can beat.
 
-use super::problem::{Item, Problem, free_steps};
+use super::problem::{Problem, TaskBatch, free_steps};
 use crate::allocator::Stock;
 use crate::amount::STEPS;
 use crate::name::Name;
@@ -9,7 +9,7 @@ use crate::name::Name;
 const THRESHOLDS: usize = 32;
 
 /// The fewest nodes, besides the busy ones, that could hold the items that `counts`.
-pub(super) fn lower_bound(problem: &Problem<'_>, counts: impl Fn(&Item<'_>) -> bool) -> u64 {
+pub(super) fn lower_bound(problem: &Problem<'_>, counts: impl Fn(&TaskBatch<'_>) -> bool) -> u64 {
     let items: Vec<_> =
         problem.items.iter().filter(|item| item.count > 0 && counts(item)).collect();
     let mut bound = u64::from(!items.is_empty() && problem.busy.is_empty());

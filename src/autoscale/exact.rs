@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::ptr;
 
-use super::problem::{Plan, Problem};
+use super::problem::{NodesUsed, Problem};
 use crate::allocator::{Likeness, Room, Stock, Trial};
 use crate::request::Request;
 use crate::support::budget::Budget;
@@ -17,14 +17,14 @@ const BUDGET: u64 = 16_000_000;
 type Set = usize;
 
 /// The best plan, if there is one, and whether every possibility was tried.
-pub(super) fn pack(problem: &Problem<'_>) -> (Option<Plan>, bool) {
+pub(super) fn pack(problem: &Problem<'_>) -> (Option<NodesUsed>, bool) {
     let copies =
         problem.items.iter().flat_map(|it| std::iter::repeat_n(it.request, it.count as usize));
     let solver = Solver { tasks: copies.collect(), budget: Budget::new(BUDGET) };
     let all = (1 << solver.tasks.len()) - 1;
     // The cheapest known way to place each set.
     let mut plans = vec![None; all + 1];
-    plans[0] = Some(Plan::default());
+    plans[0] = Some(NodesUsed::default());
 
     let mut known = HashMap::new();
     let busy = problem.busy.iter().map(|node| (node, None));
@@ -52,10 +52,10 @@ pub(super) fn pack(problem: &Problem<'_>) -> (Option<Plan>, bool) {
 /// Adds a node to the plans. Going through the sets downwards uses it at most once in a plan, and
 /// going upwards any number of times.
 fn extend(
-    plans: &mut [Option<Plan>],
+    plans: &mut [Option<NodesUsed>],
     sets: impl Iterator<Item = Set>,
     loads: &[Set],
-    add_node: impl Fn(&mut Plan),
+    add_node: impl Fn(&mut NodesUsed),
 ) {
     for set in sets {
         let Some(mut plan) = plans[set].clone() else { continue };

@@ -4,8 +4,9 @@
 use std::borrow::Cow;
 use std::collections::BTreeSet;
 
-use crate::cluster::{Cluster, Node, NodeId, NodeView, Policy, Spot, Usable};
+use crate::cluster::{Cluster, Node, NodeId, NodeView, Policy};
 use crate::gang::Gang;
+use crate::plan::{Spot, Usable};
 
 pub(super) struct Fleet<'a> {
     /// It is copied only if there is such a gang.

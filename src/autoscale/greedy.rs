@@ -1,6 +1,6 @@
 //! Packing any number of tasks: fill one node, then repeat that filling while the counts last.
 
-use super::problem::{Plan, Problem};
+use super::problem::{NodesUsed, Problem};
 use super::sieve::Sieve;
 use crate::allocator::Stock;
 use crate::cluster::NodeView;
@@ -18,17 +18,17 @@ struct Packer<'a> {
     problem: &'a Problem<'a>,
     left: Vec<u64>,
     sieve: Sieve<'a>,
-    plan: Plan,
+    plan: NodesUsed,
 }
 
 /// Packs all that it can, stopping at a plan that meets `bound`. Also gives, for each item, how many
 /// tasks found no place.
-pub(super) fn pack(problem: &Problem<'_>, bound: u64) -> (Plan, Vec<u64>) {
+pub(super) fn pack(problem: &Problem<'_>, bound: u64) -> (NodesUsed, Vec<u64>) {
     let mut packer = Packer {
         problem,
         left: problem.items.iter().map(|item| item.count).collect(),
         sieve: Sieve::new(problem),
-        plan: Plan::default(),
+        plan: NodesUsed::default(),
     };
     let unplaced = packer.use_present_nodes();
     let mut starts = vec![packer.clone()];
@@ -38,11 +38,11 @@ pub(super) fn pack(problem: &Problem<'_>, bound: u64) -> (Plan, Vec<u64>) {
     }
     let best_with = |trials| {
         let plans = starts.iter().map(|start| start.clone().use_new_nodes(trials));
-        plans.min_by_key(Plan::cost).expect("there is a start")
+        plans.min_by_key(NodesUsed::cost).expect("there is a start")
     };
     let (mut plan, trials) = (best_with(0), TRIALS / problem.items.len().max(1));
     if plan.nodes() > bound && trials >= 16 {
-        plan = std::cmp::min_by_key(plan, best_with(trials.min(TRIALS_PER_NODE)), Plan::cost);
+        plan = std::cmp::min_by_key(plan, best_with(trials.min(TRIALS_PER_NODE)), NodesUsed::cost);
     }
     (plan, unplaced)
 }
@@ -88,7 +88,7 @@ impl Packer<'_> {
         }
     }
 
-    fn use_new_nodes(mut self, trials: usize) -> Plan {
+    fn use_new_nodes(mut self, trials: usize) -> NodesUsed {
         let empty = &self.problem.template.stock;
         loop {
             let mut filling = self.largest_first(&mut empty.clone(), |_| true);

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use super::bound::lower_bound;
 use super::fleet::Fleet;
-use super::problem::{Plan, Problem, Template};
+use super::problem::{NodesUsed, Problem, Template};
 use super::{exact, greedy};
 use crate::allocator::{Grant, Likeness};
 use crate::cluster::{Node, NodeView};
@@ -261,7 +261,7 @@ fn solve<'a>(
 }
 
 /// A plan and a lower bound. Tasks that find no place are dropped from the problem.
-fn best_plan(problem: &mut Problem<'_>) -> (Plan, u64) {
+fn best_plan(problem: &mut Problem<'_>) -> (NodesUsed, u64) {
     let mut bound = lower_bound(problem, |item| item.fits_template);
     let (plan, unplaced) = greedy::pack(problem, bound);
     let is_small = |problem: &Problem<'_>| {

@@ -39,7 +39,7 @@ impl Template {
 pub(super) struct Problem<'a> {
     pub(super) template: &'a Template,
     /// Largest first.
-    pub(super) items: Vec<Item<'a>>,
+    pub(super) items: Vec<TaskBatch<'a>>,
     /// Every resource that an item asks for.
     pub(super) resources: Vec<&'a Name>,
     /// Open nodes that stay in any case, so their spare room costs nothing.
@@ -49,7 +49,7 @@ pub(super) struct Problem<'a> {
 }
 
 /// Tasks of one shape.
-pub(super) struct Item<'a> {
+pub(super) struct TaskBatch<'a> {
     pub(super) request: &'a Request,
     pub(super) count: u64,
     /// For each of the problem's resources, the fewest steps that a task takes on any node.
@@ -57,7 +57,7 @@ pub(super) struct Item<'a> {
     pub(super) fits_template: bool,
 }
 
-impl Item<'_> {
+impl TaskBatch<'_> {
     /// Whether it asks for shares of several addresses of the resource, as `2x0.3` does.
     pub(super) fn is_split(&self, resource: &Name) -> bool {
         let mut asks = self.request.asks().iter();
@@ -67,13 +67,13 @@ impl Item<'_> {
 
 /// The nodes that a packing uses, besides the busy ones.
 #[derive(Debug, Clone, Default)]
-pub(super) struct Plan {
+pub(super) struct NodesUsed {
     pub(super) from_template: u64,
     /// Positions among the odd nodes.
     pub(super) odd: Vec<usize>,
 }
 
-impl Plan {
+impl NodesUsed {
     pub(super) fn nodes(&self) -> u64 {
         self.from_template.saturating_add(self.odd.len() as u64)
     }
@@ -103,7 +103,7 @@ impl<'a> Problem<'a> {
                 kinds.iter().map(|kind| kind.least_charge(ask.amount).steps()).min()
             };
             let sizes = resources.iter().zip(&kinds).map(|it| size(it).unwrap_or(0)).collect();
-            Item { request, count, sizes, fits_template: template.holds(request) }
+            TaskBatch { request, count, sizes, fits_template: template.holds(request) }
         };
         let mut items: Vec<_> = tasks.iter().map(item).collect();
         let mut problem = Self { template, items: Vec::new(), resources, busy, odd };
@@ -117,11 +117,11 @@ impl<'a> Problem<'a> {
     }
 
     /// How much of a new node a task takes, summed over its resources. It only guides the search.
-    pub(super) fn weight(&self, item: &Item<'_>) -> f64 {
+    pub(super) fn weight(&self, item: &TaskBatch<'_>) -> f64 {
         self.shares(item).fold(0.0, |sum, share| sum + share)
     }
 
-    fn shares(&self, item: &Item<'_>) -> impl Iterator<Item = f64> {
+    fn shares(&self, item: &TaskBatch<'_>) -> impl Iterator<Item = f64> {
         let room = self.resources.iter().map(|name| free_steps(&self.template.stock, name).max(1));
         item.sizes.iter().zip(room).map(|(&size, room)| size as f64 / room as f64)
     }

@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use super::problem::{Item, Problem};
+use super::problem::{Problem, TaskBatch};
 use crate::allocator::Stock;
 use crate::amount::{Amount, STEPS, Total};
 use crate::name::Name;
@@ -93,7 +93,7 @@ impl<'a> Sieve<'a> {
 }
 
 impl Extent {
-    fn needed(self, item: &Item<'_>, resource: usize, name: &Name) -> u128 {
+    fn needed(self, item: &TaskBatch<'_>, resource: usize, name: &Name) -> u128 {
         let ask = item.request.asks().iter().find(|ask| ask.name == *name);
         let amount = ask.map_or(Amount::ZERO, |ask| ask.amount);
         match self {

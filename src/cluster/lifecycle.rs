@@ -7,7 +7,8 @@ use super::members::NodeKey;
 use super::node::{Node, PlacementId};
 use super::state::Cluster;
 use crate::allocator::{Change, Grant, Holding, HostError, RestoreError, UnknownGrant};
-use crate::name::{self, NameError};
+use crate::name;
+use crate::name::NameError;
 use crate::request::Request;
 
 impl Cluster {
@@ -205,25 +206,4 @@ pub enum NodeError {
     /// The node's host cannot take the holding.
     #[error(transparent)]
     Restore(#[from] RestoreError),
-}
-
-/// Why [`Policy::with_weights`](crate::Policy::with_weights) refused the weights.
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
-#[expect(missing_docs, reason = "each message says what its fields are")]
-pub enum PolicyError {
-    /// A weight is negative, not finite or out of range.
-    #[error("resource {resource:?} has weight {weight}; give 0, or a number from 1e-14 to 1e19")]
-    #[non_exhaustive]
-    BadWeight { resource: String, weight: String },
-    /// A resource has two weights.
-    #[error("resource {resource:?} has two weights; give it one")]
-    #[non_exhaustive]
-    DuplicateWeight { resource: String },
-    /// A resource name is empty or too long.
-    #[error(transparent)]
-    Name(#[from] NameError),
-    /// The policy is not one that has weights.
-    #[error("this policy has no weights; use fair or bin packing")]
-    Unweighted,
 }

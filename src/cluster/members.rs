@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::ops::{self, Bound};
 use std::sync::Arc;
 
-use super::headroom::Headroom;
+use super::index::headroom::Headroom;
+use super::index::rank::NodeProfile;
 use super::node::Labels;
-use super::profile::NodeProfile;
 use super::requests::Requests;
 use crate::allocator::{Allocator, Reason, Stock};
 use crate::request::Request;

@@ -4,20 +4,18 @@
 //! [`Policy`] that chooses among those that can serve a request.
 
 // Start at `state`, which defines `Cluster` as three parts: the nodes with their indexes (`index`),
-// what the policy has learnt (`policy`), and the cached snapshot (`snapshot`). Every placement goes
+// what the policy has learnt (`chooser`), and the cached snapshot (`snapshot`). Every placement goes
 // through `placing`. Gangs, victims and moves are in `crate::plan`.
 
-#[cfg(any(test, feature = "audit"))]
-mod audit;
 mod bit_table;
-mod headroom;
+pub(crate) mod chooser;
 pub(crate) mod index;
+mod least_waste;
 mod lifecycle;
 pub(crate) mod members;
 mod node;
 mod placing;
-pub(crate) mod policy;
-mod profile;
+mod policy;
 mod refusal;
 pub(crate) mod requests;
 mod running_sum;
@@ -27,14 +25,13 @@ mod state;
 mod tests;
 
 pub(crate) use crate::plan::{Spot, Usable};
-pub use lifecycle::{NodeError, PolicyError};
+pub(crate) use chooser::NodeChoice;
+pub use lifecycle::NodeError;
 pub(crate) use members::NodeId;
 pub use node::{Node, NodeView, Placement, PlacementId};
-pub use policy::Policy;
 #[cfg(feature = "serde")]
 pub(crate) use policy::PolicyKind;
-pub(crate) use policy::chooser::Choice;
-pub use policy::score::Score;
+pub use policy::{Policy, PolicyError, Score};
 pub use refusal::Explanation;
 pub use snapshot::{ClusterSnapshot, NodeSnapshot};
 pub use state::Cluster;

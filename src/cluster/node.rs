@@ -5,8 +5,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::members::{Member, NodeId, NodeKey};
-use super::policy::Policy;
-use super::policy::score::Score;
+use super::policy::{Policy, Score};
 use crate::allocator::{Allocator, Grant, GrantId, Stock};
 use crate::request::Request;
 

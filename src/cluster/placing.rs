@@ -1,9 +1,9 @@
 //! Making, resizing and ending placements.
 
+use super::chooser::NodeChoice;
 use super::index::marks::{DeadEnds, Question};
 use super::members::{NodeId, NodeKey};
 use super::node::{NodeView, Placement, PlacementId};
-use super::policy::chooser::Choice;
 use super::state::Cluster;
 use crate::allocator::{GrantId, Refusal, ResizeError, Room, UnknownGrant};
 use crate::request::Request;
@@ -123,7 +123,7 @@ impl Cluster {
 
 // Choose, then commit: the one road to a placement.
 //
-// Choosing changes only caches and returns a `Choice`, which holds until the cluster next changes.
+// Choosing changes only caches and returns a `NodeChoice`, which holds until the cluster next changes.
 // It may be dropped, and later placements are then as if it had never been made. Committing takes
 // the room and tells the policy.
 
@@ -140,7 +140,7 @@ impl Cluster {
         &mut self,
         request: &Request,
         may_use: impl Fn(NodeId) -> bool,
-    ) -> Option<Choice> {
+    ) -> Option<NodeChoice> {
         let preferred = self.policy().preferred_form(request);
         let choice = preferred.and_then(|request| self.search_and_cache(&request, &may_use));
         choice.or_else(|| self.search_and_cache(request, &may_use))
@@ -151,7 +151,7 @@ impl Cluster {
         &mut self,
         request: &Request,
         may_use: impl Fn(NodeId) -> bool,
-    ) -> Option<Choice> {
+    ) -> Option<NodeChoice> {
         let may_use = |key: NodeKey| may_use(self.nodes.members()[key].id(key));
         let mut dead_ends = DeadEnds::new();
         let first = self.nodes.first_among(Question::Fits, request, may_use, &mut dead_ends);
@@ -165,13 +165,13 @@ impl Cluster {
         choice
     }
 
-    pub(crate) fn node_of(&self, choice: &Choice) -> NodeId {
+    pub(crate) fn node_of(&self, choice: &NodeChoice) -> NodeId {
         self.nodes.members()[choice.node].id(choice.node)
     }
 
     /// Places the request that `choice` was made for.
     #[inline]
-    pub(crate) fn commit(&mut self, choice: Choice, request: &Request) -> PlacementId {
+    pub(crate) fn commit(&mut self, choice: NodeChoice, request: &Request) -> PlacementId {
         if let Some(learner) = self.chooser.learner() {
             learner.committed(choice.findings.as_deref(), self.nodes.members());
         }
@@ -181,7 +181,7 @@ impl Cluster {
     }
 
     /// The room that committing the choice would take.
-    pub(crate) fn room_for(&self, choice: &Choice, request: &Request) -> Room {
+    pub(crate) fn room_for(&self, choice: &NodeChoice, request: &Request) -> Room {
         let room = self.nodes.members()[choice.node].stock().choose_steered(request, choice.steer);
         room.expect("a chosen node serves the request")
     }
@@ -203,7 +203,7 @@ impl Cluster {
     #[inline]
     pub(crate) fn commit_room_for(
         &mut self,
-        choice: Choice,
+        choice: NodeChoice,
         request: &Request,
         room: &Room,
     ) -> PlacementId {
@@ -241,7 +241,7 @@ impl Cluster {
     }
 
     #[inline]
-    fn take_room(&mut self, choice: &Choice, request: &Request) -> PlacementId {
+    fn take_room(&mut self, choice: &NodeChoice, request: &Request) -> PlacementId {
         let grant = self.nodes.grant(choice.node, request, |host| match choice.steer {
             Some(steer) => host.admit_steered(request, steer),
             None => host.admit(request),

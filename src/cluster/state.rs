@@ -2,12 +2,12 @@
 
 use std::fmt;
 
-use super::index::Nodes;
+use super::chooser::Chooser;
+use super::index::IndexedNodes;
 use super::index::marks::Question;
 use super::members::{NodeId, NodeKey};
 use super::node::{NodeView, Placement, PlacementId};
 use super::policy::Policy;
-use super::policy::chooser::Chooser;
 use super::snapshot::{ClusterSnapshot, SnapshotCache};
 use crate::allocator::UnknownGrant;
 use crate::plan::RoomCounts;
@@ -39,7 +39,7 @@ use crate::request::Request;
 /// A clone knows the live placements by their ids. Later ones are foreign to the other copy.
 #[derive(Clone)]
 pub struct Cluster {
-    pub(crate) nodes: Nodes,
+    pub(crate) nodes: IndexedNodes,
     pub(crate) chooser: Chooser,
     pub(crate) room_counts: RoomCounts,
     /// Only once a snapshot has been refreshed.
@@ -49,7 +49,7 @@ pub struct Cluster {
 impl Cluster {
     /// A cluster with no nodes.
     pub fn new(policy: Policy) -> Self {
-        let nodes = Nodes::new(policy);
+        let nodes = IndexedNodes::new(policy);
         Self {
             chooser: Chooser::new(&nodes),
             nodes,
@@ -123,6 +123,24 @@ impl Cluster {
         match &self.snapshots {
             Some(cache) => cache.peek(self.nodes.members()),
             None => ClusterSnapshot::of(self.nodes.members()),
+        }
+    }
+
+    /// Recomputes all derived state from the hosts: the name order, both trees, their dead-end
+    /// marks, the label index, the capacity sums, the policy's picture of the nodes and the cached
+    /// snapshot. It visits every node, so it is for tests and fuzzers.
+    ///
+    /// # Panics
+    /// If anything differs, which is a bug in this crate.
+    #[cfg(any(test, feature = "audit"))]
+    pub fn audit(&self) {
+        let members = self.nodes.members();
+        members.audit();
+        self.nodes.audit();
+        self.room_counts.audit(&self.nodes);
+        self.chooser.audit(&self.nodes);
+        if let Some(snapshots) = &self.snapshots {
+            snapshots.audit(members);
         }
     }
 

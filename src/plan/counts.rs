@@ -8,7 +8,7 @@
 use super::planner::{Area, Planner, most_copies};
 use crate::allocator::Stock;
 use crate::cluster::Cluster;
-use crate::cluster::index::Nodes;
+use crate::cluster::index::IndexedNodes;
 use crate::cluster::index::by_label::LabelIndex;
 use crate::cluster::members::NodeKey;
 use crate::gang::Gang;
@@ -23,7 +23,7 @@ const MOST_LABELS: usize = 8;
 
 /// With the node's own stock unless one is `assumed`. `most` is the gang's limit for one node.
 fn copies_on(
-    nodes: &Nodes,
+    nodes: &IndexedNodes,
     key: NodeKey,
     assumed: Option<&Stock>,
     request: &Request,
@@ -47,7 +47,7 @@ struct Count {
 }
 
 impl Count {
-    fn new(request: &Request, most_per_node: usize, nodes: &Nodes, read: usize) -> Self {
+    fn new(request: &Request, most_per_node: usize, nodes: &IndexedNodes, read: usize) -> Self {
         let (request, by_node, sums) = (request.clone(), Vec::new(), Vec::new());
         let mut count = Self { request, most_per_node, by_node, sums, read };
         count.update(nodes, nodes.members().iter().map(|(key, _)| key));
@@ -58,7 +58,7 @@ impl Count {
         self.most_per_node == most_per_node && self.request == *request
     }
 
-    fn update(&mut self, nodes: &Nodes, keys: impl Iterator<Item = NodeKey>) {
+    fn update(&mut self, nodes: &IndexedNodes, keys: impl Iterator<Item = NodeKey>) {
         for key in keys {
             let copies = copies_on(nodes, key, None, &self.request, self.most_per_node);
             self.by_node.resize(self.by_node.len().max(key.index() + 1), 0);
@@ -74,7 +74,7 @@ impl Count {
         self.sums.iter().find(|it| it.0 == label).map(|it| &it.1)
     }
 
-    fn add_label(&mut self, key: &str, nodes: &Nodes) {
+    fn add_label(&mut self, key: &str, nodes: &IndexedNodes) {
         if self.sums_of(key).is_none() && self.sums.len() < MOST_LABELS {
             let all = nodes.members().iter().map(|(key, _)| key);
             self.sums.push((key.to_owned(), self.sum_over(nodes.label(key), all)));
@@ -100,7 +100,7 @@ pub(crate) struct RoomCounts {
 impl RoomCounts {
     /// Must follow a change to what a node holds, or to whether it is open.
     #[inline]
-    pub(crate) fn node_changed(&mut self, key: NodeKey, nodes: &Nodes) {
+    pub(crate) fn node_changed(&mut self, key: NodeKey, nodes: &IndexedNodes) {
         if !self.counts.is_empty() {
             self.log.push(key);
             if self.log.len() > 2 * nodes.members().len() {
@@ -116,7 +116,7 @@ impl RoomCounts {
     }
 
     /// Starts a count for one kind of a gang's members, or brings it up to date.
-    pub(super) fn keep(&mut self, request: &Request, gang: &Gang, nodes: &Nodes) {
+    pub(super) fn keep(&mut self, request: &Request, gang: &Gang, nodes: &IndexedNodes) {
         let mut count =
             match self.counts.iter().position(|it| it.is_of(request, gang.most_per_node())) {
                 Some(at) => self.counts.remove(at),
@@ -132,7 +132,7 @@ impl RoomCounts {
     }
 
     #[cfg(any(test, feature = "audit"))]
-    pub(crate) fn audit(&self, nodes: &Nodes) {
+    pub(crate) fn audit(&self, nodes: &IndexedNodes) {
         for count in &self.counts {
             let mut kept = count.clone();
             kept.update(nodes, self.log[count.read..].iter().copied());

@@ -10,9 +10,9 @@ use std::collections::BinaryHeap;
 
 use super::planner::{Area, PerValue, Planner, Site, Spot, tally};
 use crate::allocator::{Picker, Steer, has_enough};
+use crate::cluster::chooser::Standing;
 use crate::cluster::index::by_label::LabelValue;
 use crate::cluster::members::NodeKey;
-use crate::cluster::policy::chooser::Standing;
 use crate::request::Request;
 use crate::support::digest::{KeyMap, KeySet};
 

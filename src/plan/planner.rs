@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 use crate::allocator::{Kinds, Room, Stock};
 use crate::amount::Total;
 use crate::cluster::Cluster;
-use crate::cluster::index::Nodes;
+use crate::cluster::index::IndexedNodes;
 use crate::cluster::index::by_label::{LabelIndex, LabelValue};
 use crate::cluster::index::marks::{DeadEnds, Question};
 use crate::cluster::members::{Member, NodeId, NodeKey};
@@ -272,7 +272,7 @@ pub(super) fn most_copies(member: &Member, stock: &Stock, request: &Request) -> 
 
 /// The nodes that a search may use.
 pub(super) struct Area<'a> {
-    nodes: &'a Nodes,
+    nodes: &'a IndexedNodes,
     /// `None` if every node is taken to be open and idle, with every address enabled.
     usable: Option<Rc<dyn Fn(NodeId) -> Usable<'a> + 'a>>,
     /// These may have more room than the index knows of, so each is looked at.
@@ -282,12 +282,15 @@ pub(super) struct Area<'a> {
 }
 
 impl<'a> Area<'a> {
-    pub(super) fn now<'u: 'a>(nodes: &'a Nodes, usable: &'a dyn Fn(NodeId) -> Usable<'u>) -> Self {
+    pub(super) fn now<'u: 'a>(
+        nodes: &'a IndexedNodes,
+        usable: &'a dyn Fn(NodeId) -> Usable<'u>,
+    ) -> Self {
         let usable = Rc::new(move |node| -> Usable<'a> { usable(node) });
         Self { usable: Some(usable), ..Self::idle(nodes) }
     }
 
-    pub(super) fn idle(nodes: &'a Nodes) -> Self {
+    pub(super) fn idle(nodes: &'a IndexedNodes) -> Self {
         Self { nodes, usable: None, assumed: Rc::default(), among: None }
     }
 

@@ -22,7 +22,7 @@ use super::state::Scheduler;
 use super::store::{AccountKey, ShapeKey, Table, TaskKey};
 use super::task::Started;
 use super::time::Time;
-use crate::cluster::Choice;
+use crate::cluster::NodeChoice;
 use crate::support::digest::KeySet;
 
 impl Scheduler {
@@ -108,7 +108,7 @@ pub(super) struct Found {
     pub(super) alternative: usize,
     pub(super) place: Place,
     /// What the policy learns from, if the place is wholly its choice.
-    pub(super) choice: Option<Choice>,
+    pub(super) choice: Option<NodeChoice>,
 }
 
 /// Tasks of one shape and context have the same terms.

@@ -3,22 +3,20 @@
 use std::collections::BTreeMap;
 use std::fmt::Debug;
 
-use super::Nodes;
+use super::IndexedNodes;
 use super::by_label::ByLabel;
-use super::page::{CELLS, CellRef, PageKey};
-use super::rank::Rank;
-use super::tree::Tree;
-use crate::cluster::headroom::Headroom;
+use super::headroom::Headroom;
+use super::rank::{NodeProfile, NodeRank};
+use super::tree::{CELLS, CellRef, PageKey, Tree};
 use crate::cluster::members::{Members, NodeKey};
-use crate::cluster::profile::NodeProfile;
 use crate::cluster::running_sum::RunningSum;
 use crate::support::arena::Key;
 
-impl Nodes {
+impl IndexedNodes {
     pub(in crate::cluster) fn audit(&self) {
         let members = &self.members;
         let by_rank = self.by_rank.audit(members);
-        let precedes = |a: &Rank, b: &Rank| a.precedes(b, members);
+        let precedes = |a: &NodeRank, b: &NodeRank| a.precedes(b, members);
         assert!(by_rank.is_sorted_by(precedes), "nodes are in rank order");
         assert!(self.by_age.audit(members).is_sorted_by(u64::lt), "nodes are in joining order");
 

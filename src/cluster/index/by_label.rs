@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use smallvec::SmallVec;
 
-use super::Nodes;
+use super::IndexedNodes;
 use crate::cluster::members::{Member, NodeKey};
 use crate::request::Request;
 use crate::support::arena::{Arena, Key, key};
@@ -176,7 +176,7 @@ impl ByLabel {
     }
 }
 
-impl Nodes {
+impl IndexedNodes {
     /// A label that nobody has is one with no values.
     pub(crate) fn label(&self, key: &str) -> &LabelIndex {
         self.by_label.get(key)

@@ -7,10 +7,9 @@
 
 use smallvec::SmallVec;
 
+use super::headroom::Headroom;
 use super::marks::{DeadEnds, Marks, Question};
-use super::page::{CellRef, PageKey};
-use super::tree::Tree;
-use crate::cluster::headroom::Headroom;
+use super::tree::{CellRef, PageKey, Tree};
 use crate::cluster::members::NodeKey;
 use crate::request::Request;
 

@@ -8,14 +8,14 @@
 
 use std::cmp::Ordering;
 
-use super::Nodes;
+use super::IndexedNodes;
 use super::by_label::Shortlist;
 use super::descent::{DescentEnd, Query};
+use super::headroom::Headroom;
 use super::marks::{DeadEnds, Question, avoids_few_nodes};
-use super::rank::Rank;
+use super::rank::NodeRank;
 use super::tree::Tree;
 use crate::allocator::GrantId;
-use crate::cluster::headroom::Headroom;
 use crate::cluster::members::NodeKey;
 use crate::request::{Ask, Request};
 
@@ -25,7 +25,7 @@ const RARE_ONE_IN: usize = 32;
 /// hundreds of racks from competing for the tree's 64 dead-end marks.
 const SHORT: usize = 64;
 
-impl Nodes {
+impl IndexedNodes {
     /// The first node that answers yes: in rank order for a question about now, else in joining
     /// order. Pass `dead_ends` on to [`Self::mark`] to spare later searches the same ones.
     #[inline]
@@ -70,7 +70,7 @@ impl Nodes {
         let is_monotone = self.are_all_plain() && request.max_groups() <= Some(1);
         let query = Query { question, request, needed, listed: list.map(|it| it.len), is_monotone };
         if question.is_about_now() {
-            let precedes = |a: &_, b: &_| Rank::precedes(a, b, &self.members);
+            let precedes = |a: &_, b: &_| NodeRank::precedes(a, b, &self.members);
             self.first_in(&self.by_rank, precedes, &query, list, judge, dead_ends)
         } else {
             self.first_in(&self.by_age, u64::lt, &query, list, judge, dead_ends)

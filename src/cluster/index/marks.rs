@@ -10,7 +10,7 @@
 
 use std::hash::{Hash, Hasher};
 
-use super::page::CellRef;
+use super::tree::CellRef;
 use crate::allocator::Reason;
 use crate::amount::{Amount, Total};
 use crate::cluster::bit_table::BitTable;

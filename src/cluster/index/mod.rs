@@ -4,26 +4,24 @@
 //! now, and one in joining order with the headroom that it would have if idle. A third index
 //! (`by_label`) lists the nodes that carry each label. `find` puts them to use.
 //!
-//! A node changes only through [`Nodes`], so all of them are current between any two calls.
+//! A node changes only through [`IndexedNodes`], so all of them are current between any two calls.
 
 #[cfg(any(test, feature = "audit"))]
 mod audit;
 pub(crate) mod by_label;
 mod descent;
 mod find;
+pub(super) mod headroom;
 pub(crate) mod marks;
-mod page;
-mod rank;
+pub(super) mod rank;
 mod tree;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::headroom::{Columns, Headroom};
 use super::members::{Member, Members, NodeKey};
 use super::node::Labels;
 use super::policy::Policy;
-use super::profile::NodeProfile;
 use super::requests::Requests;
 use super::running_sum::RunningSum;
 use crate::allocator::{
@@ -32,15 +30,16 @@ use crate::allocator::{
 use crate::amount::Total;
 use crate::request::Request;
 use by_label::ByLabel;
-use rank::Rank;
+use headroom::{Columns, Headroom};
+use rank::{NodeProfile, NodeRank};
 use tree::Tree;
 
 #[derive(Debug, Clone)]
-pub(crate) struct Nodes {
+pub(crate) struct IndexedNodes {
     members: Members,
     policy: Policy,
-    by_rank: Tree<Rank>,
-    /// While every rank has been [like](Rank::is_like) the others, none needs checking for it.
+    by_rank: Tree<NodeRank>,
+    /// While every rank has been [like](NodeRank::is_like) the others, none needs checking for it.
     ranks_are_alike: bool,
     by_age: Tree<u64>,
     by_label: ByLabel,
@@ -53,7 +52,7 @@ pub(crate) struct Nodes {
     not_plain: RunningSum,
 }
 
-impl Nodes {
+impl IndexedNodes {
     pub(super) fn new(policy: Policy) -> Self {
         Self {
             members: Members::default(),
@@ -215,12 +214,12 @@ impl Nodes {
     }
 
     #[inline]
-    fn rank(&self, key: NodeKey) -> Rank {
-        Rank::of(key, &self.members[key], &self.policy)
+    fn rank(&self, key: NodeKey) -> NodeRank {
+        NodeRank::of(key, &self.members[key], &self.policy)
     }
 
     #[inline]
-    fn insert_rank(&mut self, key: NodeKey, rank: Rank) {
+    fn insert_rank(&mut self, key: NodeKey, rank: NodeRank) {
         let headroom = self.members[key].headroom();
         self.ranks_are_alike &= rank.is_like(self.by_rank.first_order().unwrap_or(&rank));
         match self.ranks_are_alike {

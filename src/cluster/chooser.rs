@@ -5,12 +5,13 @@
 
 use std::cmp::{Ordering, Reverse};
 
-use super::PolicyKind;
+use super::index::IndexedNodes;
 use super::least_waste::search::Findings;
-use super::least_waste::{LeastWaste, Loss, SAMPLE_FOR_A_PLAN};
+use super::least_waste::tuning::SAMPLE_FOR_A_PLAN;
+use super::least_waste::{LeastWaste, Loss};
+use super::members::{Member, Members, NodeKey};
+use super::policy::PolicyKind;
 use crate::allocator::{Steer, Stock};
-use crate::cluster::index::Nodes;
-use crate::cluster::members::{Member, Members, NodeKey};
 use crate::request::Request;
 
 #[derive(Debug, Clone)]
@@ -21,17 +22,17 @@ pub(crate) enum Chooser {
 
 /// Where a request would go. It holds until the cluster next changes.
 #[derive(Debug)]
-pub(crate) struct Choice {
-    pub(in crate::cluster) node: NodeKey,
+pub(crate) struct NodeChoice {
+    pub(super) node: NodeKey,
     /// The address for the request's share, if the policy does not leave that to the pool.
-    pub(in crate::cluster) steer: Option<Steer>,
+    pub(super) steer: Option<Steer>,
     /// What the policy learns if this is committed.
-    pub(in crate::cluster) findings: Option<Box<Findings>>,
+    pub(super) findings: Option<Box<Findings>>,
 }
 
 impl Chooser {
     /// The chooser for the nodes' policy, with nothing learnt.
-    pub(in crate::cluster) fn new(nodes: &Nodes) -> Self {
+    pub(super) fn new(nodes: &IndexedNodes) -> Self {
         if nodes.policy().kind != PolicyKind::LeastWaste {
             return Self::ByRank;
         }
@@ -42,41 +43,36 @@ impl Chooser {
 
     /// `first` is the first node in rank order that can serve the request, and that it `may_use`.
     #[inline]
-    pub(in crate::cluster) fn choose(
+    pub(super) fn choose(
         &self,
         request: &Request,
         first: NodeKey,
-        nodes: &Nodes,
+        nodes: &IndexedNodes,
         may_use: &dyn Fn(NodeKey) -> bool,
-    ) -> Choice {
+    ) -> NodeChoice {
         let (node, steer, findings) = match self {
             Self::ByRank => (first, None, None),
             Self::LeastWaste(policy) => policy.choose(request, first, nodes, may_use),
         };
-        Choice { node, steer, findings }
+        NodeChoice { node, steer, findings }
     }
 
     /// The choice of addresses on a node that the caller has picked, and that fits the request.
-    pub(in crate::cluster) fn choose_on(
+    pub(super) fn choose_on(
         &self,
         request: &Request,
         node: NodeKey,
         members: &Members,
-    ) -> Choice {
+    ) -> NodeChoice {
         let steer = match self {
             Self::ByRank => None,
             Self::LeastWaste(policy) => policy.weigh(request, node, members).1,
         };
-        Choice { node, steer, findings: None }
+        NodeChoice { node, steer, findings: None }
     }
 
     /// Puts the best first, given nodes that can serve the request, in rank order.
-    pub(in crate::cluster) fn sort(
-        &self,
-        request: &Request,
-        serving: &mut [NodeKey],
-        members: &Members,
-    ) {
+    pub(super) fn sort(&self, request: &Request, serving: &mut [NodeKey], members: &Members) {
         if let Self::LeastWaste(policy) = self {
             serving.sort_by_cached_key(|&node| policy.weigh(request, node, members).0);
         }
@@ -88,7 +84,7 @@ impl Chooser {
         request: &Request,
         node: NodeKey,
         stock: &Stock,
-        nodes: &Nodes,
+        nodes: &IndexedNodes,
     ) -> (Standing, Option<Steer>) {
         let (order, steer) = match self {
             Self::ByRank => {
@@ -114,7 +110,7 @@ impl Chooser {
 
     /// What is to be told of arrivals, commits, releases and changes to nodes, if the policy learns.
     #[inline]
-    pub(in crate::cluster) fn learner(&mut self) -> Option<&mut LeastWaste> {
+    pub(super) fn learner(&mut self) -> Option<&mut LeastWaste> {
         match self {
             Self::ByRank => None,
             Self::LeastWaste(policy) => Some(policy),
@@ -122,7 +118,7 @@ impl Chooser {
     }
 
     #[cfg(any(test, feature = "audit"))]
-    pub(in crate::cluster) fn audit(&self, nodes: &Nodes) {
+    pub(super) fn audit(&self, nodes: &IndexedNodes) {
         let learns = nodes.policy().kind == PolicyKind::LeastWaste;
         assert_eq!(matches!(self, Self::LeastWaste(_)), learns, "the chooser is the policy's");
         if let Self::LeastWaste(policy) = self {

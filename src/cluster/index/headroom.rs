@@ -25,11 +25,11 @@ static MASKS: [[i16; COLUMNS]; COLUMNS] = {
 /// For each column, the level of the largest amount that fits; then, for each, of all that is free.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[repr(align(16))]
-pub(super) struct Headroom([i16; 2 * COLUMNS]);
+pub(crate) struct Headroom([i16; 2 * COLUMNS]);
 
 impl Headroom {
     /// As headroom, it covers no request, not even one for nothing. As a need, every node covers it.
-    pub(super) const CLOSED: Self = Self([-1; 2 * COLUMNS]);
+    pub(crate) const CLOSED: Self = Self([-1; 2 * COLUMNS]);
     /// Open, with nothing free.
     pub(super) const EMPTY: Self = Self([0; 2 * COLUMNS]);
 

@@ -14,38 +14,29 @@
 //! tuned number is in `tuning`.
 
 mod census;
-mod conditions;
-mod demand;
 mod mix;
-mod prices;
 pub(super) mod search;
 mod space;
-pub(super) mod states;
+mod states;
 mod tracker;
-mod tuning;
+pub(super) mod tuning;
 mod valuation;
-mod vectors;
 
+use super::index::IndexedNodes;
+use super::members::{Members, NodeKey};
+use crate::allocator::{Steer, Stock};
+use crate::request::Request;
 use census::Census;
-use conditions::ANY_NODE;
-use demand::{Cards, RoleDemand};
-use mix::Mix;
-use prices::Prices;
+use mix::{Mix, Prices};
 use search::{Findings, NodeSample, SearchHistory};
-use space::{FreeSpace, WHOLE};
+use space::{Cards, FreeSpace, RoleDemand, WHOLE};
 use states::Bucket;
-use tracker::Tracker;
-pub(super) use tuning::SAMPLE_FOR_A_PLAN;
+use tracker::{ANY_NODE, Tracker};
 use tuning::{
     ADDRESSES_PER_REVIEWED_ARRIVAL, CENSUS_ARRIVALS, CREDIT_PER_NODE, CREDIT_PER_REQUEST,
     LONGEST_PERIOD, LOSS_RESOLUTION, MEMORY, MEMORY_PER_ADDRESS,
 };
 use valuation::{Consumed, Valuation};
-
-use crate::allocator::{Steer, Stock};
-use crate::cluster::index::Nodes;
-use crate::cluster::members::{Members, NodeKey};
-use crate::request::Request;
 
 /// The rounded loss, and what breaks ties: the fewest whole addresses, and then joining order.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -78,7 +69,7 @@ impl LeastWaste {
         &self,
         request: &Request,
         first: NodeKey,
-        nodes: &Nodes,
+        nodes: &IndexedNodes,
         may_use: &dyn Fn(NodeKey) -> bool,
     ) -> (NodeKey, Option<Steer>, Option<Box<Findings>>) {
         let (members, Tracker { roles, states, conditions, .. }) = (nodes.members(), &self.tracker);

@@ -11,10 +11,9 @@ use std::hash::Hasher;
 use smallvec::SmallVec;
 
 use super::census::Roles;
-use super::conditions::ConditionSet;
-use super::demand::{Cards, PrimaryCharge, RoleDemand};
-use super::space::{WHOLE, octave};
+use super::space::{Cards, PrimaryCharge, RoleDemand, WHOLE, octave};
 use super::states::{Bucket, Description, NodeState, NodeStates, StateKey};
+use super::tracker::ConditionSet;
 use super::tuning::{
     BEST_LOSS_RISE, BEST_LOSS_SINK, GOOD_ENOUGH_MARGIN, MAX_EFFORT, MAX_LOOKS, MAX_TRIES,
     MORE_WHEN_TIGHT, REMEMBERED_SEARCHES, TIE, TIGHT_FROM, TIGHT_SPAN, VALUED_PER_BUCKET,

@@ -159,4 +159,4 @@ pub(super) const CREDIT_PER_NODE: usize = 16;
 pub(super) const SWEEP_BATCH: usize = 2048;
 
 /// The untouched nodes that compete for each member of a planned gang. Not tuned.
-pub(in crate::cluster::policy) const SAMPLE_FOR_A_PLAN: usize = 32;
+pub(in crate::cluster) const SAMPLE_FOR_A_PLAN: usize = 32;

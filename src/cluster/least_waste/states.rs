@@ -10,9 +10,8 @@ use std::ops::{Index, Range};
 
 use smallvec::SmallVec;
 
-use super::conditions::ConditionSet;
-use super::demand::RoleDemand;
-use super::space::{Beside, FreeSpace, Secondaries, WHOLE};
+use super::space::{Beside, FreeSpace, RoleDemand, Secondaries, WHOLE};
+use super::tracker::ConditionSet;
 use super::tuning::SECONDARIES;
 use super::valuation::Appraisal;
 use crate::cluster::members::NodeKey;

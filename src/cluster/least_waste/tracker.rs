@@ -5,21 +5,16 @@
 //! whole cluster. Until it is reached a node keeps its old description. That may make it look better
 //! or worse than it is, but never makes it take a request that does not fit.
 
-use std::cmp::Reverse;
-use std::collections::{BTreeMap, HashMap};
 use std::hash::{Hash, Hasher};
-use std::sync::Arc;
 
-use super::census::{Granularity, Roles};
-use super::conditions::{ConditionSet, Conditions};
+use super::census::{Contribution, Granularity, NodeSupply, Roles};
 use super::space::FreeSpace;
 use super::states::{Description, JoinedNode, NodeStates, StateKey};
 use super::tuning::SWEEP_BATCH;
-use crate::allocator::Stock;
-use crate::amount::Total;
+use crate::cluster::bit_table::BitTable;
+use crate::cluster::index::marks::avoids_few_nodes;
 use crate::cluster::members::{Member, Members, NodeKey};
-use crate::cluster::running_sum::RunningSum;
-use crate::name::Name;
+use crate::request::{Request, Rule, Subject};
 use crate::support::arena::Key;
 use crate::support::digest::Digest;
 
@@ -182,102 +177,117 @@ impl Tracker {
     }
 }
 
-/// What one node adds to the supply, kept so that it can be taken out again.
-pub(super) type Contribution = Arc<[(Name, Total, Option<Granularity>)]>;
+// The label conditions in use, each with a bit, so that a node's labels reduce to one word.
+//
+// A condition gets its bit when a request first brings it. The bit is *applied* once a sweep has
+// tested every node against it, and only then does it rule nodes out.
 
-#[derive(Debug, Clone, Default)]
-pub(super) struct NodeSupply {
-    resources: HashMap<Name, ResourceSupply>,
-    /// Those on the most nodes first, then those met first. Names must decide nothing.
-    by_spread: BTreeMap<(Reverse<u32>, u64), Name>,
-    resources_met: u64,
-    /// Nodes tend to join in runs of like ones, which then share a contribution.
-    latest: Contribution,
+pub(super) type ConditionSet = u64;
+
+/// The condition that every node meets. It also stands in for those that have no bit.
+pub(super) const ANY_NODE: ConditionSet = 1;
+
+#[derive(Debug, Clone, PartialEq)]
+struct Condition {
+    /// Compared first, which spares comparing the labels' text.
+    digest: u64,
+    /// A request for nothing, with the labels.
+    terms: Request,
 }
 
-#[derive(Debug, Clone, Default, PartialEq)]
-pub(super) struct ResourceSupply {
-    /// Its number among the resources, in the order they were met.
-    serial: u64,
-    /// With a term for each node that has any.
-    pub(super) capacity: RunningSum,
-    /// How many nodes have each capacity, and each granularity.
-    capacities: BTreeMap<Total, u32>,
-    granularities: BTreeMap<Option<Granularity>, u32>,
-}
-
-impl ResourceSupply {
-    pub(super) fn largest_node(&self) -> Total {
-        self.capacities.last_key_value().map_or(Total::ZERO, |(&capacity, _)| capacity)
-    }
-
-    pub(super) fn commonest_granularity(&self) -> Option<Granularity> {
-        *self.granularities.iter().max_by_key(|&(_, nodes)| nodes)?.0
-    }
-
-    fn spread(&self) -> (Reverse<u32>, u64) {
-        (Reverse(self.capacity.terms()), self.serial)
+impl Condition {
+    fn new(terms: Request) -> Self {
+        let mut digest = Digest::default();
+        terms.hash(&mut digest);
+        Self { digest: digest.finish(), terms }
     }
 }
 
-impl NodeSupply {
-    /// The resources, from the one that the most nodes have.
-    pub(super) fn most_widespread(&self) -> impl Iterator<Item = (&Name, &ResourceSupply)> {
-        self.by_spread.values().map(|name| (name, &self.resources[name]))
+#[derive(Debug, Clone)]
+pub(super) struct Conditions {
+    table: BitTable<Condition>,
+    applied: ConditionSet,
+    /// Those that the running sweep is applying.
+    applying: ConditionSet,
+    /// The terms of the last arrival, which is usually the next request to be placed.
+    last: Option<(Request, Option<ConditionSet>)>,
+}
+
+impl Default for Conditions {
+    fn default() -> Self {
+        let mut table = BitTable::default();
+        let any_node = table.insert(Condition::new(Request::new()));
+        assert_eq!(any_node, Some(ANY_NODE));
+        Self { table, applied: ANY_NODE, applying: 0, last: None }
+    }
+}
+
+/// The rules that decide which nodes a request may use, unless it names its node or has none.
+#[inline]
+fn terms_of(request: &Request) -> Option<Request> {
+    let counts = |it: &Rule| !matches!(it.subject, Subject::Addresses(_)) && !avoids_few_nodes(it);
+    let rules = request.rules();
+    if request.node().is_some() || !rules.iter().any(counts) {
+        return None;
+    }
+    let terms = request.with_asks(Vec::new());
+    Some(if rules.iter().all(counts) { terms } else { terms.keeping_rules(counts) })
+}
+
+impl Conditions {
+    /// The bit for the request's condition, which gets one if any is left.
+    pub(super) fn enrol(&mut self, request: &Request) -> ConditionSet {
+        let Some(terms) = terms_of(request) else { return ANY_NODE };
+        let condition = Condition::new(terms.clone());
+        let bit = self.table.find(|known| *known == condition);
+        let bit = bit.or_else(|| self.table.insert(condition));
+        self.last = Some((terms, bit));
+        bit.unwrap_or(ANY_NODE)
     }
 
-    pub(super) fn add(&mut self, stock: &Stock) -> Contribution {
-        let present = stock.resources().iter().filter(|it| !it.capacity().is_zero());
-        let parts: Vec<_> =
-            present.map(|it| (it.name().clone(), it.capacity(), Granularity::of(it))).collect();
-        for (name, capacity, granularity) in &parts {
-            let resource = self.resources.entry(name.clone()).or_insert_with(|| {
-                self.resources_met += 1;
-                ResourceSupply { serial: self.resources_met, ..ResourceSupply::default() }
-            });
-            self.by_spread.remove(&resource.spread());
-            resource.capacity.add(*capacity);
-            *resource.capacities.entry(*capacity).or_default() += 1;
-            *resource.granularities.entry(*granularity).or_default() += 1;
-            self.by_spread.insert(resource.spread(), name.clone());
-        }
-        if *parts != *self.latest {
-            self.latest = parts.into();
-        }
-        Arc::clone(&self.latest)
-    }
-
-    pub(super) fn remove(&mut self, contribution: &Contribution) {
-        for (name, capacity, granularity) in contribution.iter() {
-            let resource = self.resources.get_mut(name).expect("what was added is there");
-            self.by_spread.remove(&resource.spread());
-            resource.capacity.subtract(*capacity);
-            count_one_fewer(&mut resource.capacities, capacity);
-            count_one_fewer(&mut resource.granularities, granularity);
-            if resource.capacity.terms() == 0 {
-                self.resources.remove(name);
-            } else {
-                self.by_spread.insert(resource.spread(), name.clone());
+    /// A bit that is set for every node that the request may use; `None` if its condition has none.
+    pub(super) fn required_by(&self, request: &Request) -> Option<ConditionSet> {
+        let Some(terms) = terms_of(request) else { return Some(ANY_NODE) };
+        let bit = match &self.last {
+            Some((last, bit)) if *last == terms => (*bit)?,
+            _ => {
+                let condition = Condition::new(terms);
+                self.table.find(|known| *known == condition)?
             }
-        }
+        };
+        Some(if self.applied & bit == 0 { ANY_NODE } else { bit })
     }
 
-    /// Panics unless this has the same figures as a supply that was added up afresh.
-    #[cfg(any(test, feature = "audit"))]
-    pub(super) fn audit(&self, fresh: &Self) {
-        assert_eq!([self.resources.len(), self.by_spread.len()], [fresh.resources.len(); 2]);
-        for (name, fresh) in &fresh.resources {
-            let kept = &self.resources[name];
-            assert_eq!(*kept, ResourceSupply { serial: kept.serial, ..fresh.clone() }, "{name:?}");
-            assert_eq!(self.by_spread.get(&kept.spread()), Some(name));
-        }
+    pub(super) fn retain(&mut self, in_use: ConditionSet) {
+        self.table.retain(in_use | ANY_NODE);
+        self.applied &= self.table.taken();
+        self.applying &= self.table.taken();
+        self.last = None;
     }
-}
 
-fn count_one_fewer<K: Ord>(counts: &mut BTreeMap<K, u32>, key: &K) {
-    let count = counts.get_mut(key).expect("what was added is there");
-    *count -= 1;
-    if *count == 0 {
-        counts.remove(key);
+    pub(super) fn applied(&self) -> ConditionSet {
+        self.applied
+    }
+
+    pub(super) fn applying(&self) -> ConditionSet {
+        self.applying
+    }
+
+    /// Whether a condition is waiting for a sweep to start.
+    pub(super) fn needs_sweep(&self) -> bool {
+        self.table.taken() & !(self.applied | self.applying) != 0
+    }
+
+    pub(super) fn start_applying(&mut self) {
+        self.applying = self.table.taken() & !self.applied;
+    }
+
+    pub(super) fn finish_applying(&mut self) {
+        self.applied |= std::mem::take(&mut self.applying);
+    }
+
+    /// Those of the conditions in `among` that the node meets.
+    pub(super) fn met_by(&self, node: &Member, among: ConditionSet) -> ConditionSet {
+        self.table.select(among, |condition| node.admits(&condition.terms))
     }
 }
