@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::{env, fs, io};
 
-use super::account::{Account, make_private_folder, user};
+use super::account::{MachineAccount, make_private_folder, user};
 use super::gpus::lists::{
     self, BUS_ORDER, DEVICE_ORDER, HIP_DEVICES, ROCR_DEVICES, VISIBLE_DEVICES,
 };
@@ -119,7 +119,7 @@ impl<'a> Granted<'a> {
 
     fn caps(&self) -> Result<Variables, Error> {
         let Some(cap) = self.cap() else { return Ok(Variables::new()) };
-        let account = self.inventory.account.as_ref().map(Account::folder);
+        let account = self.inventory.account.as_ref().map(MachineAccount::folder);
         // PYTHONPATH cannot hold every path.
         let is_fit = |folder: &&Path| folder.to_str().is_some_and(|it| !it.contains(':'));
         let folder = account.filter(is_fit).map_or_else(env::temp_dir, Path::to_owned);

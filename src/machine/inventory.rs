@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::SystemTime;
 use std::{env, thread};
 
-use super::account::{Account, AccountClaim, AccountTurn, Portion};
+use super::account::{AccountClaim, AccountTurn, MachineAccount, Portion};
 use super::environment::GPU_SHARE;
 use super::gpus::Gpus;
 use super::gpus::lists::MPS_PIPES;
@@ -38,7 +38,7 @@ impl Enforcement {
 pub struct Inventory {
     pub gpus: Gpus,
     pub host: HostBudgets,
-    pub(super) account: Option<Account>,
+    pub(super) account: Option<MachineAccount>,
     pub enforcement: Enforcement,
     /// Whether other programs' memory counts. Inside a job, that job's own would look like theirs.
     pub minds_other_programs: bool,
@@ -49,8 +49,8 @@ pub struct Inventory {
 impl Inventory {
     /// Narrows `gpus` and `host` to what the holders around this process were given.
     pub fn new(mut gpus: Gpus, mut host: HostBudgets, uses_account: bool) -> Result<Self, Error> {
-        let account = uses_account.then(Account::open).transpose()?;
-        let enclosing = account.as_ref().map_or(&[][..], Account::enclosing);
+        let account = uses_account.then(MachineAccount::open).transpose()?;
+        let enclosing = account.as_ref().map_or(&[][..], MachineAccount::enclosing);
         enclosing.iter().for_each(|job| host.confine_to(job));
         let mut is_in_a_gpu_job = false;
         for job in enclosing.iter().filter(|job| !job.gpus.is_empty()) {
@@ -79,7 +79,7 @@ impl Inventory {
         AccountClaim {
             trace,
             log: PathBuf::new(),
-            inside: self.account.as_ref().and_then(Account::gpu_scope).cloned(),
+            inside: self.account.as_ref().and_then(MachineAccount::gpu_scope).cloned(),
             gpus,
             cpus: self.host.cpus.portion(need.cpu),
             memory: self.host.memory.portion(need.memory.0.into()),

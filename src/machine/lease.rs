@@ -13,7 +13,7 @@ use std::{env, fs, thread};
 
 use parking_lot::Mutex;
 
-use super::account::{Account, AccountClaim, AccountEntry, AccountTurn, FOLDER_VARIABLE};
+use super::account::{AccountClaim, AccountEntry, AccountTurn, FOLDER_VARIABLE, MachineAccount};
 use super::environment::Granted;
 use super::gpus::Gpus;
 use super::gpus::lists::Lists;
@@ -65,7 +65,7 @@ struct WatchedGpus {
 /// Further terms of a lease.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
-pub struct Terms {
+pub struct LeaseTerms {
     /// Names the holder in [`Status`](super::Status).
     pub tag: Option<String>,
     /// The only GPUs that it may have, by name or UUID.
@@ -76,8 +76,8 @@ pub struct Terms {
 
 /// A place in the account's line. Dropping it gives the place up, and nothing is then held.
 #[derive(Debug)]
-pub struct Wait {
-    site: Arc<WatchedGpus>,
+pub struct PendingLease {
+    watched: Arc<WatchedGpus>,
     need: Need,
     trace: Trace,
     tag: Option<String>,
@@ -98,7 +98,7 @@ pub struct Wait {
 /// every process that carries the [`environment`](Self::environment).
 #[derive(Debug)]
 pub struct Lease {
-    site: Arc<WatchedGpus>,
+    watched: Arc<WatchedGpus>,
     need: Need,
     claim: AccountClaim,
     conditions: Vec<GpuCondition>,
@@ -115,32 +115,33 @@ impl Machine {
     ///
     /// As with any semaphore, waiting while you hold a lease can deadlock.
     pub fn lease(&self, need: Need, timeout: Duration) -> Result<Lease, Error> {
-        let mut wait = self.ask(need, Terms::default())?;
+        let mut wait = self.ask(need, LeaseTerms::default())?;
         wait.poll(timeout)?.ok_or_else(|| wait.give_up())
     }
 
     /// Checks that a need can ever fit. It joins the line when it is first polled.
-    pub fn ask(&self, need: Need, terms: Terms) -> Result<Wait, Error> {
+    pub fn ask(&self, need: Need, terms: LeaseTerms) -> Result<PendingLease, Error> {
         let kind = need.gpu_count().min(2) as usize;
         let variables = ["PATH", FOLDER_VARIABLE, MARKS].map(env::var_os);
         let now = (Lists::inherited(), variables, ProcessId::own());
-        let known = self.known.lock()[kind].clone().filter(|(then, site)| {
-            *then == now && !site.inventory.account.iter().any(Account::has_lost_an_enclosure)
+        let known = self.known.lock()[kind].clone().filter(|(then, watched)| {
+            *then == now
+                && !watched.inventory.account.iter().any(MachineAccount::has_lost_an_enclosure)
         });
-        let site = match known {
-            Some((_, site)) => site,
+        let watched = match known {
+            Some((_, watched)) => watched,
             None => {
-                let site = WatchedGpus::new(find(need, now.0.clone())?)?;
-                self.known.lock()[kind] = Some((now, Arc::clone(&site)));
-                site
+                let watched = WatchedGpus::new(find(need, now.0.clone())?)?;
+                self.known.lock()[kind] = Some((now, Arc::clone(&watched)));
+                watched
             }
         };
-        Wait::at(site, need, terms, Mark::of_lease())
+        PendingLease::at(watched, need, terms, Mark::of_lease())
     }
 
     /// Who holds what, and who waits. It does not ask nvidia-smi.
     pub fn status(&self) -> Result<Status, Error> {
-        let account = Account::open()?;
+        let account = MachineAccount::open()?;
         let ledger = account.read_now()?;
         let waiters = ledger.waiters.into_iter().map(|waiter| {
             let empty = AccountClaim { gpus: Vec::new(), cpus: None, memory: None, ..waiter.claim };
@@ -172,9 +173,9 @@ fn find(need: Need, lists: Lists) -> Result<Inventory, Error> {
 impl WatchedGpus {
     fn new(inventory: Inventory) -> Result<Arc<Self>, Error> {
         let news = (vec![GpuCondition::default(); inventory.gpus.list.len()], Instant::now());
-        let site = Self { inventory, news: Mutex::new(news), is_being_read: false.into() };
-        site.learn_from(|| Some(SmiReading::first(&site.inventory.gpus)))?;
-        Ok(Arc::new(site))
+        let watched = Self { inventory, news: Mutex::new(news), is_being_read: false.into() };
+        watched.learn_from(|| Some(SmiReading::first(&watched.inventory.gpus)))?;
+        Ok(Arc::new(watched))
     }
 
     /// `None` if there is nothing to read.
@@ -188,11 +189,11 @@ impl WatchedGpus {
 
     fn read_in_background(self: &Arc<Self>) {
         if !self.is_being_read.swap(true, Ordering::Acquire) {
-            let site = Arc::clone(self);
+            let watched = Arc::clone(self);
             // If either fails, the reading grows old and the waiter takes one itself.
             let _ = thread::Builder::new().spawn(move || {
-                let _ = site.read();
-                site.is_being_read.store(false, Ordering::Release);
+                let _ = watched.read();
+                watched.is_being_read.store(false, Ordering::Release);
             });
         }
     }
@@ -217,26 +218,31 @@ impl WatchedGpus {
 
 impl Inventory {
     /// The wait of a holder with this mark, such as a command that is to replace this process.
-    pub fn into_wait(self, need: Need, mark: Mark) -> Result<Wait, Error> {
-        Wait::at(WatchedGpus::new(self)?, need, Terms::default(), mark)
+    pub fn into_wait(self, need: Need, mark: Mark) -> Result<PendingLease, Error> {
+        PendingLease::at(WatchedGpus::new(self)?, need, LeaseTerms::default(), mark)
     }
 }
 
-impl Wait {
-    fn at(site: Arc<WatchedGpus>, need: Need, terms: Terms, mark: Mark) -> Result<Self, Error> {
-        let gpus = &site.inventory.gpus.list;
+impl PendingLease {
+    fn at(
+        watched: Arc<WatchedGpus>,
+        need: Need,
+        terms: LeaseTerms,
+        mark: Mark,
+    ) -> Result<Self, Error> {
+        let gpus = &watched.inventory.gpus.list;
         let is_avoided = |&at: &usize| {
             let has =
                 |names: &Vec<_>| names.contains(&gpus[at].name) || names.contains(&gpus[at].id);
             has(&terms.avoiding_gpus) || !terms.on_gpus.as_ref().is_none_or(has)
         };
         let avoided: Vec<_> = (0..gpus.len()).filter(is_avoided).collect();
-        let mut idle = MachineRoom::new(&site.inventory)?;
+        let mut idle = MachineRoom::new(&watched.inventory)?;
         if let Some(limit) = idle.limit_on(need, &avoided) {
             return Err(Error::Never { need, limit, refusal: idle.refusal(need) });
         }
         Ok(Self {
-            site,
+            watched,
             need,
             trace: Trace { mark, keeper: ProcessId::own() },
             tag: terms.tag,
@@ -257,7 +263,8 @@ impl Wait {
     pub fn poll(&mut self, patience: Duration) -> Result<Option<Lease>, Error> {
         let began = Instant::now();
         loop {
-            let last_change = self.site.inventory.account.as_ref().and_then(Account::last_change);
+            let last_change =
+                self.watched.inventory.account.as_ref().and_then(MachineAccount::last_change);
             if last_change != self.last_change || Instant::now() >= self.next_look {
                 self.last_change = last_change;
                 if let Some(lease) = self.look()? {
@@ -266,8 +273,8 @@ impl Wait {
                 }
             }
             let Some(left) = patience.checked_sub(began.elapsed()) else { return Ok(None) };
-            if self.ahead < FRONT && self.site.age() >= Some(REFRESH_AGE) {
-                self.site.read_in_background();
+            if self.ahead < FRONT && self.watched.age() >= Some(REFRESH_AGE) {
+                self.watched.read_in_background();
             }
             thread::sleep(left.min(if self.ahead < FRONT { GLANCE } else { SLOWER * GLANCE }));
         }
@@ -284,12 +291,12 @@ impl Wait {
     }
 
     fn look(&mut self) -> Result<Option<Lease>, Error> {
-        let site = Arc::clone(&self.site);
-        if self.ahead < FRONT && site.age() >= Some(MAX_AGE) {
-            site.read()?;
+        let watched = Arc::clone(&self.watched);
+        if self.ahead < FRONT && watched.age() >= Some(MAX_AGE) {
+            watched.read()?;
         }
         let began = Instant::now();
-        let turn = site.inventory.take_turn(None)?;
+        let turn = watched.inventory.take_turn(None)?;
         let lease = turn.map_or(Ok(None), |turn| self.choose(&turn))?;
         // A look is slow while it has to search for the processes of a killed holder.
         let pause = if self.ahead == 0 { LOOK.max(4 * began.elapsed()) } else { Duration::MAX };
@@ -299,23 +306,23 @@ impl Wait {
 
     /// Takes a lease, or else a place in the line.
     fn choose(&mut self, turn: &AccountTurn<'_>) -> Result<Option<Lease>, Error> {
-        let (inventory, need, ledger) = (&self.site.inventory, self.need, &turn.rivals);
+        let (inventory, need, ledger) = (&self.watched.inventory, self.need, &turn.rivals);
         let mut room = MachineRoom::new(inventory)?;
-        room.conditions.clone_from(&self.site.news.lock().0);
+        room.conditions.clone_from(&self.watched.news.lock().0);
         room.set_aside(&ledger.claims);
         let ahead = room.wanted_by(ledger.waiters_before(self.since));
         let grant = room.take_behind(need, &self.avoided, &ahead, Style::Spread);
         // A waiter far back has no fresh reading, so it may not take its grant. It counts as first
         // instead, which makes its next look take a reading.
-        let is_current = self.site.age() < Some(2 * MAX_AGE) && self.ahead < FRONT;
+        let is_current = self.watched.age() < Some(2 * MAX_AGE) && self.ahead < FRONT;
         self.ahead = if grant.is_some() { 0 } else { ahead.len() };
         if let Some(grant) = grant.filter(|_| is_current && ledger.unreadable.is_empty()) {
             let claim = inventory.claim(self.trace.clone(), need, room.shares(grant));
             let claim = AccountClaim { tag: self.tag.clone(), ..claim };
             let entry = turn.claim(&claim)?;
             self.place = None;
-            let (site, conditions) = (Arc::clone(&self.site), room.conditions);
-            return Ok(Some(Lease { site, need, claim, conditions, entry }));
+            let (watched, conditions) = (Arc::clone(&self.watched), room.conditions);
+            return Ok(Some(Lease { watched, need, claim, conditions, entry }));
         }
         grant.into_iter().for_each(|grant| room.release(grant));
         let unreadable = ledger.unreadable.first().cloned().map(Obstacle::UnreadableClaim);
@@ -341,7 +348,8 @@ impl Lease {
 
     /// The variables that give a child process this lease's GPUs, and cap its frameworks there.
     pub fn environment(&self) -> Result<Vec<(&'static str, String)>, Error> {
-        let granted = Granted::new(&self.site.inventory, self.need, self.gpus(), &self.conditions);
+        let granted =
+            Granted::new(&self.watched.inventory, self.need, self.gpus(), &self.conditions);
         granted.variables(&self.claim.trace.mark, false)
     }
 

@@ -41,7 +41,7 @@ pub(crate) mod trace;
 
 pub use error::{Error, Obstacle};
 pub use gpus::{GpuError, Share};
-pub use lease::{Lease, Machine, Status, Terms, User, Wait};
+pub use lease::{Lease, LeaseTerms, Machine, PendingLease, Status, User};
 pub use need::{Mib, Need, NeedError};
 
 pub use crate::sizes::SizeError;

@@ -3,7 +3,7 @@
 
 use std::time::SystemTime;
 
-use super::account::{Account, AccountClaim, AccountWaiter};
+use super::account::{AccountClaim, AccountWaiter, MachineAccount};
 use super::delay::Waiting;
 use super::environment::{GpuAllowance, PROCESS_OVERHEAD};
 use super::gpus::Gpu;
@@ -166,7 +166,8 @@ impl<'a> MachineRoom<'a> {
         let gpus =
             self.usable_gpus(need, avoided).into_iter().map(|at| self.gpus[at].share(Total::ZERO));
         let claim = self.inventory.claim(trace, need, gpus.collect());
-        let inside = self.inventory.account.as_ref().and_then(Account::waiting_scope).cloned();
+        let inside =
+            self.inventory.account.as_ref().and_then(MachineAccount::waiting_scope).cloned();
         AccountWaiter { claim: AccountClaim { inside, since: Some(since), ..claim }, need }
     }
 

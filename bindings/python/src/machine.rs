@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use pyo3::exceptions::PyOSError;
 use pyo3::prelude::*;
-use slotwise::machine::{self, Error, Need, Obstacle, Terms};
+use slotwise::machine::{self, Error, LeaseTerms, Need, Obstacle};
 use slotwise::{Reason, Total};
 
 use crate::arguments::{self, Object, amount, pairs, text, value_error};
@@ -34,7 +34,7 @@ impl Machine {
         tell: &Object,
     ) -> PyResult<Claim> {
         let (py, need, timeout) = (amounts.py(), need(amounts)?, arguments::timeout(timeout)?);
-        let mut given = Terms::default();
+        let mut given = LeaseTerms::default();
         (given.tag, given.on_gpus, given.avoiding_gpus) = terms;
         let (began, mut has_told) = (Instant::now(), false);
         let mut wait = py.detach(|| self.0.ask(need, given)).map_err(raised)?;

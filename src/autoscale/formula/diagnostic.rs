@@ -4,18 +4,18 @@ use std::fmt;
 use std::ops::Range;
 
 /// A range of bytes in a formula's text.
-pub(super) type Span = Range<usize>;
+pub(super) type ByteRange = Range<usize>;
 
 /// A stretch of a formula's text.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Location {
     line: usize,
     column: usize,
-    bytes: Span,
+    bytes: ByteRange,
 }
 
 impl Location {
-    fn new(source: &str, bytes: Span) -> Self {
+    fn new(source: &str, bytes: ByteRange) -> Self {
         let before = &source[..bytes.start];
         let breaks = before.matches(['\n', '\r']).count() - before.matches("\r\n").count();
         let column = before.chars().rev().take_while(|c| !matches!(c, '\n' | '\r')).count();
@@ -156,7 +156,7 @@ pub struct Warning {
 }
 
 impl Warning {
-    pub(super) fn new(kind: WarningKind, message: String, source: &str, span: &Span) -> Self {
+    pub(super) fn new(kind: WarningKind, message: String, source: &str, span: &ByteRange) -> Self {
         Self { kind, message, location: Location::new(source, span.clone()) }
     }
 
@@ -184,18 +184,18 @@ impl fmt::Display for Warning {
 
 /// An error on its way up to the code that knows the text.
 #[derive(Debug)]
-pub(super) struct Fault {
+pub(super) struct UnlocatedError {
     kind: ErrorKind,
     message: String,
-    span: Span,
+    span: ByteRange,
 }
 
-impl Fault {
+impl UnlocatedError {
     pub(super) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
         Self { kind, message: message.into(), span: 0..0 }
     }
 
-    pub(super) fn syntax(message: impl Into<String>, span: Span) -> Self {
+    pub(super) fn syntax(message: impl Into<String>, span: ByteRange) -> Self {
         Self::new(ErrorKind::Syntax, message).at(span)
     }
 
@@ -207,7 +207,7 @@ impl Fault {
         Self::new(ErrorKind::BadValue, message)
     }
 
-    pub(super) fn at(self, span: Span) -> Self {
+    pub(super) fn at(self, span: ByteRange) -> Self {
         Self { span, ..self }
     }
 
@@ -218,4 +218,4 @@ impl Fault {
 }
 
 /// Takes each warning as it is found.
-pub(super) type Warn<'a> = dyn FnMut(WarningKind, String, &Span) + 'a;
+pub(super) type Warn<'a> = dyn FnMut(WarningKind, String, &ByteRange) + 'a;

@@ -1,6 +1,6 @@
 //! The built-in functions.
 
-use super::diagnostic::Fault;
+use super::diagnostic::UnlocatedError;
 use super::time::Timestamp;
 use super::value::{Datum, SixDigits};
 
@@ -72,11 +72,11 @@ impl Function {
         self,
         arguments: &[Datum],
         surroundings: &mut Surroundings,
-    ) -> Result<Option<Datum>, Fault> {
+    ) -> Result<Option<Datum>, UnlocatedError> {
         use Datum::{Number, Text, Vector};
         let takes = |wanted: &str| {
             let given = Datum::signature(arguments);
-            Err(Fault::wrong_type(format!("this function takes {wanted}, not {given}")))
+            Err(UnlocatedError::wrong_type(format!("this function takes {wanted}, not {given}")))
         };
         Ok(Some(match (self, arguments) {
             (Self::Aggregate { least, reduce }, _) => Number(reduce(&flatten(arguments, least)?)),
@@ -102,14 +102,17 @@ impl Function {
     }
 }
 
-pub(super) fn percentage(percent: f64) -> Result<f64, Fault> {
+pub(super) fn percentage(percent: f64) -> Result<f64, UnlocatedError> {
     if (0.0..=100.0).contains(&percent) {
         return Ok(percent);
     }
-    Err(Fault::bad_value(format!("a percentage must be from 0 to 100, not {}", SixDigits(percent))))
+    Err(UnlocatedError::bad_value(format!(
+        "a percentage must be from 0 to 100, not {}",
+        SixDigits(percent)
+    )))
 }
 
-fn flatten(arguments: &[Datum], least: usize) -> Result<Vec<f64>, Fault> {
+fn flatten(arguments: &[Datum], least: usize) -> Result<Vec<f64>, UnlocatedError> {
     let mut list = Vec::new();
     for argument in arguments {
         match argument {
@@ -118,12 +121,12 @@ fn flatten(arguments: &[Datum], least: usize) -> Result<Vec<f64>, Fault> {
             other => {
                 let given = other.type_name();
                 let message = format!("this function takes doubles and doubleVecs, not a {given}");
-                return Err(Fault::wrong_type(message));
+                return Err(UnlocatedError::wrong_type(message));
             }
         }
     }
     if list.len() < least {
-        return Err(Fault::bad_value(format!(
+        return Err(UnlocatedError::bad_value(format!(
             "this function needs {least} or more values and got {}; a new pool has no samples",
             list.len()
         )));
@@ -154,14 +157,16 @@ fn largest(list: &[f64]) -> f64 {
     list.iter().fold(f64::NEG_INFINITY, |best, &x| if x > best || x.is_nan() { x } else { best })
 }
 
-fn element(list: &[f64], index: f64) -> Result<f64, Fault> {
+fn element(list: &[f64], index: f64) -> Result<f64, UnlocatedError> {
     if list.is_empty() {
         return Ok(0.0);
     }
     let found = (index > -1.0).then(|| list.get(index as usize)).flatten();
     found.copied().ok_or_else(|| {
         let (index, last) = (SixDigits(index), list.len() - 1);
-        Fault::bad_value(format!("index {index} is outside this vector's range of 0 to {last}"))
+        UnlocatedError::bad_value(format!(
+            "index {index} is outside this vector's range of 0 to {last}"
+        ))
     })
 }
 
@@ -174,9 +179,9 @@ fn nearest_rank(mut list: Vec<f64>, percent: f64) -> f64 {
     *list.select_nth_unstable_by(index, f64::total_cmp).1
 }
 
-fn date(text: &str) -> Result<Timestamp, Fault> {
+fn date(text: &str) -> Result<Timestamp, UnlocatedError> {
     Timestamp::parse(text).ok_or_else(|| {
-        Fault::bad_value(format!(
+        UnlocatedError::bad_value(format!(
             "{text:?} is not a time like \"2025-06-11T16:20:45+02:00\" (with a zone, and at most \
              seven fraction digits) or \"Wed, 11 Jun 2025 14:20:45 GMT\""
         ))

@@ -4,7 +4,7 @@
 //! that through variables, arithmetic and negation, each value notes the variables whose coverage
 //! raises it and those whose coverage lowers it. Thresholds and window lengths are not compared.
 
-use super::diagnostic::{Span, Warn, WarningKind};
+use super::diagnostic::{ByteRange, Warn, WarningKind};
 use super::functions::Function;
 use super::methods::{DEFAULT_PERCENT, Method};
 use super::names::Metric;
@@ -154,7 +154,7 @@ impl GuardCheck<'_, '_> {
         self.stack.push(facts);
     }
 
-    fn call(&mut self, function: Function, arguments: &[Facts], span: &Span) -> Facts {
+    fn call(&mut self, function: Function, arguments: &[Facts], span: &ByteRange) -> Facts {
         let all = arguments.iter().copied().fold(Facts::default(), Facts::merge);
         match function {
             Function::Time => return Facts { is_time: true, ..Facts::default() },
@@ -178,7 +178,7 @@ impl GuardCheck<'_, '_> {
         metric: Metric,
         method: Method,
         arguments: &[Facts],
-        span: &Span,
+        span: &ByteRange,
     ) -> Facts {
         let (this, unknown) = (1 << metric.index(), Facts::default());
         match method {

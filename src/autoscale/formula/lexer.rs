@@ -6,7 +6,7 @@ use winnow::error::EmptyError;
 use winnow::prelude::*;
 use winnow::token::{one_of, take_till, take_while};
 
-use super::diagnostic::{Fault, Span};
+use super::diagnostic::{ByteRange, UnlocatedError};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Token<'a> {
@@ -18,8 +18,8 @@ pub(super) enum Token<'a> {
 }
 
 /// The tokens of `source`. The last is `End`, placed just after the one before it.
-pub(super) fn tokenize(source: &str) -> Result<Vec<(Token<'_>, Span)>, Fault> {
-    let mut tokens: Vec<(Token<'_>, Span)> = Vec::new();
+pub(super) fn tokenize(source: &str) -> Result<Vec<(Token<'_>, ByteRange)>, UnlocatedError> {
+    let mut tokens: Vec<(Token<'_>, ByteRange)> = Vec::new();
     let mut rest = source;
     loop {
         let _ = blanks(&mut rest);
@@ -30,7 +30,7 @@ pub(super) fn tokenize(source: &str) -> Result<Vec<(Token<'_>, Span)>, Fault> {
             return Ok(tokens);
         };
         let token = token(&mut rest)
-            .map_err(|_| Fault::syntax(stray(first), start..start + first.len_utf8()))?;
+            .map_err(|_| UnlocatedError::syntax(stray(first), start..start + first.len_utf8()))?;
         tokens.push((token, start..source.len() - rest.len()));
     }
 }

@@ -1,13 +1,13 @@
 //! Warnings about the names in a formula.
 
-use super::diagnostic::{Span, Warn, Warning, WarningKind};
+use super::diagnostic::{ByteRange, Warn, Warning, WarningKind};
 use super::guards;
 use super::names::{Service, Support, did_you_mean, nearest};
 use super::program::{Assignee, Flaw, Op, Program, Variable};
 
 pub(super) fn check(program: &Program, source: &str) -> Vec<Warning> {
     let mut warnings = Vec::new();
-    let mut warn = |kind, message, span: &Span| {
+    let mut warn = |kind, message, span: &ByteRange| {
         warnings.push(Warning::new(kind, message, source, span));
     };
     if program.steps.is_empty() {

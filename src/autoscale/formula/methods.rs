@@ -2,7 +2,7 @@
 
 use jiff::civil::DateTime;
 
-use super::diagnostic::{ErrorKind, Fault};
+use super::diagnostic::{ErrorKind, UnlocatedError};
 use super::functions::percentage;
 use super::history::{History, PERIOD, Sample};
 use super::metrics::Metrics;
@@ -44,10 +44,10 @@ pub(super) const MEMBERS: [(&str, DatePart); 7] = [
 ];
 
 impl DatePart {
-    pub(super) fn of(self, value: &Datum) -> Result<Datum, Fault> {
+    pub(super) fn of(self, value: &Datum) -> Result<Datum, UnlocatedError> {
         match value {
             Datum::Timestamp(timestamp) => Ok(Datum::Number(self.0(timestamp.utc()).into())),
-            other => Err(Fault::wrong_type(format!(
+            other => Err(UnlocatedError::wrong_type(format!(
                 "only a timestamp has this member, not a {}",
                 other.type_name()
             ))),
@@ -67,14 +67,18 @@ impl<'a> Samples<'a> {
         Self { name: metric.name(), history: metrics.history(metric), now }
     }
 
-    pub(super) fn newest(&self) -> Result<Datum, Fault> {
+    pub(super) fn newest(&self) -> Result<Datum, UnlocatedError> {
         Ok(Datum::Number(self.required(self.history.until(self.now).next_back())?.value))
     }
 
-    pub(super) fn call(&self, method: Method, arguments: &[Datum]) -> Result<Datum, Fault> {
+    pub(super) fn call(
+        &self,
+        method: Method,
+        arguments: &[Datum],
+    ) -> Result<Datum, UnlocatedError> {
         let takes = |wanted: &str| {
             let given = Datum::signature(arguments);
-            Fault::wrong_type(format!("this method takes {wanted}, not {given}"))
+            UnlocatedError::wrong_type(format!("this method takes {wanted}, not {given}"))
         };
         match (method, arguments) {
             (Method::GetSample, [Datum::Number(count)]) => self.latest(*count),
@@ -102,10 +106,10 @@ impl<'a> Samples<'a> {
         }
     }
 
-    fn latest(&self, count: f64) -> Result<Datum, Fault> {
+    fn latest(&self, count: f64) -> Result<Datum, UnlocatedError> {
         if !count.is_finite() || count < 0.0 {
             let count = SixDigits(count);
-            return Err(Fault::bad_value(format!("a count of samples cannot be {count}")));
+            return Err(UnlocatedError::bad_value(format!("a count of samples cannot be {count}")));
         }
         let newest_first = self.history.until(self.now).rev().take(count as usize);
         let mut values: Vec<f64> = newest_first.map(|sample| sample.value).collect();
@@ -126,7 +130,7 @@ impl<'a> Samples<'a> {
         }
     }
 
-    fn covered_window(&self, ages: [Interval; 2], wanted: f64) -> Result<Datum, Fault> {
+    fn covered_window(&self, ages: [Interval; 2], wanted: f64) -> Result<Datum, UnlocatedError> {
         let window = self.history.window(ages, self.now);
         if window.coverage_percent() >= wanted {
             return Ok(Datum::Vector(window.values()));
@@ -139,13 +143,13 @@ impl<'a> Samples<'a> {
             window.present(),
             window.possible,
         );
-        Err(Fault::new(ErrorKind::InsufficientSamples, message))
+        Err(UnlocatedError::new(ErrorKind::InsufficientSamples, message))
     }
 
-    fn required(&self, sample: Option<&Sample>) -> Result<Sample, Fault> {
+    fn required(&self, sample: Option<&Sample>) -> Result<Sample, UnlocatedError> {
         sample.copied().ok_or_else(|| {
             let message = format!("{0} has no samples; test `{0}.Count()` first", self.name);
-            Fault::new(ErrorKind::InsufficientSamples, message)
+            UnlocatedError::new(ErrorKind::InsufficientSamples, message)
         })
     }
 }

@@ -28,9 +28,9 @@ mod evaluation;
 mod functions;
 mod guards;
 mod history;
+mod interpreter;
 mod lexer;
 mod lint;
-mod machine;
 mod methods;
 mod metrics;
 mod names;
@@ -75,7 +75,7 @@ impl Formula {
     /// The first failure ends the run, and the pool should keep its targets. On a new pool,
     /// expect [`ErrorKind::InsufficientSamples`] from any window that has no guard.
     pub fn evaluate(&self, metrics: &Metrics, now: SystemTime) -> Result<Evaluation, FormulaError> {
-        machine::run(&self.program, metrics, now).map_err(|fault| fault.locate(&self.source))
+        interpreter::run(&self.program, metrics, now).map_err(|fault| fault.locate(&self.source))
     }
 
     /// Likely mistakes, found without running the formula, in the order of the text.

@@ -2,7 +2,7 @@
 
 use std::cmp::Ordering;
 
-use super::diagnostic::Fault;
+use super::diagnostic::UnlocatedError;
 use super::time::Interval;
 use super::value::Datum;
 
@@ -53,7 +53,7 @@ impl Binary {
         matches!(self, Self::Add | Self::Subtract | Self::Multiply | Self::Divide)
     }
 
-    pub(super) fn apply(self, left: &Datum, right: &Datum) -> Result<Datum, Fault> {
+    pub(super) fn apply(self, left: &Datum, right: &Datum) -> Result<Datum, UnlocatedError> {
         use Datum::{Number, Vector};
         let arithmetic: fn(f64, f64) -> f64 = match self {
             Self::Add => |a, b| a + b,
@@ -68,7 +68,7 @@ impl Binary {
             (Vector(a), Vector(b)) if a.len() == b.len() => {
                 Ok(Vector(a.iter().zip(b).map(|(a, b)| arithmetic(*a, *b)).collect()))
             }
-            (Vector(a), Vector(b)) => Err(Fault::bad_value(format!(
+            (Vector(a), Vector(b)) => Err(UnlocatedError::bad_value(format!(
                 "the vectors have {} and {} elements, and must be equally long",
                 a.len(),
                 b.len()
@@ -77,7 +77,7 @@ impl Binary {
         }
     }
 
-    fn apply_to_times(self, left: &Datum, right: &Datum) -> Result<Datum, Fault> {
+    fn apply_to_times(self, left: &Datum, right: &Datum) -> Result<Datum, UnlocatedError> {
         use Datum::{Interval as Length, Number, Timestamp};
         let result = match (self, left, right) {
             (Self::Multiply, Number(n), Length(i)) | (Self::Multiply, Length(i), Number(n)) => {
@@ -97,7 +97,7 @@ impl Binary {
         result.ok_or_else(time_out_of_range)
     }
 
-    fn compare(self, left: &Datum, right: &Datum) -> Result<Datum, Fault> {
+    fn compare(self, left: &Datum, right: &Datum) -> Result<Datum, UnlocatedError> {
         let order = match (left, right) {
             (Datum::Number(a), Datum::Number(b)) => a.partial_cmp(b),
             (Datum::Text(a), Datum::Text(b)) => a.partial_cmp(b),
@@ -117,7 +117,7 @@ impl Binary {
         }))
     }
 
-    fn mismatch(self, left: &Datum, right: &Datum) -> Fault {
+    fn mismatch(self, left: &Datum, right: &Datum) -> UnlocatedError {
         let hint = match (self, left, right) {
             (Self::Subtract, Datum::Timestamp(_), Datum::Interval(_)) => {
                 "; add a negative interval"
@@ -130,13 +130,13 @@ impl Binary {
         };
         let symbol = SYMBOLS.iter().find(|(_, op)| *op == self).map_or("", |(symbol, _)| symbol);
         let (left, right) = (left.type_name(), right.type_name());
-        Fault::wrong_type(format!("`{left} {symbol} {right}` is not defined{hint}"))
+        UnlocatedError::wrong_type(format!("`{left} {symbol} {right}` is not defined{hint}"))
     }
 }
 
 const REDUCE_HINT: &str = "; reduce the vector to one number with `max`, `avg` or `val`";
 
-pub(super) fn negate(operand: &Datum) -> Result<Datum, Fault> {
+pub(super) fn negate(operand: &Datum) -> Result<Datum, UnlocatedError> {
     match operand {
         Datum::Interval(interval) => {
             let ticks = interval.0.checked_neg().ok_or_else(time_out_of_range)?;
@@ -146,22 +146,25 @@ pub(super) fn negate(operand: &Datum) -> Result<Datum, Fault> {
     }
 }
 
-pub(super) fn is_true(condition: &Datum) -> Result<bool, Fault> {
+pub(super) fn is_true(condition: &Datum) -> Result<bool, UnlocatedError> {
     Ok(number(condition, "a condition")? != 0.0)
 }
 
 /// The number in a value that plays this `role`.
-pub(super) fn number(value: &Datum, role: &str) -> Result<f64, Fault> {
+pub(super) fn number(value: &Datum, role: &str) -> Result<f64, UnlocatedError> {
     let hint = match value {
         Datum::Number(number) => return Ok(*number),
         Datum::Vector(_) => REDUCE_HINT,
         _ => "",
     };
-    Err(Fault::wrong_type(format!("{role} must be a double, not a {}{hint}", value.type_name())))
+    Err(UnlocatedError::wrong_type(format!(
+        "{role} must be a double, not a {}{hint}",
+        value.type_name()
+    )))
 }
 
-fn time_out_of_range() -> Fault {
-    Fault::bad_value(
+fn time_out_of_range() -> UnlocatedError {
+    UnlocatedError::bad_value(
         "the result is out of range: timestamps cover the years 1 to 9999, and intervals up to \
          29,000 years",
     )

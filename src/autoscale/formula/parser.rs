@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::diagnostic::{ErrorKind, Fault, Span};
+use super::diagnostic::{ByteRange, ErrorKind, UnlocatedError};
 use super::functions::FUNCTIONS;
 use super::lexer::{Token, tokenize};
 use super::methods::{MEMBERS, METHODS};
@@ -21,14 +21,14 @@ const OR: u8 = 1;
 const AND: u8 = 2;
 const PREFIX: u8 = u8::MAX;
 
-pub(super) fn parse(source: &str) -> Result<Program, Fault> {
+pub(super) fn parse(source: &str) -> Result<Program, UnlocatedError> {
     if source.len() > MAX_BYTES {
         let message = format!(
             "the formula is {} bytes long, comments included, and the limit is {MAX_BYTES}",
             source.len()
         );
         let cut = source.floor_char_boundary(MAX_BYTES);
-        return Err(Fault::new(ErrorKind::TooLong, message).at(cut..cut));
+        return Err(UnlocatedError::new(ErrorKind::TooLong, message).at(cut..cut));
     }
     let mut parser = Parser { source, tokens: tokenize(source)?, ..Parser::default() };
     let mut statements = 0;
@@ -41,7 +41,7 @@ pub(super) fn parse(source: &str) -> Result<Program, Fault> {
         statements += 1;
         if statements > MAX_STATEMENTS {
             let message = format!("a formula may have at most {MAX_STATEMENTS} statements");
-            return Err(Fault::new(ErrorKind::TooManyStatements, message).at(span));
+            return Err(UnlocatedError::new(ErrorKind::TooManyStatements, message).at(span));
         }
         parser.statement()?;
     }
@@ -67,15 +67,15 @@ enum Open<'a> {
 struct Call<'a> {
     receiver: Receiver,
     name: &'a str,
-    name_span: Span,
-    parenthesis: Span,
+    name_span: ByteRange,
+    parenthesis: ByteRange,
     arguments: usize,
 }
 
 /// What stands before the dot, if there is one.
 enum Receiver {
     None,
-    Metric(Metric, Span),
+    Metric(Metric, ByteRange),
     Other,
 }
 
@@ -94,7 +94,7 @@ const AFTER_VALUE: Expect = Expect::Operator { metric: None };
 #[derive(Default)]
 struct Parser<'a> {
     source: &'a str,
-    tokens: Vec<(Token<'a>, Span)>,
+    tokens: Vec<(Token<'a>, ByteRange)>,
     position: usize,
     open: Vec<Open<'a>>,
     nesting: usize,
@@ -103,7 +103,7 @@ struct Parser<'a> {
 }
 
 impl<'a> Parser<'a> {
-    fn statement(&mut self) -> Result<(), Fault> {
+    fn statement(&mut self) -> Result<(), UnlocatedError> {
         let (first, span) = self.peek(0);
         let last = match (first, self.peek(1).0) {
             (Token::Name(name), Token::Symbol("=")) => {
@@ -124,7 +124,7 @@ impl<'a> Parser<'a> {
         Ok(())
     }
 
-    fn operand(&mut self) -> Result<Expect, Fault> {
+    fn operand(&mut self) -> Result<Expect, UnlocatedError> {
         let (token, span) = self.advance();
         let op = match token {
             Token::Number(number) => Op::Push(Datum::Number(number)),
@@ -151,7 +151,7 @@ impl<'a> Parser<'a> {
         Ok(self.after_operand_from(step))
     }
 
-    fn operator(&mut self, metric: Option<Metric>) -> Result<Expect, Fault> {
+    fn operator(&mut self, metric: Option<Metric>) -> Result<Expect, UnlocatedError> {
         let (token, span) = self.advance();
         let (precedence, op, jump) = match token {
             Token::Symbol(".") => return self.member(metric),
@@ -180,7 +180,7 @@ impl<'a> Parser<'a> {
     }
 
     /// Handles a token that ends an expression, which must suit what that expression is part of.
-    fn close(&mut self, token: Token<'a>, span: Span) -> Result<Expect, Fault> {
+    fn close(&mut self, token: Token<'a>, span: ByteRange) -> Result<Expect, UnlocatedError> {
         self.reduce(CHOICE);
         match (self.open.pop(), token) {
             (None, Token::Symbol(";") | Token::End) => Ok(Expect::Nothing),
@@ -209,7 +209,7 @@ impl<'a> Parser<'a> {
         }
     }
 
-    fn member(&mut self, metric: Option<Metric>) -> Result<Expect, Fault> {
+    fn member(&mut self, metric: Option<Metric>) -> Result<Expect, UnlocatedError> {
         let (token, span) = self.advance();
         let Token::Name(name) = token else {
             return Err(self.unexpected("a name after `.`", span));
@@ -237,9 +237,9 @@ impl<'a> Parser<'a> {
         &mut self,
         receiver: Receiver,
         name: &'a str,
-        name_span: Span,
-        parenthesis: Span,
-    ) -> Result<Expect, Fault> {
+        name_span: ByteRange,
+        parenthesis: ByteRange,
+    ) -> Result<Expect, UnlocatedError> {
         self.nest(parenthesis.clone())?;
         let call = Call { receiver, name, name_span, parenthesis, arguments: 0 };
         if self.eat(")").is_some() {
@@ -305,11 +305,11 @@ impl<'a> Parser<'a> {
         }
     }
 
-    fn nest(&mut self, parenthesis: Span) -> Result<(), Fault> {
+    fn nest(&mut self, parenthesis: ByteRange) -> Result<(), UnlocatedError> {
         self.nesting += 1;
         if self.nesting > MAX_NESTING {
             let message = format!("parentheses may nest at most {MAX_NESTING} deep");
-            return Err(Fault::new(ErrorKind::TooDeep, message).at(parenthesis));
+            return Err(UnlocatedError::new(ErrorKind::TooDeep, message).at(parenthesis));
         }
         Ok(())
     }
@@ -338,27 +338,27 @@ impl<'a> Parser<'a> {
         })
     }
 
-    fn emit(&mut self, op: Op, span: Span) -> usize {
+    fn emit(&mut self, op: Op, span: ByteRange) -> usize {
         self.program.steps.push(Step { op, span });
         self.program.steps.len() - 1
     }
 
     /// Past the last token, `End` repeats.
-    fn peek(&self, ahead: usize) -> (Token<'a>, Span) {
+    fn peek(&self, ahead: usize) -> (Token<'a>, ByteRange) {
         self.tokens[(self.position + ahead).min(self.tokens.len() - 1)].clone()
     }
 
-    fn advance(&mut self) -> (Token<'a>, Span) {
+    fn advance(&mut self) -> (Token<'a>, ByteRange) {
         let token = self.peek(0);
         self.position += 1;
         token
     }
 
-    fn eat(&mut self, symbol: &str) -> Option<Span> {
+    fn eat(&mut self, symbol: &str) -> Option<ByteRange> {
         (self.peek(0).0 == Token::Symbol(symbol)).then(|| self.advance().1)
     }
 
-    fn unexpected(&self, expected: &str, span: Span) -> Fault {
+    fn unexpected(&self, expected: &str, span: ByteRange) -> UnlocatedError {
         let found = match &self.source[span.clone()] {
             "" => "the end of the formula".to_owned(),
             text if text.starts_with('"') => "a string".to_owned(),
@@ -367,7 +367,7 @@ impl<'a> Parser<'a> {
             }
             text => format!("`{text}`"),
         };
-        Fault::syntax(format!("expected {expected}, found {found}"), span)
+        UnlocatedError::syntax(format!("expected {expected}, found {found}"), span)
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::diagnostic::Span;
+use super::diagnostic::ByteRange;
 use super::functions::Function;
 use super::methods::{DatePart, Method};
 use super::names::{Metric, Service, Tier, did_you_mean, nearest, predefined};
@@ -32,7 +32,7 @@ pub(super) struct Variable(pub(super) usize);
 #[derive(Clone, Debug)]
 pub(super) struct Step {
     pub(super) op: Op,
-    pub(super) span: Span,
+    pub(super) span: ByteRange,
 }
 
 /// Operands are taken from the top of a stack and the result is left there. Jumps go forward.
@@ -52,7 +52,7 @@ pub(super) enum Op {
     },
     Method {
         metric: Metric,
-        receiver: Span,
+        receiver: ByteRange,
         method: Method,
         arguments: usize,
     },

@@ -35,7 +35,7 @@ const TURN_PATIENCE: Duration = Duration::from_millis(200);
 const MAX_SILENCE: Duration = Duration::from_secs(3);
 
 #[derive(Debug)]
-pub(super) struct Account {
+pub(super) struct MachineAccount {
     folder: PathBuf,
     /// Whether the user named it. If not, it is in a place where others could have made it.
     is_named: bool,
@@ -52,7 +52,7 @@ struct AccountLock(File);
 /// A process that stays out of the account has the default, in which it finds nobody and writes nothing.
 #[derive(Debug, Default)]
 pub struct AccountTurn<'a> {
-    locked: Option<(&'a Account, AccountLock)>,
+    locked: Option<(&'a MachineAccount, AccountLock)>,
     pub rivals: AccountLedger,
 }
 
@@ -78,7 +78,7 @@ pub struct AccountEntry {
     owner: Option<ProcessId>,
 }
 
-impl Account {
+impl MachineAccount {
     pub(super) fn open() -> Result<Self, Error> {
         let named = env::var_os(FOLDER_VARIABLE).filter(|folder| !folder.is_empty());
         let is_named = named.is_some();
@@ -343,7 +343,7 @@ impl AccountTurn<'_> {
         waiter: &AccountWaiter,
         place: &mut Option<AccountEntry>,
     ) -> Result<(), Error> {
-        let wait = |account: &Account| {
+        let wait = |account: &MachineAccount| {
             let bytes = waiter.write()?;
             place.take_if(|entry| entry.bytes != bytes);
             if let Some(entry) = place {
@@ -360,7 +360,10 @@ impl AccountTurn<'_> {
         self.write(|_| entry.restore()).map(drop)
     }
 
-    fn write<T>(&self, write: impl FnOnce(&Account) -> io::Result<T>) -> Result<Option<T>, Error> {
+    fn write<T>(
+        &self,
+        write: impl FnOnce(&MachineAccount) -> io::Result<T>,
+    ) -> Result<Option<T>, Error> {
         let Some((account, _)) = &self.locked else { return Ok(None) };
         write(account).map(Some).map_err(|cause| account.error(cause))
     }

@@ -12,7 +12,7 @@ use super::args::{DEFAULT_LOGS, Options, RunArgs};
 use super::folder::LogFolder;
 use super::inbox::{Event, Inbox};
 use super::job_log::{self, JobLog, PastEntries};
-use super::jobs::{self, Job, JobFile};
+use super::jobs::{self, JobFile, ShellJob};
 use super::keeper::Crew;
 use super::origin::{self, Origin};
 use super::progress::{Board, JobProgress};
@@ -89,7 +89,7 @@ fn read_earlier_run(
 
 /// Jobs that can all run on this machine with these options.
 struct Batch {
-    jobs: Vec<Job>,
+    jobs: Vec<ShellJob>,
     options: Options,
     origin: Origin,
     history: PastEntries,
@@ -167,7 +167,7 @@ impl Batch {
         let start_mps = || mps::Daemon::start(&inventory.gpus, &folder.path().join("mps"));
         let mps = uses_mps.then(start_mps).transpose().context(setup::NO_MPS)?;
         let inherited = mps::inherited().filter(|_| !inventory.gpus.list.is_empty());
-        let setting = RunContext {
+        let context = RunContext {
             runner,
             options,
             folder: &folder,
@@ -178,7 +178,7 @@ impl Batch {
             mps_pipes: mps.as_ref().map(|daemon| daemon.pipes().to_owned()).or(inherited),
             is_resumed,
         };
-        let (summary, text) = self.supervise(&setting, &inbox, as_json)?;
+        let (summary, text) = self.supervise(&context, &inbox, as_json)?;
         // A closed pipe must not turn failed jobs into a success.
         if as_json {
             let _ = text::print_json(&summary.as_json(&self.warnings));
@@ -190,7 +190,7 @@ impl Batch {
     }
 
     fn open_folder(&self, earlier: Option<Earlier>, logs: &Path) -> Result<(LogFolder, JobLog)> {
-        let run = job_log::Run::now(&self.runner, &self.options, &self.origin);
+        let run = job_log::RunEntry::now(&self.runner, &self.options, &self.origin);
         if let Some(Earlier { folder, log, .. }) = earlier {
             return log.append_resumption(run).map(|()| (folder, log));
         }
@@ -202,18 +202,18 @@ impl Batch {
     /// Returns the summary, and its text.
     fn supervise<'a>(
         &'a self,
-        setting: &'a RunContext<'a>,
+        context: &'a RunContext<'a>,
         inbox: &Inbox,
         as_json: bool,
     ) -> Result<(Summary<'a>, String)> {
         let (Self { jobs, options, origin, inventory, runner, .. }, folder) =
-            (self, setting.folder);
+            (self, context.folder);
         let (room, gpus) = (MachineRoom::new(inventory)?, &inventory.gpus);
         let queue = JobQueue::new(jobs, &room);
         if !gpus.cards.is_empty() {
             SmiReading::watch(inbox.poster(Event::Measured))?;
         }
-        let (pipes, deliver) = (setting.mps_pipes.as_deref(), inbox.poster(Event::Reported));
+        let (pipes, deliver) = (context.mps_pipes.as_deref(), inbox.poster(Event::Reported));
         let crew = Crew::new(folder.path(), runner, options.time_limit, pipes, deliver)?;
 
         let states = self.history.replay(jobs);
@@ -227,7 +227,7 @@ impl Batch {
         Ok(thread::scope(|scope| {
             let screen = scope.spawn(move || view::show(scene, notices, as_json));
             let (records, warnings) =
-                Supervisor::new(setting, room, queue, crew, board).run(states, inbox);
+                Supervisor::new(context, room, queue, crew, board).run(states, inbox);
             // Saved before waiting on a terminal that may be paused or gone.
             let mut summary = Summary { records, warnings, folder, gpus, options, origin };
             let text = summary.save();

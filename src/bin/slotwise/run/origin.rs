@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use slotwise::internal::{DEVICE_VARIABLES, Lists};
 
-use super::jobs::Job;
+use super::jobs::ShellJob;
 use crate::shell::is_in_name;
 
 /// A shell sets these for itself.
@@ -26,7 +26,7 @@ pub(super) struct Origin {
 }
 
 impl Origin {
-    pub(super) fn of(jobs: &[Job], gpus: Option<String>, lists: Lists) -> Self {
+    pub(super) fn of(jobs: &[ShellJob], gpus: Option<String>, lists: Lists) -> Self {
         let mut variables = mentioned(jobs);
         variables.retain(|name| env::var_os(name).is_some());
         let variables = variables.into_iter().map(str::to_owned).collect();
@@ -36,7 +36,7 @@ impl Origin {
     /// Refuses if one of these jobs would now find a variable unset.
     pub(super) fn check_variables<'a>(
         &self,
-        jobs: impl IntoIterator<Item = &'a Job>,
+        jobs: impl IntoIterator<Item = &'a ShellJob>,
     ) -> Result<()> {
         let is_lost = |name: &&str| self.variables.contains(*name) && env::var_os(name).is_none();
         let lost: Vec<_> = mentioned(jobs).into_iter().filter(is_lost).collect();
@@ -69,7 +69,7 @@ pub(super) fn enter(given: Option<&Path>, first: Option<&Origin>) -> Result<()> 
 }
 
 /// The name in each `$NAME` and `${NAME...}`, in quotes too, since those may be for an inner shell.
-fn mentioned<'a>(jobs: impl IntoIterator<Item = &'a Job>) -> BTreeSet<&'a str> {
+fn mentioned<'a>(jobs: impl IntoIterator<Item = &'a ShellJob>) -> BTreeSet<&'a str> {
     let after_dollars = jobs.into_iter().flat_map(|job| job.command.split('$').skip(1));
     let names = after_dollars.filter_map(|rest| {
         rest.trim_start_matches(['{', '#', '!']).split(|it| !is_in_name(it)).next()

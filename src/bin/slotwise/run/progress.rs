@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use slotwise::Total;
 use slotwise::machine::{Mib, Share};
 
-use super::jobs::Job;
+use super::jobs::ShellJob;
 
 /// How far the run has been asked to stop.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -107,7 +107,7 @@ pub(super) struct Peak {
 /// What has become of one job. All but the counts are of its latest attempt.
 #[derive(Clone, Debug)]
 pub(super) struct JobProgress<'a> {
-    pub(super) job: &'a Job,
+    pub(super) job: &'a ShellJob,
     pub(super) attempts: u32,
     pub(super) failures: u32,
     /// How many of its attempts failed through no fault of its own, and count as no failure.
@@ -119,7 +119,7 @@ pub(super) struct JobProgress<'a> {
 }
 
 impl<'a> JobProgress<'a> {
-    pub(super) fn new(job: &'a Job) -> Self {
+    pub(super) fn new(job: &'a ShellJob) -> Self {
         let (gpus, outcome) = (Vec::new(), JobOutcome::default());
         Self { job, attempts: 0, failures: 0, excuses: 0, gpus, time: None, peak: None, outcome }
     }
@@ -146,17 +146,17 @@ impl<'a> JobProgress<'a> {
 
 pub(super) enum Notice<'a> {
     Started {
-        job: &'a Job,
+        job: &'a ShellJob,
         gpus: Vec<Share>,
         at: Instant,
     },
     /// A job that an earlier runner started is still running.
     Adopted {
-        job: &'a Job,
+        job: &'a ShellJob,
         gpus: Vec<Share>,
         at: Instant,
     },
-    Grew(&'a Job, Peak),
+    Grew(&'a ShellJob, Peak),
     /// An attempt is over, and the job waits for another.
     Requeued(JobProgress<'a>),
     Finished(JobProgress<'a>),

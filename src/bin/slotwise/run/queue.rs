@@ -1,7 +1,7 @@
 //! Who starts next, and where.
 //!
-//! Jobs start in file order, except that one may pass those that it cannot delay. Jobs of one kind
-//! form a line and only its first can start, so a decision's cost does not grow with the queue.
+//! Jobs start in file order, except that one may pass those that it cannot delay. Only the first
+//! job of each class can start, so a decision's cost does not grow with the queue.
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
 
@@ -9,24 +9,25 @@ use slotwise::GrantId;
 use slotwise::internal::{GpuCondition, MachineRoom, Style, Waiting};
 use slotwise::machine::{Need, Obstacle, Share};
 
-use super::jobs::Job;
+use super::jobs::ShellJob;
 
-/// How many different kinds are looked at, of those with GPUs and again of those without.
+/// How many different classes are looked at, of those with GPUs and again of those without.
 const LOOK_AHEAD: usize = 32;
 
 pub(super) struct JobQueue<'a> {
     /// Each in file order, and none empty.
-    lines: HashMap<Kind, VecDeque<&'a Job>>,
-    /// The kinds that want GPUs, by the line in the file of their first job.
-    on_gpus: BTreeMap<usize, Kind>,
-    /// The same for the other kinds.
-    on_cpus: BTreeMap<usize, Kind>,
+    by_class: HashMap<JobClass, VecDeque<&'a ShellJob>>,
+    /// The classes that want GPUs, by the line in the file of their first job.
+    on_gpus: BTreeMap<usize, JobClass>,
+    /// The same for the other classes.
+    on_cpus: BTreeMap<usize, JobClass>,
     /// How many jobs of each need an idle machine runs side by side.
     at_once: HashMap<Need, u64>,
 }
 
+/// Jobs that can go to the same places.
 #[derive(Clone, PartialEq, Eq, Hash)]
-struct Kind {
+struct JobClass {
     need: Need,
     /// The GPUs on which its jobs have failed.
     failed_on: Vec<usize>,
@@ -40,54 +41,59 @@ pub(super) struct Restraints {
     /// All of their waiters, since the other jobs come after them all.
     pub(super) before_rest: Vec<Waiting>,
     /// The GPUs on which everything has been failing.
-    pub(super) benched: Vec<usize>,
+    pub(super) resting: Vec<usize>,
     pub(super) are_gpus_closed: bool,
 }
 
-impl Kind {
+impl JobClass {
     /// The GPUs to keep off, as far as others can serve.
-    fn avoided(&self, room: &MachineRoom<'_>, benched: &[usize]) -> Vec<usize> {
-        let is_heeded = !benched.is_empty() && room.could_serve(self.need, benched);
-        let benched = if is_heeded { benched } else { &[] };
-        let mut both = benched.to_vec();
-        both.extend(self.failed_on.iter().filter(|at| !benched.contains(at)));
+    fn avoided(&self, room: &MachineRoom<'_>, resting: &[usize]) -> Vec<usize> {
+        let is_heeded = !resting.is_empty() && room.could_serve(self.need, resting);
+        let resting = if is_heeded { resting } else { &[] };
+        let mut both = resting.to_vec();
+        both.extend(self.failed_on.iter().filter(|at| !resting.contains(at)));
         let can_go_elsewhere =
             !self.failed_on.is_empty() && !room.usable_gpus(self.need, &both).is_empty();
-        if can_go_elsewhere { both } else { benched.to_vec() }
+        if can_go_elsewhere { both } else { resting.to_vec() }
     }
 }
 
 impl<'a> JobQueue<'a> {
     /// An empty queue, to which any of `jobs` may be pushed.
-    pub(super) fn new(jobs: &[Job], idle: &MachineRoom<'_>) -> Self {
+    pub(super) fn new(jobs: &[ShellJob], idle: &MachineRoom<'_>) -> Self {
         let mut at_once = HashMap::new();
-        for &Job { need, .. } in jobs {
+        for &ShellJob { need, .. } in jobs {
             let count = || idle.capacity_for(need).max(1);
             at_once.entry(need).or_insert_with(count);
         }
-        Self { lines: HashMap::new(), on_gpus: BTreeMap::new(), on_cpus: BTreeMap::new(), at_once }
+        Self {
+            by_class: HashMap::new(),
+            on_gpus: BTreeMap::new(),
+            on_cpus: BTreeMap::new(),
+            at_once,
+        }
     }
 
     /// Puts a job in its place in file order, also for another attempt.
-    pub(super) fn push(&mut self, job: &'a Job, failed_on: Vec<usize>) {
-        self.change_line(Kind { need: job.need, failed_on }, |jobs| {
+    pub(super) fn push(&mut self, job: &'a ShellJob, failed_on: Vec<usize>) {
+        self.change_class(JobClass { need: job.need, failed_on }, |jobs| {
             jobs.insert(jobs.partition_point(|other| other.line < job.line), job);
         });
     }
 
     pub(super) fn is_empty(&self) -> bool {
-        self.lines.is_empty()
+        self.by_class.is_empty()
     }
 
     /// The first job, and the GPUs that it keeps off.
     pub(super) fn first(
         &self,
         room: &MachineRoom<'_>,
-        benched: &[usize],
-    ) -> Option<(&'a Job, Vec<usize>)> {
-        let (_, kind) =
+        resting: &[usize],
+    ) -> Option<(&'a ShellJob, Vec<usize>)> {
+        let (_, class) =
             self.on_gpus.iter().take(1).chain(self.on_cpus.iter().take(1)).min_by_key(|it| it.0)?;
-        Some((self.lines[kind][0], kind.avoided(room, benched)))
+        Some((self.by_class[class][0], class.avoided(room, resting)))
     }
 
     pub(super) fn at_once(&self) -> &HashMap<Need, u64> {
@@ -96,7 +102,7 @@ impl<'a> JobQueue<'a> {
 
     /// The needs of which enough is free, whatever else may keep them waiting.
     pub(super) fn needs_with_room(&self, room: &MachineRoom<'_>) -> impl Iterator<Item = Need> {
-        let needs = self.firsts().map(|(_, kind)| kind.need);
+        let needs = self.firsts().map(|(_, class)| class.need);
         needs.filter(|&need| room.has_free(need))
     }
 
@@ -105,34 +111,34 @@ impl<'a> JobQueue<'a> {
         &mut self,
         room: &mut MachineRoom<'_>,
         restraints: &Restraints,
-    ) -> Option<(&'a Job, GrantId)> {
+    ) -> Option<(&'a ShellJob, GrantId)> {
         let mut firsts: Vec<_> = self.firsts().collect();
         firsts.sort_by_key(|(line, _)| **line);
-        let with_avoided = |(_, kind): (_, &'_ Kind)| kind.avoided(room, &restraints.benched);
+        let with_avoided = |(_, class): (_, &'_ JobClass)| class.avoided(room, &restraints.resting);
         let avoided: Vec<_> = firsts.iter().copied().map(with_avoided).collect();
-        let firsts: Vec<_> = firsts.into_iter().map(|(_, kind)| kind).zip(avoided).collect();
+        let firsts: Vec<_> = firsts.into_iter().map(|(_, class)| class).zip(avoided).collect();
         let placed =
             |at: usize| Some((firsts[at].0.clone(), self.place(at, &firsts, room, restraints)?));
-        let (kind, grant) = (0..firsts.len()).find_map(placed)?;
-        let job = self.lines[&kind][0];
-        self.change_line(kind, |jobs| _ = jobs.pop_front());
+        let (class, grant) = (0..firsts.len()).find_map(placed)?;
+        let job = self.by_class[&class][0];
+        self.change_class(class, |jobs| _ = jobs.pop_front());
         Some((job, grant))
     }
 
-    fn firsts(&self) -> impl Iterator<Item = (&usize, &Kind)> {
+    fn firsts(&self) -> impl Iterator<Item = (&usize, &JobClass)> {
         self.on_gpus.iter().take(LOOK_AHEAD).chain(self.on_cpus.iter().take(LOOK_AHEAD))
     }
 
-    /// Grants the need of `firsts[at]`, each of which is a kind and the GPUs that it keeps off.
+    /// Grants the need of `firsts[at]`, each of which is a class and the GPUs that it keeps off.
     fn place(
         &self,
         at: usize,
-        firsts: &[(&Kind, Vec<usize>)],
+        firsts: &[(&JobClass, Vec<usize>)],
         room: &mut MachineRoom<'_>,
         restraints: &Restraints,
     ) -> Option<GrantId> {
-        let (kind, avoided) = &firsts[at];
-        let (need, line) = (kind.need, self.lines[*kind][0].line);
+        let (class, avoided) = &firsts[at];
+        let (need, line) = (class.need, self.by_class[*class][0].line);
         if need.wants_gpus() && restraints.are_gpus_closed || !room.has_free(need) {
             return None;
         }
@@ -160,26 +166,26 @@ impl<'a> JobQueue<'a> {
 
     fn waiting(
         &self,
-        firsts: &[(&Kind, Vec<usize>)],
-        count: impl Fn(&VecDeque<&'a Job>) -> usize,
+        firsts: &[(&JobClass, Vec<usize>)],
+        count: impl Fn(&VecDeque<&'a ShellJob>) -> usize,
     ) -> Vec<Waiting> {
-        let of_line = |(kind, avoided): &(&Kind, Vec<usize>)| {
-            let count = (count(&self.lines[*kind]) as u64).min(self.at_once[&kind.need]);
-            (count > 0).then(|| Waiting { need: kind.need, count, avoided: avoided.clone() })
+        let of_class = |(class, avoided): &(&JobClass, Vec<usize>)| {
+            let count = (count(&self.by_class[*class]) as u64).min(self.at_once[&class.need]);
+            (count > 0).then(|| Waiting { need: class.need, count, avoided: avoided.clone() })
         };
-        firsts.iter().filter_map(of_line).collect()
+        firsts.iter().filter_map(of_class).collect()
     }
 
-    fn change_line(&mut self, kind: Kind, change: impl FnOnce(&mut VecDeque<&'a Job>)) {
-        let mut jobs = self.lines.remove(&kind).unwrap_or_default();
-        let firsts = if kind.need.wants_gpus() { &mut self.on_gpus } else { &mut self.on_cpus };
+    fn change_class(&mut self, class: JobClass, change: impl FnOnce(&mut VecDeque<&'a ShellJob>)) {
+        let mut jobs = self.by_class.remove(&class).unwrap_or_default();
+        let firsts = if class.need.wants_gpus() { &mut self.on_gpus } else { &mut self.on_cpus };
         if let Some(first) = jobs.front() {
             firsts.remove(&first.line);
         }
         change(&mut jobs);
         if let Some(first) = jobs.front() {
-            firsts.insert(first.line, kind.clone());
-            self.lines.insert(kind, jobs);
+            firsts.insert(first.line, class.clone());
+            self.by_class.insert(class, jobs);
         }
     }
 }
@@ -187,7 +193,7 @@ impl<'a> JobQueue<'a> {
 /// A job's place in a dry run.
 pub(super) struct Planned<'a> {
     pub(super) round: usize,
-    pub(super) job: &'a Job,
+    pub(super) job: &'a ShellJob,
     pub(super) gpus: Vec<Share>,
 }
 

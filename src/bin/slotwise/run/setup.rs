@@ -9,7 +9,7 @@ use slotwise::internal::{
 use slotwise::machine::Need;
 
 use super::args::Options;
-use super::jobs::Job;
+use super::jobs::ShellJob;
 use super::mps;
 use super::words::abridged;
 use crate::text::counted;
@@ -115,9 +115,9 @@ fn check_mps(gpus: &Gpus) -> Result<()> {
     gpus.why_unsized().map_or(Ok(()), |cause| bail!("{cause}"))
 }
 
-pub(super) fn check_all_can_fit(jobs: &[&Job], inventory: &Inventory) -> Result<()> {
+pub(super) fn check_all_can_fit(jobs: &[&ShellJob], inventory: &Inventory) -> Result<()> {
     let (mut idle, mut limits) = (MachineRoom::new(inventory)?, HashMap::new());
-    let problem = |&&Job { line, need, .. }: &&Job| {
+    let problem = |&&ShellJob { line, need, .. }: &&ShellJob| {
         let limit = limits.entry(need).or_insert_with(|| idle.limit_on(need, &[])).as_ref()?;
         Some(format!("  line {line} needs {need}, but {limit}\n"))
     };

@@ -20,7 +20,7 @@ use serde::{Deserialize, Serialize};
 use slotwise::internal::{
     GpuCondition, GpuHolder, Gpus, Lists, Mark, ProcessId, SmiReading, Trace, drop_clashing_caps,
 };
-use slotwise::machine::{Lease, Need, Obstacle, Share, Wait};
+use slotwise::machine::{Lease, Need, Obstacle, PendingLease, Share};
 
 use super::args::{Options, RunArgs, WATCHER_FLAG};
 use super::job_log::LoggedShare;
@@ -74,7 +74,7 @@ pub(super) fn run(program: &OsStr, arguments: &[OsString], args: &RunArgs) -> Re
     Ok(ExitCode::from(if error.kind() == ErrorKind::NotFound { 127 } else { 126 }))
 }
 
-fn wait_aloud(mut wait: Wait, need: Need) -> Result<Lease> {
+fn wait_aloud(mut wait: PendingLease, need: Need) -> Result<Lease> {
     let mut said: Option<Obstacle> = None;
     loop {
         if let Some(lease) = wait.poll(QUIET)? {

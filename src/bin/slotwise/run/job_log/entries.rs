@@ -21,9 +21,9 @@ pub(super) const VERSION: u32 = 1;
 #[serde(tag = "event", rename_all = "snake_case")]
 pub(in crate::run) enum LogEntry {
     /// The first line, and one more for each `--resume`.
-    Run(Run),
-    Start(Start),
-    End(End),
+    Run(RunEntry),
+    Start(StartEntry),
+    End(EndEntry),
     Peak {
         job: JobNumber,
         mib: Mib,
@@ -48,7 +48,7 @@ impl LogEntry {
 }
 
 #[derive(Serialize, Deserialize)]
-pub(in crate::run) struct Run {
+pub(in crate::run) struct RunEntry {
     version: u32,
     at: UnixTime,
     pub(super) runner: Mark,
@@ -61,7 +61,7 @@ pub(in crate::run) struct Run {
     variables: BTreeSet<String>,
 }
 
-impl Run {
+impl RunEntry {
     pub(in crate::run) fn now(runner: &Mark, options: &Options, origin: &Origin) -> Self {
         Self {
             version: VERSION,
@@ -106,7 +106,7 @@ struct OptionsV1 {
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-pub(in crate::run) struct Start {
+pub(in crate::run) struct StartEntry {
     pub(in crate::run) job: JobNumber,
     pub(in crate::run) at: UnixTime,
     pub(in crate::run) mark: Mark,
@@ -114,7 +114,7 @@ pub(in crate::run) struct Start {
     pub(in crate::run) gpus: Vec<LoggedShare>,
 }
 
-impl Start {
+impl StartEntry {
     pub(in crate::run) fn trace(&self) -> Trace {
         Trace { mark: self.mark.clone(), keeper: self.keeper }
     }
@@ -144,7 +144,7 @@ impl From<&LoggedShare> for Share {
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-pub(in crate::run) struct End {
+pub(in crate::run) struct EndEntry {
     pub(in crate::run) job: JobNumber,
     at: UnixTime,
     pub(in crate::run) mark: Mark,
@@ -153,7 +153,7 @@ pub(in crate::run) struct End {
     pub(in crate::run) outcome: JobOutcome,
 }
 
-impl End {
+impl EndEntry {
     pub(in crate::run) fn now(
         job: JobNumber,
         mark: Mark,

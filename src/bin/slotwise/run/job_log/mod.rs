@@ -18,12 +18,12 @@ use serde::Deserialize;
 use slotwise::internal::{Mark, Stated};
 
 use super::folder::LogFolder;
-use super::jobs::{self, Job, JobFile};
+use super::jobs::{self, JobFile, ShellJob};
 use super::origin::Origin;
 use super::progress::{JobProgress, Peak};
 use crate::text::{self, counted};
 use entries::VERSION;
-pub(super) use entries::{End, LogEntry, LoggedShare, Run, Start, UnixTime};
+pub(super) use entries::{EndEntry, LogEntry, LoggedShare, RunEntry, StartEntry, UnixTime};
 
 const LOG_FILE: &str = "joblog.jsonl";
 const JOBS_FILE: &str = "jobs.txt";
@@ -35,7 +35,7 @@ pub(super) fn origin_in(folder: &Path) -> Option<Origin> {
     latest_run_in(&folder.join(LOG_FILE)).map(|run| run.origin())
 }
 
-fn latest_run_in(log: &Path) -> Option<Run> {
+fn latest_run_in(log: &Path) -> Option<RunEntry> {
     let text = String::from_utf8_lossy(&fs::read(log).ok()?).into_owned();
     text.lines().rev().filter(|line| line.contains(r#""run""#)).find_map(
         |line| match LogEntry::read(line) {
@@ -52,7 +52,7 @@ pub(super) struct JobLog {
 
 impl JobLog {
     /// Stores the jobs and opens the log of a new run.
-    pub(super) fn create(folder: &LogFolder, job_file: &str, run: Run) -> Result<Self> {
+    pub(super) fn create(folder: &LogFolder, job_file: &str, run: RunEntry) -> Result<Self> {
         folder.write_whole(JOBS_FILE, job_file)?;
         let first = serde_json::to_string(&LogEntry::Run(run))?;
         folder.write_whole(LOG_FILE, &(first + "\n"))?;
@@ -92,7 +92,7 @@ impl JobLog {
     }
 
     /// Logs that the run is carried on, after ending any line that a crash cut short.
-    pub(super) fn append_resumption(&self, run: Run) -> Result<()> {
+    pub(super) fn append_resumption(&self, run: RunEntry) -> Result<()> {
         if !self.text()?.ends_with('\n') {
             (&self.file).write_all(b"\n").context("cannot write to the job log")?;
         }
@@ -100,7 +100,7 @@ impl JobLog {
     }
 
     /// How an attempt ended, if its keeper lived to say.
-    pub(super) fn end_of(&self, mark: &Mark) -> Option<End> {
+    pub(super) fn end_of(&self, mark: &Mark) -> Option<EndEntry> {
         let (text, quoted) = (self.text().ok()?, format!("\"{mark}\""));
         let mut lines = text.lines().rev().filter(|line| line.contains(&quoted));
         lines.find_map(|line| match LogEntry::read(line) {
@@ -112,12 +112,12 @@ impl JobLog {
     /// Reads the log and the jobs that were stored beside it.
     pub(super) fn read(&self, warnings: &mut Vec<String>) -> Result<(JobFile, PastEntries)> {
         #[derive(Deserialize)]
-        struct Versioned {
+        struct FirstLine {
             version: u32,
         }
         let (text, name) = (self.text()?, self.path.display());
         let first = serde_json::from_str(text.lines().next().unwrap_or_default());
-        let Versioned { version } = first.with_context(|| format!("{name} is not a job log"))?;
+        let FirstLine { version } = first.with_context(|| format!("{name} is not a job log"))?;
         ensure!(
             version <= VERSION,
             "{name} is of version {version}, and this slotwise reads up to {VERSION}; upgrade it"
@@ -155,7 +155,7 @@ impl JobLog {
 pub(super) struct PastEntries(Vec<LogEntry>);
 
 impl PastEntries {
-    pub(super) fn latest_run(&self) -> Option<&Run> {
+    pub(super) fn latest_run(&self) -> Option<&RunEntry> {
         self.0
             .iter()
             .rev()
@@ -163,7 +163,10 @@ impl PastEntries {
     }
 
     /// Each job's record, with the start of its latest attempt if no end follows that.
-    pub(super) fn replay<'a>(&self, jobs: &'a [Job]) -> Vec<(JobProgress<'a>, Option<Start>)> {
+    pub(super) fn replay<'a>(
+        &self,
+        jobs: &'a [ShellJob],
+    ) -> Vec<(JobProgress<'a>, Option<StartEntry>)> {
         let mut states: Vec<_> = jobs.iter().map(|job| (JobProgress::new(job), None)).collect();
         let mut by_number: HashMap<_, _> =
             states.iter_mut().map(|state| (state.0.job.number, state)).collect();
@@ -174,8 +177,8 @@ impl PastEntries {
                     runner = run.runner.to_string();
                     continue;
                 }
-                LogEntry::Start(Start { job, .. })
-                | LogEntry::End(End { job, .. })
+                LogEntry::Start(StartEntry { job, .. })
+                | LogEntry::End(EndEntry { job, .. })
                 | LogEntry::Peak { job, .. }
                 | LogEntry::Excuse { job } => job,
                 LogEntry::Unknown => continue,

@@ -39,7 +39,7 @@ impl fmt::Display for JobNumber {
 }
 
 #[derive(Debug)]
-pub(super) struct Job<N = Need> {
+pub(super) struct ShellJob<N = Need> {
     /// The line on which it starts, which orders the queue.
     pub(super) line: usize,
     pub(super) number: JobNumber,
@@ -47,15 +47,15 @@ pub(super) struct Job<N = Need> {
     pub(super) command: String,
 }
 
-impl Job<Stated> {
-    pub(super) fn with(self, need: Need) -> Job {
-        Job { line: self.line, number: self.number, need, command: self.command }
+impl ShellJob<Stated> {
+    pub(super) fn with(self, need: Need) -> ShellJob {
+        ShellJob { line: self.line, number: self.number, need, command: self.command }
     }
 }
 
 pub(super) struct JobFile {
     /// In file order.
-    pub(super) jobs: Vec<Job<Stated>>,
+    pub(super) jobs: Vec<ShellJob<Stated>>,
     /// Whether a run wrote it.
     pub(super) is_stored: bool,
     pub(super) origin: Option<Origin>,
@@ -105,13 +105,13 @@ pub(super) fn parse(text: &str, each: Stated) -> Result<JobFile> {
 }
 
 /// A file that [`parse`] reads back as these jobs, whatever `--each` says.
-pub(super) fn to_file<'a>(jobs: impl IntoIterator<Item = &'a Job>, origin: &Origin) -> String {
+pub(super) fn to_file<'a>(jobs: impl IntoIterator<Item = &'a ShellJob>, origin: &Origin) -> String {
     let Origin { directory, gpus, lists, variables } = origin.clone();
     let directory = directory.to_string_lossy().into_owned();
     let origin = OriginV1 { version: 1, directory, gpus, gpu_lists: lists.0, variables };
     let origin = serde_json::to_string(&origin).expect("its keys are text");
     let head = format!("{HEADER}{VERSION}\n{ORIGIN}{origin}\n");
-    let line = |job: &Job| format!("[job={},{}] {}\n", job.number, job.need, job.command);
+    let line = |job: &ShellJob| format!("[job={},{}] {}\n", job.number, job.need, job.command);
     [head].into_iter().chain(jobs.into_iter().map(line)).collect()
 }
 
@@ -136,7 +136,7 @@ fn read_job(
     text: &str,
     line: usize,
     complete: impl Fn(Option<Stated>) -> Stated,
-) -> Result<Job<Stated>> {
+) -> Result<ShellJob<Stated>> {
     let Some(rest) = text.strip_prefix('[').filter(|rest| opens_need(rest)) else {
         if let Some((name @ ("gpu" | "cpu"), _)) = text.split_once('=') {
             bail!(
@@ -144,7 +144,7 @@ fn read_job(
                  [{name}=1] COMMAND, or write env {name}=... for a variable"
             );
         }
-        return Ok(Job {
+        return Ok(ShellJob {
             line,
             number: JobNumber(line),
             need: complete(None),
@@ -164,7 +164,7 @@ fn read_job(
     let is_only_numbered = amounts.is_empty() && !numbers.is_empty();
     let own = Stated::from_entries(amounts.into_iter())?;
     let need = complete((!is_only_numbered).then_some(own));
-    Ok(Job { line, number: JobNumber(number), need, command: command(rest)? })
+    Ok(ShellJob { line, number: JobNumber(number), need, command: command(rest)? })
 }
 
 /// The value of an entry such as `job=17`.
@@ -189,8 +189,8 @@ fn opens_need(after_bracket: &str) -> bool {
 
 /// The jobs of a file, on a machine with no GPUs.
 #[cfg(test)]
-pub(super) fn read(text: &str, each: &str) -> Result<Vec<Job>> {
-    let resolve = |job: Job<Stated>| {
+pub(super) fn read(text: &str, each: &str) -> Result<Vec<ShellJob>> {
+    let resolve = |job: ShellJob<Stated>| {
         let need = job.need.of_job(false);
         job.with(need)
     };
@@ -235,7 +235,7 @@ mod tests {
             jobs.iter().for_each(|job| _ = room.has_free(job.need));
             let again = read(&to_file(&jobs, &Origin::default()), "cpu=9,mem=1GiB");
             let again = again.unwrap_or_else(|error| panic!("{text:?}: {error:#}"));
-            let contents = |job: &Job| (job.number, job.need, job.command.clone());
+            let contents = |job: &ShellJob| (job.number, job.need, job.command.clone());
             assert!(
                 jobs.iter().map(contents).eq(again.iter().map(contents)),
                 "{text:?}: {again:?}"

@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use slotwise::internal::{DEVICE_VARIABLES, VISIBLE_DEVICES};
 
-use super::Job;
+use super::ShellJob;
 use crate::run::words::abridged;
 use crate::shell::Statement::Function;
 use crate::shell::{Assignment, Line, ShellFlaw};
@@ -36,9 +36,9 @@ const SETUP_FILES: [&str; 9] =
 pub(in crate::run) const PICKS_ITS_OWN_GPUS: &str = "it changes CUDA_VISIBLE_DEVICES (or AMD's list), \
     and so could run on a GPU that it was not given; remove that, and name the GPUs with --gpus";
 
-pub(in crate::run) fn check_is_no_script(jobs: &[&Job]) -> Result<()> {
+pub(in crate::run) fn check_is_no_script(jobs: &[&ShellJob]) -> Result<()> {
     let problem =
-        |job: &&Job| Some(format!("  line {}: {}\n", job.line, why_no_job(&job.command)?));
+        |job: &&ShellJob| Some(format!("  line {}: {}\n", job.line, why_no_job(&job.command)?));
     let problems: Vec<_> = jobs.iter().filter_map(problem).collect();
     ensure!(
         problems.is_empty(),

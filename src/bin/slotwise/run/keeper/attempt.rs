@@ -13,7 +13,7 @@ use slotwise::internal::ProcessId;
 
 use super::{Briefing, JobLaunch};
 use crate::run::folder::{ATTEMPT_LINE, LogFolder};
-use crate::run::job_log::{JobLog, LogEntry, Start, UnixTime};
+use crate::run::job_log::{JobLog, LogEntry, StartEntry, UnixTime};
 use crate::run::mps;
 use crate::run::progress::{JobOutcome, JobStatus};
 
@@ -74,8 +74,13 @@ impl<'a> Attempt<'a> {
         let claim = launch.claim.as_ref().and_then(|path| File::open(path).ok());
         let claim = claim.filter(|claim| claim.lock_shared().is_ok());
         let (mark, gpus) = (launch.mark.clone(), launch.gpus.clone());
-        let start =
-            Start { job: launch.job, at: UnixTime::now(), mark, keeper: ProcessId::own(), gpus };
+        let start = StartEntry {
+            job: launch.job,
+            at: UnixTime::now(),
+            mark,
+            keeper: ProcessId::own(),
+            gpus,
+        };
         job_log.append(&LogEntry::Start(start))?;
         // A run that resumes this one, or clears its claims, may have looked before these traces
         // were made. It can only have done so if the runner is gone by now.

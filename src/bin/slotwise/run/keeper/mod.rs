@@ -13,7 +13,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use slotwise::internal::{Mark, ProcessId};
 
-use crate::run::job_log::{End, LoggedShare};
+use crate::run::job_log::{EndEntry, LoggedShare};
 use crate::run::jobs::JobNumber;
 use crate::run::progress::JobStatus;
 
@@ -64,9 +64,9 @@ pub(super) struct JobLaunch {
 #[derive(Serialize, Deserialize)]
 pub(super) enum Report {
     /// The job is over, and the keeper is free.
-    Ended(End),
+    Ended(EndEntry),
     /// The job's result is final, but a process has outlived SIGKILL. `Ended` follows if it goes.
-    Stuck(End),
+    Stuck(EndEntry),
     /// The job's shell exited some time ago, and other processes of it go on.
     Lingers(JobNumber),
 }

@@ -17,7 +17,7 @@ use signal_hook::iterator::exfiltrator::SignalOnly;
 use super::attempt::{Attempt, Progress};
 use super::{Briefing, JobLaunch, KeeperOrder, Report};
 use crate::run::folder::LogFolder;
-use crate::run::job_log::{End, JobLog, LogEntry};
+use crate::run::job_log::{EndEntry, JobLog, LogEntry};
 use crate::run::progress::{JobOutcome, JobStatus};
 
 /// Keeps jobs until the runner is gone and the last of them is over.
@@ -55,7 +55,7 @@ struct Keeper {
 impl Keeper {
     fn keep(&mut self, launch: &JobLaunch) {
         let log_end = |outcome, time| {
-            let end = End::now(launch.job, launch.mark.clone(), outcome, time);
+            let end = EndEntry::now(launch.job, launch.mark.clone(), outcome, time);
             // If this fails so will the next start, which says why.
             let _ = self.log.append(&LogEntry::End(end.clone()));
             end

@@ -40,14 +40,14 @@ pub(super) struct Outage {
 }
 
 impl Supervisor<'_> {
-    pub(super) fn benched(&self) -> Vec<usize> {
+    pub(super) fn resting(&self) -> Vec<usize> {
         let rests = |&at: &usize| self.cards[at].rests_until.is_some_and(|it| it > Instant::now());
         (0..self.cards.len()).filter(rests).collect()
     }
 
     /// Learns from the end of an attempt on some GPUs. Returns whether it is to count for nothing.
     pub(super) fn judge(&mut self, job: JobNumber, shares: &[Share], status: JobStatus) -> bool {
-        let gpus = &self.setting.inventory.gpus;
+        let gpus = &self.context.inventory.gpus;
         let positions: Vec<_> = shares.iter().filter_map(|share| gpus.position(share)).collect();
         match status {
             _ if positions.is_empty() => {}
@@ -64,7 +64,7 @@ impl Supervisor<'_> {
     /// The GPUs for a job's next attempt to keep off: all that it has failed on or, once that leaves
     /// too few, the last.
     pub(super) fn note_failure(&mut self, job: JobNumber) -> Vec<usize> {
-        let (record, gpus) = (&self.records[&job], &self.setting.inventory.gpus);
+        let (record, gpus) = (&self.records[&job], &self.context.inventory.gpus);
         let last = record.gpus.iter().filter_map(|share| gpus.position(share));
         let failed_on = self.failed_on.entry(job).or_default();
         failed_on.extend(last.clone());
@@ -83,28 +83,28 @@ impl Supervisor<'_> {
             return self.cards.iter_mut().for_each(|card| card.failed.retain(|&it| it != job));
         }
         for &at in positions {
-            let (benched, card) = (self.benched(), &mut self.cards[at]);
+            let (resting, card) = (self.resting(), &mut self.cards[at]);
             if !is_known(card) && card.failed.len() < STREAK {
                 card.failed.push(job);
             }
-            if card.failed.len() < STREAK || benched.contains(&at) {
+            if card.failed.len() < STREAK || resting.contains(&at) {
                 continue;
             }
             card.rests_until = Some(Instant::now() + REST * (1 << card.rests.min(10)));
             card.rests += 1;
-            if benched.len() + positions.len() < self.cards.len() && !self.queue.is_empty() {
-                let name = &self.setting.inventory.gpus.list[at].name;
+            if resting.len() + positions.len() < self.cards.len() && !self.queue.is_empty() {
+                let name = &self.context.inventory.gpus.list[at].name;
                 self.board.warn(format!("job after job fails on GPU {name}, so it is rested"));
             }
         }
     }
 
     fn is_servers_fault(&mut self, job: JobNumber, shares: &[Share]) -> bool {
-        if self.setting.mps_pipes.is_none() {
+        if self.context.mps_pipes.is_none() {
             return false;
         }
         self.ask_server();
-        if mps::has_turned_away(&self.setting.folder.last_words_of(job)) {
+        if mps::has_turned_away(&self.context.folder.last_words_of(job)) {
             return true;
         }
         self.outage.as_mut().is_some_and(|outage| {
@@ -120,14 +120,14 @@ impl Supervisor<'_> {
         if is_excused {
             record.excuse();
             // Without this line, a resumed run counts the failure.
-            let _ = self.setting.log.append(&LogEntry::Excuse { job });
+            let _ = self.context.log.append(&LogEntry::Excuse { job });
         }
         is_excused
     }
 
     /// Whether a job with GPUs may start, as far as MPS is concerned.
     pub(super) fn is_server_ready(&mut self) -> bool {
-        if self.setting.mps_pipes.is_none() {
+        if self.context.mps_pipes.is_none() {
             return true;
         }
         // Asking takes two processes, so it is left to the ticks during an outage.
@@ -136,7 +136,7 @@ impl Supervisor<'_> {
     }
 
     fn ask_server(&mut self) -> bool {
-        if self.setting.mps_pipes.as_deref().is_none_or(mps::is_ready) {
+        if self.context.mps_pipes.as_deref().is_none_or(mps::is_ready) {
             self.outage = None;
         } else if self.outage.is_none() {
             self.outage = Some(Outage { since: Instant::now(), struck: None });
@@ -168,7 +168,7 @@ impl Supervisor<'_> {
 
 impl Supervisor<'_> {
     pub(super) fn measure(&mut self, mut reading: SmiReading) {
-        let inventory = self.setting.inventory;
+        let inventory = self.context.inventory;
         reading.misses_a_departure = self.last_departure.is_some_and(|at| at >= reading.began);
         let own = self.running.values().map(|running| running.holder());
         let holders: Vec<_> = own.chain(self.rivals.iter().map(GpuHolder::from)).collect();
@@ -213,7 +213,7 @@ impl Supervisor<'_> {
     }
 
     fn warn_of_cards(&mut self, reading: &SmiReading) {
-        let (inventory, conditions) = (self.setting.inventory, &self.room.conditions);
+        let (inventory, conditions) = (self.context.inventory, &self.room.conditions);
         for (gpu, _) in inventory.gpus.list.iter().zip(conditions).filter(|it| it.1.is_out_of_order)
         {
             let name = &gpu.name;

@@ -17,7 +17,7 @@ use slotwise::machine::Obstacle;
 use super::args::Options;
 use super::folder::LogFolder;
 use super::inbox::{Event, Inbox};
-use super::job_log::{End, JobLog, LogEntry, Start};
+use super::job_log::{EndEntry, JobLog, LogEntry, StartEntry};
 use super::jobs::JobNumber;
 use super::keeper::{Crew, KILL_PATIENCE, Report};
 use super::mps;
@@ -50,7 +50,7 @@ pub(super) struct RunContext<'a> {
 }
 
 pub(super) struct Supervisor<'a> {
-    setting: &'a RunContext<'a>,
+    context: &'a RunContext<'a>,
     room: MachineRoom<'a>,
     queue: JobQueue<'a>,
     crew: Crew,
@@ -92,14 +92,14 @@ pub(super) fn is_finished(record: &JobProgress<'_>, options: &Options) -> bool {
 
 impl<'a> Supervisor<'a> {
     pub(super) fn new(
-        setting: &'a RunContext<'a>,
+        context: &'a RunContext<'a>,
         room: MachineRoom<'a>,
         queue: JobQueue<'a>,
         crew: Crew,
         board: Board<'a>,
     ) -> Self {
         Self {
-            setting,
+            context,
             cards: vec![CardRecord::default(); room.gpu_count()],
             room,
             queue,
@@ -125,19 +125,19 @@ impl<'a> Supervisor<'a> {
     /// Takes each job as the job log left it. Returns their records in file order, and any warnings.
     pub(super) fn run(
         mut self,
-        jobs: Vec<(JobProgress<'a>, Option<Start>)>,
+        jobs: Vec<(JobProgress<'a>, Option<StartEntry>)>,
         inbox: &Inbox,
     ) -> (Vec<JobProgress<'a>>, Vec<String>) {
         for (record, unended) in jobs {
             match unended {
                 Some(start) => self.adopt(record.job, &start),
-                None if is_finished(&record, self.setting.options) => {}
+                None if is_finished(&record, self.context.options) => {}
                 None => self.queue.push(record.job, Vec::new()),
             }
             self.records.insert(record.job.number, record);
         }
         self.tend_account();
-        self.measure(SmiReading::first(&self.setting.inventory.gpus));
+        self.measure(SmiReading::first(&self.context.inventory.gpus));
         let mut patience = Duration::ZERO;
         loop {
             inbox.take(patience).for_each(|event| self.handle(event));
@@ -214,12 +214,12 @@ impl<'a> Supervisor<'a> {
         for (mark, running) in &mut self.running {
             let is_overdue = running.ending.is_some_and(|(_, due)| due.elapsed() >= LAST_PATIENCE);
             if running.watch != JobWatch::Kept {
-                if !running.trace.is_alive(&self.setting.folder.log_of(running.job.number)) {
+                if !running.trace.is_alive(&self.context.folder.log_of(running.job.number)) {
                     let cause = running.ending.map(|(cause, _)| cause);
                     over.push((mark.clone(), running.job.number, cause));
                     continue;
                 }
-                let limit = self.setting.options.time_limit;
+                let limit = self.context.options.time_limit;
                 if limit.is_some_and(|limit| running.started.elapsed() > limit)
                     && !running.trace.has_keeper()
                 {
@@ -240,12 +240,16 @@ impl<'a> Supervisor<'a> {
     }
 
     /// How a job ended whose keeper cannot report to this runner. `cause` is why this runner ended it.
-    fn end_of_unkept(&self, job: JobNumber, mark: Mark, cause: Option<JobStatus>) -> End {
-        let mut end = self.setting.log.end_of(&mark).unwrap_or_else(|| {
-            let end =
-                End::now(job, mark, JobOutcome::new(cause.unwrap_or(JobStatus::Lost), None), None);
+    fn end_of_unkept(&self, job: JobNumber, mark: Mark, cause: Option<JobStatus>) -> EndEntry {
+        let mut end = self.context.log.end_of(&mark).unwrap_or_else(|| {
+            let end = EndEntry::now(
+                job,
+                mark,
+                JobOutcome::new(cause.unwrap_or(JobStatus::Lost), None),
+                None,
+            );
             // Without this line, a resumed run takes the job for lost and runs it again.
-            let _ = self.setting.log.append(&LogEntry::End(end.clone()));
+            let _ = self.context.log.append(&LogEntry::End(end.clone()));
             end
         });
         // An earlier runner's keeper is told to end its job, but not why.
@@ -279,7 +283,7 @@ impl<'a> Supervisor<'a> {
             _ => self.judge(job, &running.shares, status),
         };
         let record = self.record(job).clone();
-        let may_retry = status.is_own_failure() && !is_finished(&record, self.setting.options);
+        let may_retry = status.is_own_failure() && !is_finished(&record, self.context.options);
         if (was_cut_off || may_retry) && self.phase == RunPhase::Running {
             let failed_on = if was_cut_off { Vec::new() } else { self.note_failure(job) };
             self.queue.push(record.job, failed_on);
@@ -310,7 +314,7 @@ impl<'a> Supervisor<'a> {
         let record = self.record(job).clone();
         if let Some(Peak { mib, is_over }) = record.peak {
             // Without this line, a resumed run lacks only a figure in its summary.
-            let _ = self.setting.log.append(&LogEntry::Peak { job, mib, is_over });
+            let _ = self.context.log.append(&LogEntry::Peak { job, mib, is_over });
         }
         record
     }
@@ -323,7 +327,7 @@ impl<'a> Supervisor<'a> {
         self.failed_jobs += u32::from(record.outcome.status.is_failure());
         self.board.post(Notice::Finished(record));
         let is_enough =
-            self.setting.options.max_failures.is_some_and(|most| self.failed_jobs >= most.get());
+            self.context.options.max_failures.is_some_and(|most| self.failed_jobs >= most.get());
         if is_enough && self.phase == RunPhase::Running && !self.queue.is_empty() {
             let failed = counted(self.failed_jobs as usize, "job");
             self.board

@@ -15,8 +15,8 @@ use slotwise::internal::{
 use slotwise::machine::{Error, Obstacle, Share};
 
 use super::Supervisor;
-use crate::run::job_log::{LoggedShare, Start};
-use crate::run::jobs::{self, Job};
+use crate::run::job_log::{LoggedShare, StartEntry};
+use crate::run::jobs::{self, ShellJob};
 use crate::run::keeper::{Crew, GRACE, JobLaunch};
 use crate::run::progress::{JobOutcome, JobStatus, Notice, RunPhase};
 use crate::run::queue::Restraints;
@@ -36,7 +36,7 @@ impl<'a> Supervisor<'a> {
             let restraints = Restraints {
                 before_first: this.room.wanted_by(turn.rivals.waiters_before(this.first_since)),
                 before_rest: this.room.wanted_by(&turn.rivals.waiters),
-                benched: this.benched(),
+                resting: this.resting(),
                 are_gpus_closed,
             };
             let Some((first, _)) = this.queue.first(&this.room, &[]) else { return Ok(false) };
@@ -63,7 +63,7 @@ impl<'a> Supervisor<'a> {
 
     /// Says why nothing is running although jobs wait.
     pub(super) fn explain_wait(&mut self) {
-        let Some((first, avoided)) = self.queue.first(&self.room, &self.benched()) else { return };
+        let Some((first, avoided)) = self.queue.first(&self.room, &self.resting()) else { return };
         let obstacle = self.room.obstacle(first.need, &avoided);
         let kind = std::mem::discriminant(&obstacle);
         let is_news = match obstacle {
@@ -78,10 +78,10 @@ impl<'a> Supervisor<'a> {
     }
 
     /// Sets aside the share of a job whose start is logged and whose end is not.
-    pub(super) fn adopt(&mut self, job: &'a Job, start: &Start) {
+    pub(super) fn adopt(&mut self, job: &'a ShellJob, start: &StartEntry) {
         let (trace, gpus) = (start.trace(), start.shares());
         let started = Instant::now().checked_sub(start.at.elapsed()).unwrap_or_else(Instant::now);
-        if trace.is_alive(&self.setting.folder.log_of(job.number)) {
+        if trace.is_alive(&self.context.folder.log_of(job.number)) {
             self.board.post(Notice::Adopted { job, gpus: gpus.clone(), at: started });
         }
         // If it is dead, the first tick finds that, and any end that was logged meanwhile.
@@ -97,7 +97,7 @@ impl<'a> Supervisor<'a> {
         act: impl FnOnce(&mut Self, &AccountTurn<'_>) -> Result<bool, Error>,
     ) -> bool {
         let try_to_act = || {
-            let turn = self.setting.inventory.take_turn(Some(self.setting.runner))?;
+            let turn = self.context.inventory.take_turn(Some(self.context.runner))?;
             let Some(mut turn) = turn else { return Ok(false) };
             self.set_rivals_aside(&mut turn);
             if let Some(path) = turn.rivals.unreadable.pop() {
@@ -111,7 +111,7 @@ impl<'a> Supervisor<'a> {
     }
 
     fn set_rivals_aside(&mut self, turn: &mut AccountTurn<'_>) {
-        let (inventory, ledger) = (self.setting.inventory, &mut turn.rivals);
+        let (inventory, ledger) = (self.context.inventory, &mut turn.rivals);
         // Jobs that were adopted from an earlier runner are this one's own.
         ledger.claims.retain(|claim| !self.running.contains_key(&claim.trace.mark));
         self.has_rivals = !ledger.claims.is_empty() || !ledger.waiters.is_empty();
@@ -134,23 +134,28 @@ impl<'a> Supervisor<'a> {
 
     /// Shows the first job in the account's line.
     fn keep_place(&mut self, turn: &AccountTurn<'_>) -> Result<(), Error> {
-        let first = self.queue.first(&self.room, &self.benched()).filter(|(job, _)| {
-            self.phase == RunPhase::Running && self.setting.inventory.host.needs_account(job.need)
+        let first = self.queue.first(&self.room, &self.resting()).filter(|(job, _)| {
+            self.phase == RunPhase::Running && self.context.inventory.host.needs_account(job.need)
         });
         let Some((job, avoided)) = first else {
             self.place = None;
             return Ok(());
         };
-        let mark = self.setting.runner.of_attempt(job.number.get(), 0);
+        let mark = self.context.runner.of_attempt(job.number.get(), 0);
         let trace = Trace { mark, keeper: ProcessId::own() };
         let mut waiter = self.room.waiter(trace, job.need, &avoided, self.first_since);
-        waiter.claim.log = self.setting.absolute_folder.log_of(job.number);
+        waiter.claim.log = self.context.absolute_folder.log_of(job.number);
         turn.wait(&waiter, &mut self.place)
     }
 
     /// If the account fails, the job is back in the queue.
-    fn start(&mut self, job: &'a Job, grant: GrantId, turn: &AccountTurn<'_>) -> Result<(), Error> {
-        let (setting, gpus) = (self.setting, self.room.shares(grant));
+    fn start(
+        &mut self,
+        job: &'a ShellJob,
+        grant: GrantId,
+        turn: &AccountTurn<'_>,
+    ) -> Result<(), Error> {
+        let (context, gpus) = (self.context, self.room.shares(grant));
         let attempt = self.records[&job.number].attempts + 1;
         let keeper = match self.crew.take() {
             Ok(keeper) => keeper,
@@ -162,11 +167,11 @@ impl<'a> Supervisor<'a> {
                 return Ok(());
             }
         };
-        let trace = Trace { mark: setting.runner.of_attempt(job.number.get(), attempt), keeper };
+        let trace = Trace { mark: context.runner.of_attempt(job.number.get(), attempt), keeper };
         let prepare = || {
             let variables = self.variables(job, &trace, &gpus)?;
-            let claim = setting.inventory.claim(trace.clone(), job.need, gpus.clone());
-            let claim = AccountClaim { log: setting.absolute_folder.log_of(job.number), ..claim };
+            let claim = context.inventory.claim(trace.clone(), job.need, gpus.clone());
+            let claim = AccountClaim { log: context.absolute_folder.log_of(job.number), ..claim };
             Ok((variables, turn.claim(&claim)?))
         };
         let (variables, claim) = prepare().inspect_err(|_: &Error| {
@@ -179,7 +184,7 @@ impl<'a> Supervisor<'a> {
             job: job.number,
             mark: trace.mark.clone(),
             attempt,
-            may_append: attempt > 1 || setting.is_resumed,
+            may_append: attempt > 1 || context.is_resumed,
             command: jobs::keeping_the_hook(&job.command, &variables),
             gpus: gpus.iter().map(LoggedShare::from).collect(),
             claim: claim.as_ref().map(|claim| claim.path().to_string_lossy().into_owned()),
@@ -194,16 +199,16 @@ impl<'a> Supervisor<'a> {
 
     fn variables(
         &self,
-        job: &Job,
+        job: &ShellJob,
         trace: &Trace,
         gpus: &[Share],
     ) -> Result<Vec<(String, String)>, Error> {
-        let inventory = self.setting.inventory;
+        let inventory = self.context.inventory;
         let granted = Granted::new(inventory, job.need, gpus, &self.room.conditions);
         // The server has the only context that an exclusive card gives.
         let is_exclusive = || inventory.gpus.list.iter().any(|gpu| gpu.is_exclusive);
         let is_client = granted.shares_a_card() || !gpus.is_empty() && is_exclusive();
-        let daemon = self.setting.mps.filter(|_| is_client);
+        let daemon = self.context.mps.filter(|_| is_client);
         let mut all = granted.variables(&trace.mark, daemon.is_some())?;
         drop_clashing_caps(&mut all, &job.command);
         all.extend(daemon.into_iter().flat_map(|daemon| daemon.client_variables(&granted)));
@@ -214,7 +219,7 @@ impl<'a> Supervisor<'a> {
 }
 
 pub(super) struct Running<'a> {
-    pub(super) job: &'a Job,
+    pub(super) job: &'a ShellJob,
     pub(super) trace: Trace,
     pub(super) shares: Vec<Share>,
     pub(super) grant: Option<GrantId>,
@@ -239,7 +244,7 @@ pub(super) enum JobWatch {
 
 impl<'a> Running<'a> {
     pub(super) fn new(
-        job: &'a Job,
+        job: &'a ShellJob,
         trace: Trace,
         shares: Vec<Share>,
         grant: Option<GrantId>,

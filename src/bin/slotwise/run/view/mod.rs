@@ -23,7 +23,7 @@ use rustix::termios::{self, LocalModes, OptionalActions, SpecialCodeIndex, Termi
 use slotwise::internal::Inventory;
 use slotwise::machine::{Need, Share};
 
-use super::jobs::Job;
+use super::jobs::ShellJob;
 use super::progress::{JobProgress, JobStatus, Notice, RunPhase};
 use super::words::{gpu_list, warning};
 use crate::text::printable;
@@ -98,7 +98,7 @@ fn plain<'a>(
     Ok(())
 }
 
-fn began(job: &Job, verb: &str, gpus: &[Share]) -> String {
+fn began(job: &ShellJob, verb: &str, gpus: &[Share]) -> String {
     let place = if gpus.is_empty() { String::new() } else { format!(" on GPU {}", gpu_list(gpus)) };
     format!("job {} {verb}{place} [{}] {}", job.number, job.need, printable(&job.command))
 }
@@ -163,7 +163,7 @@ impl Drop for FullScreen {
 
 pub(super) struct Scene<'a> {
     heading: String,
-    jobs: &'a [Job],
+    jobs: &'a [ShellJob],
     inventory: &'a Inventory,
     tally: Scoreboard<'a>,
 }
@@ -172,7 +172,7 @@ impl<'a> Scene<'a> {
     /// `finished` are the jobs that an earlier runner finished.
     pub(super) fn new<'r>(
         heading: String,
-        jobs: &'a [Job],
+        jobs: &'a [ShellJob],
         inventory: &'a Inventory,
         at_once: &HashMap<Need, u64>,
         finished: impl Iterator<Item = &'r JobProgress<'r>>,

@@ -9,7 +9,7 @@ use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 use super::bars::{Bars, colour_of};
 use super::tally::Active;
 use super::{Scene, advice};
-use crate::run::jobs::{Job, JobNumber};
+use crate::run::jobs::{JobNumber, ShellJob};
 use crate::run::progress::RunPhase;
 use crate::run::words::gpu_list;
 use crate::text::printable;
@@ -99,7 +99,7 @@ impl Screen<'_> {
     }
 
     fn waiting(&self, area: Rect) -> Text<'_> {
-        let row = |job: &&Job| {
+        let row = |job: &&ShellJob| {
             self.row(job, Style::new(), &job.need.to_string(), Span::default(), area.width)
         };
         list(
@@ -112,7 +112,7 @@ impl Screen<'_> {
 
     fn row(
         &self,
-        job: &Job,
+        job: &ShellJob,
         style: Style,
         detail: &str,
         peak: Span<'static>,

@@ -6,14 +6,14 @@ use std::time::{Duration, Instant};
 use slotwise::Total;
 use slotwise::machine::{Need, Share};
 
-use crate::run::jobs::{Job, JobNumber};
+use crate::run::jobs::{JobNumber, ShellJob};
 use crate::run::progress::{JobProgress, Notice, Peak, RunPhase};
 
 pub(super) struct Scoreboard<'a> {
     pub(super) phase: RunPhase,
     /// By line, as is `waiting`.
     pub(super) running: BTreeMap<usize, Active<'a>>,
-    pub(super) waiting: BTreeMap<usize, &'a Job>,
+    pub(super) waiting: BTreeMap<usize, &'a ShellJob>,
     pub(super) finished: usize,
     pub(super) failed: Vec<JobNumber>,
     /// The share of each GPU that other runs hold. Empty until there is one.
@@ -23,7 +23,7 @@ pub(super) struct Scoreboard<'a> {
 }
 
 pub(super) struct Active<'a> {
-    pub(super) job: &'a Job,
+    pub(super) job: &'a ShellJob,
     pub(super) gpus: Vec<Share>,
     pub(super) started: Instant,
     pub(super) peak: Option<Peak>,
@@ -41,7 +41,7 @@ struct Pace {
 }
 
 impl<'a> Scoreboard<'a> {
-    pub(super) fn new(jobs: &'a [Job], at_once: &HashMap<Need, u64>) -> Self {
+    pub(super) fn new(jobs: &'a [ShellJob], at_once: &HashMap<Need, u64>) -> Self {
         let mut paces = HashMap::<_, Pace>::new();
         for job in jobs {
             let pace = paces.entry(job.need).or_default();

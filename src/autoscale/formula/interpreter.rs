@@ -3,7 +3,7 @@
 use std::time::SystemTime;
 
 use super::deallocation::Deallocation;
-use super::diagnostic::{ErrorKind, Fault};
+use super::diagnostic::{ErrorKind, UnlocatedError};
 use super::evaluation::Evaluation;
 use super::functions::Surroundings;
 use super::methods::Samples;
@@ -21,10 +21,11 @@ pub(super) fn run(
     program: &Program,
     metrics: &Metrics,
     now: SystemTime,
-) -> Result<Evaluation, Fault> {
-    let now = Timestamp::from_system(now)
-        .ok_or_else(|| Fault::bad_value("the time of a run must be within the years 1 to 9999"))?;
-    let mut machine = Machine {
+) -> Result<Evaluation, UnlocatedError> {
+    let now = Timestamp::from_system(now).ok_or_else(|| {
+        UnlocatedError::bad_value("the time of a run must be within the years 1 to 9999")
+    })?;
+    let mut interpreter = Interpreter {
         program,
         metrics,
         surroundings: Surroundings::at(now),
@@ -36,16 +37,16 @@ pub(super) fn run(
         set_by_full_name: [false; 2],
         deallocation: Deallocation::default(),
     };
-    while let Some(step) = program.steps.get(machine.next) {
-        machine.next += 1;
-        machine.execute(&step.op).map_err(|fault| fault.at(step.span.clone()))?;
+    while let Some(step) = program.steps.get(interpreter.next) {
+        interpreter.next += 1;
+        interpreter.execute(&step.op).map_err(|fault| fault.at(step.span.clone()))?;
     }
-    let named = program.variables.iter().zip(machine.variables);
+    let named = program.variables.iter().zip(interpreter.variables);
     let assigned = named.filter_map(|(name, value)| Some((name.clone(), Value(value?))));
-    Ok(Evaluation::new(machine.targets, machine.deallocation, assigned.collect()))
+    Ok(Evaluation::new(interpreter.targets, interpreter.deallocation, assigned.collect()))
 }
 
-struct Machine<'a> {
+struct Interpreter<'a> {
     program: &'a Program,
     metrics: &'a Metrics,
     surroundings: Surroundings,
@@ -59,13 +60,13 @@ struct Machine<'a> {
     deallocation: Deallocation,
 }
 
-impl Machine<'_> {
-    fn execute(&mut self, op: &Op) -> Result<(), Fault> {
+impl Interpreter<'_> {
+    fn execute(&mut self, op: &Op) -> Result<(), UnlocatedError> {
         let Some(result) = self.result_of(op)? else { return Ok(()) };
         if let Datum::Vector(elements) = &result {
             self.vector_elements += elements.len();
             if self.vector_elements > MAX_VECTOR_ELEMENTS {
-                return Err(Fault::bad_value(format!(
+                return Err(UnlocatedError::bad_value(format!(
                     "a run may handle at most {MAX_VECTOR_ELEMENTS} vector elements in all"
                 )));
             }
@@ -74,7 +75,7 @@ impl Machine<'_> {
         Ok(())
     }
 
-    fn result_of(&mut self, op: &Op) -> Result<Option<Datum>, Fault> {
+    fn result_of(&mut self, op: &Op) -> Result<Option<Datum>, UnlocatedError> {
         let mut result = None;
         match op {
             Op::Push(value) => result = Some(value.clone()),
@@ -101,9 +102,9 @@ impl Machine<'_> {
                 result = Some(samples.call(*method, &arguments)?);
             }
             Op::Invalid { flaw: flaw @ Flaw::Unknown { .. }, .. } => {
-                return Err(Fault::new(ErrorKind::UnknownName, flaw.to_string()));
+                return Err(UnlocatedError::new(ErrorKind::UnknownName, flaw.to_string()));
             }
-            Op::Invalid { flaw, .. } => return Err(Fault::wrong_type(flaw.to_string())),
+            Op::Invalid { flaw, .. } => return Err(UnlocatedError::wrong_type(flaw.to_string())),
             Op::Then { otherwise } => {
                 if !is_true(&self.pop())? {
                     self.next = *otherwise;
@@ -127,7 +128,7 @@ impl Machine<'_> {
         self.stack.pop().expect("the parser emits operands before their operator")
     }
 
-    fn load(&self, Variable(index): Variable) -> Result<Datum, Fault> {
+    fn load(&self, Variable(index): Variable) -> Result<Datum, UnlocatedError> {
         if let Some(value) = &self.variables[index] {
             return Ok(value.clone());
         }
@@ -137,7 +138,7 @@ impl Machine<'_> {
         }
         let hint = did_you_mean(self.program.meant_by(name, |i| self.variables[i].is_some()));
         let message = format!("`{name}` is read before it is assigned{hint}");
-        Err(Fault::new(ErrorKind::UndefinedVariable, message))
+        Err(UnlocatedError::new(ErrorKind::UndefinedVariable, message))
     }
 
     /// Whether the value being computed goes straight into `$NodeDeallocationOption`.
@@ -152,7 +153,7 @@ impl Machine<'_> {
         }
     }
 
-    fn read(&self, service: Service) -> Result<Datum, Fault> {
+    fn read(&self, service: Service) -> Result<Datum, UnlocatedError> {
         Ok(match service {
             Service::Target(tier) => Datum::Number(self.targets[tier as usize]),
             Service::Current(tier) => Datum::Number(self.metrics.current[tier as usize]),
@@ -164,7 +165,7 @@ impl Machine<'_> {
         })
     }
 
-    fn store(&mut self, place: &Assignee) -> Result<(), Fault> {
+    fn store(&mut self, place: &Assignee) -> Result<(), UnlocatedError> {
         match (place, self.pop()) {
             (Assignee::Variable(Variable(index)), value) => self.variables[*index] = Some(value),
             (&Assignee::Target { tier, by_alias: true }, _)
@@ -175,7 +176,7 @@ impl Machine<'_> {
                     let nodes = SixDigits(nodes);
                     let message =
                         format!("a target cannot be {nodes}; look for a division by zero");
-                    return Err(Fault::bad_value(message));
+                    return Err(UnlocatedError::bad_value(message));
                 }
                 self.targets[tier as usize] = nodes;
                 self.set_by_full_name[tier as usize] = !by_alias;
@@ -185,19 +186,22 @@ impl Machine<'_> {
                 self.deallocation = option.ok_or_else(|| unknown_option(&word))?;
             }
             (Assignee::Deallocation, other) => {
-                return Err(Fault::wrong_type(takes_options(&format!("a {}", other.type_name()))));
+                return Err(UnlocatedError::wrong_type(takes_options(&format!(
+                    "a {}",
+                    other.type_name()
+                ))));
             }
             (Assignee::ReadOnly { name }, _) => {
                 let message = format!("`{name}` is read-only; give your variable another name");
-                return Err(Fault::new(ErrorKind::ReadOnly, message));
+                return Err(UnlocatedError::new(ErrorKind::ReadOnly, message));
             }
         }
         Ok(())
     }
 }
 
-fn unknown_option(word: &str) -> Fault {
-    Fault::bad_value(takes_options(&format!("{word:?}")))
+fn unknown_option(word: &str) -> UnlocatedError {
+    UnlocatedError::bad_value(takes_options(&format!("{word:?}")))
 }
 
 fn takes_options(given: &str) -> String {
