@@ -8,7 +8,7 @@ use std::cmp::Ordering;
 use std::collections::BTreeMap;
 
 use super::inventory::{Dimension, OfferSum};
-use crate::support::natural::Natural;
+use crate::support::natural::{Natural, gcd};
 
 /// Offers that cover the need.
 #[derive(Clone, Debug)]
@@ -140,8 +140,6 @@ pub(super) fn approximate(amount: u128) -> f64 {
     }
     i64::try_from(amount).map_or_else(|_| wide(amount), |amount| amount as f64)
 }
-
-pub(super) use crate::support::natural::gcd;
 
 /// Compares the sum of `(numerator, denominator)` terms with zero. Denominators are positive.
 pub(super) fn sign_of_sum(terms: impl IntoIterator<Item = (i128, u128)>) -> Ordering {

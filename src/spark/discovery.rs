@@ -1,9 +1,9 @@
 //! Reads a discovery script's output and the resources file.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fmt;
 
-use serde::de::{self, Deserialize, DeserializeOwned, Deserializer, IgnoredAny, Visitor};
+use serde::de::{DeserializeOwned, IgnoredAny};
+use serde_json::Value;
 
 use super::conf::{ReadError, within_limit};
 use super::error::Warning;
@@ -172,41 +172,20 @@ struct FileEntryId {
 }
 
 /// What Spark takes for a string: a string, a number or `null`.
+#[derive(serde::Deserialize)]
+#[serde(try_from = "Value")]
 struct JsonText(Option<String>);
 
-impl<'de> Deserialize<'de> for JsonText {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_any(TextVisitor).map(JsonText)
-    }
-}
+impl TryFrom<Value> for JsonText {
+    type Error = &'static str;
 
-struct TextVisitor;
-
-impl Visitor<'_> for TextVisitor {
-    type Value = Option<String>;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("a string or a number")
-    }
-
-    fn visit_str<E: de::Error>(self, text: &str) -> Result<Self::Value, E> {
-        Ok(Some(text.to_owned()))
-    }
-
-    fn visit_u64<E: de::Error>(self, number: u64) -> Result<Self::Value, E> {
-        Ok(Some(number.to_string()))
-    }
-
-    fn visit_i64<E: de::Error>(self, number: i64) -> Result<Self::Value, E> {
-        Ok(Some(number.to_string()))
-    }
-
-    fn visit_f64<E: de::Error>(self, number: f64) -> Result<Self::Value, E> {
-        // `Debug` keeps the point in 1.0, as Java does.
-        Ok(Some(format!("{number:?}")))
-    }
-
-    fn visit_unit<E: de::Error>(self) -> Result<Self::Value, E> {
-        Ok(None)
+    fn try_from(value: Value) -> Result<Self, Self::Error> {
+        match value {
+            Value::Null => Ok(Self(None)),
+            Value::String(text) => Ok(Self(Some(text))),
+            // This keeps the point in 1.0, as Java does.
+            Value::Number(number) => Ok(Self(Some(number.to_string()))),
+            _ => Err("expected a string or a number"),
+        }
     }
 }

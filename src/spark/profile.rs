@@ -85,7 +85,7 @@ impl Profile {
         let mut needs = settings.task_amounts(version, &mut warnings)?;
         let master = settings.master()?;
         let cores = settings.cores(master)?;
-        let counts = settings.executor_amounts(&mut warnings)?;
+        let counts = settings.address_counts(EXECUTOR_PREFIX, &mut warnings)?;
         settings.check_driver(&mut warnings)?;
 
         let enough =

@@ -43,11 +43,8 @@ impl Settings {
     pub(super) fn new<K: AsRef<str>, V: AsRef<str>>(
         pairs: impl IntoIterator<Item = (K, V)>,
     ) -> Self {
-        let mut settings = BTreeMap::new();
-        for (key, value) in pairs {
-            settings.insert(key.as_ref().to_owned(), value.as_ref().to_owned());
-        }
-        Self(settings)
+        let owned = |(key, value): (K, V)| (key.as_ref().to_owned(), value.as_ref().to_owned());
+        Self(pairs.into_iter().map(owned).collect())
     }
 
     /// The text of a setting whose default is 1.
@@ -147,14 +144,6 @@ impl Settings {
         Ok(requirements)
     }
 
-    /// How many addresses the executor has, by resource.
-    pub(super) fn executor_amounts(
-        &self,
-        warnings: &mut Vec<Warning>,
-    ) -> Result<BTreeMap<&str, u32>, SettingError> {
-        self.address_counts(EXECUTOR_PREFIX, warnings)
-    }
-
     /// The driver's resources limit no task, but Spark does not start with a bad one.
     pub(super) fn check_driver(&self, warnings: &mut Vec<Warning>) -> Result<(), SettingError> {
         let counts = self.address_counts(DRIVER_PREFIX, warnings)?;
@@ -197,7 +186,8 @@ impl Settings {
         (!self.has(&key) && !self.has("spark.resources.discoveryPlugin")).then_some(key)
     }
 
-    fn address_counts(
+    /// How many addresses there are of each resource under `prefix`.
+    pub(super) fn address_counts(
         &self,
         prefix: &str,
         warnings: &mut Vec<Warning>,

@@ -23,6 +23,22 @@ fn the_formats_page_is_true() {
     console::check(include_str!("../../docs/replay-formats.md"), Folder::empty().0.path());
 }
 
+/// No Slurm runs here. The files of the manual are what a real one printed for these commands.
+#[test]
+fn the_slurm_commands_of_the_formats_page_give_the_files_that_the_manual_replays() {
+    let (page, folder) = (include_str!("../../docs/replay-formats.md"), examples("replay"));
+    let word_after = |start| page.split_once(start).unwrap().1.split_whitespace().next().unwrap();
+    let header = |file| folder.read(file).lines().next().unwrap().to_owned();
+    assert_eq!(word_after("    -o ").replace(',', "|"), header("sacct-fifo.txt"));
+    let titles =
+        [("%N", "NODELIST"), ("%P", "PARTITION"), ("%c", "CPUS"), ("%m", "MEMORY"), ("%G", "GRES")];
+    let format = word_after("sinfo -aN -o ").replace('"', "");
+    assert_eq!(
+        titles.iter().fold(format, |text, it| text.replace(it.0, it.1)),
+        header("sinfo.txt")
+    );
+}
+
 #[test]
 fn the_autoscaling_page_is_true() {
     check(include_str!("../../docs/autoscaling.md"), "autoscaling");

@@ -157,7 +157,7 @@ pub(super) fn keys<'a, T>(table: &'a [(&'a str, T)]) -> impl Iterator<Item = &'a
 /// The other name that `typed` most likely stands for. Letter case and the `$` count for nothing,
 /// and longer names may have more slips.
 pub(super) fn nearest<'a>(typed: &str, known: impl Iterator<Item = &'a str>) -> Option<&'a str> {
-    let bare = undecorated(typed).as_bytes();
+    let bare = undecorated(typed).to_ascii_lowercase();
     let allowed = match bare.len() {
         0..=3 => 0,
         4..=9 => 1,
@@ -165,7 +165,7 @@ pub(super) fn nearest<'a>(typed: &str, known: impl Iterator<Item = &'a str>) -> 
     };
     known
         .filter(|name| *name != typed && undecorated(name).len().abs_diff(bare.len()) <= allowed)
-        .map(|name| (slips(bare, undecorated(name).as_bytes()), name))
+        .map(|name| (strsim::osa_distance(&bare, &undecorated(name).to_ascii_lowercase()), name))
         .filter(|(slips, _)| *slips <= allowed)
         .min_by_key(|(slips, _)| *slips)
         .map(|(_, name)| name)
@@ -178,24 +178,4 @@ pub(super) fn did_you_mean(suggestion: Option<&str>) -> String {
 
 fn undecorated(name: &str) -> &str {
     name.strip_prefix('$').unwrap_or(name)
-}
-
-/// The fewest insertions, deletions, replacements and swaps of neighbours from `a` to `b`.
-fn slips(a: &[u8], b: &[u8]) -> usize {
-    let same = |i: usize, j: usize| a[i].eq_ignore_ascii_case(&b[j]);
-    let mut row: Vec<usize> = (0..=b.len()).collect();
-    let (mut above, mut two_above) = (row.clone(), row.clone());
-    for i in 0..a.len() {
-        std::mem::swap(&mut two_above, &mut above);
-        std::mem::swap(&mut above, &mut row);
-        row[0] = i + 1;
-        for j in 0..b.len() {
-            let replaced = above[j] + usize::from(!same(i, j));
-            row[j + 1] = replaced.min(above[j + 1] + 1).min(row[j] + 1);
-            if i > 0 && j > 0 && same(i, j - 1) && same(i - 1, j) {
-                row[j + 1] = row[j + 1].min(two_above[j - 1] + 1);
-            }
-        }
-    }
-    row[b.len()]
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use serde_json::{Value, json};
-use slotwise::machine::{Machine, Mib, Status, User};
+use slotwise::machine::{Machine, Mib, Share, Status, User};
 
 use crate::text::{self, printable, shell_word};
 use crate::{tables, times};
@@ -74,8 +74,8 @@ fn what(user: &User) -> String {
 }
 
 fn as_json(status: &Status) -> Value {
-    let entry = |user: &User, more: Value| {
-        let mut entry = json!({
+    let entry = |user: &User| {
+        json!({
             "mark": user.mark,
             "inside": user.inside,
             "process": user.process,
@@ -84,21 +84,20 @@ fn as_json(status: &Status) -> Value {
             "log": user.job.as_ref().map(|(_, log)| log.to_string_lossy()),
             "command": user.command(),
             "tag": user.tag,
-        });
-        more.as_object()
-            .into_iter()
-            .flatten()
-            .for_each(|(name, value)| entry[name] = value.clone());
-        entry
+        })
     };
     let holder = |user: &User| {
-        let gpus =
-            user.gpus.iter().map(|it| json!({ "name": it.name, "id": it.id, "share": it.share }));
-        let gpus: Vec<_> = gpus.collect();
-        entry(user, json!({ "gpus": gpus, "cpus": user.cpus, "memory_mib": user.memory }))
+        let gpu = |it: &Share| json!({ "name": it.name, "id": it.id, "share": it.share });
+        let mut entry = entry(user);
+        entry["gpus"] = user.gpus.iter().map(gpu).collect();
+        (entry["cpus"], entry["memory_mib"]) = (json!(user.cpus), json!(user.memory));
+        entry
     };
-    let waiters =
-        status.waiters.iter().map(|(it, need)| entry(it, json!({ "need": need.to_string() })));
+    let waiters = status.waiters.iter().map(|(user, need)| {
+        let mut entry = entry(user);
+        entry["need"] = need.to_string().into();
+        entry
+    });
     json!({
         "account": status.folder.to_string_lossy(),
         "holders": status.holders.iter().map(holder).collect::<Vec<_>>(),

@@ -91,7 +91,7 @@ pub(crate) fn bytes_of(path: &Path) -> Result<Box<dyn Read>> {
 }
 
 /// Whether a terminal would obey this character instead of showing it.
-fn is_obeyed(character: char) -> bool {
+pub(crate) fn is_obeyed(character: char) -> bool {
     let sets_direction = matches!(
         character,
         '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}'
@@ -125,10 +125,22 @@ pub(crate) fn tell(level: &str, message: &str) {
 /// One word of a command that is shown, to be pasted into a shell.
 pub(crate) fn shell_word(word: &str) -> String {
     let word = printable(word);
-    if word.chars().all(|it| it.is_alphanumeric() || "/._-,=".contains(it)) {
+    if !word.is_empty() && word.chars().all(|it| it.is_alphanumeric() || "/._-,=".contains(it)) {
         return word;
     }
     format!("'{}'", word.replace('\'', r"'\''"))
+}
+
+/// The first few of a list, joined by commas, and a count of the rest.
+pub(crate) fn first_few<T>(
+    mut items: impl Iterator<Item = T>,
+    show: impl Fn(T) -> String,
+) -> String {
+    let shown = Vec::from_iter(items.by_ref().take(12).map(show)).join(", ");
+    match items.count() {
+        0 => shown,
+        more => format!("{shown} and {more} more"),
+    }
 }
 
 /// Such as `1 job` or `2 jobs`.

@@ -116,20 +116,25 @@ impl<'a> Finding<'a> {
 }
 
 pub(crate) struct FormulaFile {
+    path: PathBuf,
     formula: Formula,
-    listing: SourceListing,
 }
 
 impl FormulaFile {
     pub(crate) fn load(path: &Path) -> Result<Self> {
         let source = text::read(path)?;
-        let listing = || SourceListing::new(path, &source);
         match source.parse() {
-            Ok(formula) => Ok(Self { formula, listing: listing() }),
+            Ok(formula) => Ok(Self { path: path.to_owned(), formula }),
             Err(error) if FormulaError::kind(&error) == ErrorKind::TooLong => {
                 bail!("{}: {}", path.display(), error.message())
             }
-            Err(error) => bail!(listing().explain(&error)),
+            Err(error) => bail!(draw(
+                path,
+                &source,
+                Level::ERROR.no_name(),
+                error.message(),
+                error.location()
+            )),
         }
     }
 
@@ -143,8 +148,10 @@ impl FormulaFile {
     }
 
     fn warn_of(&self, warnings: &[Warning]) -> Result<()> {
+        let source = self.formula.to_string();
         for warning in warnings {
-            let drawn = self.listing.draw(Level::WARNING, warning.message(), warning.location());
+            let drawn =
+                draw(&self.path, &source, Level::WARNING, warning.message(), warning.location());
             writeln!(io::stderr(), "{drawn}\n")?;
         }
         Ok(())
@@ -152,33 +159,21 @@ impl FormulaFile {
 
     /// The error above its source line, without a leading `error: `.
     pub(crate) fn explain(&self, error: &FormulaError) -> String {
-        self.listing.explain(error)
+        let source = self.formula.to_string();
+        draw(&self.path, &source, Level::ERROR.no_name(), error.message(), error.location())
     }
 }
 
-/// A formula's text made safe for a terminal, with every byte offset kept.
-struct SourceListing {
-    path: String,
-    source: String,
-}
-
-impl SourceListing {
-    fn new(path: &Path, source: &str) -> Self {
-        let shown = source.chars().map(|character| match character {
-            '\n' | '\t' => character,
-            _ if text::printable(&character.to_string()).starts_with(character) => character,
-            _ => ['?', '¿', '\u{fffd}', '\u{1f6ab}'][character.len_utf8() - 1],
-        });
-        Self { path: text::printable(&path.display().to_string()), source: shown.collect() }
-    }
-
-    fn explain(&self, error: &FormulaError) -> String {
-        self.draw(Level::ERROR.no_name(), error.message(), error.location())
-    }
-
-    fn draw(&self, level: Level<'_>, message: &str, location: &Location) -> String {
-        let mark = AnnotationKind::Primary.span(location.bytes());
-        let snippet = Snippet::source(&self.source).path(&self.path).annotation(mark);
-        Renderer::plain().render(&[level.primary_title(text::printable(message)).element(snippet)])
-    }
+/// A message above the line that it is about.
+fn draw(path: &Path, source: &str, level: Level<'_>, message: &str, at: &Location) -> String {
+    // What a terminal would obey is replaced by a character of as many bytes, so that `at` holds.
+    let shown = source.chars().map(|character| match character {
+        '\n' | '\t' => character,
+        _ if text::is_obeyed(character) => ['?', '¿', '\u{fffd}'][character.len_utf8() - 1],
+        _ => character,
+    });
+    let (shown, path) = (String::from_iter(shown), text::printable(&path.to_string_lossy()));
+    let snippet =
+        Snippet::source(&shown).path(&path).annotation(AnnotationKind::Primary.span(at.bytes()));
+    Renderer::plain().render(&[level.primary_title(text::printable(message)).element(snippet)])
 }

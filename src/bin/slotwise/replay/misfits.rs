@@ -85,15 +85,11 @@ fn cause_of<'a>(shape: &'a TaskShape, nodes: &[&NodeRow]) -> (MisfitCause<'a>, T
     for (key, values) in shape.labels.iter() {
         let is_accepted = |(name, value): &(String, String)| name == key && values.contains(value);
         if !nodes.iter().any(|node| node.labels.iter().any(is_accepted)) {
-            let is_ours = is_placement_label(key);
-            return (
-                if is_ours {
-                    MisfitCause::KubernetesRules
-                } else {
-                    MisfitCause::Label(key, values)
-                },
-                Total::ZERO,
-            );
+            let cause = match is_placement_label(key) {
+                true => MisfitCause::KubernetesRules,
+                false => MisfitCause::Label(key, values),
+            };
+            return (cause, Total::ZERO);
         }
     }
     let accepted: Vec<_> = nodes.iter().filter(|node| shape.accepts(&node.labels)).collect();
@@ -108,10 +104,9 @@ fn cause_of<'a>(shape: &'a TaskShape, nodes: &[&NodeRow]) -> (MisfitCause<'a>, T
         }
     }
     let is_crowded = shape.gang.is_some() && shape.parts.iter().all(|part| fits(&part.request));
-    (
-        if is_crowded { MisfitCause::TooFewNodes(shape.nodes()) } else { MisfitCause::Combination },
-        Total::ZERO,
-    )
+    let cause =
+        if is_crowded { MisfitCause::TooFewNodes(shape.nodes()) } else { MisfitCause::Combination };
+    (cause, Total::ZERO)
 }
 
 fn describe(cause: &MisfitCause, least_asked: Total, workload: &Workload) -> String {

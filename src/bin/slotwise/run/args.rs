@@ -163,10 +163,6 @@ impl Options {
             _ => Enforcement::BesideOthers,
         }
     }
-
-    pub(super) fn allows_retry_after(&self, failures: u32) -> bool {
-        failures <= u32::from(self.retries.unwrap_or(0))
-    }
 }
 
 fn time_limit(text: &str) -> Result<Duration, String> {

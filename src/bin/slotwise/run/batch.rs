@@ -18,8 +18,8 @@ use super::origin::{self, Origin};
 use super::progress::{Board, JobProgress};
 use super::queue::{self, JobQueue};
 use super::report::{self, Summary};
-use super::supervisor::{RunContext, Supervisor, is_finished};
-use super::view::{self, Scene};
+use super::supervisor::{RunContext, Supervisor};
+use super::view::{self, Scene, Scoreboard};
 use super::{mps, setup, words};
 use crate::text;
 
@@ -29,7 +29,7 @@ pub(super) fn run(args: &RunArgs) -> Result<ExitCode> {
         Some(folder) => read_earlier_run(folder, &args.options, &mut warnings)?,
         None => (read_jobs(args)?, args.options.clone(), None),
     };
-    // The paths that the user gave are from where the user stands.
+    // We move to the jobs' folder, but a relative path that the user gave still starts from this one.
     let stood = env::current_dir().unwrap_or_default();
     origin::enter(args.directory.as_deref(), file.origin.as_ref())?;
     let here = env::current_dir().unwrap_or_default();
@@ -81,9 +81,9 @@ fn read_earlier_run(
     let folder = LogFolder::existing(path.to_owned());
     let log = JobLog::open_as_runner(&folder).context("cannot resume")?;
     let (file, history) = log.read(warnings)?;
-    let run = history.latest_run().context("the first line of the job log is damaged")?;
+    let run = log.latest_run().context("the first line of the job log is damaged")?;
     let file = JobFile { origin: Some(run.origin()), is_stored: true, ..file };
-    let options = given.clone().or(run.options.clone());
+    let options = given.clone().or(run.options);
     Ok((file, options, Some(Earlier { folder, log, history })))
 }
 
@@ -123,7 +123,7 @@ impl Batch {
             file.jobs.into_iter().zip(&needs).map(|(job, &it)| job.with(it)).collect();
         let records = history.replay(&jobs).into_iter().map(|(record, _)| record);
         let rest: Vec<_> =
-            records.filter(|it| !is_finished(it, &options)).map(|it| it.job).collect();
+            records.filter(|it| !it.is_finished(&options)).map(|it| it.job).collect();
         jobs::check_is_no_script(&rest)?;
         first.check_variables(rest.iter().copied())?;
         let inventory = setup::inventory(gpus, &needs, &options, !args.dry_run, &mut warnings)?;
@@ -143,7 +143,7 @@ impl Batch {
         let mut room = MachineRoom::new(&self.inventory)?;
         let mut queue = JobQueue::new(&self.jobs, &room);
         for (record, _) in self.history.replay(&self.jobs) {
-            if !is_finished(&record, &self.options) {
+            if !record.is_finished(&self.options) {
                 queue.push(record.job, Vec::new());
             }
         }
@@ -217,12 +217,13 @@ impl Batch {
         let crew = Crew::new(folder.path(), runner, options.time_limit, pipes, deliver)?;
 
         let states = self.history.replay(jobs);
-        let finished =
-            states.iter().map(|(record, _)| record).filter(|it| is_finished(it, options));
+        let mut tally = Scoreboard::new(jobs, queue.at_once());
+        states.iter().filter(|it| it.0.is_finished(options)).for_each(|it| tally.finish(&it.0));
+        // They have been printed, but the live view covers them.
+        tally.warnings.clone_from(&self.warnings);
         let logs = text::printable(&folder.path().to_string_lossy());
         let heading = format!("{}; logs in {logs}", self.heading());
-        let scene = Scene::new(heading, jobs, inventory, queue.at_once(), finished)
-            .with_warnings(&self.warnings);
+        let scene = Scene { heading, jobs, inventory, tally };
         let (board, notices) = Board::new();
         Ok(thread::scope(|scope| {
             let screen = scope.spawn(move || view::show(scene, notices, as_json));

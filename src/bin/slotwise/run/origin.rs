@@ -53,19 +53,17 @@ impl Origin {
 
 /// Moves to the folder that `--directory` names, or else to that of the first run.
 pub(super) fn enter(given: Option<&Path>, first: Option<&Origin>) -> Result<()> {
-    match (given, first) {
-        (Some(given), _) => env::set_current_dir(given)
-            .with_context(|| format!("--directory: cannot enter {}", given.display())),
-        (None, Some(Origin { directory, .. })) => {
-            env::set_current_dir(directory).with_context(|| {
-                let directory = directory.display();
-                format!(
-                    "these jobs ran in {directory}; if that has moved, name it with --directory"
-                )
-            })
-        }
-        (None, None) => Ok(()),
+    if let Some(given) = given {
+        let context = || format!("--directory: cannot enter {}", given.display());
+        return env::set_current_dir(given).with_context(context);
     }
+    let Some(Origin { directory, .. }) = first else { return Ok(()) };
+    env::set_current_dir(directory).with_context(|| {
+        format!(
+            "these jobs ran in {}; if that has moved, name it with --directory",
+            directory.display()
+        )
+    })
 }
 
 /// The name in each `$NAME` and `${NAME...}`, in quotes too, since those may be for an inner shell.

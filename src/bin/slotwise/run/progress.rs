@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use slotwise::Total;
 use slotwise::machine::{Mib, Share};
 
+use super::args::Options;
 use super::jobs::ShellJob;
 
 /// How far the run has been asked to stop.
@@ -139,23 +140,22 @@ impl<'a> JobProgress<'a> {
         self.excuses += 1;
     }
 
+    /// Whether it needs no more running: it has succeeded, or used up its attempts.
+    pub(super) fn is_finished(&self, options: &Options) -> bool {
+        let may_retry = self.failures <= options.retries.unwrap_or(0).into();
+        self.is_success() || self.outcome.status.is_own_failure() && !may_retry
+    }
+
     pub(super) fn is_success(&self) -> bool {
         self.outcome.status == JobStatus::Succeeded
     }
 }
 
 pub(super) enum Notice<'a> {
-    Started {
-        job: &'a ShellJob,
-        gpus: Vec<Share>,
-        at: Instant,
-    },
-    /// A job that an earlier runner started is still running.
-    Adopted {
-        job: &'a ShellJob,
-        gpus: Vec<Share>,
-        at: Instant,
-    },
+    /// With its GPUs, and the time.
+    Started(&'a ShellJob, Vec<Share>, Instant),
+    /// The same for a job that an earlier runner started, and that is still running.
+    Adopted(&'a ShellJob, Vec<Share>, Instant),
     Grew(&'a ShellJob, Peak),
     /// An attempt is over, and the job waits for another.
     Requeued(JobProgress<'a>),

@@ -1,24 +1,11 @@
 //! The words that a run's messages share.
 
-use std::fmt::Display;
-
 use slotwise::machine::Share;
 
 use crate::text::{printable, tell};
 
 /// How many of a list's entries a message spells out.
 const MAX_LISTED: usize = 10;
-
-/// Such as `job 3` or `jobs 3, 4`, and `None` for no job.
-pub(super) fn some_jobs(mut jobs: impl Iterator<Item = impl Display>) -> Option<String> {
-    let first: Vec<_> = jobs.by_ref().take(MAX_LISTED).map(|job| job.to_string()).collect();
-    match (first.len(), jobs.count()) {
-        (0, _) => None,
-        (1, _) => Some(format!("job {}", first[0])),
-        (_, 0) => Some(format!("jobs {}", first.join(", "))),
-        (_, more) => Some(format!("jobs {} and {more} more", first.join(", "))),
-    }
-}
 
 /// Joins the first few of some indented lines, and counts the rest.
 pub(super) fn abridged(lines: &[String]) -> String {

@@ -42,18 +42,11 @@ pub(super) struct SparkInputs {
     discovery: Vec<PathBuf>,
     /// Which to take, from 1, if a file has several commands or clusters that differ
     #[arg(long, value_name = "NUMBER")]
-    pick: Option<NonZeroUsize>,
+    pub(super) pick: Option<NonZeroUsize>,
 }
 
 impl SparkInputs {
-    pub(super) fn gather(self, warnings: &mut Vec<String>) -> Result<(SettingMap, Discovered)> {
-        let mut reader = Reader::new(self.pick);
-        let gathered = self.gather_with(&mut reader);
-        warnings.append(&mut reader.warnings);
-        gathered
-    }
-
-    fn gather_with(self, reader: &mut Reader) -> Result<(SettingMap, Discovered)> {
+    pub(super) fn gather(self, reader: &mut Reader) -> Result<(SettingMap, Discovered)> {
         let files = || self.properties_file.iter().chain(&self.files);
         let piped = files().chain(&self.discovery).filter(|path| *path == Path::new("-"));
         ensure!(piped.count() <= 1, "only one file can come from standard input");

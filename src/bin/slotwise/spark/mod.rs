@@ -16,6 +16,7 @@ use slotwise::spark::{ErrorKind, Profile, SettingError, Version, Warning};
 
 use crate::text;
 use discovered::Discovered;
+use sources::Reader;
 
 const MASTER: &str = "spark.master";
 const CORES: &str = "spark.executor.cores";
@@ -55,8 +56,10 @@ struct SparkAnswer<'a> {
 }
 
 pub(crate) fn run(args: SparkArgs) -> Result<ExitCode> {
-    let mut warnings = Vec::new();
-    let judged = args.inputs.gather(&mut warnings).and_then(|(mut settings, discovered)| {
+    let mut reader = Reader::new(args.inputs.pick);
+    let gathered = args.inputs.gather(&mut reader);
+    let mut warnings = reader.warnings;
+    let judged = gathered.and_then(|(mut settings, discovered)| {
         Ok((judge(&mut settings, &discovered, &mut warnings)?, settings, discovered))
     });
     // They come before an error too, since they may be its cause.

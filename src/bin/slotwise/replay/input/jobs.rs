@@ -60,12 +60,8 @@ pub(super) struct JobColumns {
 
 impl JobColumns {
     pub(super) fn any(self) -> bool {
-        self.job
-            .or(self.priority)
-            .or(self.max_parallel)
-            .or(self.limits)
-            .or(self.depends_on)
-            .is_some()
+        let JobColumns { job, priority, max_parallel, limits, depends_on } = self;
+        [job, priority, max_parallel, limits, depends_on].iter().any(Option::is_some)
     }
 }
 
@@ -126,13 +122,8 @@ impl<'a> JobTable<'a> {
         let of_row =
             |(own, job): (&Option<i32>, &usize)| own.or(self.settings[*job].priority).unwrap_or(0);
         let priorities = self.priorities.iter().zip(&self.of_row).map(of_row).collect();
-        Ok(RowJobs {
-            settings: self.settings,
-            of_row: self.of_row,
-            priorities,
-            dependencies,
-            dependency_order,
-        })
+        let JobTable { settings, of_row, .. } = self;
+        Ok(RowJobs { settings, of_row, priorities, dependencies, dependency_order })
     }
 
     /// For each row, the rows that it depends on.

@@ -7,9 +7,7 @@ use anyhow::{Result, ensure};
 use super::table::{excerpt, key};
 use super::{GPU, MemoryBudget, ReplayArgs, plain};
 use crate::replay::format::counted;
-
-/// More names than this in one note are only counted.
-const MAX_NAMES_SHOWN: usize = 12;
+use crate::text::first_few;
 
 /// What the readers of one workload share.
 pub(super) struct ReadContext<'a> {
@@ -67,13 +65,7 @@ impl ReadNotes {
 
 /// Names in backquotes, joined by commas.
 pub(crate) fn quoted(names: impl IntoIterator<Item = impl AsRef<str>>) -> String {
-    let mut names = names.into_iter();
-    let shown = names.by_ref().take(MAX_NAMES_SHOWN);
-    let shown: Vec<_> = shown.map(|name| format!("`{}`", excerpt(name.as_ref()))).collect();
-    match names.count() {
-        0 => shown.join(", "),
-        more => format!("{} and {more} more", shown.join(", ")),
-    }
+    first_few(names.into_iter(), |name| format!("`{}`", excerpt(name.as_ref())))
 }
 
 /// How the amounts of each resource are written, so that unlike ones are never compared.
@@ -101,15 +93,11 @@ impl Units {
     }
 
     pub(super) fn note_mebibytes(&mut self, resource: &str) {
-        if !self.is_in_mebibytes(resource) {
-            self.in_mebibytes.insert(resource.into());
-        }
+        self.in_mebibytes.insert(resource.into());
     }
 
     pub(super) fn note_decimal(&mut self, resource: &str) {
-        if !self.has_decimal_sizes(resource) {
-            self.decimal.insert(resource.into());
-        }
+        self.decimal.insert(resource.into());
     }
 
     /// Notes a size that has a unit, by its own text, its heading or its file's format.
@@ -118,7 +106,8 @@ impl Units {
         self.check_spelling(resource, text, true)
     }
 
-    /// `64` beside `4GiB` could mean anything.
+    /// Refuses a bare number for a resource that has had a unit, or the reverse: beside `4GiB`, `64`
+    /// could mean anything.
     pub(super) fn check_spelling(
         &mut self,
         resource: &str,

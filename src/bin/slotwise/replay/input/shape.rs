@@ -199,10 +199,10 @@ impl<'a> Shaper<'a> {
         Ok(TaskShape { is_measured: ask.is_measured, ..self.of_parts(parts, labels) })
     }
 
-    /// The width to span at, for a task that its `given` number of nodes cannot hold.
+    /// How to split a task that its `given` number of nodes cannot hold, or `None` if they can.
     ///
-    /// It is that on the largest nodes of which there are enough. A node that is larger than the
-    /// size chosen holds any member too, so it counts towards enough.
+    /// It is split for the largest size of node of which there are enough. Larger nodes count too: 16
+    /// GPUs on one node of 8 and three of 4 become four members of 4.
     fn width(&self, totals: &RowAmounts, labels: &AcceptedLabels, given: u64) -> Option<Width> {
         let mut sizes = Vec::new();
         for rows in &self.by_hardware {

@@ -9,7 +9,6 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use slotwise::Total;
 
-use super::jobs::RowJobs;
 use super::nodes::{Devices, NodeList};
 use super::shape::{AcceptedLabels, RowAsk};
 use super::table::excerpt;
@@ -115,9 +114,7 @@ pub(super) fn read_jobs(
         let (start, shapes) = (start - first, ShapeCache::default());
         SwfLog { start, repeats, shapes, list: &mut list, reading }.read(source)?;
     }
-    list.note_logged_memory(reading);
-    let jobs = RowJobs::independent(list.rows().len());
-    list.finish(jobs, reading)
+    list.finish_log(reading)
 }
 
 /// One file, as it is read.
@@ -143,9 +140,8 @@ impl SwfLog<'_, '_, '_> {
                 if !job.is_stretch() {
                     return self.add(&job, run);
                 }
-                self.reading
-                    .notes
-                    .tally("line", "held a stretch of a job, which runs as one piece");
+                let notes = &mut self.reading.notes;
+                notes.tally("line", "held a stretch of a job, which runs as one piece");
                 let total: &mut Duration = totals.entry(job.name()).or_insert_with(|| {
                     stretched.push((number, job));
                     Duration::ZERO

@@ -62,8 +62,9 @@ pub(crate) struct Owner {
 pub(crate) struct Roster {
     /// As each was first written.
     pub(crate) names: Vec<String>,
-    /// By each spelling so far, and by its lower case.
+    /// By the name in lower case, and by each spelling that has been met.
     positions: HashMap<String, usize>,
+    /// The spellings that differ from the first.
     respelled: BTreeSet<String>,
 }
 
@@ -73,18 +74,20 @@ impl Roster {
     }
 
     pub(super) fn add(&mut self, name: &str) -> Result<usize> {
-        if let Some(position) = self.positions.get(name) {
-            if self.names[*position] != name && !self.respelled.contains(name) {
-                self.respelled.insert(name.into());
+        let position = match self.positions.get(name) {
+            Some(&position) => position,
+            None => {
+                let checked = values::name(name)?;
+                let position =
+                    *self.positions.entry(name.to_lowercase()).or_insert(self.names.len());
+                self.names.extend((position == self.names.len()).then(|| checked.clone()));
+                *self.positions.entry(checked).or_insert(position)
             }
-            return Ok(*position);
+        };
+        if self.names[position] != name {
+            self.respelled.insert(name.into());
         }
-        let position = *self.positions.entry(name.to_lowercase()).or_insert(self.names.len());
-        if position == self.names.len() {
-            self.names.push(values::name(name)?);
-        }
-        self.positions.insert(name.into(), position);
-        self.add(name)
+        Ok(position)
     }
 }
 
@@ -173,16 +176,16 @@ impl ShapeCache {
     }
 }
 
-/// When a row is a job that has been listed before, as one that runs over the end of a month is in
-/// the dumps of both months. In every case the two have one name, arrival and start.
+/// How to tell that a row repeats an earlier one. A job that runs over the end of a month, say, is in
+/// the dumps of both months. A repeat always has the same name, arrival and start.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub(super) enum Repeats {
     #[default]
     Never,
-    /// Its name is an id.
+    /// Names are unique ids, so that is enough.
     Anywhere,
-    /// One dump may list several tasks under a name. So the earlier row asks for the same, and is
-    /// in another dump or has the same `cells`, which is a hash of them.
+    /// Different tasks may share a name. So a repeat also asks for the same, and either is in another
+    /// dump or has the same hash of all its `cells`.
     Elsewhere { dump: Dump, cells: Option<u64> },
 }
 
@@ -193,7 +196,7 @@ pub(super) type Dump = (usize, usize);
 struct FirstListing {
     row: usize,
     repeats: Repeats,
-    /// Whether its dump has no other, so that a repeat can only be of this one.
+    /// Whether no other task of its dump looks the same. Only then may a repeat replace it.
     is_alone: bool,
 }
 
@@ -306,17 +309,6 @@ impl<'a> TaskList<'a> {
         self.uncounted.insert(resource);
     }
 
-    /// For a log that gives sizes of memory, which the node file may give with no unit.
-    pub(super) fn note_logged_memory(&mut self, reading: &mut ReadContext) {
-        let Some(name) = self.on_nodes(MEMORY) else { return };
-        if self.shapes.iter().flat_map(TaskShape::amounts).any(|(asked, _)| asked == name) {
-            reading.units.note_mebibytes(name);
-            if reading.units.is_bare(name) {
-                reading.notes.add(format!("the nodes' `{name}` has no unit, and is taken as MiB"));
-            }
-        }
-    }
-
     /// Adds a condition to `labels`, but only if some node has that label.
     pub(super) fn bind_if_labelled(
         &mut self,
@@ -329,7 +321,7 @@ impl<'a> TaskList<'a> {
         }
         if self.nodes.label_values.contains_key(key) {
             labels.push((key.into(), values));
-        } else if !self.unbound.contains(key) {
+        } else {
             self.unbound.insert(key.into());
         }
     }
@@ -443,6 +435,21 @@ impl<'a> TaskList<'a> {
             *earlier = row;
         }
         None
+    }
+
+    /// For a log, whose jobs are independent. It gives memory in MiB, and so that is how a node file
+    /// with no unit is read.
+    pub(super) fn finish_log(mut self, reading: &mut ReadContext) -> Result<WorkloadTasks> {
+        if let Some(name) = self.on_nodes(MEMORY)
+            && self.shapes.iter().flat_map(TaskShape::amounts).any(|(asked, _)| asked == name)
+        {
+            reading.units.note_mebibytes(name);
+            if reading.units.is_bare(name) {
+                reading.notes.add(format!("the nodes' `{name}` has no unit, and is taken as MiB"));
+            }
+        }
+        let jobs = RowJobs::independent(self.rows.len());
+        self.finish(jobs, reading)
     }
 
     pub(super) fn finish(self, jobs: RowJobs, reading: &mut ReadContext) -> Result<WorkloadTasks> {

@@ -36,13 +36,22 @@ pub(super) fn origin_in(folder: &Path) -> Option<Origin> {
 }
 
 fn latest_run_in(log: &Path) -> Option<RunEntry> {
-    let text = String::from_utf8_lossy(&fs::read(log).ok()?).into_owned();
-    text.lines().rev().filter(|line| line.contains(r#""run""#)).find_map(
-        |line| match LogEntry::read(line) {
-            Some(LogEntry::Run(run)) => Some(run),
-            _ => None,
-        },
-    )
+    last_in(log, "run", |entry| if let LogEntry::Run(run) = entry { Some(run) } else { None })
+}
+
+/// What `pick` makes of the last entry that it takes. Only lines with the string `clue` are parsed.
+fn last_in<T>(log: &Path, clue: &str, pick: impl Fn(LogEntry) -> Option<T>) -> Option<T> {
+    let (text, quoted) = (text_of(log).ok()?, format!("\"{clue}\""));
+    text.lines()
+        .rev()
+        .filter(|line| line.contains(&quoted))
+        .filter_map(LogEntry::read)
+        .find_map(pick)
+}
+
+fn text_of(log: &Path) -> Result<String> {
+    let bytes = fs::read(log).with_context(|| format!("cannot read {}", log.display()))?;
+    Ok(String::from_utf8_lossy(&bytes).into_owned())
 }
 
 pub(super) struct JobLog {
@@ -76,7 +85,7 @@ impl JobLog {
         // A file system with no locks is no reason not to run.
         while let Err(TryLockError::WouldBlock) = log.file.try_lock() {
             // A child shares its parent's locks from its fork to its exec, even if the parent dies.
-            let runner = latest_run_in(&log.path).and_then(|run| run.runner.process());
+            let runner = log.latest_run().and_then(|run| run.runner.process());
             if runner.is_some_and(|it| it.is_running()) || began.elapsed() > LOCK_PATIENCE {
                 let folder = folder.path().display();
                 bail!("the run in {folder} is still going; stop it or let it finish");
@@ -86,6 +95,10 @@ impl JobLog {
         Ok(log)
     }
 
+    pub(super) fn latest_run(&self) -> Option<RunEntry> {
+        latest_run_in(&self.path)
+    }
+
     pub(super) fn append(&self, entry: &LogEntry) -> Result<()> {
         let line = serde_json::to_string(entry)? + "\n";
         (&self.file).write_all(line.as_bytes()).context("cannot write to the job log")
@@ -93,7 +106,7 @@ impl JobLog {
 
     /// Logs that the run is carried on, after ending any line that a crash cut short.
     pub(super) fn append_resumption(&self, run: RunEntry) -> Result<()> {
-        if !self.text()?.ends_with('\n') {
+        if !text_of(&self.path)?.ends_with('\n') {
             (&self.file).write_all(b"\n").context("cannot write to the job log")?;
         }
         self.append(&LogEntry::Run(run))
@@ -101,12 +114,8 @@ impl JobLog {
 
     /// How an attempt ended, if its keeper lived to say.
     pub(super) fn end_of(&self, mark: &Mark) -> Option<EndEntry> {
-        let (text, quoted) = (self.text().ok()?, format!("\"{mark}\""));
-        let mut lines = text.lines().rev().filter(|line| line.contains(&quoted));
-        lines.find_map(|line| match LogEntry::read(line) {
-            Some(LogEntry::End(end)) => Some(end),
-            _ => None,
-        })
+        let end = |entry| if let LogEntry::End(end) = entry { Some(end) } else { None };
+        last_in(&self.path, &mark.to_string(), end)
     }
 
     /// Reads the log and the jobs that were stored beside it.
@@ -115,7 +124,7 @@ impl JobLog {
         struct FirstLine {
             version: u32,
         }
-        let (text, name) = (self.text()?, self.path.display());
+        let (text, name) = (text_of(&self.path)?, self.path.display());
         let first = serde_json::from_str(text.lines().next().unwrap_or_default());
         let FirstLine { version } = first.with_context(|| format!("{name} is not a job log"))?;
         ensure!(
@@ -142,12 +151,6 @@ impl JobLog {
         let read = || jobs::parse(&std::io::read_to_string(text::open(&path)?)?, Stated::default());
         Ok((read().with_context(|| path.display().to_string())?, PastEntries(entries)))
     }
-
-    fn text(&self) -> Result<String> {
-        let bytes = fs::read(&self.path);
-        let bytes = bytes.with_context(|| format!("cannot read {}", self.path.display()))?;
-        Ok(String::from_utf8_lossy(&bytes).into_owned())
-    }
 }
 
 /// What a job log held when it was read.
@@ -155,13 +158,6 @@ impl JobLog {
 pub(super) struct PastEntries(Vec<LogEntry>);
 
 impl PastEntries {
-    pub(super) fn latest_run(&self) -> Option<&RunEntry> {
-        self.0
-            .iter()
-            .rev()
-            .find_map(|entry| if let LogEntry::Run(run) = entry { Some(run) } else { None })
-    }
-
     /// Each job's record, with the start of its latest attempt if no end follows that.
     pub(super) fn replay<'a>(
         &self,

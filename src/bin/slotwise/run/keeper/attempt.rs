@@ -33,7 +33,7 @@ const TICK: Duration = Duration::from_millis(50);
 const DOUBT: Duration = Duration::from_millis(250);
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Progress {
+pub(super) enum AttemptState {
     Running,
     /// Its shell is long gone, and other processes go on.
     Lingering,
@@ -110,16 +110,16 @@ impl<'a> Attempt<'a> {
     }
 
     /// Collects the processes that have exited, and sends whichever signal is due.
-    pub(super) fn advance(&mut self) -> Progress {
+    pub(super) fn advance(&mut self) -> AttemptState {
         let has_processes = self.reap();
         if self.is_in_doubt() {
             if has_runner(self.briefing) {
-                return Progress::Running;
+                return AttemptState::Running;
             }
             self.cause = Some(JobStatus::Stopped);
         }
         if !has_processes {
-            return Progress::Over;
+            return AttemptState::Over;
         }
         match self.deadline {
             Some(deadline) if Instant::now() >= deadline => {
@@ -128,14 +128,14 @@ impl<'a> Attempt<'a> {
                 }
                 self.signal_all(Signal::KILL);
                 if deadline.elapsed() >= KILL_PATIENCE {
-                    return Progress::Stuck;
+                    return AttemptState::Stuck;
                 }
             }
             None if self.time_left() == Some(Duration::ZERO) => self.end(JobStatus::TimedOut),
-            None if self.time_since_exit() >= QUIET => return Progress::Lingering,
+            None if self.time_since_exit() >= QUIET => return AttemptState::Lingering,
             _ => {}
         }
-        Progress::Running
+        AttemptState::Running
     }
 
     /// How long there is nothing to do, unless a child exits or an order comes.

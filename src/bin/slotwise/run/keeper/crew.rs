@@ -12,9 +12,8 @@ use anyhow::{Context, Result};
 use rustix::process::{self, Pid, Resource, Rlimit};
 use slotwise::internal::{MARKS, Mark, ProcessId};
 
-use super::{Briefing, JobLaunch, KeeperOrder, Report};
+use super::{Briefing, KeeperOrder, Report};
 use crate::run::args::KEEPER_FLAG;
-use crate::run::progress::JobStatus;
 
 pub(in crate::run) struct Crew {
     folder: PathBuf,
@@ -62,18 +61,6 @@ impl Crew {
         self.idle.extend(Some(keeper).filter(|keeper| self.keepers.contains_key(keeper)));
     }
 
-    pub(in crate::run) fn start(&mut self, keeper: ProcessId, launch: JobLaunch) {
-        self.send(keeper, &KeeperOrder::Start(launch));
-    }
-
-    pub(in crate::run) fn end(&mut self, keeper: ProcessId, status: JobStatus) {
-        self.send(keeper, &KeeperOrder::End(status));
-    }
-
-    pub(in crate::run) fn kill(&mut self, keeper: ProcessId) {
-        self.send(keeper, &KeeperOrder::Kill);
-    }
-
     /// Forgets the keepers that have died, and returns them.
     pub(in crate::run) fn remove_dead(&mut self) -> Vec<ProcessId> {
         let dead = self.keepers.extract_if(|_, child| !matches!(child.try_wait(), Ok(None)));
@@ -99,7 +86,7 @@ impl Crew {
     }
 
     /// A keeper that cannot be written to has died, which SIGCHLD is about to tell.
-    fn send(&mut self, keeper: ProcessId, order: &KeeperOrder) {
+    pub(in crate::run) fn send(&mut self, keeper: ProcessId, order: &KeeperOrder) {
         let orders = self.keepers.get_mut(&keeper).and_then(|child| child.stdin.as_mut());
         if let (Some(orders), Ok(line)) = (orders, serde_json::to_string(order)) {
             let _ = orders.write_all((line + "\n").as_bytes());

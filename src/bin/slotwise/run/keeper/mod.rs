@@ -27,7 +27,7 @@ pub(super) use serve::serve;
 
 /// What every keeper of a run is told first.
 #[derive(Clone, Serialize, Deserialize)]
-struct Briefing {
+pub(super) struct Briefing {
     runner: ProcessId,
     time_limit: Option<Duration>,
     /// The pipe folder of the run's MPS daemon.
@@ -37,7 +37,7 @@ struct Briefing {
 }
 
 #[derive(Serialize, Deserialize)]
-enum KeeperOrder {
+pub(super) enum KeeperOrder {
     Brief(Briefing),
     Start(JobLaunch),
     /// End the job, and give it this status.

@@ -14,7 +14,7 @@ use signal_hook::consts::{SIGCHLD, SIGINT, SIGTERM};
 use signal_hook::iterator::backend::SignalDelivery;
 use signal_hook::iterator::exfiltrator::SignalOnly;
 
-use super::attempt::{Attempt, Progress};
+use super::attempt::{Attempt, AttemptState};
 use super::{Briefing, JobLaunch, KeeperOrder, Report};
 use crate::run::folder::LogFolder;
 use crate::run::job_log::{EndEntry, JobLog, LogEntry};
@@ -69,18 +69,18 @@ impl Keeper {
         };
         let (mut logged, mut has_lingered) = (None, false);
         loop {
-            let progress = attempt.advance();
-            if progress == Progress::Lingering && !std::mem::replace(&mut has_lingered, true) {
+            let state = attempt.advance();
+            if state == AttemptState::Lingering && !std::mem::replace(&mut has_lingered, true) {
                 tell(&Report::Lingers(launch.job));
             }
-            if matches!(progress, Progress::Over | Progress::Stuck) && logged.is_none() {
+            if matches!(state, AttemptState::Over | AttemptState::Stuck) && logged.is_none() {
                 let (outcome, time) = attempt.result();
                 let end = logged.insert(log_end(outcome, Some(time)));
-                if progress == Progress::Stuck {
+                if state == AttemptState::Stuck {
                     tell(&Report::Stuck(end.clone()));
                 }
             }
-            if let (Progress::Over, Some(end)) = (progress, &logged) {
+            if let (AttemptState::Over, Some(end)) = (state, &logged) {
                 // Unlocks the job's log file, which its next attempt will open.
                 drop(attempt);
                 return tell(&Report::Ended(end.clone()));

@@ -13,8 +13,8 @@ use crate::run::folder::LogFolder;
 use crate::run::jobs;
 use crate::run::origin::Origin;
 use crate::run::progress::{JobProgress, JobStatus};
-use crate::run::words::{abridged, gpu_list, some_jobs, warning};
-use crate::text::{counted, printable, shell_word};
+use crate::run::words::{abridged, gpu_list, warning};
+use crate::text::{counted, first_few, printable, shell_word};
 use crate::{tables, times};
 
 const SUMMARY_FILE: &str = "summary.txt";
@@ -40,7 +40,8 @@ impl Summary<'_> {
     /// Writes the summary and the jobs to run again into the run's folder. Returns the text to print.
     pub(in crate::run) fn save(&mut self) -> String {
         let advice = self.save_rerun_file();
-        let mut remarks = self.totals() + &self.remarks() + &remarks(&self.records, self.gpus);
+        let mut remarks =
+            self.totals() + &self.failures() + &memory_advice(&self.records, self.gpus);
         remarks.extend(self.warnings.iter().map(|text| warning(text)));
         remarks += &advice;
         let whole = format!("{}\n{remarks}", results(self.records.iter()));
@@ -88,8 +89,8 @@ impl Summary<'_> {
         )
     }
 
-    /// What should not be missed among many rows.
-    fn remarks(&self) -> String {
+    /// A line for each job that failed, with the cause or its log.
+    fn failures(&self) -> String {
         let remark = |record @ JobProgress { job, outcome, .. }: &JobProgress<'_>| {
             let log = || quoted_path(&self.folder.log_of(job.number));
             let remark = match (&outcome.error, outcome.status) {
@@ -119,7 +120,7 @@ impl Summary<'_> {
         Some(line.chars().take(MAX_LAST_LINE).collect())
     }
 
-    /// Returns how to use it.
+    /// Returns the advice on how to run the rest.
     fn save_rerun_file(&mut self) -> String {
         let path = self.folder.path().join(RERUN_FILE);
         let rest: Vec<_> = self.records.iter().filter(|record| !record.is_success()).collect();
@@ -140,12 +141,8 @@ impl Summary<'_> {
         }
         let mut words = vec![quoted_path(&path)];
         words.extend(self.options.to_words().iter().map(|word| shell_word(word)));
-        if let Some(logs) = self
-            .folder
-            .path()
-            .parent()
-            .filter(|it| !it.as_os_str().is_empty() && *it != Path::new(DEFAULT_LOGS))
-        {
+        let logs = self.folder.path().parent().filter(|it| !it.as_os_str().is_empty());
+        if let Some(logs) = logs.filter(|it| *it != Path::new(DEFAULT_LOGS)) {
             words.extend(["--logs".to_owned(), quoted_path(logs)]);
         }
         format!("{advice}To run the rest again: slotwise run {}\n", words.join(" "))
@@ -202,7 +199,7 @@ pub(super) fn suggestion(record: &JobProgress<'_>, gpus: &Gpus) -> Option<Need> 
 }
 
 /// Names the jobs that went over their share, then those that would fit in half of it.
-pub(super) fn remarks(records: &[JobProgress<'_>], gpus: &Gpus) -> String {
+fn memory_advice(records: &[JobProgress<'_>], gpus: &Gpus) -> String {
     let share_of =
         |record: &JobProgress<'_>| record.gpus.iter().filter_map(|it| gpus.mib_in(it)).max();
     let over = records.iter().filter_map(|record| {
@@ -233,9 +230,10 @@ pub(super) fn remarks(records: &[JobProgress<'_>], gpus: &Gpus) -> String {
         let largest = records.iter().max_by_key(|record| record.peak.map(|peak| peak.mib))?;
         let (peak, share) = (largest.peak?.mib, share_of(largest)?);
         let need = suggestion(largest, gpus).filter(|_| with_margin(peak) <= Mib(share.0 / 2))?;
-        let which = some_jobs(records.iter().map(|record| record.job.number))?;
+        let noun = if records.len() == 1 { "job" } else { "jobs" };
+ let which = first_few(records.iter(), |record| record.job.number.to_string());
         Some(format!(
-            "  {which}: at most {peak} of {share} seen in use; [{need}] would fit more at once\n"
+            "  {noun} {which}: at most {peak} of {share} seen in use; [{need}] would fit more at once\n"
         ))
     });
     abridged(&over.collect::<Vec<_>>()) + &abridged(&under.collect::<Vec<_>>())

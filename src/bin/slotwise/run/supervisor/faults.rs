@@ -1,5 +1,8 @@
-//! Failures that are not the job's own: a card on which everything fails, and an MPS server that turns
-//! clients away. Either would fail job after job, as each freed the share for the next.
+//! Watching the GPUs while jobs run.
+//!
+//! Some failures are not the job's own: a card on which everything fails, or an MPS server that turns
+//! clients away. Either would fail job after job, as each freed the share for the next. Readings of
+//! nvidia-smi show the rest: jobs that are over their share, and cards that have dropped out.
 
 use std::cmp::Reverse;
 use std::time::{Duration, Instant};
@@ -36,7 +39,7 @@ pub(super) struct CardRecord {
 pub(super) struct Outage {
     since: Instant,
     /// The GPUs of the first job that failed in it, which is taken to be its cause.
-    struck: Option<Vec<Share>>,
+    first_failed_on: Option<Vec<Share>>,
 }
 
 impl Supervisor<'_> {
@@ -45,7 +48,7 @@ impl Supervisor<'_> {
         (0..self.cards.len()).filter(rests).collect()
     }
 
-    /// Learns from the end of an attempt on some GPUs. Returns whether it is to count for nothing.
+    /// Notes how an attempt on these GPUs ended. Returns whether it is excused, and so uses no retry.
     pub(super) fn judge(&mut self, job: JobNumber, shares: &[Share], status: JobStatus) -> bool {
         let gpus = &self.context.inventory.gpus;
         let positions: Vec<_> = shares.iter().filter_map(|share| gpus.position(share)).collect();
@@ -77,7 +80,7 @@ impl Supervisor<'_> {
     }
 
     fn blame(&mut self, job: JobNumber, positions: &[usize]) {
-        // A job that fails on two cards speaks against neither.
+        // If it has failed on another card too, the fault is the job's, and counts against no card.
         let is_known = |card: &CardRecord| card.failed.contains(&job);
         if (0..self.cards.len()).any(|at| !positions.contains(&at) && is_known(&self.cards[at])) {
             return self.cards.iter_mut().for_each(|card| card.failed.retain(|&it| it != job));
@@ -108,8 +111,8 @@ impl Supervisor<'_> {
             return true;
         }
         self.outage.as_mut().is_some_and(|outage| {
-            let has_a_cause = outage.struck.is_some();
-            outage.struck.get_or_insert_with(|| shares.to_vec());
+            let has_a_cause = outage.first_failed_on.is_some();
+            outage.first_failed_on.get_or_insert_with(|| shares.to_vec());
             has_a_cause
         })
     }
@@ -139,7 +142,7 @@ impl Supervisor<'_> {
         if self.context.mps_pipes.as_deref().is_none_or(mps::is_ready) {
             self.outage = None;
         } else if self.outage.is_none() {
-            self.outage = Some(Outage { since: Instant::now(), struck: None });
+            self.outage = Some(Outage { since: Instant::now(), first_failed_on: None });
             self.board.warn("the MPS server lets no client in, so jobs wait for it".to_owned());
         }
         self.outage.is_none()
@@ -154,8 +157,9 @@ impl Supervisor<'_> {
         else {
             return;
         };
-        let is_struck = |share: &Share| outage.struck.iter().flatten().any(|it| it.id == share.id);
-        for running in self.running.values_mut().filter(|it| it.shares.iter().any(is_struck)) {
+        let is_affected =
+            |share: &Share| outage.first_failed_on.iter().flatten().any(|it| it.id == share.id);
+        for running in self.running.values_mut().filter(|it| it.shares.iter().any(is_affected)) {
             running.end(JobStatus::Stopped, &mut self.crew);
         }
         let has_clients = self.running.values().any(|it| !it.shares.is_empty() && !it.is_settled);
@@ -164,9 +168,7 @@ impl Supervisor<'_> {
             self.enter(RunPhase::Draining);
         }
     }
-}
 
-impl Supervisor<'_> {
     pub(super) fn measure(&mut self, mut reading: SmiReading) {
         let inventory = self.context.inventory;
         reading.misses_a_departure = self.last_departure.is_some_and(|at| at >= reading.began);

@@ -31,7 +31,7 @@ use starting::{JobWatch, Running};
 const TICK: Duration = Duration::from_millis(200);
 /// How often the account is read while jobs wait and others are in it.
 const GLANCE: Duration = Duration::from_millis(25);
-/// How long past their SIGKILL a run that is ending waits for jobs that nothing ends.
+/// When the run is ending, a job that is still there this long after SIGKILL is given up on.
 const LAST_PATIENCE: Duration = KILL_PATIENCE.saturating_mul(4);
 
 /// What stays the same throughout a run.
@@ -39,7 +39,7 @@ pub(super) struct RunContext<'a> {
     pub(super) runner: &'a Mark,
     pub(super) options: &'a Options,
     pub(super) folder: &'a LogFolder,
-    /// The same, for other processes.
+    /// The same as an absolute path, for the account.
     pub(super) absolute_folder: LogFolder,
     pub(super) log: &'a JobLog,
     pub(super) inventory: &'a Inventory,
@@ -84,12 +84,6 @@ pub(super) struct Supervisor<'a> {
     outage: Option<Outage>,
 }
 
-/// Whether a job needs no more running: it has succeeded, or used up its attempts.
-pub(super) fn is_finished(record: &JobProgress<'_>, options: &Options) -> bool {
-    let has_failed = record.outcome.status.is_own_failure();
-    record.is_success() || has_failed && !options.allows_retry_after(record.failures)
-}
-
 impl<'a> Supervisor<'a> {
     pub(super) fn new(
         context: &'a RunContext<'a>,
@@ -131,7 +125,7 @@ impl<'a> Supervisor<'a> {
         for (record, unended) in jobs {
             match unended {
                 Some(start) => self.adopt(record.job, &start),
-                None if is_finished(&record, self.context.options) => {}
+                None if record.is_finished(self.context.options) => {}
                 None => self.queue.push(record.job, Vec::new()),
             }
             self.records.insert(record.job.number, record);
@@ -175,12 +169,8 @@ impl<'a> Supervisor<'a> {
             Event::Interrupt | Event::Terminate => self.enter(RunPhase::Ending),
             Event::Measured(Ok(reading)) => self.measure(reading),
             Event::Measured(Err(cause)) => self.go_on_unmeasured(&cause),
-            Event::Reported(Report::Ended(end)) => {
-                self.retire(&end.mark, end.time(), end.outcome.clone())
-            }
-            Event::Reported(Report::Stuck(end)) => {
-                self.settle_stuck(&end.mark, end.time(), end.outcome.clone())
-            }
+            Event::Reported(Report::Ended(end)) => self.retire(end),
+            Event::Reported(Report::Stuck(end)) => self.settle_stuck(&end.mark, end.time(), end.outcome),
             Event::Reported(Report::Lingers(job)) => self.board.warn(format!(
                 "the shell of job {job} has exited, and the job goes on until what it left running does"
             )),
@@ -230,8 +220,7 @@ impl<'a> Supervisor<'a> {
             given_up.extend((is_overdue && self.phase >= RunPhase::Ending).then(|| mark.clone()));
         }
         for (mark, job, cause) in over {
-            let end = self.end_of_unkept(job, mark, cause);
-            self.retire(&end.mark, end.time(), end.outcome.clone());
+            self.retire(self.end_of_unkept(job, mark, cause));
         }
         for mark in given_up {
             self.settle_stuck(&mark, None, JobOutcome::new(JobStatus::Stopped, None));
@@ -242,12 +231,8 @@ impl<'a> Supervisor<'a> {
     /// How a job ended whose keeper cannot report to this runner. `cause` is why this runner ended it.
     fn end_of_unkept(&self, job: JobNumber, mark: Mark, cause: Option<JobStatus>) -> EndEntry {
         let mut end = self.context.log.end_of(&mark).unwrap_or_else(|| {
-            let end = EndEntry::now(
-                job,
-                mark,
-                JobOutcome::new(cause.unwrap_or(JobStatus::Lost), None),
-                None,
-            );
+            let outcome = JobOutcome::new(cause.unwrap_or(JobStatus::Lost), None);
+            let end = EndEntry::now(job, mark, outcome, None);
             // Without this line, a resumed run takes the job for lost and runs it again.
             let _ = self.context.log.append(&LogEntry::End(end.clone()));
             end
@@ -259,9 +244,9 @@ impl<'a> Supervisor<'a> {
         end
     }
 
-    /// Gives on the share of a job whose processes are all gone.
-    fn retire(&mut self, mark: &Mark, time: Option<Duration>, outcome: JobOutcome) {
-        let Some(running) = self.running.remove(mark) else { return };
+    /// Frees the share of a job whose processes are all gone, and queues it again or finishes it.
+    fn retire(&mut self, end: EndEntry) {
+        let Some(running) = self.running.remove(&end.mark) else { return };
         running.grant.into_iter().for_each(|grant| self.room.release(grant));
         if !running.shares.is_empty() {
             self.last_departure = Some(Instant::now());
@@ -272,8 +257,8 @@ impl<'a> Supervisor<'a> {
         if running.is_settled {
             return;
         }
-        let (job, status) = (running.job.number, outcome.status);
-        self.record_end(job, time, outcome);
+        let (job, status) = (running.job.number, end.outcome.status);
+        self.record_end(job, end.time(), end.outcome);
         let was_cut_off = match status {
             JobStatus::Lost | JobStatus::Stopped if running.watch == JobWatch::Adopted => true,
             // While the run goes on, it stops a job only to end an outage of MPS.
@@ -283,7 +268,7 @@ impl<'a> Supervisor<'a> {
             _ => self.judge(job, &running.shares, status),
         };
         let record = self.record(job).clone();
-        let may_retry = status.is_own_failure() && !is_finished(&record, self.context.options);
+        let may_retry = status.is_own_failure() && !record.is_finished(self.context.options);
         if (was_cut_off || may_retry) && self.phase == RunPhase::Running {
             let failed_on = if was_cut_off { Vec::new() } else { self.note_failure(job) };
             self.queue.push(record.job, failed_on);

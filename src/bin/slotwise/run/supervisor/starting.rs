@@ -17,7 +17,7 @@ use slotwise::machine::{Error, Obstacle, Share};
 use super::Supervisor;
 use crate::run::job_log::{LoggedShare, StartEntry};
 use crate::run::jobs::{self, ShellJob};
-use crate::run::keeper::{Crew, GRACE, JobLaunch};
+use crate::run::keeper::{Crew, GRACE, JobLaunch, KeeperOrder};
 use crate::run::progress::{JobOutcome, JobStatus, Notice, RunPhase};
 use crate::run::queue::Restraints;
 
@@ -82,7 +82,7 @@ impl<'a> Supervisor<'a> {
         let (trace, gpus) = (start.trace(), start.shares());
         let started = Instant::now().checked_sub(start.at.elapsed()).unwrap_or_else(Instant::now);
         if trace.is_alive(&self.context.folder.log_of(job.number)) {
-            self.board.post(Notice::Adopted { job, gpus: gpus.clone(), at: started });
+            self.board.post(Notice::Adopted(job, gpus.clone(), started));
         }
         // If it is dead, the first tick finds that, and any end that was logged meanwhile.
         let grant = self.room.hold(&gpus, job.need);
@@ -191,8 +191,8 @@ impl<'a> Supervisor<'a> {
             variables,
         };
         let running = Running::new(job, trace, gpus.clone(), Some(grant), JobWatch::Kept);
-        self.crew.start(keeper, launch);
-        self.board.post(Notice::Started { job, gpus, at: running.started });
+        self.crew.send(keeper, &KeeperOrder::Start(launch));
+        self.board.post(Notice::Started(job, gpus, running.started));
         self.running.insert(running.trace.mark.clone(), Running { claim, ..running });
         Ok(())
     }
@@ -228,7 +228,7 @@ pub(super) struct Running<'a> {
     pub(super) watch: JobWatch,
     /// Why it was told to end, and when it is due SIGKILL.
     pub(super) ending: Option<(JobStatus, Instant)>,
-    /// Whether its result is recorded already, though a process of it is stuck.
+    /// Whether its result is recorded already. It stays here because a process of it cannot be ended.
     pub(super) is_settled: bool,
 }
 
@@ -274,7 +274,7 @@ impl<'a> Running<'a> {
         }
         self.ending = Some((cause, Instant::now() + GRACE));
         if self.watch == JobWatch::Kept {
-            crew.end(self.trace.keeper, cause);
+            crew.send(self.trace.keeper, &KeeperOrder::End(cause));
         } else if self.trace.has_keeper() {
             self.trace.keeper.signal(Signal::TERM);
         } else {
@@ -286,7 +286,7 @@ impl<'a> Running<'a> {
     pub(super) fn cut_short(&mut self, crew: &mut Crew) {
         self.ending = self.ending.map(|(cause, due)| (cause, due.min(Instant::now())));
         if self.watch == JobWatch::Kept {
-            crew.kill(self.trace.keeper);
+            crew.send(self.trace.keeper, &KeeperOrder::Kill);
         }
     }
 

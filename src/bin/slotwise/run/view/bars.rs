@@ -2,7 +2,7 @@
 
 use ratatui::prelude::*;
 use slotwise::Total;
-use slotwise::internal::Gpu;
+use slotwise::internal::{Gpu, Inventory};
 
 use super::Scene;
 use super::tally::Scoreboard;
@@ -42,28 +42,16 @@ pub(super) struct Bars {
 }
 
 impl Bars {
-    pub(super) fn new(
-        Scene { inventory, tally, .. }: &Scene<'_>,
-        width: u16,
-        max_gpu_rows: u16,
-    ) -> Self {
-        let gpus: Vec<_> = inventory
-            .gpus
-            .list
-            .iter()
-            .enumerate()
-            .map(|(at, gpu)| Bar::of_gpu(gpu, at, tally))
-            .collect();
+    pub(super) fn new(scene: &Scene<'_>, width: u16, max_gpu_rows: u16) -> Self {
+        let Scene { inventory: Inventory { gpus, host: budgets, .. }, tally, .. } = scene;
+        let gpus =
+            Vec::from_iter((0..).zip(&gpus.list).map(|(at, gpu)| Bar::of_gpu(gpu, at, tally)));
         let needs = || tally.running.values().map(|active| active.job.need);
-        let mut host = vec![Bar::of_quantity(
-            "CPUs",
-            needs().map(|need| need.cpu).sum(),
-            inventory.host.cpus.size,
-            "",
-        )];
+        let cpus = needs().map(|need| need.cpu).sum();
+        let mut host = vec![Bar::of_quantity("CPUs", cpus, budgets.cpus.size, "")];
         let memory: Total = needs().map(|need| Total::from(need.memory.0)).sum();
         if !memory.is_zero() {
-            host.push(Bar::of_quantity("Mem", memory, inventory.host.memory.size, " MiB"));
+            host.push(Bar::of_quantity("Mem", memory, budgets.memory.size, " MiB"));
         }
         let max_rows = usize::from(max_gpu_rows.max(1));
         let max_columns =
@@ -108,11 +96,8 @@ impl Bar {
         };
         let jobs = tally.running.values().filter_map(|active| {
             let held = active.gpus.iter().find(|share| gpu.is_gpu_of(share))?.share;
-            Some(Stretch {
-                name: active.job.number.to_string(),
-                colour: colour_of(active.job.number),
-                held,
-            })
+            let number = active.job.number;
+            Some(Stretch { name: number.to_string(), colour: colour_of(number), held })
         });
         let others = tally.held_by_others.get(at);
         let others =

@@ -7,7 +7,6 @@ mod bars;
 mod screen;
 mod tally;
 
-use std::collections::HashMap;
 use std::env;
 use std::io::{self, Stdout, Write};
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
@@ -21,7 +20,7 @@ use ratatui::widgets::Widget;
 use rustix::process::getpgrp;
 use rustix::termios::{self, LocalModes, OptionalActions, SpecialCodeIndex, Termios};
 use slotwise::internal::Inventory;
-use slotwise::machine::{Need, Share};
+use slotwise::machine::Share;
 
 use super::jobs::ShellJob;
 use super::progress::{JobProgress, JobStatus, Notice, RunPhase};
@@ -29,7 +28,7 @@ use super::words::{gpu_list, warning};
 use crate::text::printable;
 use crate::times;
 use screen::Screen;
-use tally::Scoreboard;
+pub(super) use tally::Scoreboard;
 
 const FRAME: Duration = Duration::from_millis(200);
 
@@ -73,8 +72,8 @@ fn plain<'a>(
     let mut next_estimate = Instant::now();
     for notice in notices {
         let mut line = match &notice {
-            Notice::Started { job, gpus, .. } => began(job, "started", gpus),
-            Notice::Adopted { job, gpus, .. } => began(job, "is still running", gpus),
+            Notice::Started(job, gpus, _) => began(job, "started", gpus),
+            Notice::Adopted(job, gpus, _) => began(job, "is still running", gpus),
             Notice::Requeued(record) => format!("{}; it will run again", ended(record)),
             Notice::Finished(record) => {
                 format!("{} ({}/{})", ended(record), scene.tally.finished + 1, scene.jobs.len())
@@ -108,11 +107,8 @@ fn ended(JobProgress { job, time, outcome, peak, .. }: &JobProgress<'_>) -> Stri
         return format!("job {} ended unseen", job.number);
     }
     let peak = peak.map(|peak| format!(", peak {}", peak.mib)).unwrap_or_default();
-    format!(
-        "job {} ended after {}: {outcome}{peak}",
-        job.number,
-        times::shown(time.unwrap_or_default())
-    )
+    let time = times::shown(time.unwrap_or_default());
+    format!("job {} ended after {time}: {outcome}{peak}", job.number)
 }
 
 /// The value that switches a special key off.
@@ -162,32 +158,13 @@ impl Drop for FullScreen {
 }
 
 pub(super) struct Scene<'a> {
-    heading: String,
-    jobs: &'a [ShellJob],
-    inventory: &'a Inventory,
-    tally: Scoreboard<'a>,
+    pub(super) heading: String,
+    pub(super) jobs: &'a [ShellJob],
+    pub(super) inventory: &'a Inventory,
+    pub(super) tally: Scoreboard<'a>,
 }
 
-impl<'a> Scene<'a> {
-    /// `finished` are the jobs that an earlier runner finished.
-    pub(super) fn new<'r>(
-        heading: String,
-        jobs: &'a [ShellJob],
-        inventory: &'a Inventory,
-        at_once: &HashMap<Need, u64>,
-        finished: impl Iterator<Item = &'r JobProgress<'r>>,
-    ) -> Self {
-        let mut tally = Scoreboard::new(jobs, at_once);
-        finished.for_each(|record| tally.finish(record));
-        Self { heading, jobs, inventory, tally }
-    }
-
-    /// Adds warnings that were printed before the run began, since the live view covers them.
-    pub(super) fn with_warnings(mut self, warnings: &[String]) -> Self {
-        self.tally.warnings.extend_from_slice(warnings);
-        self
-    }
-
+impl Scene<'_> {
     /// The end of a line of progress, if there is an estimate.
     fn time_left(&self) -> Option<String> {
         self.tally.time_left().map(|left| format!(", about {} left", times::shown(left)))

@@ -87,13 +87,8 @@ impl Screen<'_> {
                 true => format!("{:>9} over ", peak.mib).red().bold(),
                 false => format!("{:>9} peak ", peak.mib).into(),
             });
-            self.row(
-                job,
-                Style::new().fg(colour_of(job.number)),
-                &detail,
-                peak.unwrap_or_default(),
-                area.width,
-            )
+            let style = Style::new().fg(colour_of(job.number));
+            self.row(job, style, &detail, peak.unwrap_or_default(), area.width)
         });
         list("Running", self.scene.tally.running.len(), rows, area)
     }
@@ -102,12 +97,8 @@ impl Screen<'_> {
         let row = |job: &&ShellJob| {
             self.row(job, Style::new(), &job.need.to_string(), Span::default(), area.width)
         };
-        list(
-            "Waiting",
-            self.scene.tally.waiting.len(),
-            self.scene.tally.waiting.values().map(row),
-            area,
-        )
+        let waiting = &self.scene.tally.waiting;
+        list("Waiting", waiting.len(), waiting.values().map(row), area)
     }
 
     fn row(
@@ -178,7 +169,6 @@ fn shortened(text: &str, width: usize) -> String {
 
 #[cfg(test)]
 mod tests {
-    use std::iter;
     use std::time::Instant;
 
     use slotwise::internal::{Gpu, Gpus, HostBudgets, Inventory, MachineRoom};
@@ -188,6 +178,7 @@ mod tests {
     use crate::run::jobs;
     use crate::run::progress::{Notice, Peak};
     use crate::run::queue::{JobQueue, Restraints};
+    use crate::run::view::Scoreboard;
 
     /// Draws the start of a run of 100 quarter-GPU jobs.
     fn draw(gpus: u32, width: u16, height: u16) -> Vec<String> {
@@ -201,10 +192,10 @@ mod tests {
         let mut room = MachineRoom::new(&inventory).unwrap();
         let mut queue = JobQueue::new(&jobs, &room);
         jobs.iter().for_each(|job| queue.push(job, Vec::new()));
-        let mut scene =
-            Scene::new(String::new(), &jobs, &inventory, queue.at_once(), iter::empty());
+        let tally = Scoreboard::new(&jobs, queue.at_once());
+        let mut scene = Scene { heading: String::new(), jobs: &jobs, inventory: &inventory, tally };
         while let Some((job, grant)) = queue.pop(&mut room, &Restraints::default()) {
-            scene.tally.add(Notice::Started { job, gpus: room.shares(grant), at: Instant::now() });
+            scene.tally.add(Notice::Started(job, room.shares(grant), Instant::now()));
         }
         scene.tally.add(Notice::Grew(&jobs[0], Peak { mib: Mib(9000), is_over: true }));
         scene.tally.add(Notice::Grew(&jobs[1], Peak { mib: Mib(700), is_over: false }));

@@ -9,7 +9,7 @@ use slotwise::machine::{Need, Share};
 use crate::run::jobs::{JobNumber, ShellJob};
 use crate::run::progress::{JobProgress, Notice, Peak, RunPhase};
 
-pub(super) struct Scoreboard<'a> {
+pub(in crate::run) struct Scoreboard<'a> {
     pub(super) phase: RunPhase,
     /// By line, as is `waiting`.
     pub(super) running: BTreeMap<usize, Active<'a>>,
@@ -18,7 +18,7 @@ pub(super) struct Scoreboard<'a> {
     pub(super) failed: Vec<JobNumber>,
     /// The share of each GPU that other runs hold. Empty until there is one.
     pub(super) held_by_others: Vec<Total>,
-    pub(super) warnings: Vec<String>,
+    pub(in crate::run) warnings: Vec<String>,
     paces: HashMap<Need, Pace>,
 }
 
@@ -41,7 +41,7 @@ struct Pace {
 }
 
 impl<'a> Scoreboard<'a> {
-    pub(super) fn new(jobs: &'a [ShellJob], at_once: &HashMap<Need, u64>) -> Self {
+    pub(in crate::run) fn new(jobs: &'a [ShellJob], at_once: &HashMap<Need, u64>) -> Self {
         let mut paces = HashMap::<_, Pace>::new();
         for job in jobs {
             let pace = paces.entry(job.need).or_default();
@@ -61,9 +61,9 @@ impl<'a> Scoreboard<'a> {
 
     pub(super) fn add(&mut self, notice: Notice<'a>) {
         match notice {
-            Notice::Started { job, gpus, at } | Notice::Adopted { job, gpus, at } => {
+            Notice::Started(job, gpus, started) | Notice::Adopted(job, gpus, started) => {
                 self.waiting.remove(&job.line);
-                self.running.insert(job.line, Active { job, gpus, started: at, peak: None });
+                self.running.insert(job.line, Active { job, gpus, started, peak: None });
             }
             Notice::Grew(job, peak) => {
                 self.running.entry(job.line).and_modify(|active| active.peak = Some(peak));
@@ -79,7 +79,7 @@ impl<'a> Scoreboard<'a> {
         }
     }
 
-    pub(super) fn finish(&mut self, record: &JobProgress<'_>) {
+    pub(in crate::run) fn finish(&mut self, record: &JobProgress<'_>) {
         self.running.remove(&record.job.line);
         self.waiting.remove(&record.job.line);
         self.finished += 1;
@@ -92,8 +92,9 @@ impl<'a> Scoreboard<'a> {
         }
     }
 
-    /// Takes a job to last as long as those of its need have, or else as all have, and to fill its part
-    /// of the machine meanwhile. Work with and without GPUs goes on side by side.
+    /// Each job is expected to take the mean time of the finished jobs of its need, or else of all. If
+    /// four of a need run at once, each uses a quarter of that time of the machine. GPU work and other
+    /// work overlap, so the longer of the two counts.
     pub(super) fn time_left(&self) -> Option<Duration> {
         let succeeded: u32 = self.paces.values().map(|pace| pace.succeeded).sum();
         if succeeded == 0 || self.phase != RunPhase::Running {

@@ -89,7 +89,7 @@ impl ShellVariables {
     }
 }
 
-/// The leading elements that are the same in both, or that the other only adds words to.
+/// The leading elements of `value` that `other` has too, perhaps with more words after them.
 fn agreed(mut value: Elements, other: &[String]) -> Elements {
     let is_kept = |(ours, theirs): &(&String, &String)| {
         let added = theirs.strip_prefix(ours.as_str()).filter(|_| !ours.is_empty());

@@ -109,7 +109,8 @@ pub(super) fn choose(groups: Vec<Group>, pick: Option<NonZeroUsize>, gaps: &Gaps
     let (clusters, applications): (Vec<_>, Vec<_>) =
         groups.into_iter().partition(|group| group.is_defaults);
     let (mut clusters, applications) = (distinct(clusters), distinct(applications));
-    // Distinct groups include at most one that says nothing of resources.
+    // A cluster that says nothing of resources is not worth a --pick. After `distinct`, there is at
+    // most one.
     if clusters.len() > 1
         && let Some(at) = clusters
             .iter()
@@ -144,11 +145,7 @@ fn distinct(groups: Vec<Group>) -> Vec<Group> {
     let mut seen = BTreeSet::new();
     let is_first: Vec<_> =
         groups.iter().map(|it| seen.insert((it.deciding(), &it.unread, &it.fault))).collect();
-    groups
-        .into_iter()
-        .zip(is_first)
-        .filter_map(|(group, is_first)| is_first.then_some(group))
-        .collect()
+    groups.into_iter().zip(is_first).filter_map(|(it, is_first)| is_first.then_some(it)).collect()
 }
 
 fn listing(groups: &[Group], gaps: &Gaps) -> String {

@@ -31,7 +31,8 @@ impl Reader {
         while let Some(mut invocation) = invocations.next() {
             let place = format!("line {}", invocation.line);
             let (length, mut first_stray) = (invocation.words.len(), None);
-            // The lines that were meant as the rest of this one. A title has none.
+            // Gather the next lines if they were meant as the rest of this command: they start with an
+            // option, or follow a broken `\`. Lines below a title are not its rest.
             let is_submit = runs_submit(&invocation);
             let is_command = invocation.is_cut_short
                 || invocation.words.iter().any(|word| submit::is_of_a_command(word));
@@ -44,7 +45,7 @@ impl Reader {
                 invocation.is_cut_short = stray.is_cut_short;
             }
             let Invocation { words, inputs, .. } = invocation;
-            // A bare list of options has no command to lose them from.
+            // Spark never sees those lines. But a file of bare options is no command, and loses none.
             match first_stray.filter(|_| !submit::is_option(&words[0])) {
                 Some(line) if settings_of(&words[..length]) != settings_of(&words) => {
                     let fault = format!(

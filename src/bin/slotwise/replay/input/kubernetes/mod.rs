@@ -102,11 +102,8 @@ fn totals(quantities: &Quantities) -> Result<ObjectTotals> {
             _ => quantity(&text, is_size(&resource)),
         };
         let total = total.with_context(|| {
-            format!(
-                "`{}` of {} is not a quantity such as 500m or 2Gi",
-                excerpt(&text),
-                excerpt(name)
-            )
+            let (text, name) = (excerpt(&text), excerpt(name));
+            format!("`{text}` of {name} is not a quantity such as 500m or 2Gi")
         })?;
         *totals.entry(resource).or_default() += total;
     }

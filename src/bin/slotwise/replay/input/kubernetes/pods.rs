@@ -13,7 +13,6 @@ use super::{
     GPU_RESOURCE, MILLIGPU, Metadata, NVIDIA_GPU, ObjectTotals, Quantities, gpu_names, objects,
     placement,
 };
-use crate::replay::input::jobs::RowJobs;
 use crate::replay::input::shape::{AcceptedLabels, LabelsId, RowAsk};
 use crate::replay::input::table::excerpt;
 use crate::replay::input::tasks::{Owner, Repeats, RowTimes, TaskKind, TaskList, TaskRow};
@@ -161,7 +160,8 @@ pub(crate) fn read(
     // A manifest that was never applied has no time, and goes with the first pod that has one.
     let created = pods.iter().filter_map(|pod| moment(&pod.metadata.creation_timestamp).ok()?);
     let first_arrival = created.min().unwrap_or_default();
-    // A node lists all that it has, unless a pod has been given what no node lists.
+    // A pod that asks for what no node lists cannot run, unless a bound pod has been given some:
+    // then something else hands that resource out, and we do not count it.
     let bound = pods.iter().filter(|pod| pod.is_bound()).filter_map(|pod| pod.totals().ok());
     let given: HashSet<String> = bound.flat_map(ObjectTotals::into_keys).collect();
     let is_needed = |name: &str| name == GPU || nodes.kubernetes.is_some() && !given.contains(name);
@@ -210,9 +210,9 @@ pub(crate) fn read(
         };
         add().with_context(|| format!("{file}, pod `{}`", excerpt(&pod.name())))?;
     }
-    list.note_logged_memory(reading);
-    let jobs = RowJobs { priorities, ..RowJobs::independent(list.rows().len()) };
-    list.finish(jobs, reading)
+    let mut tasks = list.finish_log(reading)?;
+    tasks.jobs.priorities = priorities;
+    Ok(tasks)
 }
 
 /// Binds a pod to the GPUs that it names, if the nodes have any others.
@@ -272,19 +272,15 @@ impl Pod {
     }
 
     fn rules(&self) -> Rules {
-        let spec = &self.spec;
-        match spec.node_name.as_ref().filter(|_| self.is_owned_by("Node")) {
-            Some(node) => Rules::OnNode(node.clone()),
-            None => Rules::Scheduled {
-                selector: spec.node_selector.clone(),
-                terms: spec
-                    .affinity
-                    .node_affinity
-                    .rule
-                    .as_ref()
-                    .map(|it| it.node_selector_terms.clone()),
-                tolerations: spec.tolerations.clone(),
-            },
+        let PodSpec { node_name, node_selector, affinity, tolerations, .. } = &self.spec;
+        if let Some(node) = node_name.as_ref().filter(|_| self.is_owned_by("Node")) {
+            return Rules::OnNode(node.clone());
+        }
+        let terms = affinity.node_affinity.rule.as_ref().map(|it| it.node_selector_terms.clone());
+        Rules::Scheduled {
+            selector: node_selector.clone(),
+            terms,
+            tolerations: tolerations.clone(),
         }
     }
 
@@ -369,10 +365,8 @@ impl PodSpec {
         if pod_affinity.rule.or(pod_anti_affinity.rule).is_some()
             || !self.topology_spread_constraints.is_empty()
         {
-            notes.tally(
-                "pod",
-                "had rules about other pods (affinity or spread), which play no part",
-            );
+            let fact = "had rules about other pods (affinity or spread), which play no part";
+            notes.tally("pod", fact);
         }
         let mut ports = self.all_containers().flat_map(|container| &container.ports);
         if ports.any(|port| port.host_port.is_some_and(|port| port > 0)) {

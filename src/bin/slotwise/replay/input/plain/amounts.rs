@@ -81,7 +81,7 @@ impl ResourceColumn {
             _ if values::is_none(text) => Ok(Amount::ZERO),
             HeadingUnit::Hundredths => plain_amount(&format!("{}%", text.trim_end_matches('%'))),
             HeadingUnit::Thousandths => Ok(Amount::ratio(values::whole(text)?, 1000)?),
-            // MiB is what sizes are counted in, so a bare number elsewhere is taken for it.
+            // Sizes are counted in MiB, so these may stand beside bare numbers in the other file.
             HeadingUnit::Size("mib") if !has_unit(text) => {
                 units.note_mebibytes(&self.name);
                 plain_amount(text)

@@ -253,8 +253,8 @@ pub(super) fn is_meaning(name: &str) -> bool {
         || all.any(|(meaning, _)| *meaning == name)
 }
 
-/// The heading that an unknown one seems to be a slip for: one that the file `lacks` the meaning
-/// of, with a letter wrong or with a unit that we do not know.
+/// The known heading that an unknown one was probably meant as: it has one letter wrong, as in
+/// `duraton`, or a unit that we do not know. Only meanings that the file `lacks` count.
 pub(super) fn meant_by(name: &str, kind: FileKind, lacks: impl Fn(&str) -> bool) -> Option<String> {
     if let Some((before, after)) = name.split_once(':') {
         let is_near = |known: &&str| is_slip(before, known.trim_matches(':'));

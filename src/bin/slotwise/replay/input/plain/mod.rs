@@ -96,21 +96,16 @@ impl<'a> UnclaimedColumns<'a> {
         for (index, heading) in header.headings.iter().enumerate() {
             values::name(&heading.key).map_err(|cause| header.error(index, cause))?;
             let is_passed = heading.is_dropped() || headings::is_remark(&heading.key);
-            if Some(index) == names {
-                found.push(MeantColumn {
-                    index,
-                    meaning: Meaning::plain(NAME),
-                    origin: HeadingOrigin::Flag,
-                });
-            } else if !is_passed && !heading.key.is_empty() {
-                let (meaning, origin) = interpret(heading, header, kind, is_shared);
-                let origin = if heading.is_renamed && meaning.name != NAME {
-                    HeadingOrigin::Flag
-                } else {
-                    origin
-                };
-                found.push(MeantColumn { index, meaning, origin });
-            }
+            let (meaning, origin) = if Some(index) == names {
+                (Meaning::plain(NAME), HeadingOrigin::Flag)
+            } else if is_passed || heading.key.is_empty() {
+                continue;
+            } else {
+                interpret(heading, header, kind, is_shared)
+            };
+            let is_flagged = heading.is_renamed && meaning.name != NAME;
+            let origin = if is_flagged { HeadingOrigin::Flag } else { origin };
+            found.push(MeantColumn { index, meaning, origin });
         }
         let on_nodes =
             found.iter().filter(|it| kind == FileKind::Tasks && is_shared(&it.meaning.name));
@@ -194,9 +189,8 @@ impl<'a> UnclaimedColumns<'a> {
 
     /// Whether the file has a meaning under a heading of another tool's.
     fn has_borrowed(&self, meaning: &str) -> bool {
-        self.unclaimed
-            .iter()
-            .any(|it| it.meaning.name == meaning && it.origin == HeadingOrigin::Borrowed)
+        let mut borrowed = self.unclaimed.iter().filter(|it| it.origin == HeadingOrigin::Borrowed);
+        borrowed.any(|column| column.meaning.name == meaning)
     }
 
     fn claim(&mut self, meaning: &str) -> Option<usize> {
@@ -295,8 +289,8 @@ impl<'a> UnclaimedColumns<'a> {
         Ok((labels, resources))
     }
 
-    /// Those of `doubtful` in which most cells are not amounts. One slip among amounts is an
-    /// error, not a reason to drop the column. Also notes the columns with cells and no heading.
+    /// Those of `doubtful` in which most cells are not amounts. It takes most, so that one mistyped
+    /// amount is an error and does not drop its column. Also notes the columns with cells and no heading.
     fn text_columns(&self, doubtful: &[usize], notes: &mut ReadNotes) -> Result<Vec<usize>> {
         let header = &self.table.header;
         let mut blank: Vec<usize> = (0..header.headings.len()).collect();
@@ -342,7 +336,7 @@ fn interpret(
         return (meaning, HeadingOrigin::Own);
     }
     let borrowed = headings::borrowed(key, kind);
-    // GPUs are devices, and labels and the only column of names are text, in both files or not.
+    // A heading in both files is usually a resource. These keep their borrowed meaning even so.
     let is_fixed = |it: &Meaning| {
         let names_rows = it.name == NAME && name_column(header, kind).is_none();
         it.name == GPU || it.name.starts_with("label:") || names_rows

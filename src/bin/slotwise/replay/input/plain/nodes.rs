@@ -39,8 +39,7 @@ pub(crate) fn read(
     while let Some(row) = rows.next_row()? {
         let batches = batches(&row, name, count, number)?;
         number += 1;
-        let at =
-            |column: Option<usize>, cause| row.error(column.unwrap_or(0), format!("{cause:#}"));
+        let at = |column: Option<usize>, cause| row.error(column.unwrap_or(0), cause);
         let nodes = batches.iter().map(|batch| batch.count).sum();
         list.check_room(nodes).map_err(|cause| at(count.or(name), cause))?;
         let capacities = resources.iter().map(|resource| capacity(&row, resource, reading));

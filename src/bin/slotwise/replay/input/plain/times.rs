@@ -29,7 +29,7 @@ pub(super) struct TimeColumns<'a> {
     limit: TimeColumn,
     /// Whether a task may have waited between its arrival and its departure.
     has_waits: bool,
-    /// Whether a task with no end was not timed, as in a trace, or else never leaves.
+    /// Whether a task with no end is left out, as in a trace. Otherwise it never leaves.
     needs_end: bool,
     seen: Seen,
 }
@@ -53,17 +53,11 @@ impl<'a> TimeColumns<'a> {
             columns.drop_repeated("submit");
         }
         let has_run_time = columns.has_borrowed("duration");
-        let [arrival, submit, eligible, wait, start, departure, duration, limit] = [
-            "arrival",
-            "submit",
-            "eligible",
-            "wait",
-            "start",
-            "departure",
-            "duration",
-            "time_limit",
-        ]
-        .map(|meaning| columns.claim_with_unit(meaning));
+        let mut claim = |meaning| columns.claim_with_unit(meaning);
+        let [arrival, submit, eligible, wait] =
+            ["arrival", "submit", "eligible", "wait"].map(&mut claim);
+        let [start, departure, duration, limit] =
+            ["start", "departure", "duration", "time_limit"].map(claim);
         let has_waits = submit.or(eligible).or(arrival.and(start.or(wait))).is_some();
         let (arrival, start, wait) = match submit.or(arrival).or(eligible) {
             Some(arrival) => (Some(arrival), start, wait),

@@ -7,7 +7,6 @@ use foldhash::{HashMap, HashMapExt, HashSet, HashSetExt};
 use slotwise::{Amount, Total};
 
 use super::{MPS, Resources, SHARES};
-use crate::replay::input::jobs::RowJobs;
 use crate::replay::input::shape::{AcceptedLabels, LabelsId, RowAmounts, RowAsk, TaskShape};
 use crate::replay::input::sharing::GpuUse;
 use crate::replay::input::table::{Dates, Header, InputTable, TableRow};
@@ -54,7 +53,7 @@ pub(crate) fn read(
     let list = TaskList::new(nodes, lines, TaskKind::SlurmLog, reading)?;
     let mut log = Log { nodes, list, unstarted: HashSet::new(), unfinished: HashMap::new() };
     tables.iter().try_for_each(|table| log.read(table, reading))?;
-    let Log { mut list, mut unstarted, unfinished, .. } = log;
+    let Log { list, mut unstarted, unfinished, .. } = log;
     for row in list.rows() {
         unstarted.remove(&row.batch.name);
         if unfinished.get(&row.batch.name) == Some(&row.times.duration) {
@@ -62,9 +61,7 @@ pub(crate) fn read(
         }
     }
     unstarted.iter().for_each(|_| reading.notes.tally("job", "never started: left out"));
-    list.note_logged_memory(reading);
-    let jobs = RowJobs::independent(list.rows().len());
-    let tasks = list.finish(jobs, reading)?;
+    let tasks = list.finish_log(reading)?;
     let is_of_gpus = |(name, _): (&str, _)| name == GPU || SHARES.contains(&name);
     if !nodes.capacity(GPU).is_zero()
         && !tasks.shapes.iter().flat_map(TaskShape::amounts).any(is_of_gpus)
@@ -137,7 +134,7 @@ impl Log<'_> {
         reading: &mut ReadContext,
     ) -> Result<()> {
         let Some(ListedJob { line, mut row, repeats, used }) = job else { return Ok(()) };
-        let at_id = |cause| header.error_at(line, column, format!("{cause:#}"));
+        let at_id = |cause| header.error_at(line, column, cause);
         let is_component = row.batch.name.contains('+');
         row.shape = self.list.measured(row.shape, used, reading).map_err(at_id)?;
         if self.list.add(row, repeats, reading).map_err(at_id)? && is_component {
@@ -169,7 +166,7 @@ impl Log<'_> {
         columns: &SacctColumns,
         reading: &mut ReadContext,
     ) -> Result<usize> {
-        let at_id = |cause| row.error(columns.id, format!("{cause:#}"));
+        let at_id = |cause| row.error(columns.id, cause);
         let Resources { totals, models, nodes, .. } = columns.resources(row)?;
         let nodes = nodes.unwrap_or(1).max(1);
         let amounts = self.amounts(totals, nodes).map_err(at_id)?;
@@ -229,7 +226,8 @@ impl Log<'_> {
 struct Ids {
     has_jobs: bool,
     has_steps: bool,
-    /// Whether some id has had no point, so that no data frame has saved job 7 as `7.0`.
+    /// Whether some id has had no point. Until one has, `7.0` may be job 7 as a data frame saved it,
+    /// and not its step 0.
     are_as_printed: bool,
     latest_job: String,
 }
@@ -256,7 +254,7 @@ enum JobRun {
     Unstarted,
     Unfinished(RowTimes),
     Ended(RowTimes),
-    /// Its times are local, so one that ran as the clocks went back may seem to end too early.
+    /// It has no run time. With local times, it may seem to end before it starts as clocks go back.
     Untimed,
 }
 
@@ -349,7 +347,7 @@ impl SacctColumns {
         let elapsed = row.value(self.elapsed, length)?.flatten();
         let elapsed = elapsed.or_else(|| end?.checked_sub(start?));
         let state = row.text(self.state);
-        // A job that is cancelled in the queue may be given a start all the same.
+        // Slurm may give a start time to a job that was cancelled while it waited.
         let had_nothing = self.allocated.is_some() && row.text(self.allocated).is_empty();
         if (self.start.is_some() && start.is_none())
             || state.eq_ignore_ascii_case("PENDING")

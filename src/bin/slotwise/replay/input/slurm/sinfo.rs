@@ -63,7 +63,7 @@ pub(crate) fn read(table: &InputTable, reading: &mut ReadContext) -> Result<Work
         if count == Some(0) || row.text(names).is_empty() || values::is_none(row.text(names)) {
             continue;
         }
-        let at_names = |cause| row.error(names, format!("{cause:#}"));
+        let at_names = |cause| row.error(names, cause);
         let hosts = values::hosts(row.text(names)).map_err(at_names)?;
         values::check_host_count(&hosts, count).map_err(at_names)?;
         let had = resources(&row, header, hosts.len(), reading)?;
@@ -79,14 +79,9 @@ pub(crate) fn read(table: &InputTable, reading: &mut ReadContext) -> Result<Work
                 if OUT_OF_SERVICE.iter().any(|start| state.starts_with(start)) {
                     reading.notes.tally("node", "out of service counted as up");
                 }
-                let (hardware, models) = (hardware.clone(), had.models.join("|"));
-                listed.push(ListedNode {
-                    name,
-                    hardware,
-                    models,
-                    partitions: BTreeSet::new(),
-                    is_rough,
-                });
+                let (hardware, models, partitions) =
+                    (hardware.clone(), had.models.join("|"), [].into());
+                listed.push(ListedNode { name, hardware, models, partitions, is_rough });
             }
             let node = &mut listed[position];
             node.partitions.extend(partition.clone());

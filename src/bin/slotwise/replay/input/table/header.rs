@@ -210,7 +210,7 @@ impl Header {
     pub(crate) fn error_at(&self, line: u64, column: usize, cause: impl Display) -> Error {
         let heading = self.headings.get(column).filter(|heading| !heading.text.is_empty());
         let heading = heading.map(|it| format!(" ({})", excerpt(&it.text))).unwrap_or_default();
-        anyhow!("{}, line {line}, column {}{heading}: {cause}", self.file, column + 1)
+        anyhow!("{}, line {line}, column {}{heading}: {cause:#}", self.file, column + 1)
     }
 }
 

@@ -94,14 +94,8 @@ impl<'a> InputTable<'a> {
             .has_headers(false)
             .flexible(true)
             .from_reader(&self.body[..]);
-        Rows {
-            table: self,
-            reader,
-            record: ByteRecord::new(),
-            total_line: None,
-            commented_out: 0,
-            headers: 0,
-        }
+        let record = ByteRecord::new();
+        Rows { table: self, reader, record, total_line: None, commented_out: 0, headers: 0 }
     }
 }
 
@@ -129,10 +123,7 @@ impl Rows<'_> {
                 let is_full = self.record.len() > 1 && self.record.len() == header.headings.len();
                 self.commented_out += u64::from(is_full);
             } else if !is_filler(self.record.as_slice()) {
-                let row = TableRow {
-                    headers_above: self.headers,
-                    ..TableRow::new(header, line, &self.record)?
-                };
+                let row = TableRow::new(header, line, self.headers, &self.record)?;
                 let is_total = TOTALS.iter().any(|word| row.text(0).eq_ignore_ascii_case(word));
                 self.total_line = is_total.then_some(line);
                 return Ok(Some(row));
@@ -192,7 +183,12 @@ pub(super) struct TableRow<'a> {
 }
 
 impl<'a> TableRow<'a> {
-    fn new(header: &'a Header, line: u64, record: &'a ByteRecord) -> Result<TableRow<'a>> {
+    fn new(
+        header: &'a Header,
+        line: u64,
+        headers_above: usize,
+        record: &'a ByteRecord,
+    ) -> Result<Self> {
         let error = |column, cause: &str| header.error_at(line, column, cause);
         let mut cells = Vec::with_capacity(record.len());
         for (column, cell) in record.iter().enumerate() {
@@ -212,7 +208,7 @@ impl<'a> TableRow<'a> {
         if missing.any(|heading| !heading.text.is_empty()) {
             return Err(error(cells.len(), "the row ends before this column"));
         }
-        Ok(TableRow { line, headers_above: 0, header, cells })
+        Ok(TableRow { line, headers_above, header, cells })
     }
 
     /// The same for rows with the same cells, but for any row number that has no heading.
@@ -237,7 +233,7 @@ impl<'a> TableRow<'a> {
         let Some(column) = column.into().filter(|column| !self.text(*column).is_empty()) else {
             return Ok(None);
         };
-        parse(self.text(column)).map(Some).map_err(|cause| self.error(column, format!("{cause:#}")))
+        parse(self.text(column)).map(Some).map_err(|cause| self.error(column, cause))
     }
 
     /// As [`TableRow::value`], with a decimal comma read as a point.
