@@ -2,17 +2,14 @@
 
 use std::time::SystemTime;
 
-use super::deallocation::Deallocation;
 use super::diagnostic::{ErrorKind, UnlocatedError};
-use super::evaluation::Evaluation;
-use super::functions::Surroundings;
-use super::methods::Samples;
+use super::evaluation::{Deallocation, Evaluation};
+use super::functions::{Samples, Surroundings};
 use super::metrics::Metrics;
 use super::names::{DEALLOCATION, Service, did_you_mean};
-use super::operators::{is_true, negate, number};
 use super::program::{Assignee, Flaw, Op, Program, Variable};
 use super::time::Timestamp;
-use super::value::{Datum, SixDigits, Value};
+use super::value::{Datum, SixDigits, Value, is_true, negate, number};
 
 /// Bounds a run's time and memory: `v = vec(v, v)` doubles both with each statement.
 const MAX_VECTOR_ELEMENTS: usize = 5_000_000;

@@ -22,22 +22,15 @@
 //! This module was written from Azure's documentation and **has not been run against Azure**.
 //! `docs/autoscaling.md` describes the language and marks each rule that is inferred.
 
-mod deallocation;
 mod diagnostic;
 mod evaluation;
 mod functions;
-mod guards;
-mod history;
 mod interpreter;
-mod lexer;
 mod lint;
-mod methods;
 mod metrics;
 mod names;
-mod operators;
 mod parser;
 mod program;
-mod sampling;
 mod time;
 mod value;
 
@@ -45,14 +38,12 @@ use std::fmt;
 use std::str::FromStr;
 use std::time::SystemTime;
 
-pub use deallocation::Deallocation;
 pub use diagnostic::{ErrorKind, FormulaError, Location, Warning, WarningKind};
-pub use evaluation::Evaluation;
+pub use evaluation::{Deallocation, Evaluation};
 pub use metrics::{MetricError, Metrics};
-pub use value::Value;
-
 use names::Service;
 use program::Program;
+pub use value::Value;
 
 /// A parsed autoscale formula. `Display` gives its text back.
 ///

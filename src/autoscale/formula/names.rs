@@ -1,6 +1,6 @@
 //! The service's variables and constants, and the search for a name that was nearly typed.
 
-use super::deallocation::Deallocation;
+use super::evaluation::Deallocation;
 use super::time::{DAY, HOUR, Interval, MINUTE, SECOND};
 use super::value::Datum;
 

@@ -3,11 +3,9 @@
 use std::fmt;
 
 use super::diagnostic::ByteRange;
-use super::functions::Function;
-use super::methods::{DatePart, Method};
+use super::functions::{DatePart, Function, Method};
 use super::names::{Metric, Service, Tier, did_you_mean, nearest, predefined};
-use super::operators::Binary;
-use super::value::Datum;
+use super::value::{Binary, Datum};
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Program {

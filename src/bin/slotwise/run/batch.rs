@@ -10,17 +10,15 @@ use slotwise::internal::{Inventory, Lists, MachineRoom, Mark, SmiReading};
 
 use super::args::{DEFAULT_LOGS, Options, RunArgs};
 use super::folder::LogFolder;
-use super::inbox::{Event, Inbox};
 use super::job_log::{self, JobLog, PastEntries};
-use super::jobs::{self, JobFile, ShellJob};
+use super::jobs::{self, JobFile, Origin, ShellJob};
 use super::keeper::Crew;
-use super::origin::{self, Origin};
 use super::progress::{Board, JobProgress};
 use super::queue::{self, JobQueue};
 use super::report::{self, Summary};
-use super::supervisor::{RunContext, Supervisor};
+use super::supervisor::{Event, Inbox, RunContext, Supervisor};
 use super::view::{self, Scene, Scoreboard};
-use super::{mps, setup, words};
+use super::{mps, setup};
 use crate::text;
 
 pub(super) fn run(args: &RunArgs) -> Result<ExitCode> {
@@ -31,7 +29,7 @@ pub(super) fn run(args: &RunArgs) -> Result<ExitCode> {
     };
     // We move to the jobs' folder, but a relative path that the user gave still starts from this one.
     let stood = env::current_dir().unwrap_or_default();
-    origin::enter(args.directory.as_deref(), file.origin.as_ref())?;
+    jobs::enter_directory(args.directory.as_deref(), file.origin.as_ref())?;
     let here = env::current_dir().unwrap_or_default();
     let base = |folder: &Path| if here == stood { PathBuf::new() } else { folder.to_owned() };
     let logs = match &args.logs {
@@ -150,7 +148,7 @@ impl Batch {
         SmiReading::first(&self.inventory.gpus).assess(&self.inventory, &[], &mut room.conditions);
         let (plan, obstacle) = queue::rehearse(queue, room);
         self.warnings.extend(obstacle.map(|obstacle| format!("a job would wait for {obstacle}")));
-        words::warn_of(&self.warnings);
+        report::warn_of(&self.warnings);
         if as_json {
             return text::print_json(&report::plan_as_json(&plan, &self.warnings));
         }
@@ -158,7 +156,7 @@ impl Batch {
     }
 
     fn carry_out(self, earlier: Option<Earlier>, logs: &Path, as_json: bool) -> Result<ExitCode> {
-        words::warn_of(&self.warnings);
+        report::warn_of(&self.warnings);
         let inbox = Inbox::open().context("cannot listen for signals")?;
         let is_resumed = earlier.is_some();
         let (folder, log) = self.open_folder(earlier, logs)?;

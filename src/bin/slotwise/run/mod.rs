@@ -2,18 +2,17 @@
 //!
 //! `batch` is the way in for a file. It reads the `jobs`, has `setup` find what there is to hand out,
 //! and gives both to the `supervisor`, which asks the `queue` who goes next and gives each job to a
-//! `keeper` process. Keepers write the `job_log`. `single` runs one command. GPUs, the account that
-//! all processes share and the choice of cards are the library's `machine`.
+//! `keeper` process. Keepers write the `job_log`. The `view` shows the `progress`, and the `report` ends
+//! the run. `single` runs one command. GPUs, the account that all processes share and the choice of
+//! cards are the library's `machine`, reached through `slotwise::internal`.
 
 mod args;
 mod batch;
 mod folder;
-mod inbox;
 mod job_log;
 mod jobs;
 mod keeper;
 mod mps;
-mod origin;
 mod progress;
 mod queue;
 mod report;
@@ -21,7 +20,6 @@ mod setup;
 mod single;
 mod supervisor;
 mod view;
-mod words;
 
 use std::process::ExitCode;
 

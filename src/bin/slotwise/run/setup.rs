@@ -11,7 +11,7 @@ use slotwise::machine::Need;
 use super::args::Options;
 use super::jobs::ShellJob;
 use super::mps;
-use super::words::abridged;
+use super::report::abridged;
 use crate::text::counted;
 
 pub(super) const NO_MPS: &str = "--mps cannot work here, so nothing was started";

@@ -25,7 +25,7 @@ use slotwise::machine::{Lease, Need, Obstacle, PendingLease, Share};
 use super::args::{Options, RunArgs, WATCHER_FLAG};
 use super::job_log::LoggedShare;
 use super::keeper::GRACE;
-use super::{jobs, mps, origin, setup, words};
+use super::{jobs, mps, report, setup};
 use crate::text;
 
 /// How long a wait goes unmentioned.
@@ -44,7 +44,7 @@ struct WatchedCommand {
 pub(super) fn run(program: &OsStr, arguments: &[OsString], args: &RunArgs) -> Result<ExitCode> {
     let words: Vec<_> = args.command.iter().map(|word| word.to_string_lossy()).collect();
     ensure!(!words.iter().any(|word| jobs::picks_its_own_gpus(word)), jobs::PICKS_ITS_OWN_GPUS);
-    origin::enter(args.directory.as_deref(), None)?;
+    jobs::enter_directory(args.directory.as_deref(), None)?;
     let (options, mut warnings) = (&args.options, Vec::new());
     let stated = [args.each.unwrap_or_default()];
     let (gpus, needs) = setup::resolve(&stated, options, Lists::inherited(), &mut warnings)?;
@@ -55,7 +55,7 @@ pub(super) fn run(program: &OsStr, arguments: &[OsString], args: &RunArgs) -> Re
         && (needs[0].shares_a_gpu() || inventory.gpus.list.iter().any(|it| it.part < 1.into()));
     let trace = Trace { mark: Mark::of_command(), keeper: ProcessId::own() };
     let wait = inventory.into_wait(needs[0], trace.mark.clone())?;
-    words::warn_of(&warnings);
+    report::warn_of(&warnings);
     let mut lease = wait_aloud(wait, needs[0])?;
 
     let mut variables = lease.environment()?;
@@ -108,7 +108,7 @@ pub(super) fn watch(watched: &str, options: Options) -> Result<ExitCode> {
         let (trace, shares) = (trace.clone(), gpus.iter().map(Share::from).collect());
         thread::Builder::new().spawn(move || {
             if let Err(error) = measure(trace, shares, &options, sender) {
-                words::warn_of(&[setup::not_held(&format!("{error:#}"))]);
+                report::warn_of(&[setup::not_held(&format!("{error:#}"))]);
             }
         })?;
     }

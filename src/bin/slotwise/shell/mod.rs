@@ -4,14 +4,13 @@
 //! logical lines, and [`Line::read`] says what one of those holds and whether it can stand alone.
 //! All take text whose lines end in line feeds.
 
-mod syntax;
-mod words;
+mod parser;
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use syntax::ShellParser;
-pub(crate) use words::is_in_name;
+use parser::ShellParser;
+pub(crate) use parser::is_in_name;
 
 pub(crate) const MAX_DEPTH: usize = 32;
 

@@ -231,7 +231,7 @@ const MILLION: u64 = 1_000_000;
 pub(super) type Shares = Vec<(RowAmounts, u64)>;
 
 /// As evenly as can be.
-pub(super) fn among_nodes(totals: RowAmounts, nodes: u64) -> Result<Shares> {
+fn among_nodes(totals: RowAmounts, nodes: u64) -> Result<Shares> {
     if nodes == 1 {
         return Ok(vec![(totals, 1)]);
     }

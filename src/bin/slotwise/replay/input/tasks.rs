@@ -13,9 +13,8 @@ use slotwise::{Amount, Total};
 use super::jobs::RowJobs;
 use super::nodes::MAX_RESOURCES;
 use super::shape::{AcceptedLabels, LabelsId, RowAmounts, RowAsk, Shaper, TaskShape};
-use super::sharing::GpuUse;
-use super::values::NamedCopies;
-use super::{GPU, MEMORY, MemoryBudget, ReadContext, WorkloadNodes, plain, quoted, values};
+use super::values::{self, GpuUse, NamedCopies};
+use super::{GPU, MEMORY, MemoryBudget, ReadContext, WorkloadNodes, plain, quoted};
 use crate::replay::format::counted;
 
 pub(super) const MAX_TASKS: u64 = 100_000_000;

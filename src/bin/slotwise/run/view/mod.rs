@@ -3,10 +3,9 @@
 //! This has its own thread and reads only the supervisor's notices, so a slow or closed terminal
 //! holds up no job.
 
-mod bars;
 mod screen;
-mod tally;
 
+use std::collections::{BTreeMap, HashMap};
 use std::env;
 use std::io::{self, Stdout, Write};
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
@@ -19,16 +18,16 @@ use ratatui::crossterm::terminal::{EnterAlternateScreen, LeaveAlternateScreen};
 use ratatui::widgets::Widget;
 use rustix::process::getpgrp;
 use rustix::termios::{self, LocalModes, OptionalActions, SpecialCodeIndex, Termios};
+use slotwise::Total;
 use slotwise::internal::Inventory;
-use slotwise::machine::Share;
+use slotwise::machine::{Need, Share};
 
-use super::jobs::ShellJob;
-use super::progress::{JobProgress, JobStatus, Notice, RunPhase};
-use super::words::{gpu_list, warning};
+use super::jobs::{JobNumber, ShellJob};
+use super::progress::{JobProgress, JobStatus, Notice, Peak, RunPhase};
+use super::report::{gpu_list, warning};
 use crate::text::printable;
 use crate::times;
 use screen::Screen;
-pub(super) use tally::Scoreboard;
 
 const FRAME: Duration = Duration::from_millis(200);
 
@@ -177,5 +176,146 @@ fn advice(phase: RunPhase) -> &'static str {
         RunPhase::Draining => "No more jobs will start. Ctrl-C now ends those that are running.",
         RunPhase::Ending => "Ending the running jobs. Ctrl-C now kills them.",
         RunPhase::Killing => "Killing the running jobs.",
+    }
+}
+
+pub(super) struct Scoreboard<'a> {
+    phase: RunPhase,
+    /// By line, as is `waiting`.
+    running: BTreeMap<usize, Active<'a>>,
+    waiting: BTreeMap<usize, &'a ShellJob>,
+    finished: usize,
+    failed: Vec<JobNumber>,
+    /// The share of each GPU that other runs hold. Empty until there is one.
+    held_by_others: Vec<Total>,
+    pub(super) warnings: Vec<String>,
+    paces: HashMap<Need, Pace>,
+}
+
+struct Active<'a> {
+    job: &'a ShellJob,
+    gpus: Vec<Share>,
+    started: Instant,
+    peak: Option<Peak>,
+}
+
+/// How the jobs of one need are getting on.
+#[derive(Default)]
+struct Pace {
+    /// How many an idle machine runs side by side.
+    at_once: u64,
+    unfinished: u32,
+    succeeded: u32,
+    /// The time that those took.
+    time: Duration,
+}
+
+impl<'a> Scoreboard<'a> {
+    pub(super) fn new(jobs: &'a [ShellJob], at_once: &HashMap<Need, u64>) -> Self {
+        let mut paces = HashMap::<_, Pace>::new();
+        for job in jobs {
+            let pace = paces.entry(job.need).or_default();
+            (pace.at_once, pace.unfinished) = (at_once[&job.need], pace.unfinished + 1);
+        }
+        Self {
+            phase: RunPhase::Running,
+            running: BTreeMap::new(),
+            waiting: jobs.iter().map(|job| (job.line, job)).collect(),
+            finished: 0,
+            failed: Vec::new(),
+            held_by_others: Vec::new(),
+            warnings: Vec::new(),
+            paces,
+        }
+    }
+
+    fn add(&mut self, notice: Notice<'a>) {
+        match notice {
+            Notice::Started(job, gpus, started) | Notice::Adopted(job, gpus, started) => {
+                self.waiting.remove(&job.line);
+                self.running.insert(job.line, Active { job, gpus, started, peak: None });
+            }
+            Notice::Grew(job, peak) => {
+                self.running.entry(job.line).and_modify(|active| active.peak = Some(peak));
+            }
+            Notice::Requeued(JobProgress { job, .. }) => {
+                self.running.remove(&job.line);
+                self.waiting.insert(job.line, job);
+            }
+            Notice::Finished(record) => self.finish(&record),
+            Notice::HeldByOthers(shares) => self.held_by_others = shares,
+            Notice::Entered(phase) => self.phase = phase,
+            Notice::Warning(text) => self.warnings.push(text),
+        }
+    }
+
+    pub(super) fn finish(&mut self, record: &JobProgress<'_>) {
+        self.running.remove(&record.job.line);
+        self.waiting.remove(&record.job.line);
+        self.finished += 1;
+        self.failed.extend(record.outcome.status.is_failure().then_some(record.job.number));
+        let pace = self.paces.entry(record.job.need).or_default();
+        pace.unfinished -= 1;
+        // A job that fails mostly does so early, and says little of the others.
+        if let Some(time) = record.time.filter(|_| record.is_success()) {
+            (pace.succeeded, pace.time) = (pace.succeeded + 1, pace.time.saturating_add(time));
+        }
+    }
+
+    /// Each job is expected to take the mean time of the finished jobs of its need, or else of all. If
+    /// four of a need run at once, each uses a quarter of that time of the machine. GPU work and other
+    /// work overlap, so the longer of the two counts.
+    fn time_left(&self) -> Option<Duration> {
+        let succeeded: u32 = self.paces.values().map(|pace| pace.succeeded).sum();
+        if succeeded == 0 || self.phase != RunPhase::Running {
+            return None;
+        }
+        let overall =
+            self.paces.values().map(|it| it.time.as_secs_f64()).sum::<f64>() / f64::from(succeeded);
+        let mean = |pace: &Pace| match pace.succeeded {
+            0 => overall,
+            count => pace.time.as_secs_f64() / f64::from(count),
+        };
+        // Seconds of the whole machine, for jobs without GPUs and with them.
+        let mut work = [0.0; 2];
+        for (need, pace) in &self.paces {
+            work[usize::from(need.wants_gpus())] +=
+                f64::from(pace.unfinished) * mean(pace) / pace.at_once as f64;
+        }
+        let mut longest: f64 = 0.0;
+        for Active { job, started, .. } in self.running.values() {
+            let pace = &self.paces[&job.need];
+            let done = started.elapsed().as_secs_f64().min(mean(pace));
+            work[usize::from(job.need.wants_gpus())] -= done / pace.at_once as f64;
+            longest = longest.max(mean(pace) - done);
+        }
+        let last =
+            self.waiting.values().next_back().map_or(0.0, |job| mean(&self.paces[&job.need]));
+        let left = Duration::try_from_secs_f64(work.into_iter().fold(longest.max(last), f64::max));
+        left.ok().filter(|left| *left >= Duration::from_millis(100))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::run::jobs;
+    use crate::run::progress::{JobOutcome, JobStatus};
+
+    #[test]
+    fn the_time_left_follows_each_needs_pace_and_width() {
+        let text = "[gpu=0.25] a\n".repeat(9) + &"[gpu=1] b\n".repeat(3) + "[cpu=1] c";
+        let jobs = jobs::read(&text, "").unwrap();
+        let at_once = [(jobs[0].need, 4), (jobs[9].need, 1), (jobs[12].need, 8)].into();
+        let mut tally = Scoreboard::new(&jobs, &at_once);
+        let mut finish = |at: usize, status, minutes| {
+            let mut record = JobProgress::new(&jobs[at]);
+            record.end_attempt(JobOutcome::new(status, None), Some(Duration::from_mins(minutes)));
+            tally.finish(&record);
+            tally.time_left().map(|left| left.as_secs() / 60)
+        };
+        assert_eq!(finish(12, JobStatus::Failed, 1), None);
+        assert_eq!(finish(0, JobStatus::Succeeded, 10), Some(8 * 10 / 4 + 3 * 10));
+        assert_eq!(finish(9, JobStatus::Succeeded, 60), Some(8 * 10 / 4 + 2 * 60));
     }
 }

@@ -2,7 +2,7 @@
 
 use super::group::{Group, is_spark_key};
 use crate::spark::SettingMap;
-use crate::spark::shell::is_gap;
+use crate::spark::walk::is_gap;
 
 /// Spark's key, without the prefix that names `spark-defaults.conf` among a cluster's files.
 pub(super) fn spark_key(key: &str) -> Option<&str> {

@@ -6,7 +6,7 @@ use std::num::NonZeroUsize;
 
 use anyhow::{Context, Result, bail};
 
-use crate::spark::shell::Gaps;
+use crate::spark::walk::Gaps;
 use crate::spark::{CORES, MASTER, SettingMap, TASK_CPUS};
 
 const MAX_LISTED_GROUPS: usize = 20;

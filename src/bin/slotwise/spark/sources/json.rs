@@ -9,7 +9,7 @@ use serde_json::{Map, Value};
 use super::group::Group;
 use super::{Reader, dataproc, submit, yaml};
 use crate::spark::SettingMap;
-use crate::spark::shell::is_gap;
+use crate::spark::walk::is_gap;
 
 /// A place shows no more of each key than this.
 const MAX_KEY_CHARACTERS: usize = 40;

@@ -7,7 +7,6 @@
 mod dataproc;
 mod group;
 mod json;
-mod markdown;
 #[cfg(test)]
 mod mutations;
 mod script;
@@ -22,7 +21,7 @@ use anyhow::{Context, Result, bail, ensure};
 use encoding_rs::UTF_8;
 use slotwise::spark::Conf;
 
-use super::shell::{self, Gaps};
+use super::walk::{self, Gaps};
 use super::{CORES, MASTER, SettingMap, TASK_CPUS};
 use crate::text::{self, ByteOrderMark};
 pub(super) use group::Group;
@@ -59,7 +58,7 @@ impl Reader {
         self.folder = path.parent().unwrap_or(Path::new("")).to_owned();
         if let Some(json) = json::below_comments(text) {
             self.read_json(&json, "")?;
-        } else if markdown::is_markdown(text) {
+        } else if script::is_markdown(text) {
             self.read_markdown(text)?;
         } else {
             if script::is_script(text) && !yaml::is_manifest(text) {
@@ -85,13 +84,13 @@ impl Reader {
     }
 
     fn add(&mut self, mut group: Group) -> Result<()> {
-        let unknown_keys = group.settings.extract_if(.., |key, _| key.contains(shell::is_gap));
+        let unknown_keys = group.settings.extract_if(.., |key, _| key.contains(walk::is_gap));
         group.unread.extend(unknown_keys.map(|(key, value)| format!("{key}={value}")));
         if group.is_empty() {
             return Ok(());
         }
         if let Some(path) = group.properties_file.take() {
-            match shell::locate(&path, &self.folder) {
+            match walk::locate(&path, &self.folder) {
                 Some(path) => {
                     let mut below = self.properties_file(path)?;
                     below.settings.append(&mut group.settings);
@@ -152,7 +151,7 @@ impl Reader {
         for (key, value) in &settings {
             let Some(gap) = self.gaps.explain(value) else { continue };
             let needs = format!("{key} needs {gap}");
-            let is_master = key == MASTER && value.starts_with(shell::is_gap);
+            let is_master = key == MASTER && value.starts_with(walk::is_gap);
             if is_master && self.gaps.is_blank(std::slice::from_ref(value)) {
                 doubts.push((needs, value));
             } else if is_master
@@ -176,7 +175,7 @@ impl Reader {
     }
 
     fn why_unread(&self, word: &str) -> String {
-        let whole = self.gaps.explain(word).filter(|_| word.chars().all(shell::is_gap));
+        let whole = self.gaps.explain(word).filter(|_| word.chars().all(walk::is_gap));
         whole.unwrap_or_else(|| format!("{}, which cannot be read", self.gaps.spell_out(word)))
     }
 }

@@ -5,7 +5,7 @@ use std::path::Path;
 use fastrand::Rng;
 
 use super::Reader;
-use crate::spark::shell::is_gap;
+use crate::spark::walk::is_gap;
 
 const SAMPLES: [&str; 10] = [
     "N=4; export N=$((N * (3 - 1))) M=${1:-${K:=8}}\nif [ -z \"$M\" ]; then M=2; else ((N -= 1)); fi\n\

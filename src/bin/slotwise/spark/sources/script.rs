@@ -4,8 +4,8 @@ use anyhow::{Context, Result};
 
 use super::group::Group;
 use super::json::is_json;
-use super::{Reader, dataproc, properties, submit, yaml};
-use crate::spark::shell::{self, Invocation, Script};
+use super::{Reader, content_lines, dataproc, properties, submit, yaml};
+use crate::spark::walk::{self, Invocation, Script};
 
 /// Whether text that does not start as properties do has an option or a here-document.
 pub(super) fn is_script(text: &str) -> bool {
@@ -21,7 +21,7 @@ pub(super) fn is_script(text: &str) -> bool {
 
 impl Reader {
     pub(super) fn walk_script(&mut self, source: &str) -> Result<Script> {
-        shell::read(source, &self.folder, &mut self.gaps, &mut self.expanded_bytes)
+        walk::read(source, &self.folder, &mut self.gaps, &mut self.expanded_bytes)
     }
 
     pub(super) fn read_script(&mut self, source: &str) -> Result<()> {
@@ -92,7 +92,7 @@ impl Reader {
     }
 
     /// Reads a here-document or a block of code, if it is JSON or properties.
-    pub(super) fn read_document(&mut self, text: &str, place: &str) -> Result<()> {
+    fn read_document(&mut self, text: &str, place: &str) -> Result<()> {
         if is_json(text) {
             self.read_embedded_json(text, place)
         } else if let Some(fault) = yaml::fault(text) {
@@ -137,4 +137,39 @@ fn emr_step_arguments(word: &str) -> Option<Vec<String>> {
     let (_, list) = word.split_once("Args=[").filter(|_| is_spark)?;
     let list = list.rsplit_once(']').map_or(list, |(list, _)| list);
     Some(list.split(',').map(|it| it.trim().trim_matches(['"', '\'']).to_owned()).collect())
+}
+
+fn is_fence(line: &str) -> bool {
+    line.trim_start().starts_with("```")
+}
+
+pub(super) fn is_markdown(text: &str) -> bool {
+    !text.starts_with("#!") && text.lines().any(is_fence)
+}
+
+impl Reader {
+    pub(super) fn read_markdown(&mut self, text: &str) -> Result<()> {
+        let lines: Vec<_> = text.lines().collect();
+        // The blocks of commands share their variables. All else is blanked, to keep line numbers.
+        let mut script = Vec::with_capacity(lines.len());
+        for (index, block) in lines.split(|line| is_fence(line)).enumerate() {
+            let (start, code) = (script.len(), block.join("\n"));
+            let is_prose = index % 2 == 0;
+            let is_document = is_json(&code)
+                || yaml::is_manifest(&code)
+                || content_lines(&code).next().is_some_and(|line| line.starts_with("spark."));
+            if !is_prose && !is_document {
+                script.extend(block);
+            } else if !is_prose
+                && let Err(error) = self.read_document(&code, &format!("line {}", start + 1))
+            {
+                // Notes often show a file with parts left out.
+                self.warnings.push(format!("{error:#}; it is passed over"));
+            }
+            script.resize(start + block.len(), "");
+            // A fence becomes a command that does nothing, so no block goes on from the one above.
+            script.push(";:");
+        }
+        self.read_script(&script.join("\n"))
+    }
 }

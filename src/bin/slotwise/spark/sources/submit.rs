@@ -1,7 +1,7 @@
 //! The settings among a command's arguments, by the rules of `spark-submit`.
 
 use super::group::Group;
-use crate::spark::shell::is_gap;
+use crate::spark::walk::is_gap;
 use crate::spark::{CORES, MASTER, SettingMap};
 
 /// Options that stand for a setting, and win over a `--conf` of it wherever they are.

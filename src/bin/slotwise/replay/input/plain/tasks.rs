@@ -11,13 +11,11 @@ use super::times::TimeColumns;
 use super::{HeadingOrigin, LabelColumn, UnclaimedColumns};
 use crate::replay::input::jobs::{JobColumns, JobTable};
 use crate::replay::input::shape::{AcceptedLabels, LabelsId, RowAmounts, RowAsk};
-use crate::replay::input::sharing::{GpuMeasure, GpuUse};
 use crate::replay::input::table::{Header, InputTable, TableRow, excerpt, key};
 use crate::replay::input::tasks::{Owner, Repeats, ShapeCache, TaskKind, TaskList, TaskRow};
-use crate::replay::input::values::NamedCopies;
+use crate::replay::input::values::{self, GpuMeasure, GpuUse, NamedCopies};
 use crate::replay::input::{
     CALENDAR_TIMES, GPU, GPU_MEMORY, ReadContext, Units, WorkloadNodes, WorkloadTasks, quoted,
-    values,
 };
 
 pub(crate) fn read(

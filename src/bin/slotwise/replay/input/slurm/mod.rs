@@ -7,14 +7,14 @@ mod sinfo;
 use anyhow::{Context, Result, ensure};
 use slotwise::Total;
 
-pub(super) use self::json::table_of_json;
-pub(super) use self::sacct::{read as read_sacct, recognises as is_sacct};
-pub(super) use self::sinfo::{read as read_sinfo, recognises as is_sinfo};
 use super::nodes::MAX_RESOURCES;
-use super::sharing::GpuUse;
 use super::table::{Header, excerpt, key};
-use super::{GPU, MEMORY, plain, values};
+use super::values::{self, GpuUse};
+use super::{GPU, MEMORY, plain};
 use crate::sizes;
+pub(super) use json::table_of_json;
+pub(super) use sacct::{read as read_sacct, recognises as is_sacct};
+pub(super) use sinfo::{read as read_sinfo, recognises as is_sinfo};
 
 /// Whether a heading is one of Slurm's that a reader here looks for.
 pub(super) fn knows(key: &str) -> bool {

@@ -8,14 +8,13 @@ use slotwise::{Amount, Total};
 
 use super::{MPS, Resources, SHARES};
 use crate::replay::input::shape::{AcceptedLabels, LabelsId, RowAmounts, RowAsk, TaskShape};
-use crate::replay::input::sharing::GpuUse;
 use crate::replay::input::table::{Dates, Header, InputTable, TableRow};
 use crate::replay::input::tasks::{
     Owner, Repeats, RowTimes, ShapeCache, TaskKind, TaskList, TaskRow,
 };
-use crate::replay::input::values::NamedCopies;
+use crate::replay::input::values::{self, GpuUse, NamedCopies};
 use crate::replay::input::{
-    CPU, GPU, MEMORY, MODEL, PARTITION, ReadContext, WorkloadNodes, WorkloadTasks, values,
+    CPU, GPU, MEMORY, MODEL, PARTITION, ReadContext, WorkloadNodes, WorkloadTasks,
 };
 use crate::times;
 

@@ -1,21 +1,95 @@
-//! The end of a run: its table, its remarks, and the file of jobs to run again.
+//! What a run prints: its plan before, and its summary after, with the file of jobs to run again.
 
 use std::collections::HashMap;
 use std::fs;
 use std::path::Path;
 
+use serde::Serialize;
+use serde_json::{Value, json};
 use slotwise::Amount;
-use slotwise::internal::{Gpus, PROCESS_OVERHEAD};
-use slotwise::machine::{Mib, Need};
+use slotwise::internal::{Gpus, Inventory, PROCESS_OVERHEAD};
+use slotwise::machine::{Mib, Need, Share};
 
-use crate::run::args::{DEFAULT_LOGS, Options};
-use crate::run::folder::LogFolder;
-use crate::run::jobs;
-use crate::run::origin::Origin;
-use crate::run::progress::{JobProgress, JobStatus};
-use crate::run::words::{abridged, gpu_list, warning};
-use crate::text::{counted, first_few, printable, shell_word};
+use super::args::{DEFAULT_LOGS, Options};
+use super::folder::LogFolder;
+use super::jobs::{self, JobNumber, Origin};
+use super::progress::{JobOutcome, JobProgress, JobStatus};
+use super::queue::Planned;
+use crate::text::{counted, first_few, printable, shell_word, tell};
 use crate::{tables, times};
+
+pub(super) fn heading(jobs: usize, Inventory { gpus, host, .. }: &Inventory) -> String {
+    let (jobs, cpus) = (counted(jobs, "job"), counted(host.cpus.size, "CPU"));
+    match gpus.list.as_slice() {
+        [] => format!("{jobs} on {cpus}"),
+        // Spelled out, in case `--gpus 4` was meant as a count.
+        [only] => format!("{jobs} on 1 GPU (device {}) and {cpus}", printable(&only.name)),
+        all => format!("{jobs} on {} GPUs and {cpus}", all.len()),
+    }
+}
+
+pub(super) fn plan(plan: &[Planned<'_>]) -> String {
+    let row = |Planned { round, job, gpus }: &Planned<'_>| {
+        let (number, need) = (job.number.to_string(), job.need.to_string());
+        [round.to_string(), number, gpu_list(gpus), need, job.command.clone()]
+    };
+    let rounds = counted(plan.last().map_or(0, |last| last.round), "round");
+    let table = tables::listing(["round", "job", "gpus", "need", "command"], plan.iter().map(row));
+    format!("{table}\n{rounds} if all jobs take equally long. Nothing was started.\n")
+}
+
+#[derive(Serialize)]
+struct JobResult<'a> {
+    job: JobNumber,
+    need: String,
+    command: &'a str,
+    #[serde(flatten)]
+    outcome: &'a JobOutcome,
+    last_line: Option<String>,
+    attempts: u32,
+    seconds: Option<f64>,
+    gpus: Vec<&'a str>,
+    peak_gpu_mib: Option<Mib>,
+    over_share: bool,
+    suggested_need: Option<String>,
+}
+
+pub(super) fn plan_as_json(plan: &[Planned<'_>], warnings: &[String]) -> Value {
+    let entry = |Planned { round, job, gpus }: &Planned<'_>| {
+        let (need, gpus) = (job.need.to_string(), gpu_names(gpus));
+        json!({ "job": job.number, "need": need, "command": job.command, "round": round, "gpus": gpus })
+    };
+    let rounds = plan.last().map_or(0, |last| last.round);
+    json!({ "rounds": rounds, "jobs": plan.iter().map(entry).collect::<Vec<_>>(), "warnings": warnings })
+}
+
+impl Summary<'_> {
+    pub(super) fn as_json(&self, earlier_warnings: &[String]) -> Value {
+        let jobs = self.records.iter().map(|record| JobResult {
+            job: record.job.number,
+            need: record.job.need.to_string(),
+            command: &record.job.command,
+            outcome: &record.outcome,
+            last_line: self.last_line(record),
+            attempts: record.attempts,
+            seconds: record.time.map(|time| time.as_secs_f64()),
+            gpus: gpu_names(&record.gpus),
+            peak_gpu_mib: record.peak.map(|peak| peak.mib),
+            over_share: record.peak.is_some_and(|peak| peak.is_over),
+            suggested_need: suggestion(record, self.gpus).map(|need| need.to_string()),
+        });
+        let [succeeded, failed, stopped, not_started] = self.counts().map(|(count, _)| count);
+        json!({
+            "logs": self.folder.path().to_string_lossy(),
+            "succeeded": succeeded,
+            "failed": failed,
+            "stopped": stopped,
+            "not_started": not_started,
+            "jobs": jobs.collect::<Vec<_>>(),
+            "warnings": ([earlier_warnings, &self.warnings].concat()),
+        })
+    }
+}
 
 const SUMMARY_FILE: &str = "summary.txt";
 const RERUN_FILE: &str = "rerun.txt";
@@ -26,19 +100,19 @@ const MAX_PROBLEM_ROWS: usize = 15;
 /// How many characters of a job's last line are shown.
 const MAX_LAST_LINE: usize = 200;
 
-pub(in crate::run) struct Summary<'a> {
-    pub(in crate::run) records: Vec<JobProgress<'a>>,
+pub(super) struct Summary<'a> {
+    pub(super) records: Vec<JobProgress<'a>>,
     /// Those that came up while jobs ran.
-    pub(in crate::run) warnings: Vec<String>,
-    pub(in crate::run) folder: &'a LogFolder,
-    pub(in crate::run) gpus: &'a Gpus,
-    pub(in crate::run) options: &'a Options,
-    pub(in crate::run) origin: &'a Origin,
+    pub(super) warnings: Vec<String>,
+    pub(super) folder: &'a LogFolder,
+    pub(super) gpus: &'a Gpus,
+    pub(super) options: &'a Options,
+    pub(super) origin: &'a Origin,
 }
 
 impl Summary<'_> {
     /// Writes the summary and the jobs to run again into the run's folder. Returns the text to print.
-    pub(in crate::run) fn save(&mut self) -> String {
+    pub(super) fn save(&mut self) -> String {
         let advice = self.save_rerun_file();
         let mut remarks =
             self.totals() + &self.failures() + &memory_advice(&self.records, self.gpus);
@@ -56,7 +130,7 @@ impl Summary<'_> {
         }
     }
 
-    pub(super) fn counts(&self) -> [(usize, &'static str); 4] {
+    fn counts(&self) -> [(usize, &'static str); 4] {
         let count = |is: fn(JobStatus) -> bool| {
             self.records.iter().filter(|it| is(it.outcome.status)).count()
         };
@@ -110,10 +184,7 @@ impl Summary<'_> {
     }
 
     /// What a job that failed printed last. A progress bar ends its lines with a carriage return.
-    pub(super) fn last_line(
-        &self,
-        JobProgress { job, outcome, .. }: &JobProgress<'_>,
-    ) -> Option<String> {
+    fn last_line(&self, JobProgress { job, outcome, .. }: &JobProgress<'_>) -> Option<String> {
         let words =
             outcome.status.is_own_failure().then(|| self.folder.last_words_of(job.number))?;
         let line = words.rsplit(['\n', '\r']).map(str::trim).find(|line| !line.is_empty())?;
@@ -183,7 +254,7 @@ fn with_margin(peak: Mib) -> Mib {
 }
 
 /// The job's need, with the GPU memory that it was seen to take.
-pub(super) fn suggestion(record: &JobProgress<'_>, gpus: &Gpus) -> Option<Need> {
+fn suggestion(record: &JobProgress<'_>, gpus: &Gpus) -> Option<Need> {
     let (peak, need) = (record.peak?.mib, record.job.need);
     let sizes = record.gpus.iter().map(|share| gpus.list[gpus.position(share)?].size());
     let size = sizes.min()??;
@@ -237,4 +308,31 @@ fn memory_advice(records: &[JobProgress<'_>], gpus: &Gpus) -> String {
         ))
     });
     abridged(&over.collect::<Vec<_>>()) + &abridged(&under.collect::<Vec<_>>())
+}
+
+/// How many of a list's entries a message spells out.
+const MAX_LISTED: usize = 10;
+
+/// Joins the first few of some indented lines, and counts the rest.
+pub(super) fn abridged(lines: &[String]) -> String {
+    match lines.split_at_checked(MAX_LISTED) {
+        Some((first, rest @ [_, ..])) => format!("{}  and {} more\n", first.concat(), rest.len()),
+        _ => lines.concat(),
+    }
+}
+
+pub(super) fn warning(text: &str) -> String {
+    format!("warning: {}\n", printable(text))
+}
+
+pub(super) fn warn_of(warnings: &[String]) {
+    warnings.iter().for_each(|warning| tell("warning", warning));
+}
+
+pub(super) fn gpu_list(gpus: &[Share]) -> String {
+    if gpus.is_empty() { "-".to_owned() } else { printable(&gpu_names(gpus).join(",")) }
+}
+
+fn gpu_names(gpus: &[Share]) -> Vec<&str> {
+    gpus.iter().map(|share| share.name.as_str()).collect()
 }

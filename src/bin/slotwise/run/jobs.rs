@@ -1,19 +1,20 @@
 //! The job file: one shell command per line, optionally after `[its need]`.
-
-mod script;
+//!
+//! Reading and writing it come first, then the lines that belong in a script, and last what a run
+//! records so that its jobs mean the same when they run again.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
-use std::fmt;
+use std::path::{Path, PathBuf};
+use std::{env, fmt};
 
 use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
-use slotwise::internal::{Lists, Stated};
+use slotwise::internal::{DEVICE_VARIABLES, Lists, Stated, VISIBLE_DEVICES};
 use slotwise::machine::Need;
 
-use super::origin::Origin;
-pub(super) use script::{
-    PICKS_ITS_OWN_GPUS, check_is_no_script, keeping_the_hook, picks_its_own_gpus,
-};
+use super::report::abridged;
+use crate::shell::Statement::Function;
+use crate::shell::{Assignment, Line, ShellFlaw, is_in_name};
 
 const MAX_JOBS: usize = 100_000;
 /// Opens a file that a run wrote. Version 1 had no such line and no `job=`.
@@ -195,6 +196,217 @@ pub(super) fn read(text: &str, each: &str) -> Result<Vec<ShellJob>> {
         job.with(need)
     };
     Ok(parse(text, each.parse()?)?.jobs.into_iter().map(resolve).collect())
+}
+
+/// Commands whose whole effect is on the shell that runs them.
+const SETUP_COMMANDS: [&str; 18] = [
+    "cd",
+    "pushd",
+    "popd",
+    "export",
+    "unset",
+    "set",
+    "shopt",
+    "ulimit",
+    "umask",
+    "alias",
+    "module",
+    "ml",
+    "declare",
+    "typeset",
+    "readonly",
+    "trap",
+    "deactivate",
+    "workon",
+];
+/// The endings of files that are sourced for their variables. Any other may be the job's work.
+const SETUP_FILES: [&str; 9] =
+    ["activate", "rc", "env", "env.sh", "conda.sh", "profile", "setup.sh", "setup.bash", "vars.sh"];
+
+pub(super) const PICKS_ITS_OWN_GPUS: &str = "it changes CUDA_VISIBLE_DEVICES (or AMD's list), \
+    and so could run on a GPU that it was not given; remove that, and name the GPUs with --gpus";
+
+pub(super) fn check_is_no_script(jobs: &[&ShellJob]) -> Result<()> {
+    let problem =
+        |job: &&ShellJob| Some(format!("  line {}: {}\n", job.line, why_no_job(&job.command)?));
+    let problems: Vec<_> = jobs.iter().filter_map(problem).collect();
+    ensure!(
+        problems.is_empty(),
+        "each line is a job with a shell of its own, so nothing was started:\n{}",
+        abridged(&problems).trim_end()
+    );
+    Ok(())
+}
+
+fn why_no_job(command: &str) -> Option<String> {
+    let line = Line::read(command);
+    Some(match &line.flaw {
+        Some(flaw @ (ShellFlaw::Unclosed(_) | ShellFlaw::Unopened(_))) => {
+            format!("{flaw}; put the whole of it on one line, or in a script that a line runs")
+        }
+        Some(
+            flaw @ (ShellFlaw::EndsIn(_) | ShellFlaw::BrokenContinuation | ShellFlaw::Stray(_)),
+        ) => flaw.to_string(),
+        _ if line.ends_in_background => "it ends in &, which hides its result; remove the &".into(),
+        _ if command.contains("_VISIBLE_DEVICES") && sets_a_list(&line) => {
+            PICKS_ITS_OWN_GPUS.into()
+        }
+        None if only_sets_up(&line, command) || defines_only_a_function(command) => {
+            "it only sets up its own shell; do that before `slotwise run`, or join it to each \
+             command with &&"
+                .into()
+        }
+        _ => return None,
+    })
+}
+
+/// Whether a line does nothing but change its own shell, as `cd data || exit` and `RATE=0.1` do.
+fn only_sets_up(line: &Line<'_>, text: &str) -> bool {
+    let sets_up = |words: &Vec<&str>| match words[..] {
+        [first, ..] if SETUP_COMMANDS.contains(&first) => true,
+        ["conda" | "mamba" | "micromamba" | "pyenv" | "source", "activate" | "deactivate", ..] => {
+            true
+        }
+        ["spack", "load" | "env", ..] | ["exec"] => true,
+        ["eval", printed] => {
+            ["hook", "init", "env"].iter().any(|word| printed.contains(word))
+                && printed.trim_start_matches('"').starts_with("$(")
+        }
+        ["source" | ".", file, ..] => {
+            SETUP_FILES.iter().any(|ending| file.trim_end_matches(['"', '\'']).ends_with(ending))
+        }
+        _ => words.iter().all(|word| Assignment::read(word).is_some()),
+    };
+    // What follows `||` only handles a failure, and a folder may be made to be entered.
+    let handlers = text.split_once("||").map_or(0, |(_, rest)| Line::read(rest).commands.len());
+    let (own, handlers) = line.commands.split_at(line.commands.len().saturating_sub(handlers));
+    let gives_up = |words: &Vec<&str>| matches!(words[0], "exit" | "return" | "echo" | "true");
+    own.last().is_some_and(sets_up)
+        && own.iter().all(|words| sets_up(words) || words[0] == "mkdir")
+        && handlers.iter().all(|words| sets_up(words) || gives_up(words))
+}
+
+fn defines_only_a_function(text: &str) -> bool {
+    let statements = text.contains('{').then(|| crate::shell::parse(text, None).ok()).flatten();
+    statements.is_some_and(|all| all.iter().all(|it| matches!(it, Function { .. })))
+}
+
+/// Whether a command sets a variable that names GPUs, other than from the one that it was given.
+pub(super) fn picks_its_own_gpus(command: &str) -> bool {
+    sets_a_list(&Line::read(command))
+}
+
+fn sets_a_list(line: &Line<'_>) -> bool {
+    let picks = |word: &str| {
+        let value = |name| word.strip_prefix(name)?.strip_prefix('=');
+        DEVICE_VARIABLES.into_iter().filter_map(value).any(|value| {
+            let hides_all = matches!(value.trim_matches(['"', '\'']), "" | "-1");
+            !hides_all && !value.contains("_VISIBLE_DEVICES")
+        })
+    };
+    // The words of `bash -c 'cd x; CUDA_VISIBLE_DEVICES=0 train'` too.
+    let words = at_work(line).flatten().flat_map(|word| word.split([' ', ';', '&', '(']));
+    let words: Vec<_> = words.map(|word| word.trim_start_matches(['"', '\''])).collect();
+    // With no list, a program sees every GPU.
+    let unsets = |pair: &[&str]| matches!(pair[0], "unset" | "-u") && pair[1] == VISIBLE_DEVICES;
+    words.windows(2).any(unsets) || words.into_iter().any(picks)
+}
+
+/// The command, with the hook that caps its frameworks put back in front of each `PYTHONPATH` that it
+/// sets. A job that is capped has that hook first on the path among its `variables`.
+pub(super) fn keeping_the_hook(command: &str, variables: &[(String, String)]) -> String {
+    const PATH: &str = "PYTHONPATH";
+    let path = variables.iter().find(|(name, _)| name == PATH && command.contains(PATH));
+    let Some(hook) = path.and_then(|(_, path)| path.split(':').next()) else {
+        return command.into();
+    };
+    let (line, hook) = (Line::read(command), hook.replace('\'', r"'\''"));
+    let runs = at_work(&line).flat_map(|words| words.split(|it| matches!(*it, "env" | "export")));
+    let settings = runs.flat_map(|run| run.iter().map_while(|word| Assignment::read(word)));
+    let (mut kept, mut rest) = (String::new(), command);
+    for Assignment { value, .. } in settings.filter(|it| it.name == PATH && !it.appends) {
+        // The value is a slice of the command. An empty entry would mean the current folder.
+        let (before, after) = rest.split_at(value.as_ptr().addr() - rest.as_ptr().addr());
+        let colon = if value.trim_matches(['"', '\'']).is_empty() { "" } else { ":" };
+        kept += &format!("{before}'{hook}'{colon}");
+        rest = after;
+    }
+    kept + rest
+}
+
+/// A line's commands, but for those that only print their words.
+fn at_work<'a, 'b>(line: &'b Line<'a>) -> impl Iterator<Item = &'b Vec<&'a str>> {
+    line.commands.iter().filter(|words| !matches!(words[0], "echo" | "printf"))
+}
+
+/// A shell sets these for itself.
+const SHELLS_OWN: [&str; 4] = ["PWD", "OLDPWD", "SHLVL", "_"];
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(super) struct Origin {
+    /// Where the jobs run.
+    pub(super) directory: PathBuf,
+    /// The value of `--gpus`.
+    pub(super) gpus: Option<String>,
+    pub(super) lists: Lists,
+    /// The names of the variables that the commands mention and that were set. Their values may be
+    /// secrets.
+    pub(super) variables: BTreeSet<String>,
+}
+
+impl Origin {
+    pub(super) fn of(jobs: &[ShellJob], gpus: Option<String>, lists: Lists) -> Self {
+        let mut variables = mentioned(jobs);
+        variables.retain(|name| env::var_os(name).is_some());
+        let variables = variables.into_iter().map(str::to_owned).collect();
+        Self { directory: env::current_dir().unwrap_or_default(), gpus, lists, variables }
+    }
+
+    /// Refuses if one of these jobs would now find a variable unset.
+    pub(super) fn check_variables<'a>(
+        &self,
+        jobs: impl IntoIterator<Item = &'a ShellJob>,
+    ) -> Result<()> {
+        let is_lost = |name: &&str| self.variables.contains(*name) && env::var_os(name).is_none();
+        let lost: Vec<_> = mentioned(jobs).into_iter().filter(is_lost).collect();
+        ensure!(
+            lost.is_empty(),
+            "the jobs use ${}, set when they first ran and not now; set it again, as in {}=... \
+             slotwise run ...",
+            lost.join(" and $"),
+            lost[0]
+        );
+        Ok(())
+    }
+}
+
+/// Moves to the folder that `--directory` names, or else to that of the first run.
+pub(super) fn enter_directory(given: Option<&Path>, first: Option<&Origin>) -> Result<()> {
+    if let Some(given) = given {
+        let context = || format!("--directory: cannot enter {}", given.display());
+        return env::set_current_dir(given).with_context(context);
+    }
+    let Some(Origin { directory, .. }) = first else { return Ok(()) };
+    env::set_current_dir(directory).with_context(|| {
+        format!(
+            "these jobs ran in {}; if that has moved, name it with --directory",
+            directory.display()
+        )
+    })
+}
+
+/// The name in each `$NAME` and `${NAME...}`, in quotes too, since those may be for an inner shell.
+fn mentioned<'a>(jobs: impl IntoIterator<Item = &'a ShellJob>) -> BTreeSet<&'a str> {
+    let after_dollars = jobs.into_iter().flat_map(|job| job.command.split('$').skip(1));
+    let names = after_dollars.filter_map(|rest| {
+        rest.trim_start_matches(['{', '#', '!']).split(|it| !is_in_name(it)).next()
+    });
+    let is_given = |name: &str| {
+        name.starts_with("SLOTWISE_")
+            || DEVICE_VARIABLES.contains(&name)
+            || SHELLS_OWN.contains(&name)
+    };
+    names.filter(|name| !name.is_empty() && !is_given(name)).collect()
 }
 
 #[cfg(test)]
