@@ -20,6 +20,7 @@ const EIGHT_CORES: &[&str] = &[
     "N=2\ncase a in\n b) N=4;;\n a) spark-submit --executor-cores $((N * 4)) a.py;;\nesac",
     "CMD=\"spark-submit --conf 'spark.executor.cores=8' a.py\"\necho \"$CMD\"\neval $CMD",
     "bash -c 'spark-submit --executor-cores 8 a.py'",
+    "set -e\nset -- 8 a.py\nspark-submit --executor-cores ${1:-2} $2",
     "go() { spark-submit --executor-cores ${N:-2} a.py; }\nN=8 go",
     "N=2\nN=8 bash -c 'spark-submit --executor-cores $N a.py'",
     "N=8\nN=2 spark-submit --executor-cores $N a.py",

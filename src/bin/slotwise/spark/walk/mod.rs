@@ -209,6 +209,7 @@ impl ScriptWalk<'_> {
                 let count = arguments.first().and_then(|it| it.parse().ok()).unwrap_or(1);
                 self.positional.drain(..self.positional.len().min(count));
             }
+            ("set", [dashes, rest @ ..]) if dashes == "--" => self.positional = rest.to_vec(),
             ("unset", names) => names.iter().for_each(|name| self.variables.set(name, None)),
             ("for" | "select", [_, ..]) => self.set_unknown(&arguments[..1]),
             ("read", names) => self.set_unknown(names),
