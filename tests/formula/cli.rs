@@ -30,6 +30,25 @@ fn slotwise(formula: impl AsRef<[u8]>, inputs: &str, flags: &str) -> Output {
 }
 
 #[test]
+fn pending_tasks_follow_from_the_active_and_the_running_ones() {
+    let formula = "t = $PendingTasks.GetSample(3); s = $PendingTaskSlots.GetSample(1)";
+    for (flags, expected) in [
+        (
+            "--samples ActiveTasks=1,,3 --value RunningTasks=5 --value ActiveTaskSlots=7",
+            "s=[7];t=[6,8]",
+        ),
+        (
+            "--value ActiveTasks=1 --samples PendingTasks=9 --value RunningTaskSlots=2",
+            "s=[2];t=[9]",
+        ),
+    ] {
+        let output = slotwise(formula, "", flags);
+        assert_eq!(output.stdout, format!("{DEFAULTS};{expected}\n"));
+        assert!(!output.stderr.contains("not given"), "{output:?}");
+    }
+}
+
+#[test]
 fn flags_give_values_and_histories_with_gaps() {
     let formula = "v = $ActiveTasks.GetSample(9); slots = $TaskSlotsPerNode; t = time();
                    p = $ActiveTasks.GetSamplePercent(2 * TimeInterval_Minute);
@@ -157,12 +176,11 @@ fn json_escapes_what_a_terminal_would_obey() {
 }
 
 #[test]
-fn a_sum_is_not_taken_from_its_parts_in_silence() {
+fn a_variable_that_is_not_given_is_named() {
     let formula = "$TargetDedicatedNodes = max(0, $PendingTasks.GetSample(1))";
-    let parts = "--value ActiveTasks=8 --value RunningTasks=4";
-    let output = slotwise(formula, "", parts);
+    let output = slotwise(formula, "", "--value FailedTasks=8");
     assert!(output.succeeded && output.stderr.contains("$PendingTasks is not given"), "{output:?}");
-    assert!(slotwise(formula, "", &format!("{parts} --json")).stdout.contains("\"not_given\""));
+    assert!(slotwise(formula, "", "--json").stdout.contains("\"not_given\""));
     assert_eq!(slotwise(formula, "", "--samples PendingTasks=").stderr, "");
 }
 

@@ -33,7 +33,7 @@ pub(super) fn not_given(program: &Program, source: &str, given: &[Service]) -> V
         seen.push(service);
         let span = if let Op::Method { receiver, .. } = &step.op { receiver } else { &step.span };
         let default = match service {
-            Service::Sampled(_) => "has no samples, and is not worked out from other variables",
+            Service::Sampled(_) => "has no samples",
             Service::Current(_) => "is 0",
             Service::SlotsPerNode => "is 1",
             Service::Target(_) | Service::Deallocation => continue,

@@ -236,6 +236,7 @@ impl FormulaInputs {
             None => Default::default(),
         };
         givens.extend(by_name(self.values, self.samples)?);
+        add_pending(&mut givens);
         let now = self.now.or(time_in_file).unwrap_or_else(SystemTime::now);
         let mut metrics = Metrics::new();
         for (name, given) in givens.values() {
@@ -278,6 +279,22 @@ fn by_name(
         givens.insert(key, (name, given));
     }
     Ok(givens)
+}
+
+/// Pending tasks are the active and the running ones, so they follow from either of those.
+fn add_pending(givens: &mut Givens) {
+    let at_age = |given: &Given, age| match given {
+        Given::Value(value) => Some(*value),
+        Given::Samples(samples) => *samples.iter().nth_back(age)?,
+    };
+    for unit in ["tasks", "taskslots"] {
+        let parts = ["active", "running"].map(|part| givens.get(&format!("{part}{unit}")));
+        if parts.iter().any(Option::is_some) {
+            let sum = |age| parts.iter().flatten().map(|(_, given)| at_age(given, age)).sum();
+            let sums = Given::Samples((0..FULL_HISTORY).rev().map(sum).collect());
+            givens.entry(format!("pending{unit}")).or_insert_with_key(|name| (name.clone(), sums));
+        }
+    }
 }
 
 fn record(
