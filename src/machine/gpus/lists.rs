@@ -23,7 +23,7 @@ pub(super) const MAX_INDEX: u16 = 1023;
 /// Each is set inside a job of some batch system: Slurm, PBS, LSF and Flux.
 const BATCH_JOB_VARIABLES: [&str; 4] = ["SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "FLUX_JOB_ID"];
 
-/// Those of [`DEVICE_VARIABLES`] and [`DEVICE_ORDER`] that are set, with their values.
+/// Those of [`DEVICE_VARIABLES`] and `CUDA_DEVICE_ORDER` that are set, with their values.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Lists(pub BTreeMap<String, String>);
 
