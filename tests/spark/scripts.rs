@@ -82,6 +82,14 @@ fn a_file_that_is_sourced_again_sets_its_variables_again() {
         let files = [("submit.sh", script.as_str()), ("env.sh", "N=8")];
         assert_eq!(run_among(&files, &["submit.sh"]).tasks(), Some(8), "{before}");
     }
+    let guarded = |between| {
+        let script =
+            format!(". ./env.sh\n{between}\n. ./env.sh\nspark-submit --executor-cores $N a.py");
+        let env = "[ -n \"$LOADED\" ] && return\nLOADED=1 N=8";
+        run_among(&[("submit.sh", &script), ("env.sh", env)], &["submit.sh"])
+    };
+    assert_eq!(guarded("").tasks(), Some(8));
+    assert!(guarded("N=2").is_refused_for("depends on the branch"));
 }
 
 #[test]

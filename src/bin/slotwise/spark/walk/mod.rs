@@ -5,7 +5,7 @@
 
 mod variables;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
@@ -62,7 +62,7 @@ pub(super) fn read(
         positional: Vec::new(),
         hidden: None,
         functions: BTreeMap::new(),
-        sourced: BTreeSet::new(),
+        sourced: BTreeMap::new(),
         tested_for_empty: None,
         line: 0,
         depth: 0,
@@ -103,8 +103,8 @@ struct ScriptWalk<'a> {
     /// In a function, what its local variables were before it made them so.
     hidden: Option<BTreeMap<String, Option<Elements>>>,
     functions: BTreeMap<String, ShellFunction>,
-    /// The files that `source` is in the middle of. One that names itself is not entered again.
-    sourced: BTreeSet<PathBuf>,
+    /// The files that have been sourced, each with whether the walk is still inside it.
+    sourced: BTreeMap<PathBuf, bool>,
     /// The name in the latest `[ -z "$NAME" ]`. The branch after that runs exactly if it is empty.
     tested_for_empty: Option<String>,
     line: usize,
@@ -229,19 +229,26 @@ impl ScriptWalk<'_> {
 
     fn source(&mut self, path: &str) -> Result<()> {
         let file = locate(path, self.folder);
-        if file.as_ref().is_some_and(|file| self.sourced.contains(file)) {
+        let is_inside = file.as_ref().and_then(|file| self.sourced.get(file).copied());
+        if is_inside == Some(true) {
             return Ok(());
         }
         let read = file.context("there is no such file").and_then(|file| {
             let source = text::read(&file)?;
             *self.expanded_bytes += source.len();
-            Ok((parse(&source, Some(self.line))?, file))
+            let mut statements = parse(&source, Some(self.line))?;
+            // A file may guard against a second reading by returning early.
+            if is_inside.is_some() && source.contains("return") {
+                statements.insert(0, Statement::Open);
+                statements.push(Statement::Close);
+            }
+            Ok((statements, file))
         });
         match read {
             Ok((statements, file)) => {
-                self.sourced.insert(file.clone());
+                self.sourced.insert(file.clone(), true);
                 self.walk(&statements)?;
-                self.sourced.remove(&file);
+                self.sourced.insert(file, false);
             }
             Err(error) => self.script.warnings.push(format!(
                 "line {}: the variables of {} are left out: {error}",
