@@ -239,6 +239,14 @@ pub struct GrantId {
     pub(super) cell: u32,
 }
 
+impl GrantId {
+    /// A small number that no other live grant of its host has.
+    #[inline]
+    pub(crate) fn slot(self) -> usize {
+        self.cell as usize
+    }
+}
+
 impl fmt::Display for GrantId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.serial.fmt(f)

@@ -80,7 +80,7 @@ impl Stock {
     }
 
     /// What is held under a resource's name. Each device counts by the fullest of its lanes.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn held(&self, position: usize) -> Total {
         let pool = &self.resources[position];
         if !self.has_capacities || self.lanes_named(position).len() == 1 {

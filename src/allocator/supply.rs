@@ -244,7 +244,7 @@ impl Supply {
 }
 
 /// The sum of what the lanes of one pool have unheld, each address by its fullest lane.
-#[inline]
+#[inline(never)]
 pub(super) fn unheld_in_all(lanes: &[Supply]) -> Total {
     let in_block = |block: usize| {
         let both = |(idle, open), lane: &Supply| {

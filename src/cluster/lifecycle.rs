@@ -1,10 +1,13 @@
 //! Nodes join, drain, return, change and leave; and the cluster's errors other than a refusal.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
+use super::index::marks::NodeChange;
 use super::members::NodeKey;
 use super::node::{Node, PlacementId};
+use super::requests::BARE_HOLDING;
 use super::state::Cluster;
 use crate::allocator::{Change, Grant, Holding, HostError, RestoreError, UnknownGrant};
 use crate::name;
@@ -24,7 +27,7 @@ impl Cluster {
     ) -> Result<(), NodeError> {
         let (name, Node { host, labels }) = (name.as_ref(), node.into());
         name::check("node", name)?;
-        if self.nodes.members().key_of(name).is_some() {
+        if self.nodes.members.key_of(name).is_some() {
             return Err(NodeError::Duplicate { name: name.to_owned() });
         }
         if self.node_count() == MAX_NODES {
@@ -43,7 +46,7 @@ impl Cluster {
     pub fn remove_node(&mut self, name: &str) -> Result<Vec<(PlacementId, Holding)>, NodeError> {
         let key = self.key_of(name)?;
         let member = self.nodes.remove(key);
-        if let Some(learner) = self.chooser.learner() {
+        if let Some(learner) = &mut self.learner {
             learner.node_left(key);
         }
         self.room_counts.clear();
@@ -78,7 +81,7 @@ impl Cluster {
     /// If there is no such node, or its host refuses the change.
     pub fn apply(&mut self, name: &str, change: &Change) -> Result<(), NodeError> {
         let key = self.key_of(name)?;
-        self.nodes.apply(key, change)?;
+        self.nodes.reshape(key, |member| member.host.apply(change))?;
         self.node_reshaped(key);
         Ok(())
     }
@@ -94,7 +97,8 @@ impl Cluster {
     ) -> Result<(), NodeError> {
         let key = self.key_of(name)?;
         let labels = labels.into_iter().map(|(key, value)| (key.into(), value.into()));
-        self.nodes.set_labels(key, labels.collect::<BTreeMap<_, _>>().into());
+        let labels = labels.collect::<BTreeMap<_, _>>().into();
+        self.nodes.reshape(key, |member| member.labels = labels);
         self.node_reshaped(key);
         Ok(())
     }
@@ -108,9 +112,11 @@ impl Cluster {
     /// If there is no such node, or its host lacks what is claimed or has granted it to another.
     pub fn restore(&mut self, name: &str, holding: &Holding) -> Result<PlacementId, NodeError> {
         let key = self.key_of(name)?;
-        let grant = self.nodes.restore(key, holding)?;
-        self.node_changed(key);
-        Ok(self.placement_id(key, grant))
+        let member = &mut self.nodes.members[key];
+        let id = PlacementId { node: member.id(key), grant: member.host.restore(holding)? };
+        member.requests.share(id.grant, Arc::clone(&BARE_HOLDING));
+        self.node_changed(key, NodeChange::Filled);
+        Ok(id)
     }
 
     /// The same as [`restore`](Self::restore), and the placement remembers its request. A
@@ -133,16 +139,13 @@ impl Cluster {
     fn set_drained(&mut self, name: &str, drained: bool) -> Result<(), NodeError> {
         let key = self.key_of(name)?;
         self.nodes.set_drained(key, drained);
-        self.node_changed(key);
+        self.node_changed(key, NodeChange::Freed);
         Ok(())
     }
 
     pub(crate) fn key_of(&self, name: &str) -> Result<NodeKey, NodeError> {
         name::check("node", name)?;
-        self.nodes
-            .members()
-            .key_of(name)
-            .ok_or_else(|| NodeError::Unknown { name: name.to_owned() })
+        self.nodes.members.key_of(name).ok_or_else(|| NodeError::Unknown { name: name.to_owned() })
     }
 }
 

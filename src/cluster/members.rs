@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::ops::{self, Bound};
 use std::sync::Arc;
 
-use super::index::headroom::Headroom;
 use super::index::rank::NodeProfile;
 use super::node::Labels;
 use super::requests::Requests;
@@ -15,6 +14,10 @@ use crate::support::arena::{Arena, key};
 key! {
     /// Finds a current node. A node that joins later may get the key of one that has left.
     pub(crate) struct NodeKey;
+}
+
+impl NodeKey {
+    pub(super) const FIRST: Self = Self(0);
 }
 
 /// Names one stay of a node in a cluster: a node that leaves and returns has a new id.
@@ -84,11 +87,6 @@ impl Member {
     /// Whether it would serve the request if it were open and idle.
     pub(super) fn could_serve(&self, request: &Request) -> bool {
         self.admits(request) && self.reason(request) != Some(Reason::Never)
-    }
-
-    #[inline]
-    pub(super) fn headroom(&self) -> Headroom {
-        if self.is_open() { self.profile.headroom(self.stock()) } else { Headroom::CLOSED }
     }
 }
 

@@ -4,17 +4,15 @@
 //! [`Policy`] that chooses among those that can serve a request.
 
 // Start at `state`, which defines `Cluster` as three parts: the nodes with their indexes (`index`),
-// what the policy has learnt (`chooser`), and the cached snapshot (`snapshot`). Every placement goes
+// what the policy has learnt (`least_waste`), and the cached snapshot (`snapshot`). Every placement goes
 // through `placing`. Gangs, victims and moves are in `crate::plan`.
 
-mod bit_table;
-pub(crate) mod chooser;
 pub(crate) mod index;
 mod least_waste;
 mod lifecycle;
 pub(crate) mod members;
 mod node;
-mod placing;
+pub(crate) mod placing;
 mod policy;
 mod refusal;
 pub(crate) mod requests;
@@ -25,10 +23,10 @@ mod state;
 mod tests;
 
 pub(crate) use crate::plan::{Spot, Usable};
-pub(crate) use chooser::NodeChoice;
 pub use lifecycle::NodeError;
 pub(crate) use members::NodeId;
 pub use node::{Node, NodeView, Placement, PlacementId};
+pub(crate) use placing::NodeChoice;
 #[cfg(feature = "serde")]
 pub(crate) use policy::PolicyKind;
 pub use policy::{Policy, PolicyError, Score};

@@ -1,11 +1,16 @@
 //! Making, resizing and ending placements.
 
-use super::chooser::NodeChoice;
-use super::index::marks::{DeadEnds, Question};
+use super::index::marks::{DeadEnds, NodeChange, Question};
+use super::index::rank::NodeRank;
+use super::least_waste::Loss;
+use super::least_waste::search::Findings;
+use super::least_waste::tuning::SAMPLE_FOR_A_PLAN;
 use super::members::{NodeId, NodeKey};
 use super::node::{NodeView, Placement, PlacementId};
 use super::state::Cluster;
-use crate::allocator::{GrantId, Refusal, ResizeError, Room, UnknownGrant};
+use crate::allocator::{
+    Allocator, GrantId, Refusal, ResizeError, Room, Steer, Stock, UnknownGrant,
+};
 use crate::request::Request;
 
 impl Cluster {
@@ -47,14 +52,13 @@ impl Cluster {
     ) -> Result<PlacementId, Refusal> {
         self.observe(request);
         let is_nan = |score: &K| score.partial_cmp(score).is_none();
-        let serving = self.nodes.all_serving(request);
-        let scored = serving.into_iter().map(|key| (score(self.view_at(key)), key));
+        let scored = self.serving(request).map(|node| (score(node), node.key));
         let best = scored.reduce(|best, next| {
             if next.0 < best.0 || is_nan(&best.0) && !is_nan(&next.0) { next } else { best }
         });
         let Some((_, node)) = best else { return Err(self.refuse(request)) };
-        let choice = self.chooser.choose_on(request, node, self.nodes.members());
-        Ok(self.commit(choice, request))
+        let steer = self.weigh(request, node, self.nodes.members[node].stock()).1;
+        Ok(self.commit(NodeChoice { node, steer, findings: None }, request))
     }
 
     /// Whether [`place`](Self::place) would succeed now.
@@ -62,9 +66,9 @@ impl Cluster {
     /// # Errors
     /// The refusal that it would give.
     pub fn check(&self, request: &Request) -> Result<(), Refusal> {
-        match self.nodes.first(Question::Fits, request, &mut DeadEnds::new()) {
-            Some(_) => Ok(()),
-            None => Err(self.refusal(request, &mut DeadEnds::new(), &mut DeadEnds::new())),
+        match self.nodes.any(Question::Fits, request) {
+            true => Ok(()),
+            false => Err(self.refusal(request, &mut DeadEnds::new(), &mut DeadEnds::new())),
         }
     }
 
@@ -73,12 +77,15 @@ impl Cluster {
     /// The first is the one that [`place`](Self::place) would take, except that `least_waste`
     /// weighs every node here and only a sample there.
     pub fn candidates(&self, request: &Request) -> Vec<NodeView<'_>> {
-        let mut serving = self.nodes.all_serving(request);
-        self.chooser.sort(request, &mut serving, self.nodes.members());
-        if let Some(in_one_group) = self.policy().preferred_form(request) {
-            serving.sort_by_key(|&key| !self.nodes.members()[key].stock().fits(&in_one_group));
-        }
-        serving.into_iter().map(|key| self.view_at(key)).collect()
+        let mut serving: Vec<_> = self.serving(request).collect();
+        // They are in rank order, which breaks ties.
+        serving.sort_by_cached_key(|node| {
+            (
+                self.spans_groups(request, node.stock()),
+                self.weigh(request, node.key, node.stock()).0,
+            )
+        });
+        serving
     }
 
     /// Ends a placement and frees what it held.
@@ -87,11 +94,13 @@ impl Cluster {
     /// If it was released already, was lost with its node, or belongs to another cluster.
     pub fn release(&mut self, id: PlacementId) -> Result<(), UnknownGrant> {
         let node = self.node_holding(id)?;
-        self.nodes.release(node, id.grant)?;
-        if let Some(learner) = self.chooser.learner() {
+        let member = &mut self.nodes.members[node];
+        member.host.release(id.grant)?;
+        member.requests.remove(id.grant);
+        if let Some(learner) = &mut self.learner {
             learner.released();
         }
-        self.node_changed(node);
+        self.node_changed(node, NodeChange::Freed);
         Ok(())
     }
 
@@ -110,14 +119,14 @@ impl Cluster {
     /// If the placement is not live, or its host refuses the new amounts.
     pub fn resize(&mut self, id: PlacementId, request: &Request) -> Result<(), ResizeError> {
         let node = self.node_holding(id)?;
-        self.nodes.resize(node, id.grant, request)?;
-        self.node_changed(node);
+        self.nodes.members[node].resize(id.grant, request)?;
+        self.node_changed(node, NodeChange::Freed);
         Ok(())
     }
 
     #[inline]
     fn node_holding(&self, id: PlacementId) -> Result<NodeKey, UnknownGrant> {
-        self.nodes.members().current(id.node).map(|_| id.node.key()).ok_or(UnknownGrant(id.grant))
+        self.nodes.members.current(id.node).map(|_| id.node.key()).ok_or(UnknownGrant(id.grant))
     }
 }
 
@@ -126,6 +135,25 @@ impl Cluster {
 // Choosing changes only caches and returns a `NodeChoice`, which holds until the cluster next changes.
 // It may be dropped, and later placements are then as if it had never been made. Committing takes
 // the room and tells the policy.
+
+/// Where a request would go.
+#[derive(Debug)]
+pub(crate) struct NodeChoice {
+    pub(super) node: NodeKey,
+    /// The address for the request's share, if the policy does not leave that to the pool.
+    pub(super) steer: Option<Steer>,
+    /// What the policy learns if this is committed.
+    pub(super) findings: Option<Box<Findings>>,
+}
+
+/// How well the policy likes a node for a request. Less is better.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Standing {
+    /// Only under a policy that prefers one group.
+    pub(crate) spans_groups: bool,
+    loss: Option<Loss>,
+    rank: NodeRank,
+}
 
 impl Cluster {
     /// Where the policy would put the request, among the open nodes that the caller `may_use`.
@@ -152,37 +180,70 @@ impl Cluster {
         request: &Request,
         may_use: impl Fn(NodeId) -> bool,
     ) -> Option<NodeChoice> {
-        let may_use = |key: NodeKey| may_use(self.nodes.members()[key].id(key));
+        let may_use = |key: NodeKey| may_use(self.nodes.members[key].id(key));
         let mut dead_ends = DeadEnds::new();
         let first = self.nodes.first_among(Question::Fits, request, may_use, &mut dead_ends);
-        let mut choice = first.map(|it| self.chooser.choose(request, it, &self.nodes, &may_use));
-        self.nodes.mark(request, dead_ends);
+        let mut choice = first.map(|node| match &self.learner {
+            Some(learner) => learner.choose(request, node, &self.nodes, &may_use),
+            None => NodeChoice { node, steer: None, findings: None },
+        });
+        self.nodes.mark(request, &dead_ends);
         if let Some((findings, learner)) =
-            choice.as_mut()?.findings.as_mut().zip(self.chooser.learner())
+            choice.as_mut()?.findings.as_mut().zip(self.learner.as_mut())
         {
             learner.cache(findings);
         }
         choice
     }
 
+    /// The standing that a node would have with this stock, and the address that the policy would use.
+    pub(crate) fn standing(
+        &self,
+        request: &Request,
+        node: NodeKey,
+        stock: &Stock,
+    ) -> (Standing, Option<Steer>) {
+        let (loss, steer) = self.weigh(request, node, stock);
+        let rank = NodeRank::of(node, &self.nodes.members[node], stock, self.policy());
+        (Standing { spans_groups: self.spans_groups(request, stock), loss, rank }, steer)
+    }
+
+    /// How many of the first nodes in rank order to compare by their standing. Those on which the
+    /// request would span groups do not count.
+    pub(crate) fn sample_size(&self) -> usize {
+        if self.learner.is_some() { SAMPLE_FOR_A_PLAN } else { 1 }
+    }
+
+    fn weigh(
+        &self,
+        request: &Request,
+        node: NodeKey,
+        stock: &Stock,
+    ) -> (Option<Loss>, Option<Steer>) {
+        let (loss, steer) = self.learner.as_ref().map(|it| it.weigh(request, node, stock)).unzip();
+        (loss, steer.flatten())
+    }
+
+    fn spans_groups(&self, request: &Request, stock: &Stock) -> bool {
+        self.policy().preferred_form(request).is_some_and(|it| !stock.fits(&it))
+    }
+
     pub(crate) fn node_of(&self, choice: &NodeChoice) -> NodeId {
-        self.nodes.members()[choice.node].id(choice.node)
+        self.nodes.members[choice.node].id(choice.node)
     }
 
     /// Places the request that `choice` was made for.
     #[inline]
-    pub(crate) fn commit(&mut self, choice: NodeChoice, request: &Request) -> PlacementId {
-        if let Some(learner) = self.chooser.learner() {
-            learner.committed(choice.findings.as_deref(), self.nodes.members());
-        }
-        let id = self.take_room(&choice, request);
-        self.node_changed(choice.node);
-        id
+    pub(super) fn commit(&mut self, choice: NodeChoice, request: &Request) -> PlacementId {
+        self.commit_by(&choice, request, |host| match choice.steer {
+            Some(steer) => host.admit_steered(request, steer),
+            None => host.admit(request),
+        })
     }
 
     /// The room that committing the choice would take.
     pub(crate) fn room_for(&self, choice: &NodeChoice, request: &Request) -> Room {
-        let room = self.nodes.members()[choice.node].stock().choose_steered(request, choice.steer);
+        let room = self.nodes.members[choice.node].stock().choose_steered(request, choice.steer);
         room.expect("a chosen node serves the request")
     }
 
@@ -193,10 +254,11 @@ impl Cluster {
         request: &Request,
         room: &Room,
     ) -> PlacementId {
-        if let Some(learner) = self.chooser.learner() {
-            learner.committed(None, self.nodes.members());
-        }
-        self.grant_room(node, request, room)
+        self.commit_room_for(
+            NodeChoice { node: node.key(), steer: None, findings: None },
+            request,
+            room,
+        )
     }
 
     /// The same for the room of a choice, which the policy learns from.
@@ -207,27 +269,41 @@ impl Cluster {
         request: &Request,
         room: &Room,
     ) -> PlacementId {
-        if let Some(learner) = self.chooser.learner() {
-            learner.committed(choice.findings.as_deref(), self.nodes.members());
-        }
-        self.grant_room(self.node_of(&choice), request, room)
+        self.commit_by(&choice, request, |host| host.admit_room(request, room))
     }
 
-    fn grant_room(&mut self, node: NodeId, request: &Request, room: &Room) -> PlacementId {
-        let grant = self.nodes.grant(node.key(), request, |host| host.admit_room(request, room));
-        self.node_changed(node.key());
+    #[inline]
+    fn commit_by(
+        &mut self,
+        choice: &NodeChoice,
+        request: &Request,
+        admit: impl FnOnce(&mut Allocator) -> Option<GrantId>,
+    ) -> PlacementId {
+        if let Some(learner) = &mut self.learner {
+            learner.committed(choice.findings.as_deref(), &self.nodes.members);
+        }
+        let grant = admit(&mut self.nodes.members[choice.node].host);
+        self.record(choice.node, grant.expect("a chosen node serves the request"), request)
+    }
+
+    /// Makes a new grant a placement.
+    #[inline]
+    fn record(&mut self, key: NodeKey, grant: GrantId, request: &Request) -> PlacementId {
+        let member = &mut self.nodes.members[key];
+        if member.needs_record_of(request) {
+            member.requests.share(grant, self.recent_requests.record_of(request));
+        }
+        let node = member.id(key);
+        self.node_changed(key, NodeChange::Filled);
         PlacementId { node, grant }
     }
 
     /// Chooses and commits, and does not work out why it failed.
-    pub(crate) fn admit(&mut self, request: &Request) -> Option<PlacementId> {
+    pub(super) fn admit(&mut self, request: &Request) -> Option<PlacementId> {
         if self.policy().takes_the_first_node()
-            && self.nodes.are_all_plain()
-            && !request.is_restricted()
             && let Some((node, grant)) = self.nodes.grant_on_first(request)
         {
-            self.node_changed(node);
-            return Some(self.placement_id(node, grant));
+            return Some(self.record(node, grant, request));
         }
         self.choose_and_cache(request, |_| true).map(|choice| self.commit(choice, request))
     }
@@ -235,22 +311,8 @@ impl Cluster {
     /// Counts the arrival of a task.
     #[inline]
     pub(crate) fn observe(&mut self, request: &Request) {
-        if let Some(learner) = self.chooser.learner() {
-            learner.arrived(request, self.nodes.members());
+        if let Some(learner) = &mut self.learner {
+            learner.arrived(request, &self.nodes.members);
         }
-    }
-
-    #[inline]
-    fn take_room(&mut self, choice: &NodeChoice, request: &Request) -> PlacementId {
-        let grant = self.nodes.grant(choice.node, request, |host| match choice.steer {
-            Some(steer) => host.admit_steered(request, steer),
-            None => host.admit(request),
-        });
-        self.placement_id(choice.node, grant)
-    }
-
-    #[inline]
-    pub(super) fn placement_id(&self, key: NodeKey, grant: GrantId) -> PlacementId {
-        PlacementId { node: self.nodes.members()[key].id(key), grant }
     }
 }

@@ -15,9 +15,9 @@ impl Cluster {
     pub(crate) fn refuse(&mut self, request: &Request) -> Refusal {
         let (mut own, mut unruled) = (DeadEnds::new(), DeadEnds::new());
         let refusal = self.refusal(request, &mut own, &mut unruled);
-        self.nodes.mark(request, own);
+        self.nodes.mark(request, &own);
         if !unruled.is_empty() {
-            self.nodes.mark(&request.keeping_rules(|_| false), unruled);
+            self.nodes.mark(&request.keeping_rules(|_| false), &unruled);
         }
         refusal
     }
@@ -37,7 +37,7 @@ impl Cluster {
         let is_never = refusal.reason() == Reason::Never;
         let question = if is_never { Question::Possible } else { Question::Fits };
         let node = self.nodes.first(question, &request.keeping_rules(|_| false), unruled);
-        match node.map(|key| &self.nodes.members()[key]) {
+        match node.map(|key| &self.nodes.members[key]) {
             None => refusal,
             Some(node) if !node.admits(request) => refusal.for_node_terms(),
             Some(node) => {
@@ -49,7 +49,7 @@ impl Cluster {
 
     /// The refusal by the nodes that the request may use.
     fn refusal_by_room(&self, request: &Request, dead_ends: &mut DeadEnds) -> Refusal {
-        let members = self.nodes.members();
+        let members = &self.nodes.members;
         let mut first = |question| self.nodes.first(question, request, dead_ends);
         let refusal_at = |key: NodeKey| members[key].stock().refusal(request);
         // A drained node may be merely fragmented, or have room.
@@ -78,11 +78,9 @@ impl Cluster {
     /// If one ask is too large for every node, a refusal of it by the node that comes closest.
     /// For `Never` that is with all nodes idle.
     fn beyond_every_node(&self, request: &Request, reason: Reason) -> Option<Refusal> {
-        let (ask, closest) = match reason {
-            Reason::Never => self.nodes.closest_if_idle(request),
-            _ => self.nodes.closest_now(request),
-        }?;
-        let closest = &self.nodes.members()[closest];
+        let question = if reason == Reason::Never { Question::Possible } else { Question::Fits };
+        let (ask, closest) = self.nodes.closest(question, request)?;
+        let closest = &self.nodes.members[closest];
         let stock = closest.admits(request).then(|| closest.stock())?;
         Some(stock.refuse_amount(
             stock.position(&ask.name)?,
@@ -123,7 +121,7 @@ impl Cluster {
     pub fn explain(&self, request: &Request) -> Explanation {
         let mut explanation = Explanation { nodes: self.node_count(), ..Explanation::default() };
         let mut refused = BTreeMap::new();
-        for (_, member) in self.nodes.members().iter() {
+        for (_, member) in self.nodes.members.iter() {
             if !member.admits(request) {
                 explanation.excluded += 1;
                 continue;

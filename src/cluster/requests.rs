@@ -3,14 +3,17 @@
 //! Most grants show all of it, so nothing is kept for them. A request is kept only if it has rules,
 //! limits its groups, or lies on a node that may charge it other than as asked.
 
-use std::collections::{BTreeMap, HashMap};
-use std::sync::Arc;
+use std::collections::HashMap;
+use std::sync::{Arc, LazyLock};
 
-use super::node::{Placement, PlacementId};
+use super::index::marks::{digest_of_amounts, signature_of_rules};
+use super::members::Member;
+use super::node::{NodeView, Placement, PlacementId};
 use super::state::Cluster;
-use crate::allocator::{Allocator, GrantId};
+use crate::allocator::{Allocator, GrantId, ResizeError};
 use crate::gang::Gang;
 use crate::request::{Request, Rule, Subject};
+use crate::support::digest::KeyMap;
 
 /// What a placement's grant does not show.
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -23,77 +26,114 @@ pub(crate) struct Asked {
     pub(crate) gang: Option<Arc<Gang>>,
 }
 
-static BARE_HOLDING: Asked = Asked { request: None, has_unknown_rules: true, gang: None };
+/// The record of every bare holding, of which a host may bring very many.
+pub(super) static BARE_HOLDING: LazyLock<Arc<Asked>> =
+    LazyLock::new(|| Arc::new(Asked { has_unknown_rules: true, ..Asked::default() }));
 
-/// The records of one node's placements, but for those that have the default. `None` stands for a
-/// [`BARE_HOLDING`], of which a host may bring very many.
+/// The records of recent requests, by a digest. Placements share them, since a copy for each would
+/// take more memory than all else that a busy node has.
 #[derive(Debug, Clone, Default)]
-pub(crate) struct Requests(BTreeMap<GrantId, Option<Box<Asked>>>);
+pub(super) struct RecentRequests(KeyMap<u64, Arc<Asked>>);
 
-fn needs_keeping(request: &Request, grants_show_amounts: bool) -> bool {
-    request.is_restricted() || request.max_groups().is_some() || !grants_show_amounts
+impl RecentRequests {
+    const MOST: usize = 1024;
+
+    pub(super) fn record_of(&mut self, request: &Request) -> Arc<Asked> {
+        let digest = digest_of_amounts(request.asks()) ^ signature_of_rules(request);
+        let is_same = |it: &Request| {
+            it.asks() == request.asks()
+                && it.max_groups() == request.max_groups()
+                && (std::ptr::eq(it.rules(), request.rules()) || it.rules() == request.rules())
+        };
+        if let Some(known) =
+            self.0.get(&digest).filter(|it| it.request.as_ref().is_some_and(is_same))
+        {
+            return Arc::clone(known);
+        }
+        if self.0.len() == Self::MOST {
+            self.0.clear();
+        }
+        let record = Arc::new(Asked { request: Some(request.untagged()), ..Asked::default() });
+        self.0.insert(digest, Arc::clone(&record));
+        record
+    }
 }
 
-impl Requests {
-    /// For a host that joins with the grants that it has.
-    pub(super) fn of(host: &Allocator) -> Self {
-        Self(host.grants_in_any_order().map(|grant| (grant.id(), None)).collect())
-    }
+/// The records of one node's placements, by the [slots](GrantId::slot) of their grants.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Requests(Vec<Option<Arc<Asked>>>);
 
-    fn get(&self, grant: GrantId) -> Option<&Asked> {
-        Some(self.0.get(&grant)?.as_deref().unwrap_or(&BARE_HOLDING))
-    }
-
-    /// `grants_show_amounts` is so of the node.
+impl Member {
+    /// Whether a grant on this node would not show all of the request.
     #[inline]
-    pub(super) fn placed(&mut self, grant: GrantId, request: &Request, grants_show_amounts: bool) {
-        if needs_keeping(request, grants_show_amounts) {
-            self.set(grant, Asked { request: Some(request.untagged()), ..Asked::default() });
-        }
+    pub(super) fn needs_record_of(&self, request: &Request) -> bool {
+        request.is_restricted()
+            || request.max_groups().is_some()
+            || !self.profile.grants_show_amounts
     }
 
-    pub(super) fn restored(&mut self, grant: GrantId) {
-        self.0.insert(grant, None);
+    /// Resizes a grant, and keeps its record up.
+    pub(super) fn resize(&mut self, grant: GrantId, new: &Request) -> Result<(), ResizeError> {
+        let old = self.requests.get(grant).cloned().unwrap_or_default();
+        let request = self.under_old_terms(new, old.request.as_ref().unwrap_or(&Request::new()));
+        self.host.resize(grant, &request)?;
+        let request = self.needs_record_of(&request).then(|| request.untagged());
+        self.requests.set(grant, Asked { request, ..old });
+        Ok(())
     }
 
     /// What a resize asks: new amounts under the old terms. Of the new rules, those about the host's
     /// addresses hold as well, and a new limit on groups replaces the old.
-    pub(super) fn for_resize(&self, grant: GrantId, new: &Request, host: &Allocator) -> Request {
-        let none = Request::new();
-        let old = self.get(grant).and_then(|it| it.request.as_ref()).unwrap_or(&none);
+    fn under_old_terms(&self, new: &Request, old: &Request) -> Request {
         let groups = new.max_groups().or(old.max_groups()).unwrap_or(0);
         let add = |all: Request, rule: &Rule| {
             let before = old.rules().iter().find(|it| it.subject == rule.subject && !it.avoids);
             let is_kept = |it: &&String| rule.avoids || before.is_none_or(|b| b.allows(Some(it)));
             all.with_rule(rule.subject.clone(), rule.avoids, rule.values.iter().filter(is_kept))
         };
-        let about_addresses = new.rules().iter().filter(|rule| host.stock().heeds(rule));
+        let about_addresses = new.rules().iter().filter(|rule| self.stock().heeds(rule));
         about_addresses.fold(new.with_rules_of(old).within_groups(groups), add)
     }
+}
 
-    pub(super) fn resized(&mut self, grant: GrantId, request: &Request, grants_show_amounts: bool) {
-        let old = self.get(grant).cloned().unwrap_or_default();
-        let request = needs_keeping(request, grants_show_amounts).then(|| request.untagged());
-        self.set(grant, Asked { request, ..old });
+impl Requests {
+    /// For a host that joins with the grants that it has.
+    pub(super) fn of(host: &Allocator) -> Self {
+        let mut requests = Self::default();
+        host.grants_in_any_order()
+            .for_each(|it| requests.share(it.id(), Arc::clone(&BARE_HOLDING)));
+        requests
+    }
+
+    fn get(&self, grant: GrantId) -> Option<&Asked> {
+        self.0.get(grant.slot())?.as_deref()
     }
 
     #[inline]
-    pub(super) fn released(&mut self, grant: GrantId) {
-        if !self.0.is_empty() {
-            self.0.remove(&grant);
+    pub(super) fn share(&mut self, grant: GrantId, record: Arc<Asked>) {
+        if self.0.len() <= grant.slot() {
+            self.0.resize(grant.slot() + 1, None);
         }
+        self.0[grant.slot()] = Some(record);
+    }
+
+    #[inline]
+    pub(super) fn remove(&mut self, grant: GrantId) {
+        self.0.get_mut(grant.slot()).map(Option::take);
     }
 
     fn set(&mut self, grant: GrantId, asked: Asked) {
-        match asked == Asked::default() {
-            true => self.0.remove(&grant),
-            false => self.0.insert(grant, (asked != BARE_HOLDING).then(|| Box::new(asked))),
-        };
+        match asked {
+            _ if asked == Asked::default() => self.remove(grant),
+            _ if asked == **BARE_HOLDING => self.share(grant, Arc::clone(&BARE_HOLDING)),
+            _ => self.share(grant, Arc::new(asked)),
+        }
     }
 
     #[cfg(any(test, feature = "audit"))]
     pub(super) fn audit(&self, host: &Allocator) {
-        assert!(self.0.keys().all(|&id| host.grant(id).is_ok()), "a request outlives its grant");
+        let live = host.grants_in_any_order().filter_map(|grant| self.get(grant.id()));
+        assert_eq!(live.count(), self.0.iter().flatten().count(), "a record outlives its grant");
     }
 }
 
@@ -118,13 +158,15 @@ pub(crate) struct PlacedGang {
 
 impl Cluster {
     /// Replaces the record of a live placement.
+    #[cfg(feature = "serde")]
     pub(crate) fn set_asked(&mut self, id: PlacementId, asked: Asked) {
-        self.nodes.requests_mut(id.node.key()).set(id.grant, asked);
+        self.nodes.members[id.node.key()].requests.set(id.grant, asked);
     }
 
     /// Tells a restored placement its request, and leaves it in no gang.
     pub(crate) fn set_request(&mut self, id: PlacementId, request: &Request) {
-        self.set_asked(id, Asked { request: Some(request.untagged()), ..Asked::default() });
+        let record = self.recent_requests.record_of(request);
+        self.nodes.members[id.node.key()].requests.share(id.grant, record);
     }
 
     /// Makes live placements one gang, if the gang has rules. Its own members play no part.
@@ -136,7 +178,7 @@ impl Cluster {
     }
 
     pub(crate) fn join_gang(&mut self, id: PlacementId, rules: &Arc<Gang>) {
-        let records = self.nodes.requests_mut(id.node.key());
+        let records = &mut self.nodes.members[id.node.key()].requests;
         let old = records.get(id.grant).cloned().unwrap_or_default();
         records.set(id.grant, Asked { gang: Some(Arc::clone(rules)), ..old });
     }
@@ -144,15 +186,16 @@ impl Cluster {
     /// Every gang with rules, in the order of its first member among the nodes. It reads every node.
     pub(crate) fn placed_gangs(&self) -> Vec<PlacedGang> {
         let (mut gangs, mut positions) = (Vec::new(), HashMap::new());
-        for node in self.nodes() {
-            for (&grant, asked) in &node.member.requests.0 {
-                let Some(rules) = asked.as_ref().and_then(|it| it.gang.as_ref()) else { continue };
-                let at = *positions.entry(Arc::as_ptr(rules)).or_insert_with(|| {
-                    gangs.push(PlacedGang { rules: Arc::clone(rules), members: Vec::new() });
-                    gangs.len() - 1
-                });
-                gangs[at].members.push(PlacementId { node: node.id(), grant });
-            }
+        let has_gang = |node: &NodeView<'_>| {
+            node.member.requests.0.iter().flatten().any(|it| it.gang.is_some())
+        };
+        for placement in self.nodes().filter(has_gang).flat_map(NodeView::placements) {
+            let Some(rules) = placement.gang() else { continue };
+            let at = *positions.entry(Arc::as_ptr(rules)).or_insert_with(|| {
+                gangs.push(PlacedGang { rules: Arc::clone(rules), members: Vec::new() });
+                gangs.len() - 1
+            });
+            gangs[at].members.push(placement.id());
         }
         gangs
     }

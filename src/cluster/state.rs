@@ -2,12 +2,13 @@
 
 use std::fmt;
 
-use super::chooser::Chooser;
 use super::index::IndexedNodes;
-use super::index::marks::Question;
+use super::index::marks::{NodeChange, Question};
+use super::least_waste::LeastWaste;
 use super::members::{NodeId, NodeKey};
 use super::node::{NodeView, Placement, PlacementId};
 use super::policy::Policy;
+use super::requests::RecentRequests;
 use super::snapshot::{ClusterSnapshot, SnapshotCache};
 use crate::allocator::UnknownGrant;
 use crate::plan::RoomCounts;
@@ -40,7 +41,9 @@ use crate::request::Request;
 #[derive(Clone)]
 pub struct Cluster {
     pub(crate) nodes: IndexedNodes,
-    pub(crate) chooser: Chooser,
+    /// What the policy has learnt. One that only ranks nodes has nothing to learn.
+    pub(super) learner: Option<Box<LeastWaste>>,
+    pub(super) recent_requests: RecentRequests,
     pub(crate) room_counts: RoomCounts,
     /// Only once a snapshot has been refreshed.
     pub(super) snapshots: Option<Box<SnapshotCache>>,
@@ -51,7 +54,8 @@ impl Cluster {
     pub fn new(policy: Policy) -> Self {
         let nodes = IndexedNodes::new(policy);
         Self {
-            chooser: Chooser::new(&nodes),
+            learner: LeastWaste::for_policy_of(&nodes),
+            recent_requests: RecentRequests::default(),
             nodes,
             room_counts: RoomCounts::default(),
             snapshots: None,
@@ -60,7 +64,7 @@ impl Cluster {
 
     /// The policy in force.
     pub fn policy(&self) -> &Policy {
-        self.nodes.policy()
+        &self.nodes.policy
     }
 
     /// Ranks every node anew, and moves no placement. On a change to `least_waste`, it starts
@@ -68,18 +72,18 @@ impl Cluster {
     pub fn set_policy(&mut self, policy: Policy) {
         if policy != *self.policy() {
             self.nodes.set_policy(policy);
-            self.chooser = Chooser::new(&self.nodes);
+            self.learner = LeastWaste::for_policy_of(&self.nodes);
         }
     }
 
     /// How many nodes there are, drained ones included.
     pub fn node_count(&self) -> usize {
-        self.nodes.members().len()
+        self.nodes.members.len()
     }
 
     /// The node of that name.
     pub fn node(&self, name: &str) -> Option<NodeView<'_>> {
-        self.nodes.members().key_of(name).map(|key| self.view_at(key))
+        self.nodes.members.key_of(name).map(|key| self.view_at(key))
     }
 
     /// Every node, in the order they joined.
@@ -121,8 +125,8 @@ impl Cluster {
     /// In a shared cluster, snapshots have in common the nodes that did not change between them.
     pub fn snapshot(&self) -> ClusterSnapshot {
         match &self.snapshots {
-            Some(cache) => cache.peek(self.nodes.members()),
-            None => ClusterSnapshot::of(self.nodes.members()),
+            Some(cache) => cache.peek(&self.nodes.members),
+            None => ClusterSnapshot::of(&self.nodes.members),
         }
     }
 
@@ -134,11 +138,13 @@ impl Cluster {
     /// If anything differs, which is a bug in this crate.
     #[cfg(any(test, feature = "audit"))]
     pub fn audit(&self) {
-        let members = self.nodes.members();
+        let members = &self.nodes.members;
         members.audit();
         self.nodes.audit();
         self.room_counts.audit(&self.nodes);
-        self.chooser.audit(&self.nodes);
+        if let Some(learner) = &self.learner {
+            learner.audit(members);
+        }
         if let Some(snapshots) = &self.snapshots {
             snapshots.audit(members);
         }
@@ -146,36 +152,36 @@ impl Cluster {
 
     /// A snapshot whose cost follows the nodes that changed since the last call.
     pub(crate) fn refresh_snapshot(&mut self) -> ClusterSnapshot {
-        let members = self.nodes.members();
+        let members = &self.nodes.members;
         self.snapshots.get_or_insert_with(|| Box::new(SnapshotCache::of(members))).refresh(members)
     }
 
     /// Every node that would serve the request if it were open and idle.
     pub(crate) fn could_hold(&self, request: &Request) -> impl Iterator<Item = NodeView<'_>> {
-        self.nodes.all_possible(request).map(|key| self.view_at(key))
+        self.nodes.all(Question::Possible, request).map(|key| self.view_at(key))
     }
 
     /// The nodes that can serve the request now, in the order of [`Self::ranked`].
     pub(crate) fn serving(&self, request: &Request) -> impl Iterator<Item = NodeView<'_>> {
-        let nodes = self.nodes.not_ruled_out(Question::Fits, request);
-        nodes.map(|key| self.view_at(key)).filter(|node| node.member.serves(request))
+        self.nodes.all(Question::Fits, request).map(|key| self.view_at(key))
     }
 
     /// The node, if it has not left.
     pub(crate) fn view(&self, id: NodeId) -> Option<NodeView<'_>> {
-        let member = self.nodes.members().current(id)?;
+        let member = self.nodes.members.current(id)?;
         Some(NodeView { key: id.key(), member, policy: self.policy() })
     }
 
     pub(crate) fn view_at(&self, key: NodeKey) -> NodeView<'_> {
-        NodeView { key, member: &self.nodes.members()[key], policy: self.policy() }
+        NodeView { key, member: &self.nodes.members[key], policy: self.policy() }
     }
 
     /// Must follow a change to what a node holds, or to whether it is open.
     #[inline]
-    pub(super) fn node_changed(&mut self, key: NodeKey) {
-        if let Some(learner) = self.chooser.learner() {
-            learner.node_changed(key, self.nodes.members());
+    pub(super) fn node_changed(&mut self, key: NodeKey, change: NodeChange) {
+        self.nodes.rerank(key, change);
+        if let Some(learner) = &mut self.learner {
+            learner.node_changed(key, &self.nodes.members);
         }
         self.room_counts.node_changed(key, &self.nodes);
         self.expire_snapshot(key);
@@ -183,15 +189,15 @@ impl Cluster {
 
     /// Must follow a node's joining, or a change to its capacity or labels.
     pub(super) fn node_reshaped(&mut self, key: NodeKey) {
-        if let Some(learner) = self.chooser.learner() {
-            learner.node_reshaped(key, self.nodes.members());
+        if let Some(learner) = &mut self.learner {
+            learner.node_reshaped(key, &self.nodes.members);
         }
         self.room_counts.clear();
         self.expire_snapshot(key);
     }
 
     #[inline]
-    pub(super) fn expire_snapshot(&mut self, key: NodeKey) {
+    fn expire_snapshot(&mut self, key: NodeKey) {
         if let Some(snapshots) = &mut self.snapshots {
             snapshots.node_changed(key);
         }

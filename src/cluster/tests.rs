@@ -134,9 +134,10 @@ fn the_audit_notices_a_change_that_the_policy_or_snapshot_missed() {
         if policy == Policy::fair() {
             cluster.refresh_snapshot();
         }
-        let key = cluster.nodes.members().key_of("0001").unwrap();
+        let key = cluster.nodes.members.key_of("0001").unwrap();
         cluster.audit();
-        cluster.nodes.grant(key, &one("gpu", 1), |host| host.admit(&one("gpu", 1)));
+        cluster.nodes.members[key].host.acquire(&one("gpu", 1)).unwrap();
+        cluster.nodes.rerank(key, super::index::marks::NodeChange::Filled);
         assert!(std::panic::catch_unwind(|| cluster.audit()).is_err());
     }
 }

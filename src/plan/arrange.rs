@@ -34,7 +34,7 @@ impl Cluster {
 
     /// Where each member would go if these were the only nodes, and had these stocks.
     pub(crate) fn arrange_on(&self, gang: &Gang, nodes: &[(NodeId, &Stock)]) -> Option<Vec<Spot>> {
-        let is_open = |id| self.nodes.members().current(id).is_some_and(|node| node.is_open());
+        let is_open = |id| self.nodes.members.current(id).is_some_and(|node| node.is_open());
         let open = nodes.iter().filter(|(id, _)| is_open(*id)).map(|&(id, it)| (id.key(), it));
         let area = Area::now(&self.nodes, &all_free).with(open);
         let effort = Effort::new(self, gang);
@@ -153,7 +153,7 @@ impl Planner<'_> {
     fn room_by_rack(&self, label: &str, area: &Area<'_>) -> Option<RackRoom> {
         let nodes = &self.cluster.nodes;
         // It costs the same whether or not a count is kept, so that the answer does too.
-        let read = area.among().map_or(nodes.members().len(), <[_]>::len);
+        let read = area.among().map_or(nodes.members.len(), <[_]>::len);
         let steps = 1 + read + nodes.label(label).values().len() / 8;
         self.effort.passes.spend(steps.saturating_mul(self.kinds.len()))?;
         let copies =

@@ -270,7 +270,7 @@ impl Cluster {
         // A holding is read from a grant, so each room is granted for a moment on an idle copy.
         let mut copies = BTreeMap::new();
         let destination = |(request, spot): (&Request, &Spot)| {
-            let member = &self.nodes.members()[spot.node.key()];
+            let member = &self.nodes.members[spot.node.key()];
             let idle = copies.entry(spot.node).or_insert_with(|| member.host.pristine_copy());
             let id = idle.admit_room(request, &spot.room).expect("an idle host has all its room");
             let holding = idle.grant(id).expect("just granted").to_holding();

@@ -29,7 +29,7 @@ fn copies_on(
     request: &Request,
     most: usize,
 ) -> u32 {
-    let member = &nodes.members()[key];
+    let member = &nodes.members[key];
     let stock = assumed.or(member.is_open().then(|| member.stock()));
     let copies = stock.map_or(0, |stock| most_copies(member, stock, request));
     copies.min(most).try_into().unwrap_or(u32::MAX)
@@ -50,7 +50,7 @@ impl Count {
     fn new(request: &Request, most_per_node: usize, nodes: &IndexedNodes, read: usize) -> Self {
         let (request, by_node, sums) = (request.clone(), Vec::new(), Vec::new());
         let mut count = Self { request, most_per_node, by_node, sums, read };
-        count.update(nodes, nodes.members().iter().map(|(key, _)| key));
+        count.update(nodes, nodes.members.iter().map(|(key, _)| key));
         count
     }
 
@@ -76,7 +76,7 @@ impl Count {
 
     fn add_label(&mut self, key: &str, nodes: &IndexedNodes) {
         if self.sums_of(key).is_none() && self.sums.len() < MOST_LABELS {
-            let all = nodes.members().iter().map(|(key, _)| key);
+            let all = nodes.members.iter().map(|(key, _)| key);
             self.sums.push((key.to_owned(), self.sum_over(nodes.label(key), all)));
         }
     }
@@ -103,7 +103,7 @@ impl RoomCounts {
     pub(crate) fn node_changed(&mut self, key: NodeKey, nodes: &IndexedNodes) {
         if !self.counts.is_empty() {
             self.log.push(key);
-            if self.log.len() > 2 * nodes.members().len() {
+            if self.log.len() > 2 * nodes.members.len() {
                 self.clear();
             }
         }
@@ -154,7 +154,7 @@ impl Planner<'_> {
         let Cluster { nodes, room_counts: RoomCounts { counts, log }, .. } = self.cluster;
         let (label, most) = (nodes.label(key), self.gang.most_per_node());
         let in_area = || {
-            let all = area.among().is_none().then(|| nodes.members().iter().map(|(key, _)| key));
+            let all = area.among().is_none().then(|| nodes.members.iter().map(|(key, _)| key));
             area.among().into_iter().flatten().copied().chain(all.into_iter().flatten())
         };
         // A few nodes take less to count again than a long log takes to read.

@@ -75,7 +75,7 @@ impl Cluster {
         let effort = Effort::new(self, gang);
         let planner = Planner::new(self, gang, &effort);
         // Counting the room in each rack reads every node, unless a count is kept.
-        let fits = |it| self.nodes.first(Question::Fits, it, &mut DeadEnds::new()).is_some();
+        let fits = |it| self.nodes.any(Question::Fits, it);
         let may_fit = gang.within.is_empty() || planner.kinds.iter().all(|(it, _)| fits(it));
         let spots = may_fit.then(|| planner.arrange(&Area::now(&self.nodes, &all_free)));
         spots.flatten().ok_or_else(|| planner.refusal())
@@ -101,7 +101,7 @@ impl Cluster {
     pub(crate) fn has_room_for(&mut self, request: &Request) -> bool {
         let mut dead_ends = DeadEnds::new();
         let first = self.nodes.first(Question::Fits, request, &mut dead_ends);
-        self.nodes.mark(request, dead_ends);
+        self.nodes.mark(request, &dead_ends);
         first.is_some()
     }
 }
@@ -144,16 +144,15 @@ impl Planner<'_> {
         let nodes = &self.cluster.nodes;
         let before = self.greedy(&Area::now(nodes, &all_free)).err()?;
         let request = self.kinds.request(self.kinds.members().nth(before.len())?.0);
-        let last = before.iter().rfind(|it| nodes.members()[it.node.key()].admits(request))?.node;
-        let mut stock = nodes.members()[last.key()].stock().clone();
+        let last = before.iter().rfind(|it| nodes.members[it.node.key()].admits(request))?.node;
+        let mut stock = nodes.members[last.key()].stock().clone();
         before.iter().filter(|it| it.node == last).for_each(|it| stock.take_room(&it.room));
         stock.refusal(request).filter(|it| it.reason() != Reason::Never)
     }
 
     fn never_alone(&self) -> Option<Refusal> {
         let nodes = &self.cluster.nodes;
-        let is_never =
-            |it: &&Request| nodes.first(Question::Possible, it, &mut DeadEnds::new()).is_none();
+        let is_never = |it: &&Request| !nodes.any(Question::Possible, it);
         let mut distinct = self.gang.members().chunk_by(|a, b| a == b).map(|alike| &alike[0]);
         self.cluster.check(distinct.find(is_never)?).err()
     }
@@ -169,7 +168,7 @@ impl Planner<'_> {
         let mut resources = self.gang.members().iter().flat_map(Request::amounts).map(|it| it.0);
         let resource = resources.find(|name| sums.get(name) > Some(&nodes.capacity(name)))?;
         // A caller gives up on `Never`, so this visit to every node is not repeated.
-        let free = nodes.members().iter().map(|(_, member)| member.host.free(resource)).sum();
+        let free = nodes.members.iter().map(|(_, member)| member.host.free(resource)).sum();
         let (asked, largest) = (Amount::at_most(sums[resource]), Amount::at_most(free));
         Some(Refusal::new(Reason::Never, Name::new(resource), asked, free, largest))
     }

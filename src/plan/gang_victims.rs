@@ -32,7 +32,7 @@ impl Planner<'_> {
         &self,
         nodes: &mut dyn Iterator<Item = (NodeKey, Vec<Stoppable>)>,
     ) -> Option<Victims> {
-        let members = self.cluster.nodes.members();
+        let members = &self.cluster.nodes.members;
         let is_of_use = |&(key, ref stoppable): &(NodeKey, Vec<Stoppable>)| {
             !stoppable.is_empty() && self.may_use(key) && members[key].is_open()
         };
@@ -73,7 +73,7 @@ impl GangSearch<'_> {
     }
 
     fn stock(&self, key: NodeKey) -> &Stock {
-        self.planner.cluster.nodes.members()[key].stock()
+        self.planner.cluster.nodes.members[key].stock()
     }
 
     fn candidates_on(&self, key: NodeKey) -> &[PossibleVictim] {
@@ -201,7 +201,7 @@ impl GangSearch<'_> {
         let spots = preferred.flatten().unwrap_or_else(|| {
             self.planner.assemble(deal.iter().zip(freed).map(|((key, bid), (_, stock))| {
                 let rooms = Trial::of(stock).fit(&kinds.wanted(&bid.load), &Budget::unlimited());
-                let node = cluster.nodes.members()[*key].id(*key);
+                let node = cluster.nodes.members[*key].id(*key);
                 let rooms = rooms.expect("a bid's load was found to fit").into_iter();
                 (&bid.load[..], rooms.map(|room| Spot { node, room }).collect())
             }))

@@ -10,9 +10,9 @@ use std::collections::BinaryHeap;
 
 use super::planner::{Area, PerValue, Planner, Site, Spot, tally};
 use crate::allocator::{Picker, Steer, has_enough};
-use crate::cluster::chooser::Standing;
 use crate::cluster::index::by_label::LabelValue;
 use crate::cluster::members::NodeKey;
+use crate::cluster::placing::Standing;
 use crate::request::Request;
 use crate::support::digest::{KeyMap, KeySet};
 
@@ -66,8 +66,7 @@ impl<'g> Heaps<'_, 'g> {
     fn rank(&mut self, heap: usize, at: usize) -> Standing {
         let (cluster, (site, steer)) = (self.planner.cluster, &mut self.sites[at]);
         let standing;
-        (standing, *steer) =
-            cluster.chooser.standing(self.request, site.key, &site.stock, &cluster.nodes);
+        (standing, *steer) = cluster.standing(self.request, site.key, &site.stock);
         self.heaps[heap].entries.push(Reverse((0, standing, at)));
         standing
     }
@@ -177,7 +176,7 @@ impl Planner<'_> {
             Heaps { planner: self, request, sites, heaps: vec![Heap::default()], children };
         taken.sites.extract_if(.., |it| it.serves(request)).for_each(|it| _ = heaps.enter(it));
         let mut untouched = self.sites(area, request);
-        let sample = self.cluster.chooser.sample() + area.unordered();
+        let sample = self.cluster.sample_size() + area.unordered();
         heaps.read(&mut untouched, taken, if area.is_idle() { 1 } else { sample });
         if !self.spread.is_empty() {
             heaps.read_for_spread(&mut untouched, taken, copies);

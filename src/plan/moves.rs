@@ -154,7 +154,7 @@ impl<'a> MoveSearch<'a> {
     }
 
     fn member(&self, mover: &Mover) -> &'a Member {
-        &self.planner.cluster.nodes.members()[mover.id.node.key()]
+        &self.planner.cluster.nodes.members[mover.id.node.key()]
     }
 
     /// Moving frees nothing in sum, beyond what a mover holds over its request.
@@ -190,7 +190,7 @@ impl<'a> MoveSearch<'a> {
             let mut dead_ends = DeadEnds::new();
             let mut first = || cluster.nodes.first(Question::Fits, request, &mut dead_ends);
             let is_found = budget.spend(1).and_then(|()| first()).is_some();
-            dead_ends.iter().for_each(|(_, cells)| budget.deduct(cells.len()));
+            budget.deduct(dead_ends.len());
             is_found
         };
         let has_place =
@@ -451,7 +451,7 @@ impl Planner<'_> {
 
     fn stock_in<'s>(&self, stocks: &'s mut Stocks, key: NodeKey) -> &'s mut Stock {
         stocks.entry(key).or_insert_with(|| {
-            let stock = self.cluster.nodes.members()[key].stock();
+            let stock = self.cluster.nodes.members[key].stock();
             self.effort.passes.deduct(stock.steps_per_copy());
             stock.clone()
         })

@@ -125,7 +125,7 @@ impl<'a> Planner<'a> {
 
     /// On the open nodes.
     pub(super) fn free_in_all(&self, resource: &str) -> Total {
-        let open = self.cluster.nodes.members().iter().filter(|(_, member)| member.is_open());
+        let open = self.cluster.nodes.members.iter().filter(|(_, member)| member.is_open());
         open.map(|(_, member)| member.host.free(resource)).sum()
     }
 
@@ -199,7 +199,7 @@ impl Cluster {
     fn size(&self, ask: &Ask, request: &Request) -> Total {
         let on_some_node = || {
             let node = self.nodes.first(Question::Possible, request, &mut DeadEnds::new())?;
-            let stock = self.nodes.members()[node].stock();
+            let stock = self.nodes.members[node].stock();
             Some(stock.resources()[stock.position(&ask.name)?].least_charge(ask.amount))
         };
         ask.amount.total().or_else(on_some_node).unwrap_or_default()
@@ -323,7 +323,7 @@ impl<'a> Area<'a> {
 
     /// All of its nodes, if the index would be no help in finding them.
     fn few(&self) -> Option<&[NodeKey]> {
-        let most = FEW.max(self.nodes.members().len() / FEW).max(self.assumed.len());
+        let most = FEW.max(self.nodes.members.len() / FEW).max(self.assumed.len());
         self.among().filter(|among| among.len() <= most)
     }
 
@@ -339,7 +339,7 @@ impl<'a> Area<'a> {
         request: &Request,
         budget: &Budget,
     ) -> impl Iterator<Item = Site<'a>> {
-        let (members, few) = (self.nodes.members(), self.few());
+        let (members, few) = (&self.nodes.members, self.few());
         let question = if self.is_idle() { Question::Possible } else { Question::Fits };
         let mut many = few.is_none().then(|| {
             let others = self.nodes.not_ruled_out(question, request);

@@ -120,12 +120,12 @@ impl Planner<'_> {
     /// The open nodes that might serve some member, however much is stopped there.
     fn nodes_of_interest(&self) -> Box<dyn Iterator<Item = NodeKey> + '_> {
         let nodes = &self.cluster.nodes;
-        let is_open = |&key: &NodeKey| nodes.members()[key].is_open();
+        let is_open = |&key: &NodeKey| nodes.members[key].is_open();
         if self.kinds.len() != 1 {
             return Box::new(nodes.in_joining_order().filter(is_open));
         }
         let request = self.kinds.request(0);
-        let admits = move |&key: &NodeKey| nodes.members()[key].admits(request);
+        let admits = move |&key: &NodeKey| nodes.members[key].admits(request);
         Box::new(nodes.not_ruled_out(Question::Possible, request).filter(is_open).filter(admits))
     }
 
@@ -136,7 +136,7 @@ impl Planner<'_> {
     ) -> Option<Vec<Spot>> {
         let (nodes, mut freed) = (&self.cluster.nodes, BTreeMap::<NodeKey, Stock>::new());
         for &PlacementId { node, grant } in victims {
-            let host = &nodes.members()[node.key()].host;
+            let host = &nodes.members[node.key()].host;
             self.effort.passes.spend(host.stock().steps_per_try())?;
             let stock = freed.entry(node.key()).or_insert_with(|| host.stock().clone());
             stock.give_back_room(&host.room_of(grant));
@@ -159,7 +159,7 @@ impl Planner<'_> {
             if stoppable.is_empty() {
                 continue;
             }
-            let member = &self.cluster.nodes.members()[key];
+            let member = &self.cluster.nodes.members[key];
             let stock = member.stock();
             if !member.is_open() || !member.admits(request) || !self.may_use(key) {
                 continue;

@@ -406,3 +406,34 @@ impl Run {
         assert_eq!(self.cluster.candidates(request).len(), fitting);
     }
 }
+
+/// The marks of a tree of several levels must stay true while its pages split and merge.
+#[test]
+fn churn_in_zones_by_card_memory_takes_the_first_candidate() {
+    let gpus = Pool::numbered(2).capacity("gpu_memory", [80; 2]);
+    let host = Allocator::builder().pool("gpu", gpus).build().unwrap();
+    for policy in [Policy::first_fit(), Policy::fair(), Policy::bin_packing()] {
+        let (mut cluster, mut rng) = (Cluster::new(policy), fastrand::Rng::with_seed(5));
+        for node in 0..300 {
+            let zoned = Node::new(host.clone()).label("zone", (node % 3).to_string());
+            cluster.add_node(node.to_string(), zoned).unwrap();
+        }
+        let mut live = Vec::new();
+        for step in 0..3000 {
+            let (share, units, zone) = (rng.u8(1..4), 20 * rng.u8(1..4), rng.u8(..4));
+            let task = format!("gpu={share}/4,gpu_memory={units} units,on_label(zone,{zone})");
+            let task: Request = task.parse().unwrap();
+            let first = cluster.candidates(&task).first().map(|node| node.name().to_owned());
+            let placed = cluster.place(&task).ok();
+            assert_eq!(placed.map(|id| cluster.placement(id).unwrap().node()), first.as_deref());
+            live.extend(placed);
+            if step % 3 == 2 {
+                cluster.release(live.swap_remove(rng.usize(..live.len()))).unwrap();
+            }
+            if step % 100 == 0 {
+                cluster.set_labels(&rng.u16(..300).to_string(), [("zone", "3")]).unwrap();
+                cluster.audit();
+            }
+        }
+    }
+}

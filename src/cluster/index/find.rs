@@ -10,10 +10,9 @@ use std::cmp::Ordering;
 
 use super::IndexedNodes;
 use super::by_label::Shortlist;
-use super::descent::{DescentEnd, Query};
+use super::descent::{NodeAnswer, Query};
 use super::headroom::Headroom;
 use super::marks::{DeadEnds, Question, avoids_few_nodes};
-use super::rank::NodeRank;
 use super::tree::Tree;
 use crate::allocator::GrantId;
 use crate::cluster::members::NodeKey;
@@ -24,6 +23,8 @@ const RARE_ONE_IN: usize = 32;
 /// A rare label's shortlist of up to this many nodes is read without trying the tree. That keeps
 /// hundreds of racks from competing for the tree's 64 dead-end marks.
 const SHORT: usize = 64;
+/// The dead ends that [`IndexedNodes::grant_on_first`] puts up with.
+const PATIENCE_OF_A_GRANT: usize = 32;
 
 impl IndexedNodes {
     /// The first node that answers yes: in rank order for a question about now, else in joining
@@ -38,7 +39,12 @@ impl IndexedNodes {
         self.first_among(question, request, |_| true, dead_ends)
     }
 
-    /// The same among the nodes that the caller `may_use`, which is asked of each node looked at.
+    /// Whether some node answers yes.
+    pub(crate) fn any(&self, question: Question, request: &Request) -> bool {
+        self.first(question, request, &mut DeadEnds::new()).is_some()
+    }
+
+    /// The first among the nodes that the caller `may_use`, which is asked of each node looked at.
     #[inline]
     pub(in crate::cluster) fn first_among(
         &self,
@@ -50,125 +56,116 @@ impl IndexedNodes {
         let avoided = request.rules().iter().find(|rule| avoids_few_nodes(rule));
         let has_list = request.is_restricted() && request.node().is_none();
         let list = if has_list { self.by_label.shortlist(request) } else { None };
-        let list = list.as_ref();
-        let judge = |key: NodeKey| match may_use(key) {
-            true if list.is_some_and(|list| !list.may_have(key)) => DescentEnd::Nothing,
-            true if question.is_answered_by(&self.members[key], request) => DescentEnd::Found(key),
+        let answer = |key: NodeKey| match may_use(key) {
+            true if list.as_ref().is_some_and(|list| !list.may_have(key)) => NodeAnswer::No,
+            true if question.is_answered_by(&self.members[key], request) => NodeAnswer::Yes,
             true if avoided.is_none_or(|rule| rule.allows(Some(&self.members[key].name))) => {
-                DescentEnd::Nothing
+                NodeAnswer::No
             }
-            _ => DescentEnd::Withheld,
+            _ => NodeAnswer::Withheld,
         };
         if let Some(name) = request.node() {
-            return self.members.key_of(name).filter(|&key| judge(key) == DescentEnd::Found(key));
+            return self.members.key_of(name).filter(|&key| answer(key) == NodeAnswer::Yes);
         }
+        let mut query =
+            self.query(question, request, list.as_ref().map_or(usize::MAX, |it| it.len));
+        let tree = self.tree_for(question);
+        if !list.as_ref().is_some_and(|list| self.is_short(list))
+            && let Ok(first) = tree.descend(&mut query, answer, dead_ends)
+        {
+            return first;
+        }
+        // The exact test costs most, so it is put only to a node that would be the new first.
+        let roomy = list.clone()?.nodes().filter(|&key| tree.headroom_of(key).covers(query.needed));
+        roomy.fold(None, |first, key| {
+            let leads =
+                first.is_none_or(|it| tree.rank_of(key).precedes(tree.rank_of(it), &self.members));
+            if leads && answer(key) == NodeAnswer::Yes { Some(key) } else { first }
+        })
+    }
+
+    /// Grants a request on the first node in rank order that serves it. The first that is tried nearly
+    /// always does, so a test beforehand would double the work. The caller must report the change.
+    ///
+    /// `None` leaves the answer to a full search.
+    #[inline]
+    pub(in crate::cluster) fn grant_on_first(
+        &mut self,
+        request: &Request,
+    ) -> Option<(NodeKey, GrantId)> {
+        let mut query = self.query(Question::Fits, request, PATIENCE_OF_A_GRANT);
+        // With a mark for its rules, the descent meets only nodes that they allow.
+        if request.is_restricted() && query.marks_in(&self.by_rank).of_rules == 0 {
+            return None;
+        }
+        let (mut grant, mut dead_ends) = (None, DeadEnds::new());
+        let try_to_grant = |key: NodeKey| {
+            grant = self.members[key].host.admit(request);
+            if grant.is_some() { NodeAnswer::Yes } else { NodeAnswer::No }
+        };
+        let node = self.by_rank.descend(&mut query, try_to_grant, &mut dead_ends);
+        if !dead_ends.is_empty() {
+            let marks = query.marks_in(&self.by_rank);
+            self.by_rank.mark(request, marks, &dead_ends, &self.members);
+        }
+        node.ok()?.zip(grant)
+    }
+
+    #[inline(always)]
+    fn query<'a>(&self, question: Question, request: &'a Request, patience: usize) -> Query<'a> {
         let needed = match question {
             Question::EnoughInTotal => self.columns.needed_in_total(request),
             Question::Allowed => Headroom::EMPTY,
             _ => self.columns.needed(request),
         };
-        let is_monotone = self.are_all_plain() && request.max_groups() <= Some(1);
-        let query = Query { question, request, needed, listed: list.map(|it| it.len), is_monotone };
-        if question.is_about_now() {
-            let precedes = |a: &_, b: &_| NodeRank::precedes(a, b, &self.members);
-            self.first_in(&self.by_rank, precedes, &query, list, judge, dead_ends)
-        } else {
-            self.first_in(&self.by_age, u64::lt, &query, list, judge, dead_ends)
-        }
+        let is_monotone = self.not_plain == 0 && request.max_groups() <= Some(1);
+        Query { question, request, needed, patience, is_monotone, marks: None }
     }
 
     #[inline]
-    fn first_in<O: Copy + Default + PartialEq>(
-        &self,
-        tree: &Tree<O>,
-        precedes: impl Fn(&O, &O) -> bool,
-        query: &Query<'_>,
-        list: Option<&Shortlist<'_>>,
-        judge: impl Fn(NodeKey) -> DescentEnd,
-        dead_ends: &mut DeadEnds,
-    ) -> Option<NodeKey> {
-        if !list.is_some_and(|list| self.is_short(list)) {
-            match tree.descend(query, &judge, dead_ends) {
-                DescentEnd::Found(key) => return Some(key),
-                DescentEnd::Nothing | DescentEnd::Withheld => return None,
-                DescentEnd::GaveUp => {}
-            }
-        }
-        // The exact test costs most, so it is put only to a node that would be the new first.
-        let roomy = list?.clone().nodes().filter(|&key| tree.headroom_of(key).covers(query.needed));
-        roomy.fold(None, |first, key| {
-            let leads = first.is_none_or(|it| precedes(tree.order_of(key), tree.order_of(it)));
-            if leads && judge(key) == DescentEnd::Found(key) { Some(key) } else { first }
-        })
-    }
-
-    /// Grants a request that has no rules on the first node that headroom does not rule out, if
-    /// that node serves it. It nearly always does, so a test beforehand would double the work.
-    ///
-    /// `None`, with nothing changed, leaves the answer to a full search.
-    #[inline]
-    pub(crate) fn grant_on_first(&mut self, request: &Request) -> Option<(NodeKey, GrantId)> {
-        let key = self.by_rank.first_covering(self.columns.needed(request))?;
-        Some((key, self.try_grant(key, request, |host| host.admit(request))?))
+    fn tree_for(&self, question: Question) -> &Tree {
+        if question.is_about_now() { &self.by_rank } else { &self.by_age }
     }
 
     /// Lets the trees remember the dead ends of searches for one request.
     #[inline]
-    pub(crate) fn mark(&mut self, request: &Request, dead_ends: DeadEnds) {
-        if !dead_ends.is_empty() {
-            match request.rules().iter().any(avoids_few_nodes) {
-                true => self.mark_as(&request.keeping_rules(|it| !avoids_few_nodes(it)), dead_ends),
-                false => self.mark_as(request, dead_ends),
-            }
+    pub(crate) fn mark(&mut self, request: &Request, dead_ends: &DeadEnds) {
+        let avoids_few = !dead_ends.is_empty() && request.rules().iter().any(avoids_few_nodes);
+        let general = avoids_few.then(|| request.keeping_rules(|it| !avoids_few_nodes(it)));
+        let request = general.as_ref().unwrap_or(request);
+        for search in dead_ends.chunk_by(|a, b| a.0 == b.0) {
+            let question = search[0].0;
+            let tree = if question.is_about_now() { &mut self.by_rank } else { &mut self.by_age };
+            tree.mark(request, tree.marks.of(question, request, false), search, &self.members);
         }
     }
 
-    fn mark_as(&mut self, request: &Request, dead_ends: DeadEnds) {
-        for (question, cells) in dead_ends {
-            let is_allowed = |key: NodeKey| self.members[key].admits(request);
-            match question.is_about_now() {
-                true => self.by_rank.mark(question, request, cells, is_allowed),
-                false => self.by_age.mark(question, request, cells, is_allowed),
-            }
-        }
-    }
-
-    /// Every node that can serve the request now, in rank order.
-    pub(in crate::cluster) fn all_serving(&self, request: &Request) -> Vec<NodeKey> {
-        let serves = |&key: &NodeKey| self.members[key].serves(request);
-        self.not_ruled_out(Question::Fits, request).filter(serves).collect()
-    }
-
-    /// Every node that would serve the request if it were open and idle.
-    pub(in crate::cluster) fn all_possible(
+    /// Every node that answers yes: in rank order for a question about now.
+    pub(crate) fn all(
         &self,
+        question: Question,
         request: &Request,
     ) -> impl Iterator<Item = NodeKey> {
-        let could_serve = |&key: &NodeKey| self.members[key].could_serve(request);
-        self.not_ruled_out(Question::Possible, request).filter(could_serve)
+        let answers = move |&key: &NodeKey| question.is_answered_by(&self.members[key], request);
+        self.not_ruled_out(question, request).filter(answers)
     }
 
-    /// The nodes that the indexes cannot rule out: in rank order for a question about now.
+    /// The nodes that the indexes cannot rule out, in the same order.
     pub(crate) fn not_ruled_out(
         &self,
         question: Question,
         request: &Request,
     ) -> impl Iterator<Item = NodeKey> {
-        let mut few = self.named_or_rare(request).map(Vec::from_iter);
+        let (tree, mut few) = (self.tree_for(question), self.named_or_rare(request));
         if let Some(few) = few.as_mut().filter(|_| question.is_about_now()) {
-            few.sort_by(|&a, &b| {
-                let (first, second) = (self.by_rank.order_of(a), self.by_rank.order_of(b));
-                match first.precedes(second, &self.members) {
-                    true => Ordering::Less,
-                    false if a == b => Ordering::Equal,
-                    false => Ordering::Greater,
-                }
+            few.sort_by(|&a, &b| match tree.rank_of(a).precedes(tree.rank_of(b), &self.members) {
+                true => Ordering::Less,
+                false if a == b => Ordering::Equal,
+                false => Ordering::Greater,
             });
         }
-        let needed = self.columns.needed(request);
-        let now = (few.is_none() && question.is_about_now()).then(|| self.by_rank.covering(needed));
-        let idle = (few.is_none() && now.is_none()).then(|| self.by_age.covering(needed));
-        few.into_iter().flatten().chain(now.into_iter().flatten()).chain(idle.into_iter().flatten())
+        let many = few.is_none().then(|| tree.covering(self.columns.needed(request)));
+        few.into_iter().flatten().chain(many.into_iter().flatten())
     }
 
     /// Whether the request's labels leave so few nodes that all of them can be read.
@@ -176,39 +173,27 @@ impl IndexedNodes {
         self.by_label.shortlist(request).is_some_and(|list| self.is_short(&list))
     }
 
-    /// An ask that is too large for every node now, and the first node that comes closest.
-    pub(in crate::cluster) fn closest_now<'a>(
+    /// An ask that is too large for every node, now or if idle as the question has it, and the first
+    /// node that comes closest.
+    pub(in crate::cluster) fn closest<'a>(
         &self,
+        question: Question,
         request: &'a Request,
     ) -> Option<(&'a Ask, NodeKey)> {
-        self.closest_in(&self.by_rank, request)
-    }
-
-    /// The same with every node idle.
-    pub(in crate::cluster) fn closest_if_idle<'a>(
-        &self,
-        request: &'a Request,
-    ) -> Option<(&'a Ask, NodeKey)> {
-        self.closest_in(&self.by_age, request)
-    }
-
-    fn closest_in<'a, O: Copy + Default + PartialEq>(
-        &self,
-        tree: &Tree<O>,
-        request: &'a Request,
-    ) -> Option<(&'a Ask, NodeKey)> {
+        let tree = self.tree_for(question);
         let most = tree.most_headroom();
         let (ask, column) = self.columns.beyond(request, most)?;
         Some((ask, tree.covering(most.only(column)).next()?))
     }
 
     /// The node that the request names, or the nodes with a rare label that it asks for.
-    fn named_or_rare(&self, request: &Request) -> Option<impl Iterator<Item = NodeKey>> {
-        let (named, list) = match request.node() {
-            Some(name) => (self.members.key_of(name), None),
-            None => (None, Some(self.by_label.shortlist(request).filter(|it| self.is_rare(it))?)),
-        };
-        Some(named.into_iter().chain(list.into_iter().flat_map(Shortlist::nodes)))
+    fn named_or_rare(&self, request: &Request) -> Option<Vec<NodeKey>> {
+        match request.node() {
+            Some(name) => Some(Vec::from_iter(self.members.key_of(name))),
+            None => Some(
+                self.by_label.shortlist(request).filter(|it| self.is_rare(it))?.nodes().collect(),
+            ),
+        }
     }
 
     fn is_rare(&self, list: &Shortlist<'_>) -> bool {

@@ -12,24 +12,14 @@ use crate::request::{Ask, Request};
 /// Resources beyond this many are left to the exact test, and to the dead-end marks.
 const COLUMNS: usize = 8;
 
-/// For each column, all bits in that column and none in the others.
-static MASKS: [[i16; COLUMNS]; COLUMNS] = {
-    let (mut masks, mut column) = ([[0; COLUMNS]; COLUMNS], 0);
-    while column < COLUMNS {
-        masks[column][column] = -1;
-        column += 1;
-    }
-    masks
-};
-
 /// For each column, the level of the largest amount that fits; then, for each, of all that is free.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[repr(align(16))]
-pub(crate) struct Headroom([i16; 2 * COLUMNS]);
+pub(super) struct Headroom([i16; 2 * COLUMNS]);
 
 impl Headroom {
     /// As headroom, it covers no request, not even one for nothing. As a need, every node covers it.
-    pub(crate) const CLOSED: Self = Self([-1; 2 * COLUMNS]);
+    pub(super) const CLOSED: Self = Self([-1; 2 * COLUMNS]);
     /// Open, with nothing free.
     pub(super) const EMPTY: Self = Self([0; 2 * COLUMNS]);
 
@@ -52,30 +42,26 @@ impl Headroom {
         rooms.iter().fold(Self::CLOSED, |most, &headroom| most.most(headroom))
     }
 
-    /// Fills an empty column. Masking keeps the headroom in vector registers, where writing one column
-    /// in memory would stall the next read of them all.
-    #[inline]
-    fn with(self, Column(column): Column, largest: i16, in_total: i16) -> Self {
-        let mask = &MASKS[usize::from(column) % COLUMNS];
-        Self(std::array::from_fn(|at| {
-            self.0[at] | mask[at % COLUMNS] & if at < COLUMNS { largest } else { in_total }
-        }))
+    #[inline(always)]
+    fn set(&mut self, Column(column): Column, largest: i16, in_total: i16) {
+        let column = usize::from(column) % COLUMNS;
+        (self.0[column], self.0[COLUMNS + column]) = (largest, in_total);
     }
 
-    #[inline]
-    pub(super) fn with_resource(mut self, resource: &Supply, columns: ResourceColumns) -> Self {
+    #[inline(always)]
+    pub(super) fn record(&mut self, resource: &Supply, columns: ResourceColumns) {
         if let Some(column) = columns.shares {
             let free = level(resource.free());
-            let largest = match resource.whole() {
-                _ if !resource.is_pool() => free,
-                0 => level(Total::of_share(resource.largest_share())),
-                whole => level(whole.into()),
+            let largest = match resource.is_pool().then(|| resource.whole()) {
+                None => free,
+                Some(0) => level(Total::of_share(resource.largest_share())),
+                Some(whole) => level(whole.into()),
             };
-            self = self.with(column, largest, free);
+            self.set(column, largest, free);
         }
-        columns
-            .units
-            .map_or(self, |column| self.with(column, level(resource.largest_units().into()), 0))
+        if let Some(column) = columns.units {
+            self.set(column, level(resource.largest_units().into()), 0);
+        }
     }
 
     fn largest(self, Column(column): Column) -> i16 {
@@ -84,12 +70,14 @@ impl Headroom {
 
     /// The need that only the nodes with the most in this column cover.
     pub(super) fn only(self, column: Column) -> Self {
-        Self::EMPTY.with(column, self.largest(column).max(0), 0)
+        let mut needed = Self::EMPTY;
+        needed.set(column, self.largest(column).max(0), 0);
+        needed
     }
 }
 
 /// A logarithm with eight bits of fraction, read off a float. A larger total never has a lower level.
-#[inline]
+#[inline(always)]
 fn level(total: Total) -> i16 {
     /// What is over 63 bits has nine left after this shift.
     const SHIFT: i16 = 54;
@@ -140,18 +128,18 @@ impl Columns {
         Some(Column(column as u8))
     }
 
-    #[inline]
+    #[inline(always)]
     fn of(&self, ask: &Ask) -> Option<Column> {
         self.get(&ask.name, ask.amount.part_units().is_some())
     }
 
     /// The least headroom of a node that can serve the request.
-    #[inline]
+    #[inline(always)]
     pub(super) fn needed(&self, request: &Request) -> Headroom {
         let mut needed = Headroom::EMPTY;
         for ask in request.asks() {
             match self.of(ask) {
-                Some(column) => needed = needed.with(column, piece_level(ask), 0),
+                Some(column) => needed.set(column, piece_level(ask), 0),
                 // There was a column to spare, so no node has ever had this resource.
                 None if self.0.len() < COLUMNS => return Headroom([i16::MAX; 2 * COLUMNS]),
                 None => {}
@@ -168,7 +156,7 @@ impl Columns {
                 // One level lower, since slots that do not divide a whole are rounded down. Units
                 // could be any share, but not none.
                 let least = ask.amount.total().map_or(1, |total| level(total) - 1);
-                needed = needed.with(column, 0, least.max(0));
+                needed.set(column, 0, least.max(0));
             }
         }
         needed
@@ -186,7 +174,7 @@ impl Columns {
 }
 
 /// The level of the part of an ask that a node's largest fit must reach.
-#[inline]
+#[inline(always)]
 fn piece_level(ask: &Ask) -> i16 {
     level(ask.amount.largest_piece())
 }

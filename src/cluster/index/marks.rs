@@ -1,7 +1,11 @@
 //! The questions that a search asks, and the table of those whose dead ends a tree has marked.
 //!
 //! A mark on a cell says that no node below it answers yes for one remembered request. An answer
-//! depends on nothing but the node and the request, so a change to a node clears the marks above it.
+//! depends on nothing but the node and the request, so a node keeps a mark, wherever it moves in the
+//! tree, until it changes in a way that could turn that no into a yes.
+//!
+//! Most marks are made as searches meet dead ends. Those of a request's rules are complete: every
+//! node that the rules bar has the mark, so the tree knows of the labels that are in demand.
 //!
 //! A mark also serves every larger request, except where a larger one may fit though a smaller does
 //! not. With further capacities, naming one can lower its charge; with partitions, a larger share
@@ -10,11 +14,12 @@
 
 use std::hash::{Hash, Hasher};
 
+use smallvec::SmallVec;
+
 use super::tree::CellRef;
 use crate::allocator::Reason;
 use crate::amount::{Amount, Total};
-use crate::cluster::bit_table::BitTable;
-use crate::cluster::members::Member;
+use crate::cluster::members::{Member, Members, NodeKey};
 use crate::name::Name;
 use crate::request::{Ask, Request, Rule, Subject};
 use crate::support::digest::{Digest, KeyMap};
@@ -45,8 +50,11 @@ pub(crate) enum Question {
 }
 
 impl Question {
+    const ALL: [Self; 5] =
+        [Self::Fits, Self::EnoughInTotal, Self::Possible, Self::PossibleUndrained, Self::Allowed];
+
     #[inline]
-    pub(super) fn is_answered_by(self, node: &Member, request: &Request) -> bool {
+    pub(crate) fn is_answered_by(self, node: &Member, request: &Request) -> bool {
         match self {
             Self::Fits => node.serves(request),
             Self::EnoughInTotal => {
@@ -67,107 +75,190 @@ impl Question {
     }
 }
 
-/// The cells that searches for one request entered in vain. They hold until a node next changes.
-pub(crate) type DeadEnds = Vec<(Question, Vec<CellRef>)>;
+/// What has happened to a node, which decides the marks that it keeps.
+#[derive(Debug, Clone, Copy)]
+pub(in crate::cluster) enum NodeChange {
+    /// It has less room.
+    Filled,
+    /// It may have more room, or has been drained or resumed.
+    Freed,
+    /// It has other labels, devices or capacities.
+    Reshaped,
+}
 
+/// The cells that searches for one request entered in vain. They hold until a node next changes.
+pub(crate) type DeadEnds = SmallVec<[(Question, CellRef); 16]>;
+
+/// A mark is a bit, and a set of them is a word.
+const MOST_MARKS: usize = u64::BITS as usize;
+
+/// The rules and the limit on groups that some remembered requests have in common.
 #[derive(Debug, Clone)]
-struct Remembered {
-    #[cfg_attr(
-        not(any(test, feature = "audit")),
-        expect(dead_code, reason = "only audits read it")
-    )]
-    question: Question,
-    /// Without its tag. For [`Question::Allowed`], without its amounts too.
+struct MarkedTerms {
+    signature: u64,
     request: Request,
+    marks: u64,
+}
+
+/// The marks that bear on one question and request.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct RequestMarks {
+    /// All that are dead ends for it.
+    pub(super) applying: u64,
+    /// Its own mark, or zero.
+    pub(super) own: u64,
+    /// The same for [`Question::Allowed`].
+    pub(super) of_rules: u64,
 }
 
 #[derive(Debug, Clone, Default)]
 pub(super) struct Marks {
-    table: BitTable<Remembered>,
-    /// Four indexes of the table. Comparing a request with each entry instead would be 40% of a
-    /// placement on a full cluster.
-    by_question: [u64; Question::Allowed as usize + 1],
-    by_terms: Vec<(Request, u64)>,
+    /// By bit, and without tags. One for [`Question::Allowed`] has no amounts either.
+    requests: Vec<Request>,
+    /// Four indexes of those. Comparing a request with each instead would be 40% of a placement on a
+    /// full cluster.
+    by_question: [u64; Question::ALL.len()],
+    by_terms: Vec<MarkedTerms>,
     by_amount: ByAmount,
     by_digest: KeyMap<u64, u64>,
+    /// The marks of [`Question::Fits`] that stay true of a node with less room.
+    lasting: u64,
     /// Dead ends met by requests for which there was no bit left.
-    pub(super) unmarked: usize,
+    unmarked: usize,
 }
 
 impl Marks {
-    /// The marks that are dead ends for this question too.
+    /// The marks of a node that had these before it changed.
+    #[inline]
+    pub(super) fn after(
+        &self,
+        change: NodeChange,
+        marks: u64,
+        node: NodeKey,
+        members: &Members,
+    ) -> u64 {
+        let of_rules = self.by_question[Question::Allowed as usize];
+        match change {
+            NodeChange::Filled => marks & (of_rules | self.lasting),
+            NodeChange::Freed => marks & of_rules,
+            NodeChange::Reshaped => self.barring(&members[node]),
+        }
+    }
+
+    /// The marks of the rules that bar a node.
     #[inline(never)]
-    pub(super) fn applying_to(
+    pub(super) fn barring(&self, node: &Member) -> u64 {
+        self.select(self.by_question[Question::Allowed as usize], |request| !node.admits(request))
+    }
+
+    /// Smaller requests' marks serve only one that has none of its own, since finding them takes longer.
+    #[inline(never)]
+    pub(super) fn of(
         &self,
         question: Question,
         request: &Request,
         is_monotone: bool,
-    ) -> u64 {
-        let mut asked = match is_monotone {
-            true => !self.by_amount.exceeding(request.asks()),
-            false => self.asking_exactly(request.asks()),
+    ) -> RequestMarks {
+        let (signature, mut within_terms, mut same_terms) = (signature_of_rules(request), 0, 0);
+        for known in self.by_terms.iter().filter(|known| known.signature & !signature == 0) {
+            if has_terms(request, &known.request) {
+                within_terms |= known.marks;
+                if known.request.rules().len() == request.rules().len() {
+                    same_terms = known.marks;
+                }
+            }
+        }
+        let [asked, allowed] =
+            [question, Question::Allowed].map(|it| within_terms & self.by_question[it as usize]);
+        let own = self.asking_exactly(request.asks(), asked);
+        let applying = match own & same_terms {
+            0 if is_monotone && asked != 0 => asked & !self.by_amount.exceeding(request.asks()),
+            _ => own,
         };
-        asked &= self.by_question[question as usize];
-        asked |= self.by_question[Question::Allowed as usize];
-        let apply =
-            |(terms, marks): &&(Request, u64)| marks & asked != 0 && has_terms(request, terms);
-        self.by_terms.iter().filter(apply).fold(0, |all, (_, marks)| all | marks & asked)
-    }
-
-    /// The question's own mark, if it has one or there is one to spare.
-    pub(super) fn own(&mut self, question: Question, request: &Request) -> Option<u64> {
-        let asks = if question == Question::Allowed { &[] } else { request.asks() };
-        let alike = self.by_question[question as usize] & self.asking_exactly(asks);
-        let is_own =
-            |it: &Remembered| has_terms(request, &it.request) && has_terms(&it.request, request);
-        match self.table.select(alike, is_own) {
-            0 if self.table.is_full() => None,
-            0 => self.remember(question, request.with_asks(asks.to_vec())),
-            own => Some(own),
+        RequestMarks {
+            applying: applying | allowed,
+            own: own & same_terms,
+            of_rules: allowed & same_terms,
         }
     }
 
-    fn asking_exactly(&self, asks: &[Ask]) -> u64 {
-        let likely = self.by_digest.get(&digest_of_amounts(asks)).copied().unwrap_or(0);
-        self.table.select(likely, |known| known.request.asks() == asks)
-    }
-
-    fn remember(&mut self, question: Question, request: Request) -> Option<u64> {
-        let mark = self.table.insert(Remembered { question, request: request.clone() })?;
+    /// A new mark, if there is a bit to spare.
+    pub(super) fn remember(&mut self, question: Question, request: &Request) -> Option<u64> {
+        let mark = 1u64.checked_shl(self.requests.len() as u32)?;
+        let asks = if question == Question::Allowed { &[] } else { request.asks() };
+        self.requests.push(request.with_asks(asks.to_vec()));
         self.by_question[question as usize] |= mark;
-        self.by_amount.add(mark, request.asks());
-        *self.by_digest.entry(digest_of_amounts(request.asks())).or_default() |= mark;
-        let terms = request.with_asks(Vec::new());
-        match self.by_terms.iter_mut().find(|(known, _)| *known == terms) {
-            Some((_, marks)) => *marks |= mark,
-            None => self.by_terms.push((terms, mark)),
+        self.by_amount.add(mark, asks);
+        *self.by_digest.entry(digest_of_amounts(asks)).or_default() |= mark;
+        // The search for several groups is bounded, so it may succeed where there is less room.
+        if question == Question::Fits && request.max_groups() <= Some(1) {
+            self.lasting |= mark;
+        }
+        let (signature, request) = (signature_of_rules(request), request.with_asks(Vec::new()));
+        match self.by_terms.iter_mut().find(|known| known.request == request) {
+            Some(known) => known.marks |= mark,
+            None => self.by_terms.push(MarkedTerms { signature, request, marks: mark }),
         }
         Some(mark)
     }
 
-    /// Whether the waste has outgrown what it could cost to mark everything again.
-    pub(super) fn is_outdated(&self, nodes: usize) -> bool {
-        self.unmarked >= nodes * BitTable::<Remembered>::CAPACITY
+    /// Counts dead ends that got no mark. True once they have cost more than marking all again could.
+    pub(super) fn are_outdated_by(&mut self, unmarked: usize, nodes: usize) -> bool {
+        self.unmarked += unmarked;
+        self.unmarked >= nodes * MOST_MARKS
+    }
+
+    #[inline]
+    fn asking_exactly(&self, asks: &[Ask], among: u64) -> u64 {
+        if among == 0 {
+            return 0;
+        }
+        let likely = self.by_digest.get(&digest_of_amounts(asks)).map_or(0, |marks| marks & among);
+        self.select(likely, |known| known.asks() == asks)
+    }
+
+    /// Those of some marks whose request `is_wanted`.
+    #[inline]
+    fn select(&self, among: u64, is_wanted: impl Fn(&Request) -> bool) -> u64 {
+        let (mut left, mut selected) = (among, 0);
+        while left != 0 {
+            let bit = left.trailing_zeros();
+            selected |= u64::from(is_wanted(&self.requests[bit as usize])) << bit;
+            left &= left - 1;
+        }
+        selected
     }
 
     /// Panics unless each of these marks is true of the node.
     #[cfg(any(test, feature = "audit"))]
     pub(super) fn audit(&self, marks: u64, node: &Member) {
-        assert_eq!(marks & !self.table.taken(), 0, "a mark above {} has no meaning", node.name);
-        for (_, known) in self.table.iter().filter(|(mark, _)| mark & marks != 0) {
-            let answers = known.question.is_answered_by(node, &known.request);
-            assert!(!answers, "{} is marked as a dead end for {known:?}", node.name);
+        assert_eq!(self.select(marks, |_| true), marks, "every mark has a meaning");
+        for (question, of_question) in Question::ALL.into_iter().zip(self.by_question) {
+            let wrong = self.select(marks & of_question, |it| question.is_answered_by(node, it));
+            assert_eq!(wrong, 0, "{} is marked as a dead end for {question:?}", node.name);
         }
     }
 }
 
-fn digest_of_amounts(asks: &[Ask]) -> u64 {
+#[inline]
+pub(in crate::cluster) fn digest_of_amounts(asks: &[Ask]) -> u64 {
     let mut digest = Digest::default();
     asks.iter().for_each(|ask| ask.amount.hash(&mut digest));
     digest.finish()
 }
 
+/// A bit for each rule, which spares comparing the text of most rules that differ.
+#[inline]
+pub(in crate::cluster) fn signature_of_rules(request: &Request) -> u64 {
+    request.rules().iter().fold(0, |signature, rule| {
+        let mut digest = Digest::default();
+        digest.write(rule.values.last().map_or(&[], String::as_bytes));
+        signature | 1 << (digest.finish() % 64)
+    })
+}
+
 /// Whether a request has all the terms of another, and so may use no room that the other may not.
+#[inline]
 fn has_terms(request: &Request, other: &Request) -> bool {
     let (own, others) = (request.rules(), other.rules());
     let may_have_more = own.len() == others.len() || request.max_groups() <= Some(1);
@@ -181,7 +272,7 @@ fn has_terms(request: &Request, other: &Request) -> bool {
 // set of requests that ask for that much or more. One bisection then rules out all the larger ones.
 
 #[derive(Debug, Clone, Default)]
-pub(super) struct ByAmount(Vec<AsksOfResource>);
+struct ByAmount(Vec<AsksOfResource>);
 
 /// The asks for one resource. Sets of requests are words, with a bit for each.
 #[derive(Debug, Clone)]
@@ -199,7 +290,7 @@ fn plain_total(amount: Amount) -> Option<Total> {
 }
 
 impl ByAmount {
-    pub(super) fn add(&mut self, request: u64, asks: &[Ask]) {
+    fn add(&mut self, request: u64, asks: &[Ask]) {
         for Ask { name, amount } in asks {
             let known = self.0.iter().position(|asked| asked.name == *name);
             let at = known.unwrap_or_else(|| {
@@ -223,7 +314,7 @@ impl ByAmount {
 
     /// The requests that ask for something that these asks do not include.
     #[inline]
-    pub(super) fn exceeding(&self, asks: &[Ask]) -> u64 {
+    fn exceeding(&self, asks: &[Ask]) -> u64 {
         let exceeding = |asked: &AsksOfResource| {
             let ask = asks.iter().find(|ask| ask.name == asked.name);
             asked.exceeding(ask.map_or(Amount::ZERO, |ask| ask.amount))

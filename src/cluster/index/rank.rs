@@ -18,26 +18,34 @@ const ESTIMATE_MARGIN: f64 = 1.0 / (1u64 << 40) as f64;
 /// A node's usage as an exact fraction, and what breaks ties.
 ///
 /// Like nodes share a denominator, so most comparisons are of two integers.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub(super) struct NodeRank {
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct NodeRank {
     /// The numerator, or the bits of an `f64` estimate if `denominator` is zero. It is negated
     /// where the fullest go first, so that less always comes first. One more than it still fits.
     key: i128,
     /// Zero if the fraction outgrows 128 bits; close calls then go back to the nodes.
     denominator: u128,
     tie: u64,
-    node: NodeKey,
+    pub(super) node: NodeKey,
     fullest_first: bool,
 }
 
 impl NodeRank {
+    /// It precedes no node's rank.
+    pub(super) const LAST: Self = Self { key: i128::MAX, ..Self::by_age(NodeKey::FIRST, u64::MAX) };
+
+    pub(super) const fn by_age(node: NodeKey, joined: u64) -> Self {
+        Self { key: 0, denominator: 1, tie: joined, node, fullest_first: false }
+    }
+
+    /// The rank that a node has under a policy, if it has this stock.
     #[inline(always)]
-    pub(super) fn of(node: NodeKey, member: &Member, policy: &Policy) -> Self {
+    pub(crate) fn of(node: NodeKey, member: &Member, stock: &Stock, policy: &Policy) -> Self {
         if !policy.is_scored() {
-            return Self { denominator: 1, tie: member.joined, node, ..Self::default() };
+            return Self::by_age(node, member.joined);
         }
-        let usage = member.profile.usage(member.stock()).filter(|it| it.0 < i128::MAX as u128);
-        let (numerator, denominator) = usage.unwrap_or_else(|| estimate(member));
+        let usage = member.profile.usage(stock).filter(|it| it.0 < i128::MAX as u128 - 1);
+        let (numerator, denominator) = usage.unwrap_or_else(|| member.profile.estimate(stock));
         let fullest_first = policy.kind == PolicyKind::BinPacking;
         let key = if fullest_first { -(numerator as i128) } else { numerator as i128 };
         Self { key, denominator, tie: member.name_order, node, fullest_first }
@@ -70,34 +78,38 @@ impl NodeRank {
     /// Written so that it has no branch to mispredict.
     #[inline]
     pub(super) fn precedes_like(&self, other: &Self) -> bool {
-        self.key < other.key.wrapping_add((self.tie < other.tie).into())
+        self.key < other.key + i128::from(self.tie < other.tie)
     }
 
     #[inline(never)]
     fn precedes_unlike(&self, other: &Self, members: &Members) -> bool {
-        let order = self.compare_unlike(other, members);
-        let order = if self.fullest_first { order.reverse() } else { order };
-        order.then(self.tie.cmp(&other.tie)).is_lt()
-    }
-
-    fn compare_unlike(&self, other: &Self, members: &Members) -> Ordering {
-        if self.denominator != 0 && other.denominator != 0 {
-            let (my_low, my_high) = self.numerator().carrying_mul(other.denominator, 0);
-            let (their_low, their_high) = other.numerator().carrying_mul(self.denominator, 0);
-            return (my_high, my_low).cmp(&(their_high, their_low));
+        if self.key == Self::LAST.key {
+            return false;
         }
-        let (mine, theirs) = (self.to_f64(), other.to_f64());
-        if (mine - theirs).abs() > mine.max(theirs) * ESTIMATE_MARGIN {
-            return mine.total_cmp(&theirs);
+        if !self.is_too_close_to(other) {
+            return self < other;
         }
         let terms = |rank: &Self| {
             let member = &members[rank.node];
             member.profile.terms(member.stock())
         };
-        if terms(self).eq(terms(other)) {
-            return Ordering::Equal;
-        }
-        Score::usage(terms(self)).cmp(&Score::usage(terms(other)))
+        let by_usage = match terms(self).eq(terms(other)) {
+            true => Ordering::Equal,
+            false => Score::usage(terms(self)).cmp(&Score::usage(terms(other))),
+        };
+        self.order(by_usage, other).is_lt()
+    }
+
+    /// Whether an estimate's error could decide between the two.
+    fn is_too_close_to(&self, other: &Self) -> bool {
+        let are_close = |a: f64, b: f64| (a - b).abs() <= a.max(b) * ESTIMATE_MARGIN;
+        (self.denominator == 0 || other.denominator == 0)
+            && are_close(self.to_f64(), other.to_f64())
+    }
+
+    fn order(&self, by_usage: Ordering, other: &Self) -> Ordering {
+        (if self.fullest_first { by_usage.reverse() } else { by_usage })
+            .then(self.tie.cmp(&other.tie))
     }
 
     fn to_f64(self) -> f64 {
@@ -108,16 +120,31 @@ impl NodeRank {
     }
 }
 
-#[cold]
-fn estimate(member: &Member) -> (u128, u128) {
-    let usage = member.profile.estimate(member.stock());
-    // Only an idle node has a usage of zero, and that is exact.
-    if usage == 0.0 { (0, 1) } else { (usage.to_bits().into(), 0) }
+/// Takes estimates at their word, where [`NodeRank::precedes`] goes back to the nodes.
+impl Ord for NodeRank {
+    fn cmp(&self, other: &Self) -> Ordering {
+        let product = |a: &Self, b: &Self| {
+            let (low, high) = a.numerator().carrying_mul(b.denominator, 0);
+            (high, low)
+        };
+        let by_usage = match (self.denominator, other.denominator) {
+            (0, _) | (_, 0) => self.to_f64().total_cmp(&other.to_f64()),
+            (mine, theirs) if mine == theirs => self.numerator().cmp(&other.numerator()),
+            _ => product(self, other).cmp(&product(other, self)),
+        };
+        self.order(by_usage, other)
+    }
 }
 
-// What is worked out once from a node's capacities, so that ranking it takes a few multiplications.
+impl PartialOrd for NodeRank {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
 
-/// Depends on a node's capacities and the policy's weights, not on what is held.
+/// What is worked out once for a node, so that ranking it takes a few multiplications.
+///
+/// It depends on the node's capacities and the policy's weights, not on what is held.
 #[derive(Debug, Default, PartialEq, Eq)]
 pub(crate) struct NodeProfile {
     /// One for each resource, in the host's order.
@@ -160,18 +187,18 @@ impl NodeProfile {
         Self { entries: entries.collect(), denominator, grants_show_amounts }
     }
 
-    #[inline]
-    pub(crate) fn headroom(&self, stock: &Stock) -> Headroom {
+    #[inline(always)]
+    pub(super) fn headroom(&self, stock: &Stock) -> Headroom {
         let mut headroom = Headroom::EMPTY;
         for (entry, resource) in self.entries.iter().zip(stock.resources()) {
-            headroom = headroom.with_resource(resource, entry.columns);
+            headroom.record(resource, entry.columns);
         }
         headroom
     }
 
     /// The usage as a numerator and a denominator, if both fit in 128 bits.
-    #[inline]
-    pub(crate) fn usage(&self, stock: &Stock) -> Option<(u128, u128)> {
+    #[inline(always)]
+    fn usage(&self, stock: &Stock) -> Option<(u128, u128)> {
         let mut numerator = 0u128;
         for (position, (entry, resource)) in self.entries.iter().zip(stock.resources()).enumerate()
         {
@@ -188,18 +215,19 @@ impl NodeProfile {
         Some((numerator, self.denominator?))
     }
 
-    /// The usage as a float.
+    /// The same for a usage that outgrows them: the bits of a float, over zero.
     #[cold]
-    pub(crate) fn estimate(&self, stock: &Stock) -> f64 {
+    fn estimate(&self, stock: &Stock) -> (u128, u128) {
         let (mut sum, mut weights) = (0.0, 0.0);
         for Term { weight, held, capacity } in self.terms(stock) {
             sum += weight as f64 * (held as f64 / capacity as f64);
             weights += weight as f64;
         }
-        if sum == 0.0 { 0.0 } else { sum / weights }
+        // Only an idle node has a usage of zero, and that is exact.
+        if sum == 0.0 { (0, 1) } else { ((sum / weights).to_bits().into(), 0) }
     }
 
-    pub(super) fn terms(&self, stock: &Stock) -> impl Iterator<Item = Term> {
+    fn terms(&self, stock: &Stock) -> impl Iterator<Item = Term> {
         let weighted = self.entries.iter().enumerate().filter(|it| it.1.weight != 0);
         weighted.map(|(position, entry)| Term {
             weight: entry.weight,

@@ -2,57 +2,60 @@
 //! skips what cannot fit.
 //!
 //! Between calls:
-//! - a branch's cell has the order of the first node now below it, so a comparison may look at
+//! - a branch's cell has the rank of the first node now below it, so a comparison may look at
 //!   that node, and exactly the most headroom below it;
 //! - every page and node knows the cell that leads to it, so a removal needs no search;
 //! - no page is full, so an insertion always finds a cell, and only the root may be empty.
 
-use smallvec::SmallVec;
-
 use super::headroom::Headroom;
-use super::marks::Marks;
-use crate::cluster::members::NodeKey;
+use super::marks::{Marks, NodeChange};
+use super::rank::NodeRank;
+use crate::cluster::members::{Members, NodeKey};
 use crate::support::arena::{Arena, Key, Unchecked, key};
 
 /// A page this small joins a neighbour, if the two make no more than `MERGED_CELLS`.
-const SPARSE_CELLS: usize = CELLS / 8;
+const SPARSE_CELLS: usize = CELLS / 4;
 const MERGED_CELLS: usize = CELLS * 3 / 4;
 
-/// Holds each node under a distinct value of `O`, which the caller compares.
+/// Holds each node under its rank.
 #[derive(Debug, Clone)]
-pub(super) struct Tree<O> {
-    pub(super) pages: Arena<PageKey, Page<O>, Unchecked<Page<O>>>,
+pub(super) struct Tree {
+    pub(super) pages: Arena<PageKey, Page, Unchecked<Page>>,
     pub(super) root: PageKey,
     /// By node.
     pub(super) leaf_cells: Vec<CellRef>,
     pub(super) marks: Marks,
+    /// While every rank has been [like](NodeRank::is_like) the others, none needs checking for it.
+    ranks_are_alike: bool,
 }
 
-impl<O: Copy + Default> Default for Tree<O> {
+impl Default for Tree {
     fn default() -> Self {
         let mut pages = Arena::default();
         let root = pages.insert(Page::new(true));
-        Self { pages, root, leaf_cells: Vec::new(), marks: Marks::default() }
+        Self { pages, root, leaf_cells: Vec::new(), marks: Marks::default(), ranks_are_alike: true }
     }
 }
 
-impl<O: Copy + Default + PartialEq> Tree<O> {
+/// Where a walk through the tree goes on.
+pub(super) struct Cursor {
+    page: PageKey,
+    position: usize,
+    /// How far the page is below the root.
+    pub(super) depth: u32,
+}
+
+impl Tree {
     #[inline]
-    pub(super) fn order_of(&self, node: NodeKey) -> &O {
+    pub(super) fn rank_of(&self, node: NodeKey) -> &NodeRank {
         let at = self.leaf_cells[node.index()];
-        &self.pages[at.page()].orders[at.cell()]
+        &self.pages[at.page()].ranks[at.cell()]
     }
 
     #[inline]
     pub(super) fn headroom_of(&self, node: NodeKey) -> Headroom {
         let at = self.leaf_cells[node.index()];
         self.pages[at.page()].headrooms[at.cell()]
-    }
-
-    #[inline]
-    pub(super) fn first_order(&self) -> Option<&O> {
-        let root = &self.pages[self.root];
-        (root.len() > 0).then(|| root.first_order())
     }
 
     /// The most of any node, column by column.
@@ -62,69 +65,98 @@ impl<O: Copy + Default + PartialEq> Tree<O> {
 
     /// The nodes whose headroom covers `needed`, in order.
     pub(super) fn covering(&self, needed: Headroom) -> impl Iterator<Item = NodeKey> {
-        let mut path = SmallVec::<[(PageKey, usize); 8]>::from_elem((self.root, 0), 1);
-        std::iter::from_fn(move || {
-            loop {
-                let (at, position) = path.pop()?;
-                let page = &self.pages[at];
-                if position == page.len() {
-                    continue;
-                }
-                path.push((at, position + 1));
-                let cell = page.cell_at(position);
-                match (page.headrooms[cell].covers(needed), page.is_leaf) {
-                    (true, true) => return Some(page.node(cell)),
-                    (true, false) => path.push((page.child(cell), 0)),
-                    (false, _) => {}
-                }
-            }
-        })
+        let mut cursor = self.start();
+        let covers = move |page: &Page, cell: usize| page.headrooms[cell].covers(needed);
+        std::iter::from_fn(move || self.advance(&mut cursor, covers)).filter_map(|(_, node)| node)
     }
 
-    /// The first of those nodes, unless it takes entering many pages in vain to find it.
     #[inline]
-    pub(super) fn first_covering(&self, needed: Headroom) -> Option<NodeKey> {
-        const PATIENCE: u32 = 8;
-        let (mut at, mut from, mut in_vain) = (self.root, 0, 0);
+    pub(super) fn start(&self) -> Cursor {
+        Cursor { page: self.root, position: 0, depth: 0 }
+    }
+
+    /// Walks on through the cells that it `may_enter`. It stops at a leaf's cell, and gives its node
+    /// too, or on coming back to a branch's cell from below.
+    #[inline(always)]
+    pub(super) fn advance(
+        &self,
+        cursor: &mut Cursor,
+        mut may_enter: impl FnMut(&Page, usize) -> bool,
+    ) -> Option<(CellRef, Option<NodeKey>)> {
         loop {
-            let page = &self.pages[at];
-            let mut cells = (from..page.len()).map(|position| page.cell_at(position));
-            (at, from) = match cells.find(|&cell| page.headrooms[cell].covers(needed)) {
-                Some(cell) if page.is_leaf => return Some(page.node(cell)),
-                Some(cell) => (page.child(cell), 0),
-                None if at == self.root || in_vain == PATIENCE => return None,
-                None => {
-                    in_vain += 1;
-                    let above = page.parent;
-                    (above.page(), self.pages[above.page()].position_of(above.cell()) + 1)
-                }
+            let (page, depth) = (&self.pages[cursor.page], cursor.depth);
+            let next = (cursor.position..page.len()).find(|&it| may_enter(page, page.cell_at(it)));
+            let Some(position) = next else {
+                let (above, depth) = (page.parent, depth.checked_sub(1)?);
+                let position = self.pages[above.page()].position_of(above.cell()) + 1;
+                *cursor = Cursor { page: above.page(), position, depth };
+                return Some((above, None));
             };
+            let cell = page.cell_at(position);
+            if page.is_leaf {
+                cursor.position = position + 1;
+                return Some((CellRef::new(cursor.page, cell), Some(page.node(cell))));
+            }
+            *cursor = Cursor { page: page.child(cell), position: 0, depth: depth + 1 };
         }
     }
 
-    /// Adds a node that is not in the tree. `count_before` counts a page's entries before `order`.
-    #[inline]
-    pub(super) fn insert(
+    /// Gives a node that has changed its new rank and headroom.
+    #[inline(always)]
+    pub(super) fn update(
         &mut self,
-        node: NodeKey,
-        order: O,
+        rank: NodeRank,
         headroom: Headroom,
-        count_before: impl Fn(&Page<O>) -> usize,
+        change: NodeChange,
+        members: &Members,
     ) {
+        let at = self.leaf_cells[rank.node.index()];
+        let leaf = &self.pages[at.page()];
+        let marks = self.marks.after(change, leaf.marks[at.cell()], rank.node, members);
+        // Under the policies that go by joining order, a node never moves.
+        if rank.is_surely(&leaf.ranks[at.cell()]) {
+            self.overwrite(rank, headroom, marks);
+        } else {
+            self.remove(rank.node);
+            self.insert(rank, headroom, marks, members);
+        }
+    }
+
+    /// Adds a node that is not in the tree.
+    pub(super) fn add(&mut self, rank: NodeRank, headroom: Headroom, members: &Members) {
+        self.insert(rank, headroom, self.marks.barring(&members[rank.node]), members);
+    }
+
+    #[inline(always)]
+    fn insert(&mut self, rank: NodeRank, headroom: Headroom, marks: u64, members: &Members) {
+        let root = &self.pages[self.root];
+        self.ranks_are_alike &=
+            rank.is_like(if root.len() > 0 { root.first_rank() } else { &rank });
+        let entry = PageCell { rank, headroom, marks, link: Link::to(rank.node) };
+        match self.ranks_are_alike {
+            true => self.insert_by(entry, |page| page.count_like_before(&rank)),
+            false => {
+                self.insert_by(entry, |page| page.count_before(|it| it.precedes(&rank, members)))
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn insert_by(&mut self, entry: PageCell, count_before: impl Fn(&Page) -> usize) {
+        let node = entry.rank.node;
         let mut at = self.root;
         let mut newest = loop {
             let page = &mut self.pages[at];
             let position = count_before(page);
             if page.is_leaf {
-                let entry = PageCell { order, headroom, marks: 0, link: Link::to(node) };
                 break CellRef::new(at, page.insert(position, entry));
             }
             let cell = page.cell_at(position.saturating_sub(1));
             if position == 0 {
-                page.orders[cell] = order;
+                page.ranks[cell] = entry.rank;
             }
-            page.headrooms[cell] = page.headrooms[cell].most(headroom);
-            page.marks[cell] = 0;
+            page.headrooms[cell] = page.headrooms[cell].most(entry.headroom);
+            page.marks[cell] &= entry.marks;
             at = page.child(cell);
         };
         if node.index() >= self.leaf_cells.len() {
@@ -158,37 +190,34 @@ impl<O: Copy + Default + PartialEq> Tree<O> {
         }
     }
 
-    /// Changes a node's entry without moving it, so `order` must keep its place.
+    /// Changes a node's entry without moving it, so `rank` must keep its place.
     #[inline]
-    pub(super) fn overwrite(&mut self, node: NodeKey, order: O, headroom: Headroom) {
-        let mut at = self.leaf_cells[node.index()];
+    pub(super) fn overwrite(&mut self, rank: NodeRank, headroom: Headroom, marks: u64) {
+        let mut at = self.leaf_cells[rank.node.index()];
         let leaf = &mut self.pages[at.page()];
-        (leaf.orders[at.cell()], leaf.headrooms[at.cell()]) = (order, headroom);
-        // Summaries stop changing part of the way up, but marks are cleared all the way.
+        (leaf.ranks[at.cell()], leaf.headrooms[at.cell()]) = (rank, headroom);
+        leaf.marks[at.cell()] = marks;
+        // Summaries stop changing part of the way up, but marks may be lost all the way.
         let mut changed = true;
-        loop {
-            self.pages[at.page()].marks[at.cell()] = 0;
-            if at.page() == self.root {
-                return;
-            }
+        while at.page() != self.root {
             changed = changed && self.summarise(at.page());
             at = self.pages[at.page()].parent;
+            self.pages[at.page()].marks[at.cell()] &= marks;
         }
-    }
-
-    /// Must follow a change to a node's answers that leaves its entry as it is.
-    pub(super) fn clear_marks(&mut self, node: NodeKey) {
-        self.overwrite(node, *self.order_of(node), self.headroom_of(node));
     }
 
     /// Brings the parent's cell for a page up to date, and says whether that changed it.
     #[inline]
     fn summarise(&mut self, at: PageKey) -> bool {
         let page = &self.pages[at];
-        let (order, headroom, above) = (*page.first_order(), page.most_headroom(), page.parent);
+        let (rank, headroom, above) = (*page.first_rank(), page.most_headroom(), page.parent);
+        let marks = page.common_marks();
         let (parent, cell) = (&mut self.pages[above.page()], above.cell());
-        let changed = (parent.headrooms[cell] != headroom) | (parent.orders[cell] != order);
-        (parent.orders[cell], parent.headrooms[cell]) = (order, headroom);
+        let changed = (parent.headrooms[cell] != headroom)
+            | (parent.ranks[cell] != rank)
+            | (marks & !parent.marks[cell] != 0);
+        parent.marks[cell] |= marks;
+        (parent.ranks[cell], parent.headrooms[cell]) = (rank, headroom);
         changed
     }
 
@@ -204,10 +233,11 @@ impl<O: Copy + Default + PartialEq> Tree<O> {
         }
         let right = self.pages.insert(Page::new(self.pages[left].is_leaf));
         self.move_cells(left, kept, right);
-        self.summarise(left);
         let above = self.pages[left].parent;
         let parent = &self.pages[above.page()];
         let (position, marks) = (parent.position_of(above.cell()), parent.marks[above.cell()]);
+        // The new page has the marks of the whole, and not those that the rest now gains.
+        self.summarise(left);
         self.adopt(above.page(), position + 1, right, marks)
     }
 
@@ -247,13 +277,13 @@ impl<O: Copy + Default + PartialEq> Tree<O> {
     }
 
     fn adopt(&mut self, parent: PageKey, position: usize, child: PageKey, marks: u64) -> CellRef {
-        let (order, headroom) =
-            (*self.pages[child].first_order(), self.pages[child].most_headroom());
-        self.put(parent, position, PageCell { order, headroom, marks, link: Link::to(child) })
+        let (rank, headroom) = (*self.pages[child].first_rank(), self.pages[child].most_headroom());
+        let marks = marks | self.pages[child].common_marks();
+        self.put(parent, position, PageCell { rank, headroom, marks, link: Link::to(child) })
     }
 
     /// Inserts an entry, and tells its node or child page where it now is.
-    fn put(&mut self, at: PageKey, position: usize, entry: PageCell<O>) -> CellRef {
+    fn put(&mut self, at: PageKey, position: usize, entry: PageCell) -> CellRef {
         let page = &mut self.pages[at];
         let here = CellRef::new(at, page.insert(position, entry));
         if page.is_leaf {
@@ -301,34 +331,34 @@ impl CellRef {
 
 /// What a cell leads to: a node in a leaf, and a page in a branch.
 #[derive(Debug, Clone, Copy, Default)]
-pub(super) struct Link(u32);
+struct Link(u32);
 
 impl Link {
     #[inline]
-    pub(super) fn to(key: impl Key) -> Self {
+    fn to(key: impl Key) -> Self {
         Self(key.index() as u32)
     }
 }
 
 /// What a cell holds. In a leaf it describes one node; above, all the nodes under a child page.
 #[derive(Debug, Clone, Copy)]
-pub(super) struct PageCell<O> {
+struct PageCell {
     /// That of the first node below.
-    pub(super) order: O,
+    rank: NodeRank,
     /// The most of any node below, column by column.
-    pub(super) headroom: Headroom,
+    headroom: Headroom,
     /// A bit for each remembered question that no node below answers.
-    pub(super) marks: u64,
-    pub(super) link: Link,
+    marks: u64,
+    link: Link,
 }
 
-/// Entries are stored by field, so that a search reads only the fields it compares.
+/// Entries are stored by field, so that a search reads only the fields it compares. An unused cell is
+/// closed, last in rank and has every mark, so a pass over all cells needs no branch.
 #[derive(Debug, Clone)]
 #[repr(C, align(64))]
-pub(super) struct Page<O> {
-    /// [`Headroom::CLOSED`] in unused cells, so a maximum can run over all without a branch.
+pub(super) struct Page {
     pub(super) headrooms: [Headroom; CELLS],
-    pub(super) orders: [O; CELLS],
+    pub(super) ranks: [NodeRank; CELLS],
     pub(super) marks: [u64; CELLS],
     links: [Link; CELLS],
     /// The numbers of the used cells in order, from the low bits, then those of the unused.
@@ -339,12 +369,12 @@ pub(super) struct Page<O> {
     pub(super) is_leaf: bool,
 }
 
-impl<O: Copy + Default> Page<O> {
+impl Page {
     pub(super) fn new(is_leaf: bool) -> Self {
         Self {
             headrooms: [Headroom::CLOSED; CELLS],
-            orders: [O::default(); CELLS],
-            marks: [0; CELLS],
+            ranks: [NodeRank::LAST; CELLS],
+            marks: [!0; CELLS],
             links: [Link::default(); CELLS],
             permutation: 0xFEDC_BA98_7654_3210,
             parent: CellRef::default(),
@@ -378,7 +408,7 @@ impl<O: Copy + Default> Page<O> {
 
     /// The used cells, in order.
     #[inline]
-    pub(super) fn cells(&self) -> impl Iterator<Item = usize> + use<O> {
+    pub(super) fn cells(&self) -> impl Iterator<Item = usize> + use<> {
         let permutation = self.permutation;
         (0..self.len()).map(move |position| (permutation >> (4 * position)) as usize % CELLS)
     }
@@ -391,32 +421,28 @@ impl<O: Copy + Default> Page<O> {
         (differences.wrapping_sub(ONES) & !differences & (ONES << 3)).trailing_zeros() as usize / 4
     }
 
-    /// How many entries come before a new one, by the fewest comparisons.
+    /// How many entries come before a new one, by bisection. `precedes` is also given unused cells.
     #[inline]
-    pub(super) fn count_before(&self, precedes: impl Fn(&O) -> bool) -> usize {
+    fn count_before(&self, precedes: impl Fn(&NodeRank) -> bool) -> usize {
         [8, 4, 2, 1].into_iter().fold(0, |count, step| {
-            let last = count + step - 1;
-            let is_before = last < self.len() && precedes(&self.orders[self.cell_at(last)]);
-            count + step * usize::from(is_before)
+            count + step * usize::from(precedes(&self.ranks[self.cell_at(count + step - 1)]))
         })
     }
 
-    /// The same where a comparison is cheap. `precedes` may be given the orders of unused cells, and
-    /// what it says of those does not count.
-    #[inline]
-    pub(super) fn count_before_at_once(&self, precedes: impl Fn(&O) -> bool) -> usize {
+    /// The same among like ranks, whose comparison is cheap.
+    #[inline(always)]
+    fn count_like_before(&self, rank: &NodeRank) -> usize {
         // Two rounds of three comparisons, which need not wait for each other as a bisection's do.
         // They are added up, since half of any branches would be mispredicted.
-        let is_before = |position: usize| {
-            usize::from((position < self.len()) & precedes(&self.orders[self.cell_at(position)]))
-        };
+        let is_before =
+            |position| usize::from(self.ranks[self.cell_at(position)].precedes_like(rank));
         let start = 4 * (is_before(3) + is_before(7) + is_before(11));
         start + is_before(start) + is_before(start + 1) + is_before(start + 2)
     }
 
     #[inline]
-    pub(super) fn first_order(&self) -> &O {
-        &self.orders[self.cell_at(0)]
+    pub(super) fn first_rank(&self) -> &NodeRank {
+        &self.ranks[self.cell_at(0)]
     }
 
     #[inline]
@@ -424,25 +450,31 @@ impl<O: Copy + Default> Page<O> {
         Headroom::most_of(&self.headrooms)
     }
 
+    #[inline]
+    pub(super) fn common_marks(&self) -> u64 {
+        self.marks.iter().fold(!0, |common, marks| common & marks)
+    }
+
     /// Adds an entry to a page that is not full, and returns its cell.
     #[inline]
-    pub(super) fn insert(&mut self, position: usize, entry: PageCell<O>) -> usize {
+    fn insert(&mut self, position: usize, entry: PageCell) -> usize {
         let cell = self.cell_at(CELLS - 1);
         let (old, before) = (self.permutation, (1 << (4 * position)) - 1);
         self.permutation = old & before | (cell as u64) << (4 * position) | (old & !before) << 4;
         self.len += 1;
-        (self.orders[cell], self.headrooms[cell]) = (entry.order, entry.headroom);
+        (self.ranks[cell], self.headrooms[cell]) = (entry.rank, entry.headroom);
         (self.marks[cell], self.links[cell]) = (entry.marks, entry.link);
         cell
     }
 
     #[inline]
-    pub(super) fn remove(&mut self, cell: usize) -> PageCell<O> {
+    fn remove(&mut self, cell: usize) -> PageCell {
         let (old, before) = (self.permutation, (1 << (4 * self.position_of(cell))) - 1);
         self.permutation = old & before | (old >> 4) & !before | (cell as u64) << 60;
         self.len -= 1;
         let headroom = std::mem::replace(&mut self.headrooms[cell], Headroom::CLOSED);
-        let (order, marks, link) = (self.orders[cell], self.marks[cell], self.links[cell]);
-        PageCell { order, headroom, marks, link }
+        let rank = std::mem::replace(&mut self.ranks[cell], NodeRank::LAST);
+        let marks = std::mem::replace(&mut self.marks[cell], !0);
+        PageCell { rank, headroom, marks, link: self.links[cell] }
     }
 }

@@ -23,7 +23,10 @@ pub(super) mod tuning;
 mod valuation;
 
 use super::index::IndexedNodes;
+use super::index::marks::Question;
 use super::members::{Members, NodeKey};
+use super::placing::NodeChoice;
+use super::policy::PolicyKind;
 use crate::allocator::{Steer, Stock};
 use crate::request::Request;
 use census::Census;
@@ -38,12 +41,12 @@ use tuning::{
 };
 use valuation::{Consumed, Valuation};
 
-/// The rounded loss, and what breaks ties: the fewest whole addresses, and then joining order.
+/// The rounded loss, and what breaks ties: the fewest whole addresses.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Loss(i64, Bucket, u64);
+pub(super) struct Loss(i64, Bucket);
 
 #[derive(Debug, Clone, Default)]
-pub(crate) struct LeastWaste {
+pub(super) struct LeastWaste {
     tracker: Tracker,
     census: Census,
     /// Whether the supply has changed since the census read it.
@@ -62,28 +65,35 @@ pub(crate) struct LeastWaste {
     turnover: f32,
 }
 
-// What it is asked. See `Chooser` for each call's meaning.
+// What it is asked, which changes nothing.
 impl LeastWaste {
-    /// A node that can serve the request, as `first` can, and the address for its share.
+    /// One that has learnt nothing, if that is the nodes' policy.
+    pub(super) fn for_policy_of(nodes: &IndexedNodes) -> Option<Box<Self>> {
+        let mut learner =
+            (nodes.policy.kind == PolicyKind::LeastWaste).then(Box::<Self>::default)?;
+        nodes.in_joining_order().for_each(|key| learner.node_reshaped(key, &nodes.members));
+        Some(learner)
+    }
+
+    /// `first` is the first node that can serve the request, of those that it `may_use`.
     pub(super) fn choose(
         &self,
         request: &Request,
         first: NodeKey,
         nodes: &IndexedNodes,
         may_use: &dyn Fn(NodeKey) -> bool,
-    ) -> (NodeKey, Option<Steer>, Option<Box<Findings>>) {
-        let (members, Tracker { roles, states, conditions, .. }) = (nodes.members(), &self.tracker);
+    ) -> NodeChoice {
+        let (members, Tracker { roles, states, conditions, .. }) = (&nodes.members, &self.tracker);
+        let weigh = |node: NodeKey| self.weigh(request, node, members[node].stock());
         if request.node().is_some() {
-            return (first, self.weigh(request, first, members).1, None);
+            return NodeChoice { node: first, steer: weigh(first).1, findings: None };
         }
         let required = conditions.required_by(request);
         // Without a bit for a rare label, a sample of states would hardly meet a node that has it.
         if required.is_none() && nodes.has_short_list(request) {
-            let weigh = |node| (node, self.weigh(request, node, members));
-            let usable = nodes.all_serving(request).into_iter().filter(|&node| may_use(node));
-            let best = usable.map(weigh).min_by_key(|it| it.1.0);
-            let (node, (_, steer)) = best.expect("the first node serves");
-            return (node, steer, Some(Box::default()));
+            let usable = nodes.all(Question::Fits, request).filter(|&node| may_use(node));
+            let node = usable.min_by_key(|&node| weigh(node).0).unwrap_or(first);
+            return NodeChoice { node, steer: weigh(node).1, findings: Some(Box::default()) };
         }
         let search = NodeSample {
             request,
@@ -95,29 +105,15 @@ impl LeastWaste {
             may_use,
             valuation: &self.valuation,
         };
-        match search.run(&self.history) {
-            Some((node, steer, findings)) => (node, steer, Some(findings)),
-            None => (first, None, None),
-        }
+        search.run(&self.history).unwrap_or(NodeChoice { node: first, steer: None, findings: None })
     }
 
-    /// The loss of placing a request on a node that it fits, and the address to use.
+    /// The loss of placing a request on a node that has this stock, and the address to use.
     pub(super) fn weigh(
         &self,
         request: &Request,
         node: NodeKey,
-        members: &Members,
-    ) -> (Loss, Option<Steer>) {
-        self.weigh_stock(request, node, members[node].stock(), members)
-    }
-
-    /// The same if the node had this stock.
-    pub(super) fn weigh_stock(
-        &self,
-        request: &Request,
-        node: NodeKey,
         stock: &Stock,
-        members: &Members,
     ) -> (Loss, Option<Steer>) {
         let Tracker { roles, states, .. } = &self.tracker;
         let space = FreeSpace::of(stock, roles, roles.granularity_on(stock));
@@ -141,7 +137,7 @@ impl LeastWaste {
         let is_open = |&free: &usize| cards.as_ref().is_none_or(|it| it.allow(&demand, free));
         let places = space.places_for(charge.share, charge.whole).filter(is_open).take(options);
         let (least, free) = places.map(loss).min().unwrap_or_else(|| loss(WHOLE));
-        let key = Loss(least, Bucket::of_whole(space.whole), members[node].joined);
+        let key = Loss(least, Bucket::of_whole(space.whole));
         (key, cards.and_then(|cards| cards.steer(&demand, free)))
     }
 
@@ -154,7 +150,7 @@ impl LeastWaste {
 
 // What it is told.
 impl LeastWaste {
-    pub(in crate::cluster) fn arrived(&mut self, request: &Request, members: &Members) {
+    pub(super) fn arrived(&mut self, request: &Request, members: &Members) {
         self.tracker.continue_sweep(members);
         self.arrivals += 1;
         // A review is interleaved with the arrival, so that even the first request is counted.
@@ -183,7 +179,7 @@ impl LeastWaste {
     }
 
     /// `findings` is `None` if the node was not this policy's own choice.
-    pub(in crate::cluster) fn committed(&mut self, findings: Option<&Findings>, members: &Members) {
+    pub(super) fn committed(&mut self, findings: Option<&Findings>, members: &Members) {
         self.tracker.continue_sweep(members);
         let Some(findings) = findings else { return };
         self.history.learn(findings, &mut self.tracker.states);
@@ -197,21 +193,21 @@ impl LeastWaste {
         }
     }
 
-    pub(in crate::cluster) fn cache(&mut self, findings: &mut Findings) {
+    pub(super) fn cache(&mut self, findings: &mut Findings) {
         for (state, appraisal) in findings.take_appraisals() {
             self.tracker.states.set_appraisal(state, appraisal);
         }
     }
 
-    pub(in crate::cluster) fn released(&mut self) {
+    pub(super) fn released(&mut self) {
         self.releases += 1;
     }
 
-    pub(in crate::cluster) fn node_changed(&mut self, node: NodeKey, members: &Members) {
+    pub(super) fn node_changed(&mut self, node: NodeKey, members: &Members) {
         self.tracker.update(node, &members[node]);
     }
 
-    pub(in crate::cluster) fn node_reshaped(&mut self, node: NodeKey, members: &Members) {
+    pub(super) fn node_reshaped(&mut self, node: NodeKey, members: &Members) {
         if !self.tracker.knows(node) {
             self.credit += CREDIT_PER_NODE;
         }
@@ -219,7 +215,7 @@ impl LeastWaste {
         self.census_is_stale = true;
     }
 
-    pub(in crate::cluster) fn node_left(&mut self, node: NodeKey) {
+    pub(super) fn node_left(&mut self, node: NodeKey) {
         self.tracker.remove(node);
         self.census_is_stale = true;
     }
@@ -259,7 +255,7 @@ impl LeastWaste {
         let Tracker { roles, states, conditions, .. } = &mut self.tracker;
         let turnover = (self.releases as f32 / self.choices.max(1) as f32).min(1.0);
         self.turnover = turnover.midpoint(self.turnover);
-        self.valuation.revise(&self.mix, states, roles, conditions.applied(), self.turnover);
+        self.valuation.revise(&self.mix, states, roles, conditions.applied, self.turnover);
 
         let memory = (MEMORY_PER_ADDRESS * roles.capacity).clamp(MEMORY.0, MEMORY.1);
         let kept = 1.0 - self.arrivals as f32 / memory;

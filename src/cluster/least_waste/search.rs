@@ -20,9 +20,9 @@ use super::tuning::{
     VALUED_PER_SPECIAL_BUCKET,
 };
 use super::valuation::{Appraisal, Consumed, Valuation};
-use crate::allocator::Steer;
 use crate::cluster::index::marks::avoids_few_nodes;
 use crate::cluster::members::{Members, NodeKey};
+use crate::cluster::placing::NodeChoice;
 use crate::request::Request;
 use crate::support::digest::Digest;
 
@@ -134,10 +134,7 @@ impl RoutePass<'_> {
 impl NodeSample<'_> {
     /// A node, and the address that should give the request's share. `None` if no node that it
     /// looked at fits.
-    pub(super) fn run(
-        &self,
-        history: &SearchHistory,
-    ) -> Option<(NodeKey, Option<Steer>, Box<Findings>)> {
+    pub(super) fn run(&self, history: &SearchHistory) -> Option<NodeChoice> {
         let charge = self.demand.charge(self.roles.granularity);
         let mut route = Route::new();
         self.plan(charge, &mut route);
@@ -165,7 +162,8 @@ impl NodeSample<'_> {
             let (state, free) = pass.best?;
             if let Some((node, cards)) = self.fitting_node(&self.states[state], free) {
                 findings.best_loss = Some(known.updated(pass.least_met));
-                return Some((node, cards.and_then(|it| it.steer(&self.demand, free)), findings));
+                let steer = cards.and_then(|it| it.steer(&self.demand, free));
+                return Some(NodeChoice { node, steer, findings: Some(findings) });
             }
         }
         None

@@ -11,7 +11,6 @@ use super::census::{Contribution, Granularity, NodeSupply, Roles};
 use super::space::FreeSpace;
 use super::states::{Description, JoinedNode, NodeStates, StateKey};
 use super::tuning::SWEEP_BATCH;
-use crate::cluster::bit_table::BitTable;
 use crate::cluster::index::marks::avoids_few_nodes;
 use crate::cluster::members::{Member, Members, NodeKey};
 use crate::request::{Request, Rule, Subject};
@@ -62,7 +61,7 @@ impl Tracker {
         // Added first, so that a resource which only this node has is not met anew.
         let contribution = self.supply.add(member.stock());
         self.remove(key);
-        let known = self.conditions.applied() | self.conditions.applying();
+        let known = self.conditions.applied | self.conditions.applying;
         let mut names = Digest::default();
         member.stock().resources().iter().for_each(|it| it.name().hash(&mut names));
         self.records[key.index()] = Some(Tracked {
@@ -106,7 +105,7 @@ impl Tracker {
             self.states = NodeStates::default();
             self.records.iter_mut().flatten().for_each(|record| record.state = None);
         }
-        self.conditions.start_applying();
+        self.conditions.applying = self.conditions.taken() & !self.conditions.applied;
         self.sweep_from(0, members);
     }
 
@@ -121,14 +120,14 @@ impl Tracker {
         let end = self.records.len().min(start + SWEEP_BATCH);
         for key in (start..end).map(NodeKey::at) {
             let Some(record) = &mut self.records[key.index()] else { continue };
-            let newly_met = self.conditions.met_by(&members[key], self.conditions.applying());
-            record.conditions = record.conditions & self.conditions.applied() | newly_met;
+            let newly_met = self.conditions.met_by(&members[key], self.conditions.applying);
+            record.conditions = record.conditions & self.conditions.applied | newly_met;
             record.granularity = self.roles.granularity_on(members[key].stock());
             self.update(key, &members[key]);
         }
         self.unswept = (end < self.records.len()).then_some(end);
         if self.unswept.is_none() {
-            self.conditions.finish_applying();
+            self.conditions.applied |= std::mem::take(&mut self.conditions.applying);
         }
     }
 
@@ -162,8 +161,8 @@ impl Tracker {
             assert!(state.is_none_or(|state| state.has(record.node)), "{name} is in its state");
 
             let is_swept = self.unswept.is_none_or(|unswept| key.index() < unswept);
-            let applying = if is_swept { self.conditions.applying() } else { 0 };
-            let known = self.conditions.applied() | applying;
+            let applying = if is_swept { self.conditions.applying } else { 0 };
+            let known = self.conditions.applied | applying;
             assert_eq!(record.conditions & known, self.conditions.met_by(member, known), "{name}");
             if is_swept {
                 assert_eq!(record.granularity, self.roles.granularity_on(member.stock()), "{name}");
@@ -205,8 +204,9 @@ impl Condition {
 
 #[derive(Debug, Clone)]
 pub(super) struct Conditions {
-    table: BitTable<Condition>,
-    applied: ConditionSet,
+    /// Each with its bit.
+    table: Vec<(ConditionSet, Condition)>,
+    pub(super) applied: ConditionSet,
     /// Those that the running sweep is applying.
     applying: ConditionSet,
     /// The terms of the last arrival, which is usually the next request to be placed.
@@ -215,9 +215,7 @@ pub(super) struct Conditions {
 
 impl Default for Conditions {
     fn default() -> Self {
-        let mut table = BitTable::default();
-        let any_node = table.insert(Condition::new(Request::new()));
-        assert_eq!(any_node, Some(ANY_NODE));
+        let table = vec![(ANY_NODE, Condition::new(Request::new()))];
         Self { table, applied: ANY_NODE, applying: 0, last: None }
     }
 }
@@ -239,8 +237,10 @@ impl Conditions {
     pub(super) fn enrol(&mut self, request: &Request) -> ConditionSet {
         let Some(terms) = terms_of(request) else { return ANY_NODE };
         let condition = Condition::new(terms.clone());
-        let bit = self.table.find(|known| *known == condition);
-        let bit = bit.or_else(|| self.table.insert(condition));
+        let bit = self.bit_of(&condition).or_else(|| {
+            let lowest_free = 1u64.checked_shl(self.taken().trailing_ones())?;
+            Some(self.table.push_mut((lowest_free, condition)).0)
+        });
         self.last = Some((terms, bit));
         bit.unwrap_or(ANY_NODE)
     }
@@ -250,44 +250,34 @@ impl Conditions {
         let Some(terms) = terms_of(request) else { return Some(ANY_NODE) };
         let bit = match &self.last {
             Some((last, bit)) if *last == terms => (*bit)?,
-            _ => {
-                let condition = Condition::new(terms);
-                self.table.find(|known| *known == condition)?
-            }
+            _ => self.bit_of(&Condition::new(terms))?,
         };
         Some(if self.applied & bit == 0 { ANY_NODE } else { bit })
     }
 
     pub(super) fn retain(&mut self, in_use: ConditionSet) {
-        self.table.retain(in_use | ANY_NODE);
-        self.applied &= self.table.taken();
-        self.applying &= self.table.taken();
+        self.table.retain(|(bit, _)| bit & (in_use | ANY_NODE) != 0);
+        self.applied &= self.taken();
+        self.applying &= self.taken();
         self.last = None;
     }
 
-    pub(super) fn applied(&self) -> ConditionSet {
-        self.applied
+    fn bit_of(&self, condition: &Condition) -> Option<ConditionSet> {
+        self.table.iter().find(|(_, known)| known == condition).map(|(bit, _)| *bit)
     }
 
-    pub(super) fn applying(&self) -> ConditionSet {
-        self.applying
+    fn taken(&self) -> ConditionSet {
+        self.table.iter().fold(0, |all, (bit, _)| all | bit)
     }
 
     /// Whether a condition is waiting for a sweep to start.
     pub(super) fn needs_sweep(&self) -> bool {
-        self.table.taken() & !(self.applied | self.applying) != 0
-    }
-
-    pub(super) fn start_applying(&mut self) {
-        self.applying = self.table.taken() & !self.applied;
-    }
-
-    pub(super) fn finish_applying(&mut self) {
-        self.applied |= std::mem::take(&mut self.applying);
+        self.taken() & !(self.applied | self.applying) != 0
     }
 
     /// Those of the conditions in `among` that the node meets.
     pub(super) fn met_by(&self, node: &Member, among: ConditionSet) -> ConditionSet {
-        self.table.select(among, |condition| node.admits(&condition.terms))
+        let met = self.table.iter().filter(|(bit, it)| bit & among != 0 && node.admits(&it.terms));
+        met.fold(0, |all, (bit, _)| all | bit)
     }
 }
