@@ -38,7 +38,7 @@ pub(crate) fn check(kind: &'static str, name: &str) -> Result<(), NameError> {
     Err(NameError { kind, start: name.chars().take(24).collect(), bytes: name.len() })
 }
 
-/// A name in four words: its bytes and then its length or, if it is long, a sample of its bytes.
+/// A name in four words: its length, and then its bytes or, if it is long, a sample of them.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
 #[repr(align(8))]
 struct NameKey([u8; INLINE_BYTES + 1]);
@@ -48,18 +48,16 @@ impl NameKey {
     #[inline(always)]
     fn of(text: &str) -> Self {
         let (bytes, len) = (text.as_bytes(), text.len());
-        let word = |at: usize| u64::from_le_bytes(bytes.as_chunks().0[at]);
-        let length = (len as u64) << 56;
-        let words = match bytes.last_chunk().copied().map(u64::from_le_bytes) {
-            None => [short_word(bytes), 0, 0, length],
-            Some(last) => {
-                let rest = last >> 8 >> (8 * (7 - len % 8));
-                match len {
-                    ..16 => [word(0), rest, 0, length],
-                    16..24 => [word(0), word(1), rest, length],
-                    24..=INLINE_BYTES => [word(0), word(1), word(2), length | rest],
-                    _ => [word(0), word(1), last, !0],
-                }
+        let word = |at: usize| u64::from_le_bytes(bytes[at..].as_chunks().0[0]);
+        let words = if len < 8 {
+            [short_word(bytes) << 8 | len as u64, 0, 0, 0]
+        } else {
+            let first = word(0) << 8 | len.min(INLINE_BYTES + 1) as u64;
+            let rest = word(len - 8) >> (8 * (7 - len % 8));
+            match len {
+                ..16 => [first, rest, 0, 0],
+                16..24 => [first, word(7), rest, 0],
+                _ => [first, word(7), word(15), rest],
             }
         };
         let mut key = Self::default();
@@ -67,16 +65,23 @@ impl NameKey {
         key
     }
 
-    /// Word by word, since names that differ nearly always do so in the first.
+    /// The first word nearly always tells names apart, and it is all of a short one. `is_rest_equal`
+    /// is asked only if the keys are equal and longer than that.
     #[inline(always)]
-    fn matches(&self, other: &Self) -> bool {
+    fn matches(&self, other: &Self, is_rest_equal: impl FnOnce() -> bool) -> bool {
         let word = |key: &Self, at: usize| u64::from_le_bytes(key.0.as_chunks().0[at]);
         let differs = |at| word(self, at) ^ word(other, at);
-        differs(0) == 0 && differs(1) | differs(2) | differs(3) == 0
+        differs(0) == 0
+            && (word(self, 0) as u8 <= 7
+                || differs(1) | differs(2) | differs(3) == 0 && is_rest_equal())
+    }
+
+    fn bytes(&self) -> &[u8] {
+        &self.0[1..][..self.0[0].into()]
     }
 }
 
-/// Fewer than eight bytes, as a word.
+/// Fewer than eight bytes, as a word. What follows them in it depends on nothing but them.
 #[inline(always)]
 fn short_word(bytes: &[u8]) -> u64 {
     let len = bytes.len();
@@ -86,10 +91,7 @@ fn short_word(bytes: &[u8]) -> u64 {
             half(head) | half(tail) << (8 * (len - 4))
         }
         (.., []) => 0,
-        _ => {
-            let byte = |at: usize| u64::from(bytes[at]) << (8 * at);
-            byte(0) | byte(len / 2) | byte(len - 1)
-        }
+        _ => u32::from_le_bytes([bytes[0], bytes[len / 2], bytes[len - 1], 0]).into(),
     }
 }
 
@@ -122,13 +124,13 @@ impl Name {
     #[inline(always)]
     pub(crate) fn spelt(text: &str) -> impl Fn(&Self) -> bool {
         let key = NameKey::of(text);
-        move |name| name.key.matches(&key) && (name.long.is_none() || name.is_long(text))
+        move |name| key.matches(&name.key, || name.long.is_none() || name.is_long(text))
     }
 
     /// False if the names differ, unless both are long and much alike. It makes no call.
     #[inline(always)]
     pub(crate) fn may_equal(&self, other: &Self) -> bool {
-        self.key.matches(&other.key)
+        self.key.matches(&other.key, || true)
     }
 
     #[cold]
@@ -137,10 +139,9 @@ impl Name {
     }
 
     pub(crate) fn as_str(&self) -> &str {
-        let NameKey(bytes) = &self.key;
         match &self.long {
             Some(text) => text,
-            None => str::from_utf8(&bytes[..bytes[INLINE_BYTES].into()]).expect("it was a str"),
+            None => str::from_utf8(self.key.bytes()).expect("it was a str"),
         }
     }
 }
@@ -153,7 +154,7 @@ fn share(text: &str) -> Arc<String> {
 impl PartialEq for Name {
     #[inline(always)]
     fn eq(&self, other: &Self) -> bool {
-        self.key.matches(&other.key) && self.long.as_ref().is_none_or(|text| other.is_long(text))
+        self.key.matches(&other.key, || self.long.as_ref().is_none_or(|text| other.is_long(text)))
     }
 }
 
@@ -161,7 +162,7 @@ impl Hash for Name {
     fn hash<H: Hasher>(&self, state: &mut H) {
         match &self.long {
             Some(text) => text.hash(state),
-            None => state.write(&self.key.0[..self.key.0[INLINE_BYTES].into()]),
+            None => state.write(self.key.bytes()),
         }
     }
 }

@@ -1,31 +1,33 @@
 //! An acquire, from top to bottom.
 //!
-//! 1. **Resolve.** Each amount's name is looked up, and an amount of a pool becomes a [`Claim`].
+//! 1. **Resolve.** Each amount's name is looked up, and an amount of a pool becomes a [`Claim`]. Where
+//!    further capacities or rules tie amounts together, a [`Reading`] of the whole request does that.
 //! 2. **Choose.** Each claim picks its whole addresses, lowest first, and then its shares, by the
 //!    strategy. Claims on grouped pools wait until all are known, and then pick from the `groups` that
 //!    suit them together. Choosing only reads, and yields a list of [`Part`]s.
 //! 3. **Commit.** The stock takes the parts, and the ledger records them.
 //!
-//! So a refusal has nothing to undo, and trials, counts and resizes choose by the same code.
-//!
-//! Each step is written once, for any claim, and inlined. The few functions that are not inlined each
-//! start from some known facts, such as that there are no terms or that a pool is one block. The
-//! compiler then drops what those rule out, which is how a request pays only for what it uses.
+//! So a refusal has nothing to undo, and trials, counts and resizes choose by the same code. A release
+//! is step 3 backwards. The one short cut is for a *lone* request, whose grant is a single part.
+
+use smallvec::SmallVec;
 
 use super::bits::{self, Bits, Scope, bit};
-use super::claim::{Claim, LaneNeed, Role, number_of};
+use super::claim::{Claim, Claims};
 use super::grant::{Edition, GrantId, UnknownGrant};
-use super::groups::Deferred;
+use super::groups::{Demerit, EvenClaim};
 use super::host::Allocator;
 use super::index::Frontier;
-use super::part::{self, Basis, Part, Parts, ResourceId};
+use super::need::{Lane, Role, size_of};
+use super::part::{self, Basis, Part, Parts};
 use super::reading::Reading;
 use super::refusal::Refusal;
 use super::spanning::Spanning;
 use super::stock::Stock;
 use super::supply::{Ranked, Supply};
 use super::{cores, link_search};
-use crate::amount::{Amount, Form};
+use crate::amount::{Amount, Form, Total};
+use crate::name::Name;
 use crate::request::Request;
 
 /// A request with its names looked up, from [`Allocator::prepare`].
@@ -34,12 +36,19 @@ use crate::request::Request;
 /// [`acquire`](Allocator::acquire) would, at that call's speed.
 #[derive(Debug, Clone)]
 pub struct Prepared {
-    /// The host that the positions hold for.
+    /// The state of the host for which the rest holds.
     edition: Edition,
-    positions: Box<[ResourceId]>,
-    /// The request's one amount, if it can take the short cut.
-    lone: Option<(usize, Amount)>,
+    /// Of each ask's resource. `None` if the host lacks one, or if the request needs a reading.
+    positions: Option<Box<[usize]>>,
+    lone: Option<Lone>,
     request: Request,
+}
+
+/// A request for one share of a plain pool, or for whole addresses that will be in one block.
+#[derive(Debug, Clone, Copy)]
+enum Lone {
+    Share { position: usize, steps: u64, is_small: bool },
+    Wholes { position: usize, count: u32 },
 }
 
 /// Sends a request's single share of an ungrouped pool to one address, in place of the strategy.
@@ -48,23 +57,6 @@ pub struct Prepared {
 pub(crate) struct Steer {
     pub(crate) resource: usize,
     pub(crate) address: usize,
-}
-
-/// What sways a choice besides the request.
-#[derive(Debug, Clone, Copy, Default)]
-pub(super) struct Hints<'a> {
-    pub(super) steer: Option<Steer>,
-    /// What a grant that is growing has already. Its links to the new addresses count.
-    pub(super) kept: &'a [Part],
-}
-
-impl Hints<'_> {
-    /// Whether they or the reading's terms bear on the pool at a position.
-    #[inline(always)]
-    fn sway(&self, reading: Reading<'_>, position: usize) -> bool {
-        let is_steered = self.steer.is_some_and(|steer| steer.resource == position);
-        is_steered || !self.kept.is_empty() || reading.terms_of(position).is_some()
-    }
 }
 
 impl Allocator {
@@ -95,24 +87,20 @@ impl Allocator {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn prepare(&self, request: &Request) -> Prepared {
-        let positions = request.asks().iter().map_while(|ask| self.stock.position(&ask.name));
-        let positions = positions.map(ResourceId::at).collect();
-        Prepared {
-            edition: self.edition,
-            positions,
-            lone: self.lone(request),
-            request: request.clone(),
-        }
+        let positions = request.asks().iter().map(|ask| self.stock.position(&ask.name));
+        let positions = positions.collect::<Option<_>>().filter(|_| !self.stock.has_terms(request));
+        let (lone, request) = (self.lone(request), request.clone());
+        Prepared { edition: self.edition, positions, lone, request }
     }
 
     /// [`acquire`](Self::acquire), without working out why it failed; [`check`](Self::check) tells.
     #[inline]
     pub fn acquire_prepared(&mut self, prepared: &Prepared) -> Option<GrantId> {
-        let Prepared { edition, positions, lone, request } = prepared;
-        match *lone {
-            _ if *edition != self.edition => self.admit_any(request, &[]),
-            Some((position, amount)) => self.admit_lone(position, amount),
-            None => self.admit_any(request, positions),
+        match prepared {
+            _ if prepared.edition != self.edition => self.admit_any(&prepared.request),
+            Prepared { lone: Some(lone), .. } => self.admit_lone(*lone),
+            Prepared { positions: Some(known), request, .. } => self.admit_known(request, known),
+            Prepared { request, .. } => self.admit_any(request),
         }
     }
 
@@ -120,89 +108,83 @@ impl Allocator {
     #[inline]
     pub(crate) fn admit(&mut self, request: &Request) -> Option<GrantId> {
         match self.lone(request) {
-            Some((position, amount)) => self.admit_lone(position, amount),
-            None => self.admit_any(request, &[]),
+            Some(lone) => self.admit_lone(lone),
+            None => self.admit_any(request),
         }
     }
 
-    pub(crate) fn admit_steered(&mut self, request: &Request, steer: Steer) -> Option<GrantId> {
-        self.picker.choose_with(&self.stock, request, Hints { steer: Some(steer), kept: &[] })?;
+    #[inline(never)]
+    fn admit_any(&mut self, request: &Request) -> Option<GrantId> {
+        self.picker.choose(&self.stock, request, None)?;
         Some(self.commit(request))
     }
 
-    /// `positions` are those of the first asks' resources, if they are known.
     #[inline(never)]
-    fn admit_any(&mut self, request: &Request, positions: &[ResourceId]) -> Option<GrantId> {
-        self.picker.choose(&self.stock, request, positions)?;
+    fn admit_known(&mut self, request: &Request, positions: &[usize]) -> Option<GrantId> {
+        let (resources, mut positions) = (self.stock.resources(), positions.iter());
+        self.picker.choose_plainly(&self.stock, request, |_| resources.get(*positions.next()?))?;
+        Some(self.commit(request))
+    }
+
+    pub(crate) fn admit_steered(&mut self, request: &Request, steer: Steer) -> Option<GrantId> {
+        self.picker.choose(&self.stock, request, Some(steer))?;
         Some(self.commit(request))
     }
 
     #[inline(always)]
     fn commit(&mut self, request: &Request) -> GrantId {
-        let id = self.ledger.open(
-            &self.picker.parts,
-            #[inline(always)]
-            |part| self.stock.take(part),
-        );
-        self.ledger.tag_new(id, request.shared_tag())
+        self.stock.take_all(&self.picker.parts);
+        self.ledger.open_for(request, &self.picker.parts)
     }
 
-    /// The position and amount of a request that can take the short cut: it has no terms, and
-    /// is for one share of a simple pool, or for whole addresses of a simple pool of one block.
     #[inline(always)]
-    fn lone(&self, request: &Request) -> Option<(usize, Amount)> {
-        let [ask] = request.asks() else { return None };
-        let (position, pool) = self.stock.look_up(&ask.name)?;
-        let is_one_part = match ask.amount.form() {
-            Form::Plain { whole, share } => whole == 0 || share == 0 && pool.traits.is_narrow,
-            _ => false,
-        };
-        let has_terms = request.is_restricted() || request.shared_tag().is_some();
-        (is_one_part && pool.traits.is_simple && !has_terms).then_some((position, ask.amount))
-    }
-
-    /// The same steps for one part, which needs no list. That nearly halves its time.
-    #[inline(always)]
-    fn admit_lone(&mut self, position: usize, amount: Amount) -> Option<GrantId> {
-        self.picker.first_short = Some(0);
-        match number_of(amount)? {
-            (0, steps) if self.stock.resources[position].traits.is_narrow => {
-                self.admit_share(position, steps)
+    fn lone(&self, request: &Request) -> Option<Lone> {
+        let ask = request.only_ask()?;
+        let pool = self.stock.get(&ask.name).filter(|pool| pool.traits.is_plain)?;
+        let (position, is_small) = (pool.position(), pool.traits.is_small_and_plain);
+        match ask.amount.form() {
+            Form::Plain { whole: 0, share } => {
+                Some(Lone::Share { position, steps: share, is_small })
             }
-            (0, steps) => self.admit_share_by_index(position, steps),
-            (wholes, _) => self.admit_wholes(position, wholes),
+            Form::Plain { whole, share: 0 } if whole == 1 || is_small => {
+                Some(Lone::Wholes { position, count: whole.try_into().ok()? })
+            }
+            _ => None,
+        }
+    }
+
+    /// The same three steps with no list of parts, which nearly halves their time.
+    #[inline(always)]
+    fn admit_lone(&mut self, lone: Lone) -> Option<GrantId> {
+        self.picker.first_short = Some(0);
+        match lone {
+            Lone::Share { position, steps, is_small: true } => {
+                self.admit_share::<true>(position, steps)
+            }
+            Lone::Share { position, steps, .. } => self.admit_share::<false>(position, steps),
+            Lone::Wholes { position, count } => self.admit_wholes(position, count),
         }
     }
 
     #[inline(never)]
-    fn admit_share(&mut self, position: usize, steps: u64) -> Option<GrantId> {
-        let address = self.stock.resources[position].best_in_narrow(steps)?;
-        Some(self.commit_share(position, address, steps))
-    }
-
-    #[inline(never)]
-    fn admit_share_by_index(&mut self, position: usize, steps: u64) -> Option<GrantId> {
-        let pool = &self.stock.resources[position];
-        let best = pool.best_by_index(steps, |block| Bits { block, mask: !0 })?;
-        Some(self.commit_share(position, best.address, steps))
-    }
-
-    #[inline(always)]
-    fn commit_share(&mut self, position: usize, address: usize, steps: u64) -> GrantId {
-        let (resource, basis) = (ResourceId::at(position), Basis::SHARE);
-        self.stock.resources[position].take_share(address, steps, basis);
-        self.ledger.open_one(move || Part::share(resource, address, steps, basis))
-    }
-
-    #[inline(never)]
-    fn admit_wholes(&mut self, position: usize, wholes: u64) -> Option<GrantId> {
+    fn admit_share<const IS_SMALL: bool>(
+        &mut self,
+        position: usize,
+        steps: u64,
+    ) -> Option<GrantId> {
         let pool = &mut self.stock.resources[position];
-        let bits = pool.idle_of(Bits::FIRST_BLOCK).exactly_lowest(u32::try_from(wholes).ok()?)?;
-        pool.take_wholes(bits, wholes as u32);
-        Some(
-            self.ledger
-                .open_one(move || Part::wholes(ResourceId::at(position), bits, wholes as u32)),
-        )
+        let address = if IS_SMALL { pool.best_in_small(steps) } else { pool.best_by_index(steps) }?;
+        let part = Part::share(position, address, steps, Basis::SHARE);
+        pool.take(part);
+        Some(self.ledger.open(&[part]))
+    }
+
+    #[inline(never)]
+    fn admit_wholes(&mut self, position: usize, count: u32) -> Option<GrantId> {
+        let pool = &mut self.stock.resources[position];
+        let part = Part::wholes(position, pool.first_idle_block().exactly_lowest(count)?, count);
+        pool.take(part);
+        Some(self.ledger.open(&[part]))
     }
 
     /// Ends a grant and frees what it held.
@@ -211,21 +193,7 @@ impl Allocator {
     /// If the grant was released already, or belongs to another allocator.
     #[inline]
     pub fn release(&mut self, id: GrantId) -> Result<(), UnknownGrant> {
-        // Without the loop and the tag, the commonest release saves no registers.
-        if let Some(part) = self.ledger.close_one(id) {
-            self.stock.give_back(part);
-            return Ok(());
-        }
-        self.release_any(id)
-    }
-
-    #[inline(never)]
-    fn release_any(&mut self, id: GrantId) -> Result<(), UnknownGrant> {
-        self.ledger.close(
-            id,
-            #[inline(always)]
-            |part| self.stock.give_back(part),
-        )
+        self.ledger.close(id, &mut self.stock)
     }
 }
 
@@ -233,8 +201,8 @@ impl Allocator {
 #[derive(Debug, Default)]
 pub(crate) struct Picker {
     pub(super) parts: Parts,
-    /// After a failure, the first ask that does not fit by itself, if that is known.
-    pub(super) first_short: Option<u8>,
+    /// After a failure, the place of the first ask that does not fit by itself, if that is known.
+    first_short: Option<usize>,
     /// Made when a request first needs them, since a cluster has many hosts.
     buffers: Option<Box<Buffers>>,
     pub(super) spanning: Option<Box<Spanning>>,
@@ -252,140 +220,136 @@ struct Buffers {
 impl Picker {
     /// Fills `parts` with those that would serve the request, if it fits.
     #[inline(always)]
-    fn choose(&mut self, stock: &Stock, request: &Request, positions: &[ResourceId]) -> Option<()> {
-        if request.is_restricted() {
-            return self.choose_with(stock, request, Hints::default());
-        }
-        self.choose_as_read(Reading::plain(stock, request.asks()), request, positions, None)
-    }
-
-    /// The same for any request, with hints.
-    #[inline(never)]
-    pub(super) fn choose_with(
+    pub(super) fn choose(
         &mut self,
         stock: &Stock,
         request: &Request,
-        hints: Hints<'_>,
+        steer: Option<Steer>,
     ) -> Option<()> {
-        let choose = |reading: Reading<'_>| {
-            self.first_short = None;
-            reading.fault.is_none().then_some(())?;
-            self.choose_as_read(reading, request, &[], Some(&hints))
-        };
-        stock.read(request, choose)
+        if steer.is_some() || stock.has_terms(request) {
+            return self.choose_by_reading(stock, request, steer, &[]);
+        }
+        let resources = stock.resources();
+        self.choose_plainly(stock, request, |name| resources.iter().find(|it| *name == it.name))
     }
 
-    /// Without `hints` there are no rules, and further capacities have yet to be read.
+    /// Serves each ask as it comes. `find` is called for each in turn, and gives its resource.
     #[inline(always)]
-    fn choose_as_read(
+    fn choose_plainly<'a>(
         &mut self,
-        reading: Reading<'_>,
+        stock: &Stock,
         request: &Request,
-        positions: &[ResourceId],
-        hints: Option<&Hints<'_>>,
+        mut find: impl FnMut(&Name) -> Option<&'a Supply>,
     ) -> Option<()> {
-        let (stock, mut deferred) = (reading.stock, Deferred::default());
+        let mut grouped = SmallVec::<[EvenClaim<'_>; 4]>::new();
         self.parts.clear();
-        for (at, ask) in reading.asks.iter().enumerate() {
-            let known = |id: &ResourceId| (id.position(), &stock.resources[id.position()]);
-            let found = positions.get(at).map(known).or_else(
-                #[inline(always)]
-                || stock.look_up(&ask.name),
-            );
-            let outcome = match (found, hints) {
-                (None, _) => None,
-                (Some((position, it)), _) if !it.is_pool() => {
-                    self.pick_quantity(position, it, ask.amount)
-                }
-                (Some((position, pool)), _)
-                    if pool.is_grouped() || hints.is_none() && pool.traits.has_family =>
+        for ask in request.asks() {
+            let outcome = match find(&ask.name) {
+                None => None,
+                // The commonest pool makes no call, and the compiler knows that its claim is even.
+                Some(pool)
+                    if pool.traits.is_small_and_plain
+                        && let Some(lane) = Lane::as_asked(pool, ask.amount) =>
                 {
-                    deferred.push(at, position);
-                    Some(())
+                    self.pick_in_block(&lane.into(), Bits::FIRST_BLOCK, &mut Demerit::default())
                 }
-                (Some((position, _)), Some(hints)) if hints.sway(reading, position) => {
-                    self.pick_with(&reading, at, position, hints)
+                Some(quantity) if !quantity.is_pool() => {
+                    size_of(ask.amount).and_then(|size| self.pick_quantity(quantity, size))
                 }
-                (Some((position, pool)), _) => self.pick_plainly(position, pool, ask.amount),
+                Some(pool) if pool.is_grouped() => {
+                    let Some(claim) = EvenClaim::of(pool, ask.amount) else {
+                        return self.choose_by_reading(stock, request, None, &[]);
+                    };
+                    grouped.push(claim);
+                    continue;
+                }
+                Some(pool) => self.pick_amount(pool, ask.amount),
             };
             if outcome.is_none() {
                 self.first_short =
-                    u8::try_from(at).ok().filter(|_| deferred.is_empty() && hints.is_none());
+                    request.asks().element_offset(ask).filter(|_| grouped.is_empty());
                 return None;
             }
         }
-        match hints {
-            _ if deferred.is_empty() => Some(()),
-            Some(hints) => self.pick_grouped(&reading, request.max_groups(), hints.kept),
-            None if stock.has_capacities => self.pick_with_capacities(stock, request, deferred),
-            None => self.pick_grouped_plainly(stock, request, deferred),
+        if grouped.is_empty() {
+            return Some(());
         }
+        self.first_short = None;
+        self.pick_grouped(&mut grouped, request.max_groups(), &[])
+    }
+
+    /// `kept` is what a grant that is growing has already. Its links to the new addresses count.
+    #[inline(never)]
+    pub(super) fn choose_by_reading(
+        &mut self,
+        stock: &Stock,
+        request: &Request,
+        steer: Option<Steer>,
+        kept: &[Part],
+    ) -> Option<()> {
+        self.first_short = None;
+        stock.read(request, |reading| self.choose_as_read(reading, steer, kept))
     }
 
     #[inline(always)]
-    fn pick_quantity(&mut self, position: usize, quantity: &Supply, amount: Amount) -> Option<()> {
-        let (wholes, steps) = number_of(amount).filter(|_| quantity.has(amount))?;
-        Part::push_quantity(&mut self.parts, ResourceId::at(position), wholes, steps);
-        Some(())
-    }
-
-    /// Serves an amount of an ungrouped pool that has no terms. The commonest case makes no call.
-    #[inline(always)]
-    fn pick_plainly(&mut self, position: usize, pool: &Supply, amount: Amount) -> Option<()> {
-        if number_of(amount).is_some() && pool.traits.is_narrow && !pool.traits.rounds {
-            return self.pick_in_block(Claim::as_asked(position, pool, amount)?, Bits::FIRST_BLOCK);
-        }
-        self.pick_any_amount(position, pool, amount)
-    }
-
-    #[inline(never)]
-    fn pick_any_amount(&mut self, position: usize, pool: &Supply, amount: Amount) -> Option<()> {
-        if let Some(claim) =
-            Claim::as_asked(position, pool, amount).filter(|_| pool.traits.is_narrow)
-        {
-            return self.pick_in_block(claim, Bits::FIRST_BLOCK);
-        }
-        let claim = Claim::new(position, pool, LaneNeed::of(pool, amount).ok()?);
-        self.pick(claim, claim.layout().everything(), &[])
-    }
-
-    /// Serves any ask of an ungrouped pool.
-    #[inline(never)]
-    fn pick_with(
+    fn choose_as_read(
         &mut self,
         reading: &Reading<'_>,
-        at: usize,
-        position: usize,
-        hints: &Hints<'_>,
+        steer: Option<Steer>,
+        kept: &[Part],
     ) -> Option<()> {
-        match reading.claim(at, position).ok()? {
-            Some(claim) if !hints.steer.is_some_and(|steer| self.pick_steered(claim, steer)) => {
-                self.pick_by_call(claim, claim.layout().everything(), hints.kept)
+        let mut grouped = Claims::new();
+        self.parts.clear();
+        reading.fault.is_none().then_some(())?;
+        for &(quantity, size) in &reading.quantities {
+            self.pick_quantity(quantity, size)?;
+        }
+        for claim in &reading.claims {
+            if claim.pool().is_grouped() {
+                grouped.push(*claim);
+            } else if !steer.is_some_and(|steer| self.pick_steered(claim, steer)) {
+                self.pick(claim, claim.layout().everything(), kept, &mut Demerit::default())?;
             }
-            _ => Some(()),
+        }
+        if grouped.is_empty() {
+            Some(())
+        } else {
+            self.pick_grouped(&mut grouped, reading.max_groups, kept)
         }
     }
 
-    /// Serves a claim from a scope.
     #[inline(always)]
-    fn pick(&mut self, claim: Claim<'_>, scope: &Scope, kept: &[Part]) -> Option<()> {
+    fn pick_quantity(&mut self, quantity: &Supply, size: Total) -> Option<()> {
+        quantity.has(size).then(|| self.parts.push(Part::amount(quantity.position(), size)))
+    }
+
+    #[inline(never)]
+    fn pick_amount(&mut self, pool: &Supply, amount: Amount) -> Option<()> {
+        let claim = Claim::from(Lane::of(pool, amount).ok()?);
+        self.pick(&claim, pool.layout().everything(), &[], &mut Demerit::default())
+    }
+
+    /// Serves a claim from a scope, and adds what speaks against its addresses to `demerit`.
+    #[inline(always)]
+    pub(super) fn pick(
+        &mut self,
+        claim: &Claim<'_>,
+        scope: &Scope,
+        kept: &[Part],
+        demerit: &mut Demerit,
+    ) -> Option<()> {
         match *scope {
-            _ if claim.pool.has_topology() => self.pick_by_topology(claim, scope, kept),
-            [bits] if let Some(plain) = claim.without_rules_if_even() => {
-                self.pick_in_block(plain, claim.allowed(bits))
+            _ if claim.has_topology => self.pick_by_topology(*claim, scope, kept, demerit),
+            // The first block needs no pointer, so the commonest scope gets code of its own.
+            [Bits { block: 0, mask }] => {
+                self.pick_in_block(claim, Bits { block: 0, mask }, demerit)
             }
-            _ => self.pick_without_topology(claim, scope),
+            [bits] => self.pick_in_block(claim, bits, demerit),
+            _ => self.pick_across_blocks(*claim, scope, demerit),
         }
     }
 
-    #[inline(always)]
-    pub(super) fn pick_without_topology(&mut self, claim: Claim<'_>, scope: &Scope) -> Option<()> {
-        match *scope {
-            [bits] => self.pick_in_block(claim, bits),
-            _ => self.pick_across_blocks(claim, scope),
-        }
-    }
-
+    /// The same out of line, for where speed matters less than size and the demerit is of no use.
     #[inline(never)]
     pub(super) fn pick_by_call(
         &mut self,
@@ -393,109 +357,126 @@ impl Picker {
         scope: &Scope,
         kept: &[Part],
     ) -> Option<()> {
-        self.pick(claim, scope, kept)
+        self.pick(&claim, scope, kept, &mut Demerit::default())
     }
 
     /// The lowest addresses that can be whole, and then the strategy's best for each share.
     #[inline(always)]
-    fn pick_in_block(&mut self, claim: Claim<'_>, mut bits: Bits) -> Option<()> {
-        let LaneNeed { wholes, shares, .. } = claim.need;
-        if wholes > 0 {
-            let picked = claim.able(Role::Whole, bits).exactly_lowest(wholes)?;
-            claim.record_wholes(picked, wholes, &mut self.parts);
+    fn pick_in_block(
+        &mut self,
+        claim: &Claim<'_>,
+        mut bits: Bits,
+        demerit: &mut Demerit,
+    ) -> Option<()> {
+        if claim.wholes > 0 {
+            let picked = claim.able(Role::Whole, bits).exactly_lowest(claim.wholes)?;
+            claim.record_wholes(picked, claim.wholes, &mut self.parts);
             bits.mask ^= picked.mask;
         }
-        for _ in 0..shares {
-            let address = claim.best_share(&[bits])?.address;
-            claim.record_share(address, &mut self.parts);
-            bits.mask ^= bit(address);
+        for _ in 0..claim.shares {
+            let best = claim.best_in_block(bits)?;
+            demerit.add_share(claim, bits, best);
+            claim.record_share(best.address, &mut self.parts);
+            bits.mask ^= bit(best.address);
         }
         Some(())
     }
 
     /// The same choice, without a pass over all the blocks for each share.
     #[inline(never)]
-    fn pick_across_blocks(&mut self, claim: Claim<'_>, scope: &Scope) -> Option<()> {
-        let (first, LaneNeed { mut wholes, shares, .. }) = (self.parts.len(), claim.need);
-        for &bits in if claim.terms.is_none() { claim.pool.skip_to_idle(scope) } else { scope } {
-            if wholes == 0 {
-                break;
-            }
-            let (picked, count) = claim.able(Role::Whole, bits).lowest(wholes);
+    fn pick_across_blocks(
+        &mut self,
+        claim: Claim<'_>,
+        scope: &Scope,
+        demerit: &mut Demerit,
+    ) -> Option<()> {
+        let (first, mut wanted) = (self.parts.len(), claim.wholes);
+        let blocks =
+            if claim.further.is_empty() { claim.pool().skip_to_idle(scope) } else { scope };
+        let mut blocks = blocks.iter();
+        while wanted > 0 {
+            let (picked, count) = claim.able(Role::Whole, *blocks.next()?).lowest(wanted);
             if count > 0 {
                 claim.record_wholes(picked, count, &mut self.parts);
             }
-            wholes -= count;
+            wanted -= count;
         }
-        (wholes == 0).then_some(())?;
-        if shares > 0 {
-            self.pick_shares_across_blocks(claim, scope, first)?;
-            part::sort_by_block(&mut self.parts[first..]);
+        if claim.shares > 0 {
+            self.pick_shares_across_blocks(&claim, scope, first, demerit)
+        } else {
+            Some(())
         }
-        Some(())
     }
 
     /// The claim's wholes are the parts from `first` on.
     #[inline(never)]
     fn pick_shares_across_blocks(
         &mut self,
-        claim: Claim<'_>,
+        claim: &Claim<'_>,
         scope: &Scope,
         first: usize,
+        demerit: &mut Demerit,
     ) -> Option<()> {
         let Self { parts, buffers, .. } = self;
         let Buffers { unpicked, options, frontier, .. } = &mut **buffers.get_or_insert_default();
-        let (pool, wanted) = (claim.pool, claim.need.shares as usize);
         let scope = bits::without(scope, parts[first..].iter().map(|part| part.bits()), unpicked);
+        let (pool, wanted) = (claim.pool(), claim.shares as usize);
         options.clear();
-        if wanted == 1 {
-            options.extend(claim.best_share(scope));
-        } else if let Some(((index, free), (steps, _))) = pool.index().zip(claim.even()) {
-            let mut add =
-                |address| options.push(Ranked { rank: pool.rank(free[address], steps), address });
-            index.visit_best((steps, wanted), free, frontier, &mut add);
-            let idle =
-                pool.skip_to_idle(scope).iter().flat_map(|&bits| pool.idle_of(bits).addresses());
-            idle.take(wanted).for_each(add);
-        } else {
-            claim.visit_options(scope, claim.need.shares, |option| options.push(option));
+        match claim.even().filter(|_| claim.barred.is_empty() && pool.is_indexed()) {
+            Some((steps, _)) => pool.options_by_index(steps, wanted, scope, frontier, options),
+            None => {
+                let all =
+                    scope.iter().flat_map(|&it| claim.contenders(it, claim.shares).addresses());
+                options.extend(all.filter_map(|address| claim.ranked(address)));
+            }
         }
         if options.len() > wanted {
             options.select_nth_unstable(wanted);
         }
-        options.get(..wanted)?.iter().for_each(|it| claim.record_share(it.address, parts));
+        for &option in options.get(..wanted)? {
+            demerit.add_share(claim, Bits::of(option.address), option);
+            claim.record_share(option.address, parts);
+        }
+        part::sort_by_block(&mut parts[first..]);
         Some(())
     }
 
     /// Links choose the whole set. Cores only choose which idle threads stand in for the strategy's.
     #[inline(never)]
-    fn pick_by_topology(&mut self, claim: Claim<'_>, scope: &Scope, kept: &[Part]) -> Option<()> {
-        if claim.layout().links.is_some() {
-            return link_search::pick(claim, scope, kept, &mut self.parts);
+    fn pick_by_topology(
+        &mut self,
+        claim: Claim<'_>,
+        scope: &Scope,
+        kept: &[Part],
+        demerit: &mut Demerit,
+    ) -> Option<()> {
+        if !claim.has_cores() {
+            return link_search::pick(&claim, scope, kept, &mut self.parts, demerit);
         }
         let first = self.parts.len();
-        self.pick_across_blocks(claim, scope)?;
+        self.pick_across_blocks(claim, scope, demerit)?;
         let threads = &mut self.buffers.get_or_insert_default().threads;
-        threads.exchange(claim, scope, &mut self.parts, first);
+        threads.exchange(&claim, scope, &mut self.parts, first);
         Some(())
     }
 
     /// False, with nothing picked, if the steer is not for this claim or does not work.
-    fn pick_steered(&mut self, claim: Claim<'_>, Steer { resource, address }: Steer) -> bool {
-        let LaneNeed { wholes, shares, .. } = claim.need;
-        let applies =
-            claim.positions().contains(&resource) && shares == 1 && address < claim.pool.len();
-        let spoils_topology = wholes > 0 && claim.pool.has_topology();
-        if !applies || spoils_topology || claim.able(Role::Share, Bits::of(address)).mask == 0 {
+    fn pick_steered(&mut self, claim: &Claim<'_>, Steer { resource, address }: Steer) -> bool {
+        let applies = claim.positions().contains(&resource) && claim.shares == 1;
+        let spoils_topology = claim.wholes > 0 && claim.has_topology;
+        let is_able =
+            || address < claim.pool().len() && claim.able(Role::Share, Bits::of(address)).mask != 0;
+        if !applies || spoils_topology || !is_able() {
             return false;
         }
         let first = self.parts.len();
         claim.record_share(address, &mut self.parts);
-        if wholes > 0 {
+        if claim.wholes > 0 {
             let mut unpicked = std::mem::take(&mut self.buffers.get_or_insert_default().unpicked);
             let rest =
                 bits::without(claim.layout().everything(), [Bits::of(address)], &mut unpicked);
-            if self.pick_across_blocks(claim.with_counts(wholes, 0), rest).is_none() {
+            let wholes = claim.with_counts(claim.wholes, 0);
+            if self.pick_across_blocks(wholes, rest, &mut Demerit::default()).is_none() {
                 self.parts.truncate(first);
             }
             self.buffers.get_or_insert_default().unpicked = unpicked;

@@ -1,5 +1,7 @@
 //! Sets of addresses, as a bitmap for each block of 64.
 
+use smallvec::SmallVec;
+
 /// Some addresses of one block.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) struct Bits {
@@ -9,6 +11,8 @@ pub(super) struct Bits {
 
 /// A set of addresses: the bits of some blocks, in rising order.
 pub(super) type Scope = [Bits];
+/// Most scopes are in one block, and a cluster has many of them.
+pub(super) type OwnedScope = SmallVec<[Bits; 1]>;
 
 /// An address's bit in its block.
 #[inline(always)]
@@ -57,10 +61,14 @@ impl Bits {
     #[inline(always)]
     pub(super) fn exactly_lowest(self, wanted: u32) -> Option<Self> {
         let (mut from_last, mut left) = (self.mask, wanted);
-        while left > 1 && from_last != 0 {
-            (from_last, left) = (from_last & (from_last - 1), left - 1);
+        while from_last != 0 {
+            left -= 1;
+            if left == 0 {
+                return Some(self.only(from_last ^ (from_last - 1)));
+            }
+            from_last &= from_last - 1;
         }
-        (from_last != 0).then(|| self.only(from_last ^ (from_last - 1)))
+        None
     }
 
     /// Takes out its lowest address.
@@ -79,14 +87,10 @@ impl Bits {
 }
 
 /// Adds an address that is above all those in the scope.
-pub(super) fn append(scope: &mut Vec<Bits>, address: usize) {
+pub(super) fn append(scope: &mut OwnedScope, address: usize) {
     match scope.last_mut() {
         Some(last) if last.block == address / 64 => last.mask |= bit(address),
-        _ => {
-            // Most scopes are one block, and a cluster has many of them.
-            scope.reserve_exact(usize::from(scope.is_empty()));
-            scope.push(Bits::of(address));
-        }
+        _ => scope.push(Bits::of(address)),
     }
 }
 

@@ -99,35 +99,34 @@ impl Allocator {
         Ok(())
     }
 
-    /// Later addresses move down by one, so the family starts afresh and takes every grant again.
+    /// Later addresses move down by one, so every grant is given back and then taken again.
     fn remove_address(&mut self, name: &str, address: &str) -> Result<(), HostError> {
         let (resource, gone) = self.stock.find_address(name, address)?;
         let family = self.stock.family(resource);
-        let members = &mut self.stock.resources[family.clone()];
-        if members.iter().any(|member| member.unheld(gone) < STEPS) {
+        if self.stock.resources[family.clone()].iter().any(|member| member.unheld(gone) < STEPS) {
             let (resource, address) = (name.to_owned(), address.to_owned());
             return Err(HostError::AddressHeld { resource, address });
         }
         let shifted = |at: usize| at - usize::from(at > gone);
-        for old in members {
+        for id in self.ledger.ids().collect::<Vec<_>>() {
+            let (old, mut parts): (Parts, Parts) =
+                self.ledger.parts(id).partition(|it| it.is_of(&family));
+            for part in old {
+                let moved =
+                    |(at, steps)| Part::at(part.position(), shifted(at), steps, part.basis());
+                parts.extend(part.shares().map(moved));
+            }
+            part::normalize(&mut parts);
+            self.ledger.rewrite(id, &parts, &mut self.stock);
+        }
+        for old in &mut self.stock.resources[family] {
             let layout = Layout::new(name, &old.layout().describe(|at| at != gone));
-            let layout = Arc::new(layout.expect("it was valid with one more address"));
-            let mut new = Supply::idle(old.name.clone(), old.family.clone(), Some(layout));
+            let mut new = old.idle_with(Some(layout.expect("it was valid with one more").into()));
             let disabled = (0..old.len()).filter(|&at| at != gone && !old.is_enabled(at));
             disabled.for_each(|at| new.set_enabled(shifted(at), false));
             *old = new;
         }
-        for id in self.ledger.ids().collect::<Vec<_>>() {
-            let (old, mut parts): (Parts, Parts) =
-                self.ledger.parts(id).partition(|it| it.is_of(&family));
-            for (part, (at, steps)) in old.iter().flat_map(|it| it.shares().map(move |on| (it, on)))
-            {
-                parts.push(Part::at(part.resource(), shifted(at), steps, part.basis()));
-                self.stock.take(parts[parts.len() - 1]);
-            }
-            part::normalize(&mut parts);
-            self.ledger.rewrite(id, &parts);
-        }
+        self.ledger.all_parts().for_each(|part| self.stock.take(part));
         Ok(())
     }
 }
@@ -166,14 +165,11 @@ impl Stock {
         self.check_new_names(&members().map(|(name, _)| name).collect::<Vec<_>>())?;
         let first = self.resources.len() as u16;
         let family = first..first + 1 + capacities.len() as u16;
-        let idle = |(name, pool)| {
-            Ok(Supply::idle(
-                Name::new(name),
-                family.clone(),
-                Some(Arc::new(Layout::new(name, pool)?)),
-            ))
-        };
-        let added: Vec<_> = members().map(idle).collect::<Result<_, HostError>>()?;
+        let mut added = Vec::new();
+        for ((name, pool), position) in members().zip(self.resources.len()..) {
+            let layout = Some(Arc::new(Layout::new(name, pool)?));
+            added.push(Supply::idle(Name::new(name), position, family.clone(), layout));
+        }
         self.has_labels |= !pool.labels.is_empty();
         self.resources.extend(added);
         self.has_capacities |= !capacities.is_empty();

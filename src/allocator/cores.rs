@@ -28,14 +28,14 @@ impl Threads {
     /// Exchanges the idle threads among `parts[start..]`, which serve the claim, for better ones.
     pub(super) fn exchange(
         &mut self,
-        claim: Claim<'_>,
+        claim: &Claim<'_>,
         scope: &Scope,
         parts: &mut Parts,
         start: usize,
     ) {
         let mut kept = start;
         for at in start..parts.len() {
-            if claim.pool.partial_of(parts[at].bits()).mask != 0 {
+            if claim.pool().partial_of(parts[at].bits()).mask != 0 {
                 parts[kept] = parts[at];
                 kept += 1;
             }
@@ -45,10 +45,10 @@ impl Threads {
         self.open.resize(claim.layout().everything().len(), 0);
         scope.iter().for_each(|&bits| self.open[bits.block] = claim.idle_of(bits).mask);
 
-        for bits in self.pick(claim, claim.need.wholes) {
-            parts.push(Part::wholes(claim.id, bits, bits.count()));
+        for bits in self.pick(claim, claim.wholes) {
+            parts.push(Part::wholes(claim.pool().position(), bits, bits.count()));
         }
-        let shares = self.pick(claim, claim.need.shares - (kept - start) as u32);
+        let shares = self.pick(claim, claim.shares - (kept - start) as u32);
         shares.flat_map(Bits::addresses).for_each(|address| claim.record_share(address, parts));
         if self.open.len() > 1 {
             part::sort_by_block(&mut parts[start..]);
@@ -56,7 +56,7 @@ impl Threads {
     }
 
     /// Picks from the open threads, of which there are enough.
-    fn pick(&mut self, claim: Claim<'_>, mut wanted: u32) -> impl Iterator<Item = Bits> {
+    fn pick(&mut self, claim: &Claim<'_>, mut wanted: u32) -> impl Iterator<Item = Bits> {
         let cores = claim.layout().cores.as_deref().expect("the pool has cores");
         self.picked.clear();
         self.picked.resize(self.open.len(), 0);

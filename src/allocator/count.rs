@@ -4,9 +4,10 @@
 use std::collections::BTreeMap;
 use std::num::NonZeroU32;
 
-use super::acquire::{Hints, Picker};
+use super::acquire::Picker;
 use super::bits::Scope;
-use super::claim::{Claim, LaneCharge, Role, size_of};
+use super::claim::Claim;
+use super::need::Role;
 use super::part::{Part, Piece};
 use super::pool::Strategy;
 use super::reading::Reading;
@@ -17,8 +18,8 @@ use crate::request::{Ask, Request};
 impl Stock {
     /// The number of times that the request would be granted in a row.
     pub(crate) fn capacity_for(&self, request: &Request) -> u64 {
-        let most = self.upper_bound(request);
-        let to_try = self.read(request, |reading| asks_to_try(reading, request.max_groups()));
+        let (most, to_try) =
+            self.read(request, |it| (upper_bound(it), self.asks_to_try(request, it)));
         if most == 0 || to_try.is_empty() {
             most
         } else {
@@ -28,65 +29,55 @@ impl Stock {
 
     /// The most copies that any choice of addresses could fit.
     pub(crate) fn upper_bound(&self, request: &Request) -> u64 {
-        self.read(request, |reading| {
-            let of_ask = |(at, ask): (usize, &Ask)| {
-                let position = self.position(&ask.name).filter(|_| reading.fault.is_none())?;
-                let resource = &self.resources[position];
-                if !resource.is_pool() {
-                    return Some(saturate(resource.free().steps() / size_of(ask.amount)?.steps()));
-                }
-                let claim = reading.claim(at, position).ok()?;
-                Some(claim.map_or(u64::MAX, |claim| most_in(&claim, claim.layout().everything())))
-            };
-            let each = request.asks().iter().enumerate().map(|ask| of_ask(ask).unwrap_or(0));
-            let most = each.min().unwrap_or(u64::MAX);
-            if !request.needs_one_group() {
-                return most;
-            }
-            let grouped = reading.grouped_claims();
-            let Some(first) = grouped.first() else { return most };
-            let in_group =
-                |&group| grouped.iter().map(|it| most_in(it, it.layout().group(group))).min();
-            most.min(
-                first.layout().groups().iter().filter_map(in_group).fold(0, u64::saturating_add),
-            )
-        })
+        self.read(request, upper_bound)
+    }
+
+    /// The asks of which fewer copies might fit than the upper bound says, and those that sway them.
+    fn asks_to_try(&self, request: &Request, reading: &Reading<'_>) -> Vec<Ask> {
+        let mut grouped = reading.claims.iter().filter(|claim| claim.pool().is_grouped());
+        let groups_matter = reading.max_groups > Some(1) || grouped.any(depends_on_choices);
+        let is_tried = |ask: &&Ask| {
+            let claim = self.position(&ask.name).and_then(|position| reading.claim_on(position));
+            claim
+                .is_some_and(|it| depends_on_choices(it) || groups_matter && it.pool().is_grouped())
+        };
+        request.asks().iter().filter(is_tried).cloned().collect()
     }
 }
 
-/// The asks of which fewer copies might fit than the upper bound says, and those that sway them.
-fn asks_to_try(reading: Reading<'_>, limit: Option<u32>) -> Vec<Ask> {
-    let claims = || reading.claims().map(|(_, claim)| claim);
-    let is_open =
-        |claim: &Claim<'_>| depends_on_choices(claim) || limit > Some(1) && claim.pool.is_grouped();
-    let groups_matter = claims().any(|claim| is_open(&claim) && claim.pool.is_grouped());
-    let tried: Vec<_> =
-        claims().filter(|it| is_open(it) || groups_matter && it.pool.is_grouped()).collect();
-    let is_tried = |ask: &&Ask| {
-        tried.iter().any(|claim| claim.family().iter().any(|lane| lane.name == ask.name))
+fn upper_bound(reading: &Reading<'_>) -> u64 {
+    if reading.fault.is_some() {
+        return 0;
+    }
+    let quantities = reading.quantities.iter();
+    let of_quantities = quantities.map(|(it, size)| saturate(it.free().steps() / size.steps()));
+    let of_pools = reading.claims.iter().map(|claim| most_in(claim, claim.layout().everything()));
+    let most = of_quantities.chain(of_pools).min().unwrap_or(u64::MAX);
+    let grouped = reading.claims.iter().filter(|claim| claim.pool().is_grouped());
+    let Some(first) = grouped.clone().next().filter(|_| reading.max_groups == Some(1)) else {
+        return most;
     };
-    reading.asks.iter().filter(is_tried).cloned().collect()
+    let in_group = |&group| grouped.clone().map(|it| most_in(it, it.group(group))).min();
+    most.min(first.layout().groups().iter().filter_map(in_group).fold(0, u64::saturating_add))
 }
 
 /// Whether the strategy might fit fewer copies than [`most_in`] allows.
 fn depends_on_choices(claim: &Claim<'_>) -> bool {
     let layout = claim.layout();
     // Taking the emptiest addresses each time is the best that can be done.
-    let takes_emptiest = layout.strategy == Strategy::Spread && !claim.pool.has_topology();
-    let is_optimal = takes_emptiest
-        && claim.need.wholes == 0
-        && claim.even().is_some()
-        && !claim.pool.is_grouped();
-    claim.need.shares > 0 && claim.count() > 1 && !is_optimal
+    let takes_emptiest = layout.strategy == Strategy::Spread && !claim.pool().has_topology();
+    let is_optimal =
+        takes_emptiest && claim.wholes == 0 && claim.even().is_some() && !claim.pool().is_grouped();
+    claim.shares > 0 && claim.count() > 1 && !is_optimal
 }
 
 fn most_in(claim: &Claim<'_>, scope: &Scope) -> u64 {
-    if let Some(wholes) = NonZeroU32::new(claim.need.wholes) {
+    if let Some(wholes) = NonZeroU32::new(claim.wholes) {
         return (claim.count_in(Role::Whole, scope) / wholes).into();
     }
     let open = || scope.iter().flat_map(|&bits| claim.able(Role::Share, bits).addresses());
     let rooms = || open().map(|address| u128::from(shares_at(claim, address)));
-    let parts = u128::from(claim.need.shares);
+    let parts = u128::from(claim.shares);
     let (mut fits, mut too_many) = (0, rooms().sum::<u128>() / parts + 1);
     if parts == 1 {
         return saturate(too_many - 1);
@@ -106,9 +97,9 @@ fn most_in(claim: &Claim<'_>, scope: &Scope) -> u64 {
 /// How many of the claim's shares an able address would serve in a row.
 fn shares_at(claim: &Claim<'_>, address: usize) -> u64 {
     if let Some(profile) = claim.profile(Role::Share) {
-        return claim.layout().partitions().copies(profile, claim.pool.slices_held(address));
+        return claim.layout().partitions().copies(profile, claim.pool().slices_held(address));
     }
-    let room = |LaneCharge { lane, steps, .. }| lane.available(address).checked_div(steps);
+    let room = |(lane, steps): (&Supply, u64)| lane.available(address).checked_div(steps);
     claim.charges(Role::Share, address).filter_map(room).min().unwrap_or(0)
 }
 
@@ -148,8 +139,7 @@ impl Filler<'_> {
     /// Takes up to `copies`, one at a time.
     fn take_round(&mut self, copies: u64) -> Copies {
         let mut round = Copies::default();
-        while round.copies < copies
-            && self.picker.choose_with(self.stock, self.request, Hints::default()).is_some()
+        while round.copies < copies && self.picker.choose(self.stock, self.request, None).is_some()
         {
             self.stock.take_all(&self.picker.parts);
             // Several shares come in any order, and rounds are compared.
@@ -238,7 +228,7 @@ impl Filler<'_> {
         for &part in round.parts.iter().filter(|_| times > 0) {
             match part.piece() {
                 Piece::Share { address, steps, basis } => {
-                    self.stock.take(Part::share(part.resource(), address, steps * times, basis));
+                    self.stock.take(Part::share(part.position(), address, steps * times, basis));
                 }
                 Piece::Amount(size) => {
                     self.stock.resources[part.position()].take_amount(size.saturating_mul(times))

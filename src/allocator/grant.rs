@@ -40,27 +40,16 @@ impl<'a> Grant<'a> {
     /// only a [further capacity](crate::Pool::capacity).
     #[inline]
     pub fn addresses(self, resource: &str) -> impl Iterator<Item = &'a str> + use<'a> {
-        let position = self.stock.find(resource);
-        let layout = position.and_then(|at| self.stock.resources[at].layout_if_pool());
-        let lanes = position.map_or(0..0, |at| self.stock.lanes_named(at));
-        let mut parts = self.ledger.parts(self.id);
-        let mut block = match layout {
-            Some(layout) if layout.len() > 64 => Bits::default(),
-            _ => Bits {
-                block: 0,
-                mask: parts.by_ref().fold(0, |all, it| all | mask_if_of(it, &lanes)),
-            },
-        };
-        std::iter::from_fn(
-            #[inline(always)]
-            move || {
-                if block.mask == 0 {
-                    parts.clone().next()?;
-                    (block, parts) = next_block(parts.clone(), lanes.clone());
-                }
-                Some(layout?.name(block.pop()?))
-            },
-        )
+        let pool = self.stock.named(resource).filter(|it| it.is_pool());
+        let (names, lanes) =
+            pool.map_or((&[][..], 0..0), |it| (&it.layout().names, it.lanes_named()));
+        let (mut parts, mut block) = (self.ledger.parts(self.id), Bits::default());
+        std::iter::from_fn(move || {
+            if block.mask == 0 {
+                block = next_block(&mut parts, &lanes);
+            }
+            Some(&*names[block.pop()?])
+        })
     }
 
     /// The same, each with the share held of it: the largest, where it has several capacities.
@@ -149,22 +138,20 @@ impl<'a> Grant<'a> {
     }
 }
 
-#[inline(always)]
-fn mask_if_of(part: Part, lanes: &Range<usize>) -> u64 {
-    if part.is_of(lanes) { part.bits().mask } else { 0 }
-}
-
 /// Reads a grant's addresses in the next block where it has any of these lanes.
-fn next_block(mut parts: Chain<'_>, lanes: Range<usize>) -> (Bits, Chain<'_>) {
-    let (mut found, lanes) = (Bits::default(), &lanes);
-    while let Some(part) =
-        parts.next_if(|it| found.mask == 0 || !it.is_of(lanes) || it.bits().block == found.block)
-    {
+#[inline(always)]
+fn next_block(parts: &mut Chain<'_>, lanes: &Range<usize>) -> Bits {
+    let mut found = Bits::default();
+    while let Some(part) = parts.peek() {
         if part.is_of(lanes) {
+            if found.mask != 0 && part.bits().block != found.block {
+                break;
+            }
             found = Bits { mask: found.mask | part.bits().mask, ..part.bits() };
         }
+        parts.next();
     }
-    (found, parts)
+    found
 }
 
 pub(super) type Places = SmallVec<[(usize, Part); 8]>;

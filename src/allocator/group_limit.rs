@@ -25,7 +25,7 @@ struct GroupCounts {
 /// Whether some set of at most `limit` groups can serve the claims.
 pub(super) fn fits_within(claims: &[Claim<'_>], limit: u32) -> bool {
     let Some(first) = claims.first() else { return true };
-    let serves = |&group: &usize| claims.iter().all(|it| it.fits_in(it.layout().group(group)));
+    let serves = |&group: &usize| claims.iter().all(|it| it.fits_in(it.group(group)));
     first.layout().groups().iter().any(serves) || fewest_groups(claims, limit).is_some()
 }
 
@@ -71,9 +71,8 @@ fn distinct(mut groups: Vec<u32>) -> Vec<u32> {
 /// The groups that have something for the largest claim, in the order of preference. Of too many,
 /// those that serve the most claims are kept, and then those with most room.
 fn candidates(claims: &[Claim<'_>], largest: &Claim<'_>) -> Groups {
-    let supply = |claim: &Claim<'_>, group| {
-        claim.count_in(claim.easiest_role(), claim.layout().group(group))
-    };
+    let supply =
+        |claim: &Claim<'_>, group| claim.count_in(claim.easiest_role(), claim.group(group));
     let mut best = SmallVec::<[_; 2 * MAX_LIMITED_GROUPS]>::new();
     for &group in largest.layout().groups().iter().filter(|&&group| supply(largest, group) > 0) {
         let served = claims.iter().filter(|claim| supply(claim, group) > 0).count();
@@ -84,7 +83,7 @@ fn candidates(claims: &[Claim<'_>], largest: &Claim<'_>) -> Groups {
     let mut groups: Groups = best.iter().map(|&(_, group)| group).collect();
     groups.sort_unstable_by_key(|&group| {
         let mut demerit = Demerit::default();
-        claims.iter().for_each(|it| demerit.add_free(it, it.layout().group(group)));
+        claims.iter().for_each(|it| demerit.add_free(it, it.group(group)));
         (demerit, group)
     });
     groups
@@ -103,10 +102,10 @@ fn subsets(count: usize, size: u32) -> impl Iterator<Item = Bits> {
 impl GroupCounts {
     fn new(claim: &Claim<'_>, groups: &[usize]) -> Self {
         let counts = |role| {
-            let count = |&group: &usize| claim.count_in(role, claim.layout().group(group));
+            let count = |&group: &usize| claim.count_in(role, claim.group(group));
             std::array::from_fn(|at| groups.get(at).map_or(0, count))
         };
-        Self { wholes: counts(claim.main_role()), shares: counts(claim.easiest_role()) }
+        Self { wholes: counts(claim.hardest_role()), shares: counts(claim.easiest_role()) }
     }
 
     /// The most addresses that so many groups have.
@@ -120,8 +119,8 @@ impl GroupCounts {
         let sum = |counts: &[u32], cap| set.addresses().map(|at| counts[at].min(cap)).sum::<u32>();
         let reach = set.mask.count_ones().min(claim.count());
         sum(&self.shares, u32::MAX) >= claim.count()
-            && sum(&self.wholes, u32::MAX) >= claim.need.wholes
+            && sum(&self.wholes, u32::MAX) >= claim.wholes
             && sum(&self.shares, 1) >= reach
-            && sum(&self.wholes, 1) + claim.need.shares >= reach
+            && sum(&self.wholes, 1) + claim.shares >= reach
     }
 }

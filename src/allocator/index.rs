@@ -14,7 +14,7 @@ use crate::amount::STEPS;
 /// Which blocks have idle addresses, and which enabled addresses are partly used.
 #[derive(Debug, Clone)]
 pub(super) struct Index {
-    /// A bit for each block that has an idle address, enabled or not.
+    /// A bit for each block that has an idle address that is enabled.
     has_idle: [u64; MAX_ADDRESSES / 64 / 64],
     partial: Partial,
 }
@@ -37,11 +37,10 @@ impl Index {
         Self { has_idle: [0; _], partial }
     }
 
-    /// Follows a change in a block's idle addresses.
     #[inline(always)]
-    pub(super) fn set_idle(&mut self, block: usize, idle: u64) {
+    pub(super) fn set_has_idle(&mut self, block: usize, has_idle: bool) {
         let word = &mut self.has_idle[block / 64 % 16];
-        *word = *word & !bit(block) | u64::from(idle != 0) << (block % 64);
+        *word = *word & !bit(block) | u64::from(has_idle) << (block % 64);
     }
 
     /// Follows a change in the steps that are available at an address.

@@ -1,9 +1,11 @@
 //! What grants never change about a pool: a [`Pool`] that has been checked and indexed.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, HashSet};
 use std::hash::{Hash, Hasher};
 
-use super::bits::{self, Bits, Scope};
+use smallvec::SmallVec;
+
+use super::bits::{self, OwnedScope, Scope};
 use super::error::{HostError, MAX_ADDRESSES, MAX_LABELS, MAX_PARTS};
 use super::links::Matrix;
 use super::partitions::Profiles;
@@ -11,20 +13,22 @@ use super::pool::{Pool, Strategy};
 use crate::amount::STEPS;
 use crate::name;
 
+/// Up to this many names are searched in turn, which saves a cluster a map for each pool.
+const SEARCHED: usize = 128;
+
 /// Layouts are equal if they differ only in the names of their addresses.
 #[derive(Debug, Clone)]
 pub(super) struct Layout {
-    names: Names,
-    everything: Vec<Bits>,
+    /// By address.
+    pub(super) names: Vec<Box<str>>,
+    /// The addresses past the first [`SEARCHED`], by name.
+    later_names: BTreeMap<Box<str>, u16>,
+    everything: OwnedScope,
     /// By address.
     sizes: Option<Vec<Cut>>,
     /// The smallest and largest size; `(u32::MAX, 0)` if there are none.
     size_range: (u32, u32),
-    groups: Option<Box<Sets>>,
-    /// By number, each group's addresses, if the pool is one block.
-    pub(super) group_masks: Vec<u64>,
-    /// The most addresses that one group has.
-    pub(super) largest_group: usize,
+    groups: Option<Sets>,
     pub(super) cores: Option<Box<Sets>>,
     /// In order of their keys.
     pub(super) labels: Vec<AddressLabel>,
@@ -76,16 +80,16 @@ pub(super) struct Sets {
     /// By address.
     numbers: Vec<u32>,
     /// By number.
-    scopes: Vec<Vec<Bits>>,
+    scopes: Vec<OwnedScope>,
     /// The numbers that have addresses, lowest first. They may be far apart.
-    in_use: Vec<usize>,
+    in_use: SmallVec<[usize; 4]>,
 }
 
 impl Sets {
     fn push(&mut self, number: u32) {
         let (address, at) = (self.numbers.len(), number as usize);
         self.numbers.push(number);
-        self.scopes.resize(self.scopes.len().max(at + 1), Vec::new());
+        self.scopes.resize(self.scopes.len().max(at + 1), OwnedScope::new());
         bits::append(&mut self.scopes[at], address);
         if let Err(place) = self.in_use.binary_search(&at) {
             self.in_use.insert(place, at);
@@ -131,29 +135,6 @@ impl AddressLabel {
     }
 }
 
-#[derive(Debug, Clone, Default)]
-struct Names {
-    /// All of them, end to end.
-    text: String,
-    /// Where each starts and ends.
-    bounds: Vec<(u32, u32)>,
-    /// Those past the first [`Self::SEARCHED`].
-    later: BTreeMap<Box<str>, u16>,
-}
-
-impl Names {
-    /// Up to this many names are searched in turn, which saves a cluster a map for each pool.
-    const SEARCHED: usize = 128;
-
-    fn push(&mut self, name: &str) {
-        if self.bounds.len() >= Self::SEARCHED {
-            self.later.insert(name.into(), self.bounds.len() as u16);
-        }
-        self.bounds.push((self.text.len() as u32, (self.text.len() + name.len()) as u32));
-        self.text.push_str(name);
-    }
-}
-
 /// Building.
 impl Layout {
     /// Its further capacities are not read: each has a layout of its own.
@@ -172,13 +153,12 @@ impl Layout {
         }
         let label = |key: &String| AddressLabel { key: key.clone(), ..AddressLabel::default() };
         let mut layout = Self {
-            names: Names::default(),
-            everything: Vec::new(),
+            names: Vec::with_capacity(pool.addresses.len()),
+            later_names: BTreeMap::new(),
+            everything: OwnedScope::new(),
             sizes: pool.sizes.as_ref().map(|_| Vec::new()),
             size_range: (u32::MAX, 0),
-            groups: pool.groups.as_ref().map(|_| Box::default()),
-            group_masks: Vec::new(),
-            largest_group: 0,
+            groups: pool.groups.as_ref().map(|_| Sets::default()),
             cores: pool.cores.as_ref().map(|_| Box::default()),
             labels: pool.labels.keys().map(label).collect(),
             slots: pool.slots.or(profiles.as_ref().map(|profiles| profiles.slices)).map(Cut::new),
@@ -270,27 +250,21 @@ impl Layout {
     /// Appends addresses that were [admitted](Self::admit), in time that follows their number.
     pub(super) fn extend(&mut self, more: &Pool, links: Option<Matrix>) {
         for name in &more.addresses {
-            bits::append(&mut self.everything, self.names.bounds.len());
-            self.names.push(name);
+            let address = self.len();
+            bits::append(&mut self.everything, address);
+            self.names.push(name.as_str().into());
+            if address >= SEARCHED {
+                self.later_names.insert(name.as_str().into(), address as u16);
+            }
         }
         for &size in more.sizes.iter().flatten() {
             self.sizes.get_or_insert_default().push(Cut::new(size));
             self.size_range = (self.size_range.0.min(size), self.size_range.1.max(size));
         }
-        for (sets, numbers) in [(&mut self.groups, &more.groups), (&mut self.cores, &more.cores)] {
-            numbers.iter().flatten().for_each(|&it| sets.get_or_insert_default().push(it));
-        }
+        more.groups.iter().flatten().for_each(|&it| self.groups.get_or_insert_default().push(it));
+        more.cores.iter().flatten().for_each(|&it| self.cores.get_or_insert_default().push(it));
         for (label, values) in self.labels.iter_mut().zip(more.labels.values()) {
             values.iter().cycle().take(more.addresses.len()).for_each(|value| label.push(value));
-        }
-        let named: BTreeSet<_> = more.groups.iter().flatten().collect();
-        for &group in named {
-            let size = self.group(group as usize).iter().map(|bits| bits.count() as usize).sum();
-            self.largest_group = self.largest_group.max(size);
-        }
-        if let Some(groups) = self.groups.as_ref().filter(|_| self.everything.len() == 1) {
-            self.group_masks =
-                groups.scopes.iter().map(|it| it.first().map_or(0, |it| it.mask)).collect();
         }
         self.links = links.map(Box::new);
         self.weight_of_address = (1 << 20) / self.len().max(1) as u64;
@@ -305,7 +279,7 @@ impl Layout {
         };
         Pool {
             sizes: self.sizes.as_ref().map(|sizes| kept().map(|at| sizes[at].parts).collect()),
-            groups: self.groups.as_deref().map(numbers),
+            groups: self.groups.as_ref().map(numbers),
             cores: self.cores.as_deref().map(numbers),
             labels: self.labels.iter().map(label).collect(),
             slots: self.slots.filter(|_| self.profiles.is_none()).map(|slots| slots.parts),
@@ -322,18 +296,16 @@ impl Layout {
 impl Layout {
     #[inline]
     pub(super) fn len(&self) -> usize {
-        self.names.bounds.len()
+        self.names.len()
     }
 
-    #[inline(always)]
     pub(super) fn name(&self, address: usize) -> &str {
-        let (start, end) = self.names.bounds[address];
-        &self.names.text[start as usize..end as usize]
+        &self.names[address]
     }
 
     pub(super) fn find(&self, name: &str) -> Option<usize> {
-        let later = self.names.later.get(name).map(|&address| address.into());
-        later.or_else(|| (0..self.len().min(Names::SEARCHED)).find(|&at| self.name(at) == name))
+        let later = self.later_names.get(name).map(|&address| address.into());
+        later.or_else(|| self.names.iter().take(SEARCHED).position(|it| **it == *name))
     }
 
     #[inline(always)]
@@ -370,6 +342,10 @@ impl Layout {
         self.profiles.as_deref().expect("the pool is partitioned")
     }
 
+    pub(super) fn label(&self, key: &str) -> Option<&AddressLabel> {
+        self.labels.iter().find(|label| label.key == key)
+    }
+
     pub(super) fn group_of(&self, address: usize) -> Option<u32> {
         Some(self.groups.as_ref()?.numbers[address])
     }
@@ -386,7 +362,7 @@ impl Layout {
 
     /// By number, each group's addresses.
     #[inline(always)]
-    pub(super) fn group_scopes(&self) -> &[Vec<Bits>] {
+    pub(super) fn group_scopes(&self) -> &[OwnedScope] {
         self.groups.as_ref().map_or(&[], |groups| &groups.scopes)
     }
 

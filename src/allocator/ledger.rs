@@ -10,6 +10,8 @@ use std::sync::Arc;
 
 use super::grant::{GrantId, Serials, UnknownGrant};
 use super::part::Part;
+use super::stock::Stock;
+use crate::request::Request;
 
 #[derive(Debug, Clone, Copy)]
 struct Cell {
@@ -39,13 +41,9 @@ pub(super) struct Chain<'a> {
 }
 
 impl Chain<'_> {
-    /// The next part, if it is `wanted`.
     #[inline(always)]
-    pub(super) fn next_if(&mut self, wanted: impl FnOnce(Part) -> bool) -> Option<Part> {
-        let cell =
-            self.cells.get(self.next as usize).filter(|cell| self.left > 0 && wanted(cell.part))?;
-        (self.next, self.left) = (cell.next, self.left - 1);
-        Some(cell.part)
+    pub(super) fn peek(&self) -> Option<Part> {
+        self.clone().next()
     }
 }
 
@@ -54,32 +52,46 @@ impl Iterator for Chain<'_> {
 
     #[inline(always)]
     fn next(&mut self) -> Option<Part> {
-        self.next_if(|_| true)
+        self.left = self.left.checked_sub(1)?;
+        let cell = self.cells.get(self.next as usize)?;
+        self.next = cell.next;
+        Some(cell.part)
     }
 }
 
 impl Ledger {
-    /// Records a grant of these parts, handing each to `take`.
+    /// Records a grant of these parts, which the stock has taken.
     #[inline(always)]
-    pub(super) fn open(&mut self, parts: &[Part], take: impl FnMut(Part)) -> GrantId {
-        let cell = self.chain(parts, take);
-        let serial = self.serials.next();
-        self.cells[cell as usize].serial = Some(serial);
-        GrantId { serial, cell }
+    pub(super) fn open(&mut self, parts: &[Part]) -> GrantId {
+        let id = GrantId { serial: self.serials.next(), cell: self.unused };
+        self.write(id, parts);
+        id
     }
 
-    /// Writes parts into the front of the unused chain, and returns the first cell of what it cuts off.
+    /// The same, with the request's tag.
     #[inline(always)]
-    fn chain(&mut self, parts: &[Part], mut take: impl FnMut(Part)) -> u32 {
-        let (first, mut next) = (self.unused, self.unused);
-        for &part in parts {
-            let cell = self.cell_at(next);
-            (cell.part, next) = (part, cell.next);
-            take(part);
+    pub(super) fn open_for(&mut self, request: &Request, parts: &[Part]) -> GrantId {
+        let id = self.open(parts);
+        if let Some(text) = request.shared_tag() {
+            self.tags.insert(id, Tag { text: Arc::clone(text), is_unique: false });
         }
-        self.unused = if parts.is_empty() { self.cell_at(first).next } else { next };
-        self.cells[first as usize].len = parts.len() as u32;
-        first
+        id
+    }
+
+    /// Writes a grant into the front of the unused chain, where its id says that it starts.
+    #[inline(always)]
+    fn write(&mut self, id: GrantId, parts: &[Part]) {
+        let first = self.cell_at(id.cell);
+        (first.serial, first.len) = (Some(id.serial), parts.len() as u32);
+        let mut next = first.next;
+        if let [part, rest @ ..] = parts {
+            first.part = *part;
+            for part in rest {
+                let cell = self.cell_at(next);
+                (cell.part, next) = (*part, cell.next);
+            }
+        }
+        self.unused = next;
     }
 
     /// A cell of the unused chain, which grows if it has ended.
@@ -88,38 +100,11 @@ impl Ledger {
         if (at as usize) < self.cells.len() { &mut self.cells[at as usize] } else { self.grow() }
     }
 
-    /// Records a grant of one part. The part is built where it is to stay, and the only call is the
-    /// last thing done, which lets the caller keep its state in registers.
-    #[inline(always)]
-    pub(super) fn open_one(&mut self, part: impl FnOnce() -> Part) -> GrantId {
-        let Some(first) = self.cells.get_mut(self.unused as usize) else {
-            return self.open_at_new_peak(part());
-        };
-        let serial = self.serials.next();
-        (first.part, first.serial, first.len) = (part(), Some(serial), 1);
-        GrantId { serial, cell: std::mem::replace(&mut self.unused, first.next) }
-    }
-
-    #[cold]
-    #[inline(never)]
-    fn open_at_new_peak(&mut self, part: Part) -> GrantId {
-        self.open(&[part], drop)
-    }
-
     /// Adds a cell to the end of the unused chain.
     #[cold]
     fn grow(&mut self) -> &mut Cell {
         let next = u32::try_from(self.cells.len() + 1).expect("memory ends before 2³² cells");
         self.cells.push_mut(Cell { serial: None, part: Part::default(), next, len: 0 })
-    }
-
-    /// Tags the grant that was just made, if its request has a tag.
-    #[inline(always)]
-    pub(super) fn tag_new(&mut self, id: GrantId, tag: Option<&Arc<str>>) -> GrantId {
-        if let Some(text) = tag {
-            self.tags.insert(id, Tag { text: Arc::clone(text), is_unique: false });
-        }
-        id
     }
 
     #[inline]
@@ -130,42 +115,25 @@ impl Ledger {
         }
     }
 
-    /// Ends a live grant of one part and no tag, and returns the part. Any other id changes nothing.
+    /// Ends a grant, and gives its parts back to the stock.
     #[inline(always)]
-    pub(super) fn close_one(&mut self, id: GrantId) -> Option<Part> {
-        let first = self.cells.get_mut(id.cell as usize)?;
-        if first.serial != Some(id.serial) || first.len != 1 || self.tags.may_have(id) {
-            return None;
-        }
-        (first.serial, first.next) = (None, std::mem::replace(&mut self.unused, id.cell));
-        Some(first.part)
-    }
-
-    /// Ends a grant, handing each of its parts to `give_back`.
-    #[inline(always)]
-    pub(super) fn close(
-        &mut self,
-        id: GrantId,
-        give_back: impl FnMut(Part),
-    ) -> Result<(), UnknownGrant> {
+    pub(super) fn close(&mut self, id: GrantId, stock: &mut Stock) -> Result<(), UnknownGrant> {
         self.check(id)?;
-        self.unchain(id, give_back);
+        self.erase(id, stock);
         if self.tags.may_have(id) {
             self.tags.remove(id);
         }
         Ok(())
     }
 
-    /// Moves a live grant's cells to the front of the unused chain.
+    /// Gives back a live grant's parts, and moves its cells to the front of the unused chain.
     #[inline(always)]
-    fn unchain(&mut self, id: GrantId, mut give_back: impl FnMut(Part)) {
+    fn erase(&mut self, id: GrantId, stock: &mut Stock) {
         let mut cell = &mut self.cells[id.cell as usize];
         cell.serial = None;
-        let mut left = cell.len;
-        while left > 0 {
-            give_back(cell.part);
-            left -= 1;
-            if left > 0 {
+        for later in (0..cell.len).rev() {
+            stock.give_back(cell.part);
+            if later > 0 {
                 let next = cell.next;
                 cell = &mut self.cells[next as usize];
             }
@@ -173,11 +141,11 @@ impl Ledger {
         cell.next = std::mem::replace(&mut self.unused, id.cell);
     }
 
-    /// Gives a live grant other parts under the same id and tag.
-    pub(super) fn rewrite(&mut self, id: GrantId, parts: &[Part]) {
-        self.unchain(id, |_| {});
-        assert_eq!(self.chain(parts, drop), id.cell);
-        self.cells[id.cell as usize].serial = Some(id.serial);
+    /// Gives a live grant other parts under the same id and tag. The stock gets the old ones back,
+    /// and has yet to take the new.
+    pub(super) fn rewrite(&mut self, id: GrantId, parts: &[Part], stock: &mut Stock) {
+        self.erase(id, stock);
+        self.write(id, parts);
     }
 
     /// The parts of a live grant.

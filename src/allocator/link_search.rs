@@ -7,21 +7,14 @@
 use std::ops::Add;
 
 use super::bits::{Bits, Scope, bit, ones};
-use super::claim::{Claim, Role};
+use super::claim::Claim;
 use super::error::MAX_LINKED;
+use super::groups::Demerit;
 use super::links::Matrix;
+use super::need::Role;
 use super::part::{Part, Parts};
 
 const EXACT: u32 = 16;
-
-/// The addresses in each role, the sum of their links, and what the idle ones lose.
-#[derive(Debug, Clone, Copy)]
-pub(super) struct LinkedSet {
-    wholes: Bits,
-    shares: Bits,
-    pub(super) score: u32,
-    pub(super) lost: u32,
-}
 
 /// A score, a rank and a loss in one number, of which more is better. Sums of these compare as the
 /// sums of each would, in that order.
@@ -95,48 +88,55 @@ struct SetSearch<'a, M, const N: usize> {
 
 /// Writes down the best set in a scope of a linked pool, if the claim fits there.
 pub(super) fn pick(
-    claim: Claim<'_>,
+    claim: &Claim<'_>,
     scope: &Scope,
     kept: &[Part],
     parts: &mut Parts,
+    demerit: &mut Demerit,
 ) -> Option<()> {
     let (matrix, &bits) = claim.layout().links.as_deref().zip(scope.first())?;
     let idle = claim.idle_of(bits);
-    let is_tabled = claim.need.shares == 0 && claim.terms.is_none() && kept.is_empty();
+    let is_tabled = claim.shares == 0 && !claim.has_terms() && kept.is_empty();
     let (wholes, shares) = match &matrix.best_sets {
-        Some(table) if is_tabled && !claim.pool.is_grouped() => {
+        Some(table) if is_tabled && !claim.pool().is_grouped() => {
             (table.of(idle, claim.count())?, bits.only(0))
         }
-        _ => best_set(claim, scope, kept).map(|set| (set.wholes, set.shares))?,
+        _ => best_set(claim, matrix, bits, kept, demerit)?,
     };
-    if claim.need.wholes > 0 {
-        claim.record_wholes(wholes, claim.need.wholes, parts);
+    if claim.wholes > 0 {
+        claim.record_wholes(wholes, claim.wholes, parts);
     }
-    shares.addresses().for_each(|address| claim.record_share(address, parts));
+    for address in shares.addresses() {
+        demerit.add_share(claim, bits, claim.ranked(address)?);
+        claim.record_share(address, parts);
+    }
     Some(())
 }
 
-/// That set. Its links to the addresses of the `kept` parts count too.
-pub(super) fn best_set(claim: Claim<'_>, scope: &Scope, kept: &[Part]) -> Option<LinkedSet> {
-    let (matrix, &bits) = claim.layout().links.as_deref().zip(scope.first())?;
+/// That set's addresses in each role. Its links to the addresses of the `kept` parts count too.
+fn best_set(
+    claim: &Claim<'_>,
+    matrix: &Matrix,
+    bits: Bits,
+    kept: &[Part],
+    demerit: &mut Demerit,
+) -> Option<(Bits, Bits)> {
     let kept = kept.iter().filter(|part| part.is_of(&claim.positions()));
-    let (claim, beside) = (&claim, kept.fold(0, |all, part| all | part.bits().mask));
-    let wholes = if claim.need.wholes > 0 { claim.able(Role::Whole, bits) } else { bits.only(0) };
-    let all = if claim.need.shares > 0 { claim.able(Role::Share, bits) } else { wholes };
+    let beside = kept.fold(0, |all, part| all | part.bits().mask);
+    let wholes = if claim.wholes > 0 { claim.able(Role::Whole, bits) } else { bits.only(0) };
+    let all = if claim.shares > 0 { claim.able(Role::Share, bits) } else { wholes };
     let count = all.mask.count_ones();
-    if count < claim.count()
-        || claim.need.shares > 0 && wholes.mask.count_ones() < claim.need.wholes
-    {
+    if count < claim.count() || claim.shares > 0 && wholes.mask.count_ones() < claim.wholes {
         return None;
     }
-    let only_shares = if claim.need.wholes > 0 { all.mask & !wholes.mask } else { 0 };
+    let only_shares = if claim.wholes > 0 { all.mask & !wholes.mask } else { 0 };
     let candidates = Candidates { all: all.mask, count, only_shares, beside };
-    Some(match (matrix.stride(), claim.need.shares) {
-        (8, 0) => best_of::<i64, 8>(claim, matrix, candidates),
-        (8, _) => best_of::<i128, 8>(claim, matrix, candidates),
-        (16, 0) => best_of::<i64, 16>(claim, matrix, candidates),
-        (16, _) => best_of::<i128, 16>(claim, matrix, candidates),
-        _ => best_of::<i128, MAX_LINKED>(claim, matrix, candidates),
+    Some(match (matrix.stride(), claim.shares) {
+        (8, 0) => best_of::<i64, 8>(claim, matrix, candidates, demerit),
+        (8, _) => best_of::<i128, 8>(claim, matrix, candidates, demerit),
+        (16, 0) => best_of::<i64, 16>(claim, matrix, candidates, demerit),
+        (16, _) => best_of::<i128, 16>(claim, matrix, candidates, demerit),
+        _ => best_of::<i128, MAX_LINKED>(claim, matrix, candidates, demerit),
     })
 }
 
@@ -145,20 +145,17 @@ fn best_of<M: Merit, const N: usize>(
     claim: &Claim<'_>,
     matrix: &Matrix,
     Candidates { all, count, only_shares, beside }: Candidates,
-) -> LinkedSet {
+    demerit: &mut Demerit,
+) -> (Bits, Bits) {
     let links = matrix.rows::<N>();
     let links_to = |set| {
         ones(set).fold([0; N], |sums, to| std::array::from_fn(|at| sums[at] + links[to % N][at]))
     };
-    let idle = claim
-        .family()
-        .iter()
-        .fold(claim.layout().everything()[0], |it, lane| lane.idle_of(it))
-        .mask;
+    let idle = claim.without_rules().idle_of(Bits::FIRST_BLOCK).mask;
     let (to_kept, to_idle) = (links_to(beside), links_to(idle));
     let mut gains = [M::new(0, 0, 0); N];
     for at in ones(all).map(|address| address % N) {
-        let rank = if claim.need.shares > 0 { claim.rank(Role::Share, at) } else { None };
+        let rank = if claim.shares > 0 { claim.rank(Role::Share, at) } else { None };
         let lost = if idle & bit(at) != 0 { to_idle[at] } else { 0 };
         gains[at] = M::new(to_kept[at], rank.unwrap_or(0), lost);
     }
@@ -175,14 +172,15 @@ fn best_of<M: Merit, const N: usize>(
     }
 
     let members = Bits { block: 0, mask: search.best.members };
-    let shares = match (claim.need.wholes, members.mask & only_shares) {
+    let shares = match (claim.wholes, members.mask & only_shares) {
         (0, _) => members.mask,
-        (_, 0) if claim.need.shares > 0 => bit(members.mask.ilog2() as usize),
+        (_, 0) if claim.shares > 0 => bit(members.mask.ilog2() as usize),
         (_, partial) => partial,
     };
-    let lost = ones(members.mask & idle).map(|at| to_idle[at % N]).sum();
-    let score = search.best.merit.score();
-    LinkedSet { wholes: members.only(!shares), shares: members.only(shares), score, lost }
+    demerit.links.0 += u64::from(search.best.merit.score());
+    demerit.links_lost +=
+        ones(members.mask & idle).map(|at| u64::from(to_idle[at % N])).sum::<u64>();
+    (members.only(!shares), members.only(shares))
 }
 
 impl<M: Merit, const N: usize> SetSearch<'_, M, N> {

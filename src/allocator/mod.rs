@@ -9,10 +9,13 @@
 //! | block | 64 consecutive addresses of a pool, which are one bit each |
 //! | bits, scope | Some addresses of one block; a list of those, such as a group |
 //! | idle, partial | An address of which nothing is held; of which some is held and some is free |
-//! | lane | A pool, or one of its further capacities. Each is a resource with its own account. |
-//! | family | The lanes of one pool, which stand side by side in the host's list of resources |
+//! | supply | The account of one resource: a pool, a further capacity of a pool, or a quantity |
+//! | position | A supply's place in the host's list, which never changes |
+//! | family | A pool and then its further capacities, which stand side by side in that list |
+//! | ask | One amount of a request, with its resource's name |
+//! | lane | A member of a family, with what a request wants of it |
 //! | claim | What a request wants of one family: so many whole addresses, and so many shares |
-//! | terms | What a claim has beyond one amount: other lanes, and addresses that rules bar |
+//! | terms | What ties a request's asks together or to some addresses: further capacities, and rules |
 //! | part | A piece of a grant. Choosing yields parts, and the stock and the ledger take them. |
 //! | room | The parts of one request, in a `trial` |
 
@@ -20,7 +23,6 @@ mod acquire;
 #[cfg(any(test, feature = "audit"))]
 mod audit;
 mod bits;
-mod card;
 mod change;
 mod claim;
 mod cores;
@@ -39,6 +41,7 @@ mod layout;
 mod ledger;
 mod link_search;
 mod links;
+mod need;
 mod part;
 mod partitions;
 mod pool;

@@ -6,28 +6,13 @@ use super::bits::Bits;
 use super::partitions::Instance;
 use crate::amount::{STEPS, Total};
 
-/// A resource's position on its host, which never changes.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(super) struct ResourceId(u8);
-
-impl ResourceId {
-    #[inline(always)]
-    pub(super) const fn at(position: usize) -> Self {
-        Self(position as u8)
-    }
-
-    #[inline(always)]
-    pub(super) fn position(self) -> usize {
-        self.0.into()
-    }
-}
-
 /// One piece of a grant, on one resource: a [`Piece`] in two words.
 ///
 /// An enum would be written field by field and then copied whole, which stalls the processor.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) struct Part {
-    /// From the lowest byte: the kind, the resource, two for a block or address, and four for more.
+    /// From the lowest bit: the resource's position in 8, and then the flags. A pool's part has its
+    /// block or address at 16, and its count or basis at 32. A quantity's has the top of its size.
     head: u64,
     value: u64,
 }
@@ -38,14 +23,14 @@ pub(super) enum Piece {
     Wholes { bits: Bits, count: u32 },
     /// Some of one address.
     Share { address: usize, steps: u64, basis: Basis },
-    /// Of a quantity. It is whole numbers, or less than one.
+    /// Of a quantity.
     Amount(Total),
 }
 
-const WHOLES: u64 = 0;
-const SHARE: u64 = 1;
-const COUNT: u64 = 2;
-const FRACTION: u64 = 3;
+const IS_SHARE: u64 = 1 << 8;
+const IS_AMOUNT: u64 = 1 << 9;
+/// An amount is below 2¹¹⁴ steps, so its upper word fits above the flags.
+const AMOUNT_SHIFT: u32 = 10;
 
 pub(super) type Parts = Vec<Part>;
 
@@ -58,22 +43,19 @@ impl Basis {
     /// Above any size of an address.
     const PARTITION: u32 = 1 << 31;
 
-    #[inline(always)]
     pub(super) fn of_units(units: u32) -> Self {
         Self(units % Self::PARTITION)
     }
 
-    #[inline(always)]
     pub(super) fn of_partition(Instance { profile, start }: Instance) -> Self {
         Self(Self::PARTITION | u32::from_le_bytes([profile, start, 0, 0]))
     }
 
-    #[inline(always)]
+    #[inline]
     pub(super) fn units(self) -> Option<u32> {
         (1..Self::PARTITION).contains(&self.0).then_some(self.0)
     }
 
-    #[inline(always)]
     pub(super) fn partition(self) -> Option<Instance> {
         let [profile, start, ..] = self.0.to_le_bytes();
         (self.0 >= Self::PARTITION).then_some(Instance { profile, start })
@@ -81,68 +63,52 @@ impl Basis {
 }
 
 impl Part {
-    #[inline(always)]
-    fn new(kind: u64, resource: ResourceId, place: usize, more: u32, value: u64) -> Self {
-        let head = kind | u64::from(resource.0) << 8 | (place as u64) << 16 | u64::from(more) << 32;
-        Self { head, value }
+    fn of_pool(flag: u64, position: usize, place: usize, more: u32, value: u64) -> Self {
+        Self { head: position as u64 | flag | (place as u64) << 16 | u64::from(more) << 32, value }
     }
 
-    #[inline(always)]
-    pub(super) fn wholes(resource: ResourceId, bits: Bits, count: u32) -> Self {
-        Self::new(WHOLES, resource, bits.block, count, bits.mask)
+    pub(super) fn wholes(position: usize, bits: Bits, count: u32) -> Self {
+        Self::of_pool(0, position, bits.block, count, bits.mask)
     }
 
-    #[inline(always)]
-    pub(super) fn share(resource: ResourceId, address: usize, steps: u64, basis: Basis) -> Self {
-        Self::new(SHARE, resource, address, basis.0, steps)
+    pub(super) fn share(position: usize, address: usize, steps: u64, basis: Basis) -> Self {
+        Self::of_pool(IS_SHARE, position, address, basis.0, steps)
     }
 
     /// The part that holds `steps` of one address, which may be all of it.
     #[inline(always)]
-    pub(super) fn at(resource: ResourceId, address: usize, steps: u64, basis: Basis) -> Self {
+    pub(super) fn at(position: usize, address: usize, steps: u64, basis: Basis) -> Self {
         match (steps, basis) {
-            (STEPS, Basis::SHARE) => Self::wholes(resource, Bits::of(address), 1),
-            _ => Self::share(resource, address, steps, basis),
+            (STEPS, Basis::SHARE) => Self::wholes(position, Bits::of(address), 1),
+            _ => Self::share(position, address, steps, basis),
         }
     }
 
-    /// Adds the parts that hold this much of a quantity.
-    #[inline(always)]
-    pub(super) fn push_quantity(parts: &mut Parts, resource: ResourceId, wholes: u64, steps: u64) {
-        if wholes != 0 {
-            parts.push(Self::new(COUNT, resource, 0, 0, wholes));
-        }
-        if steps != 0 {
-            parts.push(Self::new(FRACTION, resource, 0, 0, steps));
-        }
+    /// The part that holds some of a quantity, which is no more than an `Amount` can say.
+    pub(super) fn amount(position: usize, size: Total) -> Self {
+        let top = (size.steps() >> 64) as u64;
+        Self { head: position as u64 | IS_AMOUNT | top << AMOUNT_SHIFT, value: size.steps() as u64 }
     }
 
     #[inline(always)]
     pub(super) fn piece(self) -> Piece {
         let Self { head, value } = self;
         let (place, more) = (usize::from((head >> 16) as u16), (head >> 32) as u32);
-        match (head & COUNT != 0, head & SHARE != 0) {
-            (false, false) => {
-                Piece::Wholes { bits: Bits { block: place, mask: value }, count: more }
-            }
-            (false, true) => Piece::Share { address: place, steps: value, basis: Basis(more) },
-            (true, false) => Piece::Amount(value.into()),
-            (true, true) => Piece::Amount(Total::of_share(value)),
+        if head & IS_SHARE != 0 {
+            Piece::Share { address: place, steps: value, basis: Basis(more) }
+        } else if head & IS_AMOUNT == 0 {
+            Piece::Wholes { bits: Bits { block: place, mask: value }, count: more }
+        } else {
+            let top = u128::from(head >> AMOUNT_SHIFT);
+            Piece::Amount(Total::from_steps(top << 64 | u128::from(value)))
         }
     }
 
-    #[inline(always)]
-    pub(super) fn resource(self) -> ResourceId {
-        ResourceId((self.head >> 8) as u8)
-    }
-
     /// The position of its resource.
-    #[inline(always)]
     pub(super) fn position(self) -> usize {
-        self.resource().position()
+        (self.head as u8).into()
     }
 
-    #[inline(always)]
     pub(super) fn is_of(self, positions: &std::ops::Range<usize>) -> bool {
         self.position().wrapping_sub(positions.start) < positions.end - positions.start
     }
@@ -186,7 +152,7 @@ impl Part {
 
 impl std::fmt::Debug for Part {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        (self.resource(), self.piece()).fmt(f)
+        (self.position(), self.piece()).fmt(f)
     }
 }
 
@@ -204,7 +170,7 @@ pub(super) fn normalize(parts: &mut Parts) {
             if (part.position(), bits.block) == (kept.position(), block) =>
         {
             let joined = Bits { block, mask: mask | bits.mask };
-            *kept = Part::wholes(kept.resource(), joined, joined.count());
+            *kept = Part::wholes(kept.position(), joined, joined.count());
             true
         }
         _ => false,

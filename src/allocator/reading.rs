@@ -4,191 +4,121 @@
 use smallvec::{SmallVec, smallvec};
 
 use super::bits::Bits;
-use super::claim::{Claim, Claims, LaneNeed};
-use super::part::ResourceId;
+use super::claim::{Claim, Claims};
+use super::need::{Cost, Lane, size_of};
 use super::refusal::Cause;
 use super::stock::Stock;
 use super::supply::Supply;
+use crate::amount::Total;
 use crate::request::{Ask, Request, Rule, Subject};
 
-/// What a claim has beyond one amount: further capacities, and addresses that it may not have.
-#[derive(Debug, Clone)]
-pub(super) struct ClaimTerms<'a> {
-    first: ResourceId,
-    /// The first of the request's asks that names one of the family. The claim is made for that.
-    pub(super) ask: usize,
-    pub(super) family: &'a [Supply],
-    /// One for each lane.
-    pub(super) needs: SmallVec<[LaneNeed; 4]>,
-    /// By block; empty if the request has no rule about this pool.
-    pub(super) barred: SmallVec<[u64; 4]>,
-    /// Some amount of the family is not among the needs, since it can never be served.
-    fault: Option<Cause>,
-}
+/// A bitmap of a pool's addresses, by block.
+pub(super) type Barred = SmallVec<[u64; 4]>;
+pub(super) type Lanes<'a> = SmallVec<[Lane<'a>; 8]>;
 
-impl<'a> ClaimTerms<'a> {
-    const NONE: Self = Self {
-        first: ResourceId::at(0),
-        ask: 0,
-        family: &[],
-        needs: SmallVec::new_const(),
-        barred: SmallVec::new_const(),
-        fault: None,
-    };
-
-    #[inline(always)]
-    fn covers(&self, position: usize) -> bool {
-        position.wrapping_sub(self.first.position()) < self.family.len()
-    }
-
-    pub(super) fn without_rules(&self) -> Self {
-        Self { barred: SmallVec::new(), needs: self.needs.clone(), ..*self }
-    }
-
-    pub(super) fn without_lane(&self, lane: usize) -> Self {
-        let mut others = self.without_rules();
-        others.needs[lane] = LaneNeed::NOTHING;
-        others
-    }
-
-    #[inline(always)]
-    pub(super) fn claim(&'a self) -> Claim<'a> {
-        let (own, needs) = (self.needs[0], &self.needs);
-        let count = needs.iter().fold(0, |count, need| need.count().max(count));
-        let shares = match own.wholes {
-            1.. => own.shares,
-            0 if needs.iter().any(|need| need.wholes > 0 && need.shares > 0) => 1,
-            0 => count,
-        };
-        let need = LaneNeed { wholes: count - shares, shares, cost: own.cost };
-        Claim::new(self.first.position(), &self.family[0], need).with_terms(self)
-    }
-}
-
-/// A request's amounts and rules, as one host sees them.
-#[derive(Clone, Copy)]
 pub(super) struct Reading<'a> {
-    pub(super) stock: &'a Stock,
-    pub(super) asks: &'a [Ask],
-    /// For the families that need them.
-    pub(super) terms: &'a [ClaimTerms<'a>],
-    /// An ask that this host can never serve for the sake of those terms, and why.
+    /// What is asked of each quantity.
+    pub(super) quantities: SmallVec<[(&'a Supply, Total); 8]>,
+    /// One for each pool that is asked for, or of which a further capacity is. In the request's order.
+    pub(super) claims: Claims<'a>,
+    pub(super) max_groups: Option<u32>,
+    /// The place of the first ask that this host cannot make sense of, and why. The lists leave such asks out.
     pub(super) fault: Option<(usize, Cause)>,
 }
 
-pub(super) type AllTerms<'a> = SmallVec<[ClaimTerms<'a>; 2]>;
-
-impl Stock {
-    /// Whether the reading of a request may have any.
-    #[inline(always)]
-    pub(super) fn has_terms(&self, request: &Request) -> bool {
-        self.has_capacities || request.is_restricted() && self.may_bar(request.rules())
+impl<'a> Reading<'a> {
+    /// The claim on the family of the resource at a position.
+    pub(super) fn claim_on(&self, position: usize) -> Option<&Claim<'a>> {
+        self.claims.iter().find(|claim| claim.positions().contains(&position))
     }
 
-    /// False if the rules can only be about nodes.
-    #[inline(never)]
-    fn may_bar(&self, rules: &[Rule]) -> bool {
-        rules.iter().any(|it| self.has_labels || matches!(it.subject, Subject::Addresses(_)))
+    pub(super) fn grouped(&self) -> Claims<'a> {
+        self.claims.iter().filter(|claim| claim.pool().is_grouped()).copied().collect()
+    }
+}
+
+impl Stock {
+    /// Whether further capacities or rules may bear on the request. If not, it needs no reading.
+    #[inline(always)]
+    pub(super) fn has_terms(&self, request: &Request) -> bool {
+        self.has_capacities || self.may_bar(request)
+    }
+
+    /// False if the request's rules can only be about nodes.
+    #[inline(always)]
+    fn may_bar(&self, request: &Request) -> bool {
+        let may_bar =
+            |rule: &Rule| self.has_labels || matches!(rule.subject, Subject::Addresses(_));
+        request.is_restricted() && request.rules().iter().any(may_bar)
     }
 
     /// Calls `then` with the reading of a request, which borrows from this call's stack.
-    #[inline(always)]
-    pub(super) fn read<T>(&self, request: &Request, then: impl FnOnce(Reading<'_>) -> T) -> T {
-        let (asks, mut terms) = (request.asks(), AllTerms::new());
-        let fault = self.find_terms(asks, request.rules(), &mut terms);
-        then(Reading { stock: self, asks, terms: &terms, fault })
-    }
-
-    /// Adds the terms of each family that needs them, and returns the first fault.
     #[inline(never)]
-    fn find_terms<'a>(
-        &'a self,
-        asks: &[Ask],
-        rules: &[Rule],
-        all: &mut AllTerms<'a>,
-    ) -> Option<(usize, Cause)> {
-        let may_bar = !rules.is_empty() && self.may_bar(rules);
-        if !may_bar && !self.has_capacities {
-            return None;
-        }
-        let mut fault = may_bar.then(|| self.stray_rule(asks, rules)).flatten();
-        for (at, ask) in asks.iter().enumerate() {
-            let Some(position) = self.position(&ask.name) else { continue };
-            let (lane, family) = (&self.resources[position], self.family(position));
-            if !lane.is_pool() || !may_bar && family.len() == 1 {
-                continue;
-            }
-            if !all.iter().any(|terms| terms.covers(position)) {
-                // Filled in where it lies: a copy of what was just written stalls the processor.
-                all.push(ClaimTerms::NONE);
-                let terms = all.last_mut().expect("it was added");
-                if may_bar {
-                    self.bar(family.start, rules, &mut terms.barred);
+    pub(super) fn read<T>(&self, request: &Request, then: impl FnOnce(&Reading<'_>) -> T) -> T {
+        let (mut further, barred) = (Lanes::new(), &mut SmallVec::<[Barred; 4]>::new());
+        let (quantities, claims) = (SmallVec::new(), Claims::new());
+        let mut reading =
+            Reading { quantities, claims, max_groups: request.max_groups(), fault: None };
+        for (at, ask) in request.asks().iter().enumerate() {
+            let outcome = match self.get(&ask.name) {
+                None => Err((at, Cause::Missing)),
+                Some(quantity) if !quantity.is_pool() => size_of(ask.amount)
+                    .map(|size| reading.quantities.push((quantity, size)))
+                    .ok_or((at, Cause::NoAddresses)),
+                Some(lane) if reading.claims.iter().any(|it| it.pool().family == lane.family) => {
+                    Ok(())
                 }
-                if terms.barred.is_empty() && family.len() == 1 {
-                    all.pop();
-                    continue;
+                Some(lane) => {
+                    let family = &self.resources[self.family(lane.position())];
+                    let start = further.len();
+                    claim_on(family, request.asks(), at, &mut further)
+                        .map(|claim| reading.claims.push(claim))
+                        .inspect_err(|_| further.truncate(start))
                 }
-                (terms.first, terms.ask) = (ResourceId::at(family.start), at);
-                terms.family = &self.resources[family.clone()];
-                terms.needs.push(LaneNeed::NOTHING);
-                (1..family.len()).for_each(|_| terms.needs.push(LaneNeed::AS_POOL));
-            }
-            let terms = all.iter_mut().find(|terms| terms.covers(position)).expect("it was added");
-            let is_unequal = |need: LaneNeed| {
-                terms.needs.iter().any(|it| it.count() != 0 && it.count() != need.count())
             };
-            let (blamed, cause) = match LaneNeed::of(lane, ask.amount) {
-                Ok(need) if is_unequal(need) => (terms.ask, Cause::UnequalCounts),
-                Ok(need) => {
-                    terms.needs[position - family.start] = need;
-                    continue;
-                }
-                Err(cause) => (at, cause),
-            };
-            (terms.fault, fault) = (Some(cause), fault.or(Some((blamed, cause))));
+            if let Err(fault) = outcome {
+                reading.fault.get_or_insert(fault);
+            }
         }
-        fault
+        // Claims can borrow from the lists only now that those are complete.
+        let mut further = &further[..];
+        for claim in &mut reading.claims {
+            (claim.further, further) = further.split_at(claim.pool().family.len() - 1);
+        }
+        if self.may_bar(request) {
+            reading.fault = self.stray_rule(request).or(reading.fault);
+            for claim in &reading.claims {
+                barred.push(self.barred(claim.pool().position(), request.rules()));
+            }
+            reading.claims.iter_mut().zip(&*barred).for_each(|(claim, it)| claim.barred = it);
+        }
+        then(&reading)
     }
 
     /// The ask to blame if a rule insists on addresses of what is no pool here.
-    fn stray_rule(&self, asks: &[Ask], rules: &[Rule]) -> Option<(usize, Cause)> {
-        let name = rules.iter().find_map(|rule| match &rule.subject {
-            Subject::Addresses(name) if !rule.avoids => {
-                self.find(name).is_none_or(|at| !self.resources[at].is_pool()).then_some(name)
-            }
+    fn stray_rule(&self, request: &Request) -> Option<(usize, Cause)> {
+        let is_pool = |name| self.find(name).is_some_and(|at| self.resources[at].is_pool());
+        let name = request.rules().iter().find_map(|rule| match &rule.subject {
+            Subject::Addresses(name) if !rule.avoids && !is_pool(name) => Some(name),
             _ => None,
         })?;
-        let named = asks.iter().position(|ask| ask.name.as_str() == name);
-        (!asks.is_empty()).then_some((named.unwrap_or(0), Cause::NoSuchPool))
+        let named = request.asks().iter().position(|ask| ask.name.as_str() == name);
+        (!request.asks().is_empty()).then_some((named.unwrap_or(0), Cause::NoSuchPool))
     }
 
-    /// By block, the addresses of the pool at a position that the rules keep a request off. It is
-    /// empty if no rule is about that pool.
-    pub(crate) fn barred(&self, pool: usize, rules: &[Rule]) -> SmallVec<[u64; 4]> {
-        let mut barred = SmallVec::new();
-        self.bar(pool, rules, &mut barred);
-        barred
-    }
-
-    #[inline(never)]
-    fn bar(&self, pool: usize, rules: &[Rule], barred: &mut SmallVec<[u64; 4]>) {
-        let Some(layout) = self.resources[pool].layout_if_pool() else { return };
+    /// The addresses of the pool at a position that the rules keep a request off. It is empty if no
+    /// rule is about that pool.
+    pub(crate) fn barred(&self, pool: usize, rules: &[Rule]) -> Barred {
+        let mut barred = Barred::new();
+        let Some(layout) = self.resources[pool].layout_if_pool() else { return barred };
+        let is_pool = |name| self.find(name).is_some_and(|at| self.family(at).start == pool);
         for rule in rules {
             let label = match &rule.subject {
-                Subject::Label(key)
-                    if let Some(label) = layout.labels.iter().find(|it| it.key == *key) =>
-                {
-                    Some(label)
-                }
-                Subject::Addresses(name)
-                    if self.find(name).is_some_and(|at| self.family(at).start == pool) =>
-                {
-                    None
-                }
+                Subject::Label(key) if let Some(label) = layout.label(key) => Some(label),
+                Subject::Addresses(name) if is_pool(name) => None,
                 _ => continue,
             };
-            let mut listed: SmallVec<[u64; 4]> = smallvec![0; layout.everything().len()];
+            let mut listed: Barred = smallvec![0; layout.everything().len()];
             let mut list = |bits: Bits| listed[bits.block] |= bits.mask;
             for value in &rule.values {
                 match label {
@@ -196,48 +126,47 @@ impl Stock {
                     None => layout.find(value).into_iter().for_each(|at| list(Bits::of(at))),
                 }
             }
-            while barred.len() < listed.len() {
-                barred.push(0);
+            for (block, mask) in listed.iter_mut().enumerate() {
+                *mask = barred.get(block).unwrap_or(&0) | if rule.avoids { *mask } else { !*mask };
             }
-            for (barred, &listed) in barred.iter_mut().zip(&listed) {
-                *barred |= if rule.avoids { listed } else { !listed };
-            }
+            barred = listed;
         }
+        barred
     }
 }
 
-impl<'a> Reading<'a> {
-    /// A reading that overlooks any terms.
-    #[inline(always)]
-    pub(super) fn plain(stock: &'a Stock, asks: &'a [Ask]) -> Self {
-        Self { stock, asks, terms: &[], fault: None }
+/// The claim that asks make on a family. `first` is the place of the first that names it. The lanes of the
+/// further capacities are added to `further`, and are not yet in the claim.
+#[inline(always)]
+fn claim_on<'a>(
+    family: &'a [Supply],
+    asks: &[Ask],
+    first: usize,
+    further: &mut Lanes<'a>,
+) -> Result<Claim<'a>, (usize, Cause)> {
+    let (pool, mut count, mut has_odd_share) = (&family[0], 0, false);
+    let mut own = Lane::unused(pool);
+    if family.len() == 1 {
+        return Lane::of(pool, asks[first].amount).map(Claim::from).map_err(|cause| (first, cause));
     }
-
-    #[inline(always)]
-    pub(super) fn terms_of(self, position: usize) -> Option<&'a ClaimTerms<'a>> {
-        self.terms.iter().find(|terms| terms.covers(position))
-    }
-
-    /// The claim that an ask makes on the pool at a position; `None` if an earlier ask made it.
-    #[inline(always)]
-    pub(super) fn claim(self, ask: usize, position: usize) -> Result<Option<Claim<'a>>, Cause> {
-        if let Some(terms) = self.terms_of(position) {
-            return terms.fault.map_or(Ok((terms.ask == ask).then(|| terms.claim())), Err);
+    for (at, supply) in family.iter().enumerate() {
+        let lane = match asks.iter().position(|ask| ask.name == supply.name) {
+            Some(ask) => Lane::of(supply, asks[ask].amount).map_err(|cause| (ask, cause))?,
+            None if at == 0 => continue,
+            None => Lane { cost: Cost::AsPool, ..Lane::unused(supply) },
+        };
+        if count != 0 && lane.count() != 0 && lane.count() != count {
+            return Err((first, Cause::UnequalCounts));
         }
-        let pool = &self.stock.resources[position];
-        Ok(Some(Claim::new(position, pool, LaneNeed::of(pool, self.asks[ask].amount)?)))
+        count = count.max(lane.count());
+        has_odd_share |= lane.wholes > 0 && lane.shares > 0;
+        if at == 0 { own = lane } else { further.push(lane) }
     }
-
-    /// Each claim that can be made, with the first ask that names its family.
-    pub(super) fn claims(self) -> impl Iterator<Item = (&'a Ask, Claim<'a>)> {
-        self.asks.iter().enumerate().filter_map(move |(at, ask)| {
-            let position = self.stock.position(&ask.name)?;
-            let is_pool = self.stock.resources[position].is_pool();
-            Some((ask, is_pool.then(|| self.claim(at, position))?.ok()??))
-        })
-    }
-
-    pub(super) fn grouped_claims(self) -> Claims<'a> {
-        self.claims().map(|(_, claim)| claim).filter(|claim| claim.pool.is_grouped()).collect()
-    }
+    // Wholes of the pool decide the roles. Otherwise addresses differ only if a lane is like `1.5`.
+    let shares = match own.wholes {
+        1.. => own.shares,
+        0 if has_odd_share => 1,
+        0 => count,
+    };
+    Ok(Claim::from(own).with_counts(count - shares, shares))
 }

@@ -103,6 +103,11 @@ impl Refusal {
         Self { reason, cause: Cause::Size, free_units: [0; 5], resource, asked, free, largest_fit }
     }
 
+    /// A refusal of one amount, with zero for what is free and for the largest fit.
+    pub(crate) fn without_figures(reason: Reason, resource: &Name, asked: Amount) -> Self {
+        Self::new(reason, resource.clone(), asked, Total::ZERO, Amount::ZERO)
+    }
+
     #[inline]
     pub(super) fn with_cause(self, cause: Cause) -> Self {
         Self { cause, ..self }
@@ -150,7 +155,7 @@ impl Refusal {
 
     /// A refusal for which no one resource is the cause.
     pub(crate) fn bare(reason: Reason) -> Self {
-        Self::new(reason, Name::default(), Amount::ZERO, Total::ZERO, Amount::ZERO)
+        Self::without_figures(reason, &Name::default(), Amount::ZERO)
     }
 
     pub(crate) fn with_reason(self, reason: Reason) -> Self {

@@ -6,15 +6,15 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use super::acquire::{Hints, Picker};
-use super::bits::bit;
-use super::claim::{Claim, LaneCharge, LaneNeed, Role, number_of, size_of};
+use super::acquire::Picker;
+use super::bits::Bits;
+use super::claim::Claim;
 use super::error::ResizeError;
-use super::explain::blame_rules;
 use super::grant::GrantId;
 use super::group_limit;
 use super::host::Allocator;
-use super::part::{self, Part, Parts, ResourceId};
+use super::need::{Role, size_of};
+use super::part::{self, Part, Parts};
 use super::reading::Reading;
 use super::refusal::{Cause, Reason, Refusal};
 use super::stock::Stock;
@@ -40,9 +40,8 @@ impl Allocator {
         let new = without
             .refit(&old, request)
             .map_err(|ask| without.refuse_in_place(&old, request, ask))?;
-        without.take_all(&new);
-        self.ledger.rewrite(id, &new);
-        self.stock = without;
+        self.ledger.rewrite(id, &new, &mut self.stock);
+        self.stock.take_all(&new);
         Ok(())
     }
 }
@@ -51,9 +50,38 @@ impl Stock {
     /// The parts that serve `request` in place of `old`, or the ask that cannot be served.
     fn refit<'a>(&self, old: &[Part], request: &'a Request) -> Result<Parts, &'a Ask> {
         let mut kept = Parts::new();
-        let rest = self.read(request, |reading| keep_all(reading, old, &mut kept));
-        let rest = rest.map_err(|at| &request.asks()[at])?;
+        let rest = self.read(request, |reading| self.keep_all(request, reading, old, &mut kept))?;
         self.complete(&kept, &request.with_asks(rest), request)
+    }
+
+    /// Keeps what it can of each ask where it is, and returns the asks that are still to be served. The
+    /// error is one that cannot be.
+    fn keep_all<'a>(
+        &self,
+        request: &'a Request,
+        reading: &Reading<'_>,
+        old: &[Part],
+        kept: &mut Parts,
+    ) -> Result<Vec<Ask>, &'a Ask> {
+        if let Some((at, _)) = reading.fault {
+            return Err(&request.asks()[at]);
+        }
+        let (mut rest, mut shortfalls) = (Vec::new(), BTreeMap::new());
+        for ask in request.asks() {
+            let position = self.position(&ask.name).ok_or(ask)?;
+            let amount = match reading.claim_on(position) {
+                Some(&claim) => {
+                    let shortfall = shortfalls.entry(claim.pool().position());
+                    rest_of(
+                        ask.amount,
+                        shortfall.or_insert_with(|| keep(claim, old, kept)).ok_or(ask)?,
+                    )
+                }
+                None => keep_quantity(position, ask.amount, old, kept),
+            };
+            rest.extend((!amount.is_zero()).then(|| Ask { name: ask.name.clone(), amount }));
+        }
+        Ok(rest)
     }
 
     /// Adds parts for the rest of a request, from the groups of those that are kept if it can.
@@ -73,19 +101,18 @@ impl Stock {
         homes.sort_unstable();
         let from = |source: &Stock| {
             let mut picker = Picker::default();
-            picker.choose_with(source, rest, Hints { steer: None, kept })?;
+            picker.choose_by_reading(source, rest, None, kept)?;
             let mut parts = picker.parts;
             parts.extend_from_slice(kept);
             part::normalize(&mut parts);
             let is_within = |limit| {
-                self.read(request, |it| {
-                    group_limit::keeps_within(&it.grouped_claims(), &parts, limit)
-                })
+                self.read(request, |it| group_limit::keeps_within(&it.grouped(), &parts, limit))
             };
             request.max_groups().is_none_or(is_within).then_some(parts)
         };
         from(&elsewhere.confined_to(&homes)).or_else(|| from(&elsewhere)).ok_or_else(|| {
-            let (short, mut asks) = (elsewhere.short_of(rest).next(), request.asks().iter());
+            let (short, mut asks) =
+                (elsewhere.short_of(rest).first().copied(), request.asks().iter());
             let is_grouped = |ask: &Ask| self.get(&ask.name).is_some_and(|it| it.is_grouped());
             let culprit = asks.find(|ask| short.map_or(is_grouped(ask), |name| ask.name == *name));
             culprit.expect("an amount is short, or groups are the cause")
@@ -122,49 +149,25 @@ impl Stock {
             (_, Err(ask)) => (Reason::Never, ask, &pristine),
             (_, Ok(_)) => (Reason::Fragmented, short, self),
         };
-        let refusal = Refusal::new(reason, ask.name.clone(), ask.amount, Total::ZERO, Amount::ZERO);
-        let refusal = self.restate(refusal);
+        let refusal = self.restate(Refusal::without_figures(reason, &ask.name, ask.amount));
         if request.is_restricted() && stock.refit(old, &request.keeping_rules(|_| false)).is_ok() {
-            return self.read(request, |reading| blame_rules(reading, refusal, Cause::Rules));
+            return self.read(request, |reading| self.blame_rules(reading, refusal, Cause::Rules));
         }
         refusal
     }
 }
 
-/// Keeps what it can of each ask where it is, and returns the asks that are still to be served. The
-/// error is the place of one that cannot be.
-fn keep_all(reading: Reading<'_>, old: &[Part], kept: &mut Parts) -> Result<Vec<Ask>, usize> {
-    let Reading { stock, asks, fault, .. } = reading;
-    fault.map_or(Ok(()), |(at, _)| Err(at))?;
-    let (mut rest, mut shortfalls) = (Vec::new(), BTreeMap::new());
-    for (at, ask) in asks.iter().enumerate() {
-        let position = stock.position(&ask.name).ok_or(at)?;
-        let amount = if stock.resources[position].is_pool() {
-            if let Some(claim) = reading.claim(at, position).map_err(|_| at)? {
-                shortfalls.insert(claim.id.position(), keep(claim, old, kept).ok_or(at)?);
-            }
-            rest_of(ask.amount, shortfalls[&stock.family(position).start])
-        } else {
-            keep_quantity(position, ask.amount, old, kept)
-        };
-        rest.extend((!amount.is_zero()).then(|| Ask { name: ask.name.clone(), amount }));
-    }
-    Ok(rest)
-}
-
 /// Keeps a quantity that does not grow, and returns what is still to be found.
 fn keep_quantity(position: usize, amount: Amount, old: &[Part], kept: &mut Parts) -> Amount {
     let held: Total = old.iter().filter(|it| it.position() == position).map(|it| it.size()).sum();
-    let Some((wholes, steps)) = number_of(amount).filter(|_| size_of(amount) <= Some(held)) else {
-        return amount;
-    };
-    Part::push_quantity(kept, ResourceId::at(position), wholes, steps);
+    let Some(size) = size_of(amount).filter(|&size| size <= held) else { return amount };
+    kept.push(Part::amount(position, size));
     Amount::ZERO
 }
 
-/// Serves what it can of a claim at the `old` parts' addresses, and returns the rest of its need.
+/// Serves what it can of a claim at the `old` parts' addresses, and returns the rest of it.
 /// `None` if the grant would have to give up an address and take another.
-fn keep(claim: Claim<'_>, old: &[Part], kept: &mut Parts) -> Option<LaneNeed> {
+fn keep<'a>(claim: Claim<'a>, old: &[Part], kept: &mut Parts) -> Option<Claim<'a>> {
     let mut held = BTreeMap::<usize, Vec<Part>>::new();
     for part in old.iter().filter(|part| part.is_of(&claim.positions())) {
         part.shares().for_each(|(address, _)| held.entry(address).or_default().push(*part));
@@ -172,22 +175,22 @@ fn keep(claim: Claim<'_>, old: &[Part], kept: &mut Parts) -> Option<LaneNeed> {
     let mut places: Vec<_> =
         held.iter().map(|(&address, held)| OldAddress { claim, address, held }).collect();
     places.sort_by_cached_key(|place| Reverse(place.size()));
-    let (mut need, mut is_stranded) = (claim.need, false);
+    let (mut rest, mut is_stranded) = (claim, false);
     for place in places {
-        if need.wholes > 0 && place.serve(Role::Whole, kept).is_some() {
-            need.wholes -= 1;
-        } else if need.shares > 0 && place.serve(Role::Share, kept).is_some() {
-            need.shares -= 1;
+        if rest.wholes > 0 && place.serve(Role::Whole, kept).is_some() {
+            rest.wholes -= 1;
+        } else if rest.shares > 0 && place.serve(Role::Share, kept).is_some() {
+            rest.shares -= 1;
         } else {
             is_stranded = true;
         }
     }
-    let is_possible = need.count() as usize <= claim.pool.len();
-    (need.count() == 0 || is_possible && !is_stranded).then_some(need)
+    let is_possible = rest.count() as usize <= claim.pool().len();
+    (rest.count() == 0 || is_possible && !is_stranded).then_some(rest)
 }
 
-/// What an amount still asks for, once its need has shrunk to `shortfall`.
-fn rest_of(amount: Amount, shortfall: LaneNeed) -> Amount {
+/// What an amount still asks for, once its claim has shrunk to `shortfall`.
+fn rest_of(amount: Amount, shortfall: Claim<'_>) -> Amount {
     let count = u64::from(shortfall.count());
     match (amount.whole_count(), amount.part_share()) {
         (0, _) => amount.part_on_each(count).expect("there are fewer than were asked"),
@@ -206,10 +209,10 @@ struct OldAddress<'a> {
 impl OldAddress<'_> {
     /// For each lane, the room there and what was held. A disabled address has only the latter.
     fn rooms(&self) -> impl Iterator<Item = (u64, u64)> {
-        self.claim.family().iter().zip(self.claim.positions()).map(|(lane, position)| {
-            let held =
-                self.held.iter().find(|it| it.position() == position).map_or(0, |it| it.steps());
-            (lane.available(self.address).max(held), held)
+        self.claim.lanes().map(|lane| {
+            let held = self.held.iter().find(|it| it.position() == lane.supply.position());
+            let held = held.map_or(0, |it| it.steps());
+            (lane.supply.available(self.address).max(held), held)
         })
     }
 
@@ -220,16 +223,13 @@ impl OldAddress<'_> {
     /// Writes down the claim's charges at this address, if it is allowed and has room for them.
     fn serve(&self, role: Role, kept: &mut Parts) -> Option<()> {
         let Self { claim, address, held } = *self;
-        let barred = claim.terms.and_then(|terms| terms.barred.get(address / 64)).unwrap_or(&0);
         let mut lanes = claim.charges(role, address).zip(self.rooms());
-        let has_room = lanes.all(|(LaneCharge { steps, .. }, (room, _))| steps <= room);
-        (has_room && barred & bit(address) == 0).then_some(())?;
+        let has_room = lanes.all(|((_, steps), (room, _))| steps <= room);
+        (has_room && claim.unbarred(Bits::of(address)).mask != 0).then_some(())?;
         let start = match (claim.profile(role), held[0].basis().partition()) {
             (None, _) => None,
             (Some(wanted), Some(old)) if old.profile == wanted => Some(old.start),
-            (Some(wanted), _) => Some(
-                claim.layout().partitions().best_start(wanted, claim.pool.slices_held(address))?,
-            ),
+            (Some(wanted), _) => Some(claim.pool().best_start(wanted, address)?),
         };
         claim.record_at(role, address, start, kept);
         Some(())

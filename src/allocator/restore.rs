@@ -7,10 +7,11 @@ use super::grant::GrantId;
 use super::holding::{Holding, HoldingEntry, Partition};
 use super::host::Allocator;
 use super::ledger::Tag;
-use super::part::{self, Basis, Part, Parts, ResourceId};
+use super::part::{self, Basis, Part, Parts};
 use super::partitions::Instance;
 use super::stock::Stock;
-use crate::amount::{ProfileName, STEPS, Total};
+use super::supply::Supply;
+use crate::amount::{Amount, ProfileName, STEPS, Total};
 
 /// The position of a resource, and of an address if it is a pool.
 type HeldAt = (usize, Option<usize>);
@@ -55,7 +56,8 @@ impl Allocator {
             return Err(RestoreError::AlreadyRestored { tag: tag.to_owned(), grant });
         }
         let parts = self.stock.parts_for(holding)?;
-        let id = self.ledger.open(&parts, |part| self.stock.take(part));
+        self.stock.take_all(&parts);
+        let id = self.ledger.open(&parts);
         if is_restored {
             self.ledger.tags.mark_restored(id);
         }
@@ -86,12 +88,11 @@ impl Stock {
         // A pool comes before its capacities, so it can add to their claims.
         while let Some(((resource, address), claimed)) = claims.pop_first() {
             let Some(address) = address else {
-                let (wholes, steps) = claimed.amount.split();
                 let is_free = claimed.amount <= self.resources[resource].free();
-                let wholes = u64::try_from(wholes).ok().filter(|_| is_free);
-                let wholes =
-                    wholes.ok_or_else(|| self.conflict((resource, None), claimed.amount))?;
-                Part::push_quantity(&mut parts, ResourceId::at(resource), wholes, steps);
+                if !is_free || Amount::try_from(claimed.amount).is_err() {
+                    return Err(self.conflict((resource, None), claimed.amount));
+                }
+                parts.push(Part::amount(resource, claimed.amount));
                 continue;
             };
             let part = self.part_at(resource, address, &claimed)?;
@@ -130,7 +131,7 @@ impl Stock {
         address: usize,
         claimed: &Claimed<'_>,
     ) -> Result<Part, RestoreError> {
-        let (resource, place) = (ResourceId::at(position), (position, Some(address)));
+        let place = (position, Some(address));
         let (pool, layout) = (&self.resources[position], self.resources[position].layout());
         let (mut amount, mut basis) = (claimed.amount, Basis::SHARE);
         if let (units @ 1.., Some(size)) = (claimed.units, layout.size(address)) {
@@ -150,49 +151,21 @@ impl Stock {
             }
             ([], _) if amount > self.free_at(place) => return Err(self.conflict(place, amount)),
             ([], _) => {
-                Ok(Part::at(resource, address, layout.round_up(amount.steps() as u64), basis))
+                Ok(Part::at(position, address, layout.round_up(amount.steps() as u64), basis))
             }
             (_, None) => {
                 Err("the pool has no partitions; give it the table that it had".to_owned())
             }
-            ([partition], _) if !claimed.has_share => {
-                self.partition_at(resource, address, partition)
-            }
+            ([partition], _) if !claimed.has_share => partition_at(pool, address, partition),
             _ => Err("a grant has one partition of an address; restore each apart".to_owned()),
         };
         let part = part.map_err(|fault| RestoreError::BadPartition {
-            resource: self.resources[position].name.as_str().to_owned(),
+            resource: pool.name.as_str().to_owned(),
             address: layout.name(address).to_owned(),
             fault,
         })?;
         let is_free = part.steps() <= pool.unheld(address);
         if is_free { Ok(part) } else { Err(self.conflict(place, part.size())) }
-    }
-
-    /// The error says what is wrong, and how to mend it.
-    fn partition_at(
-        &self,
-        resource: ResourceId,
-        address: usize,
-        partition: &Partition,
-    ) -> Result<Part, String> {
-        let (pool, name, start) =
-            (&self.resources[resource.position()], partition.profile(), partition.start());
-        let table = pool.layout().partitions();
-        let Some(profile) = ProfileName::new(name).and_then(|name| table.named(name)) else {
-            return Err(format!("the pool has no profile {name:?}; give it the table that it had"));
-        };
-        let is_open = |held| table.row(profile).open_starts(held).any(|it| u32::from(it) == start);
-        if !is_open(0) {
-            return Err(format!("{name} cannot start at slice {start}; give one of its starts"));
-        }
-        if !is_open(pool.slices_held(address)) {
-            return Err(format!(
-                "{name} at slice {start} clashes with another partition; release that first"
-            ));
-        }
-        let basis = Basis::of_partition(Instance { profile, start: start as u8 });
-        Ok(Part::at(resource, address, table.row(profile).steps, basis))
     }
 
     /// Disabled addresses count.
@@ -212,6 +185,26 @@ impl Stock {
             free: self.free_at(place),
         }
     }
+}
+
+/// The error says what is wrong, and how to mend it.
+fn partition_at(pool: &Supply, address: usize, partition: &Partition) -> Result<Part, String> {
+    let (name, start) = (partition.profile(), partition.start());
+    let table = pool.layout().partitions();
+    let Some(profile) = ProfileName::new(name).and_then(|name| table.named(name)) else {
+        return Err(format!("the pool has no profile {name:?}; give it the table that it had"));
+    };
+    let is_open = |held| table.row(profile).open_starts(held).any(|it| u32::from(it) == start);
+    if !is_open(0) {
+        return Err(format!("{name} cannot start at slice {start}; give one of its starts"));
+    }
+    if !is_open(pool.slices_held(address)) {
+        return Err(format!(
+            "{name} at slice {start} clashes with another partition; release that first"
+        ));
+    }
+    let basis = Basis::of_partition(Instance { profile, start: start as u8 });
+    Ok(Part::at(pool.position(), address, table.row(profile).steps, basis))
 }
 
 fn no_sizes(entry: &HoldingEntry) -> RestoreError {

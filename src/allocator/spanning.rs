@@ -9,9 +9,10 @@ use std::cmp::Reverse;
 
 use super::acquire::Picker;
 use super::bits::{self, Bits};
-use super::claim::{Claim, LaneNeed, Role};
+use super::claim::{Claim, Claims};
 use super::group_limit;
-use super::groups::Demerit;
+use super::groups::{Demerit, Grouped};
+use super::need::Role;
 use super::part::{self, Part};
 
 /// What the other pools of a request make of a group. The least is the best.
@@ -44,7 +45,7 @@ struct Source {
 impl Source {
     #[inline(always)]
     fn new(claim: &Claim<'_>, group: usize, weight: u32) -> Self {
-        let room = claim.count_in(claim.main_role(), claim.layout().group(group));
+        let room = claim.count_in(claim.hardest_role(), claim.group(group));
         Self { group, room, gives: room, weight, allotted: 0, place: 0 }
     }
 
@@ -69,28 +70,33 @@ pub(super) struct Spanning {
 }
 
 impl Spanning {
-    pub(super) fn pick(
+    pub(super) fn pick<'a>(
         &mut self,
         picker: &mut Picker,
-        claims: &mut [Claim<'_>],
+        claims: &mut [impl Grouped<'a>],
         limit: Option<u32>,
         kept: &[Part],
     ) -> Option<()> {
         let lawful = match limit {
-            Some(limit) => Some(group_limit::fewest_groups(claims, limit)?),
-            None => claims.iter().all(Claim::fits).then_some(None)?,
+            Some(limit) => {
+                let claims: Claims<'_> = claims.iter().map(Grouped::claim).collect();
+                Some(group_limit::fewest_groups(&claims, limit)?)
+            }
+            None => claims.iter().all(|it| it.claim().fits()).then_some(None)?,
         };
-        claims.sort_unstable_by_key(|it| (Reverse((it.pool.len(), it.count())), it.id));
+        let turn = |it: Claim<'_>| (Reverse((it.pool().len(), it.count())), it.pool().position());
+        claims.sort_unstable_by_key(|it| turn(it.claim()));
         claims.rotate_left(1);
         self.survey(claims);
-        for (turn, claim) in claims.iter().enumerate() {
+        for (turn, claim) in claims.iter().map(Grouped::claim).enumerate() {
+            let claim = &claim;
             let follows = turn > 0 && turn + 1 == claims.len();
             match &lawful {
                 Some(groups) => self.use_all(claim, groups, follows),
                 None => self.use_fewest(claim, turn > 0, follows),
             }
             let start = picker.parts.len();
-            self.pick_from_sources(picker, *claim, kept)?;
+            self.pick_from_sources(picker, claim, kept)?;
             part::sort_by_block(&mut picker.parts[start..]);
             // A device has a part in each of its lanes, and counts once.
             let lane =
@@ -106,35 +112,24 @@ impl Spanning {
     }
 
     /// Gives each group its standing before any pool has chosen.
-    fn survey(&mut self, claims: &[Claim<'_>]) {
-        for groups in claims.iter().map(|claim| claim.layout().groups()) {
+    fn survey<'a>(&mut self, claims: &[impl Grouped<'a>]) {
+        for groups in claims.iter().map(|it| it.claim().layout().groups()) {
             let len = groups.last().map_or(0, |last| last + 1).max(self.standings.len());
             self.standings.resize(len, GroupRank::default());
             groups.iter().for_each(|&group| self.standings[group] = GroupRank::default());
         }
-        for (turn, claim) in claims.iter().enumerate() {
-            // The same code twice: the first knows that the claim is for even wholes.
-            match claim.need {
-                LaneNeed { wholes, shares: 0, .. } if claim.terms.is_none() => {
-                    let need = LaneNeed { wholes, ..LaneNeed::NOTHING };
-                    self.survey_for(&Claim::new(claim.id.position(), claim.pool, need), turn > 0);
+        for (turn, it) in claims.iter().enumerate() {
+            let claim = &it.claim();
+            for &group in claim.layout().groups() {
+                let (standing, scope) = (&mut self.standings[group], it.scope(group));
+                standing.demerit.add_free(claim, scope);
+                if claim.shares > 0 {
+                    standing.demerit.add_best_share(*claim, scope);
                 }
-                _ => self.survey_for(claim, turn > 0),
-            }
-        }
-    }
-
-    #[inline(always)]
-    fn survey_for(&mut self, claim: &Claim<'_>, is_later: bool) {
-        for &group in claim.layout().groups() {
-            let (standing, scope) = (&mut self.standings[group], claim.layout().group(group));
-            standing.demerit.add_free(claim, scope);
-            if claim.need.shares > 0 {
-                standing.demerit.add_share(claim, scope);
-            }
-            if is_later {
-                let room = claim.count_in(claim.main_role(), scope);
-                standing.room_for_later.0 += coverage(claim, room);
+                if turn > 0 {
+                    let room = claim.count_in(claim.hardest_role(), scope);
+                    standing.room_for_later.0 += coverage(claim, room);
+                }
             }
         }
     }
@@ -217,27 +212,25 @@ impl Spanning {
     fn pick_from_sources(
         &mut self,
         picker: &mut Picker,
-        claim: Claim<'_>,
+        claim: &Claim<'_>,
         kept: &[Part],
     ) -> Option<()> {
         let Self { sources, scope, .. } = self;
-        let (layout, need) = (claim.layout(), claim.need);
+        let (layout, Claim { wholes, shares, .. }) = (claim.layout(), *claim);
         // Links and the strategy choose across the groups, unless each group's number is set.
-        if (need.wholes == 0 || layout.links.is_some()) && sources.iter().all(|it| it.weight == 0) {
+        if (wholes == 0 || layout.links.is_some()) && sources.iter().all(|it| it.weight == 0) {
             scope.clear();
             scope.extend(sources.iter().flat_map(|source| layout.group(source.group)));
             bits::merge(scope);
-            return picker.pick_by_call(claim, scope, kept);
+            return picker.pick_by_call(*claim, scope, kept);
         }
-        let mut wanted =
-            allot_in_proportion(sources, if need.wholes > 0 { need.wholes } else { need.shares });
+        let mut wanted = allot_in_proportion(sources, if wholes > 0 { wholes } else { shares });
         sources.iter_mut().for_each(|source| wanted -= source.allot(wanted));
-        let odd_share =
-            (need.wholes > 0 && need.shares > 0).then(|| home_of_odd_share(&claim, sources));
+        let odd_share = (wholes > 0 && shares > 0).then(|| home_of_odd_share(claim, sources));
         sources.iter().try_for_each(|&Source { group, allotted, .. }| {
             let claim = match odd_share {
                 Some(home) => claim.with_counts(allotted, u32::from(home? == group)),
-                None if need.wholes > 0 => claim.with_counts(allotted, 0),
+                None if wholes > 0 => claim.with_counts(allotted, 0),
                 None => claim.with_counts(0, allotted),
             };
             if claim.count() == 0 {
@@ -257,11 +250,10 @@ fn coverage(claim: &Claim<'_>, addresses: u32) -> u32 {
 /// The half in `2.5` may go to a partly used address, but to only one. That helps most in the group
 /// with most wholes.
 fn count_odd_share(claim: &Claim<'_>, sources: &mut [Source]) {
-    if claim.need.wholes == 0 || claim.need.shares == 0 {
+    if claim.wholes == 0 || claim.shares == 0 {
         return;
     }
-    let has_partial =
-        |it: &Source| claim.count_in(Role::Share, claim.layout().group(it.group)) > it.room;
+    let has_partial = |it: &Source| claim.count_in(Role::Share, claim.group(it.group)) > it.room;
     let hosts = sources.iter_mut().filter(|source| has_partial(source));
     if let Some(host) = hosts.min_by_key(|source| (source.weight == 0, Reverse(source.room))) {
         host.gives += 1;
@@ -299,7 +291,7 @@ fn allot_in_proportion(sources: &mut [Source], mut wanted: u32) -> u32 {
 /// The half in `2.5` goes to a group that has given nothing, or else where it breaks no whole.
 fn home_of_odd_share(claim: &Claim<'_>, sources: &[Source]) -> Option<usize> {
     let open = sources.iter().filter_map(|source| {
-        let able = claim.count_in(Role::Share, claim.layout().group(source.group));
+        let able = claim.count_in(Role::Share, claim.group(source.group));
         (able > source.allotted)
             .then_some(((source.allotted > 0, able == source.room), source.group))
     });

@@ -2,16 +2,15 @@
 
 use std::ops::Range;
 
-use smallvec::SmallVec;
-
 use super::bits::Bits;
-use super::claim::{LaneNeed, Role};
 use super::group_limit;
-use super::part::{Part, Piece};
+use super::need::Role;
+use super::part::Part;
+use super::reading::{Barred, Reading};
 use super::supply::{Supply, unheld_in_all};
 use crate::amount::{STEPS, Total};
 use crate::name::Name;
-use crate::request::{Ask, Request, Rule, Subject};
+use crate::request::{Request, Rule, Subject};
 
 /// Stocks are equal if they would serve alike every request that names no address.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
@@ -30,25 +29,25 @@ impl Stock {
     }
 
     #[inline(always)]
-    pub(super) fn look_up(&self, name: &Name) -> Option<(usize, &Supply)> {
-        self.resources.iter().enumerate().find(|(_, resource)| *name == resource.name)
+    pub(crate) fn get(&self, name: &Name) -> Option<&Supply> {
+        self.resources.iter().find(|resource| *name == resource.name)
     }
 
     #[inline(always)]
     pub(crate) fn position(&self, name: &Name) -> Option<usize> {
-        Some(self.look_up(name)?.0)
+        self.get(name).map(Supply::position)
     }
 
     /// The same for a name that a caller gave.
     #[inline(always)]
-    pub(crate) fn find(&self, name: &str) -> Option<usize> {
+    pub(super) fn named(&self, name: &str) -> Option<&Supply> {
         let is_it = Name::spelt(name);
-        self.resources.iter().position(|resource| is_it(&resource.name))
+        self.resources.iter().find(|resource| is_it(&resource.name))
     }
 
-    #[inline(always)]
-    pub(crate) fn get(&self, name: &Name) -> Option<&Supply> {
-        Some(self.look_up(name)?.1)
+    #[inline]
+    pub(crate) fn find(&self, name: &str) -> Option<usize> {
+        self.named(name).map(Supply::position)
     }
 
     /// The positions of a pool and of an address in it.
@@ -68,8 +67,7 @@ impl Stock {
     /// The lanes that a resource's name stands for: all of a pool's, and a capacity's own.
     #[inline(always)]
     pub(super) fn lanes_named(&self, position: usize) -> Range<usize> {
-        let family = self.family(position);
-        if family.start == position { family } else { position..position + 1 }
+        self.resources[position].lanes_named()
     }
 
     /// What no grant holds of an address, by the fullest of the lanes that the name stands for.
@@ -166,26 +164,19 @@ impl Stock {
     /// Takes exactly this part, which must be unheld.
     #[inline(always)]
     pub(super) fn take(&mut self, part: Part) {
-        let resource = &mut self.resources[part.position()];
-        match part.piece() {
-            Piece::Wholes { bits, count } => resource.take_wholes(bits, count),
-            Piece::Share { address, steps, basis } => resource.take_share(address, steps, basis),
-            Piece::Amount(size) => resource.take_amount(size),
-        }
+        self.resources[part.position()].take(part);
     }
 
     #[inline(always)]
     pub(super) fn give_back(&mut self, part: Part) {
-        let resource = &mut self.resources[part.position()];
-        match part.piece() {
-            Piece::Wholes { bits, count } => resource.return_wholes(bits, count),
-            Piece::Share { address, steps, basis } => resource.return_share(address, steps, basis),
-            Piece::Amount(size) => resource.return_amount(size),
-        }
+        self.resources[part.position()].give_back(part);
     }
 
+    #[inline(always)]
     pub(super) fn take_all(&mut self, parts: &[Part]) {
-        parts.iter().for_each(|&part| self.take(part));
+        for &part in parts {
+            self.take(part);
+        }
     }
 
     pub(super) fn give_back_all(&mut self, parts: impl IntoIterator<Item = Part>) {
@@ -197,64 +188,31 @@ impl Stock {
     /// Whether an acquire would succeed.
     #[inline]
     pub(crate) fn fits(&self, request: &Request) -> bool {
-        (!self.has_capacities || self.may_share_a_device(request.asks()))
-            && self.fit_alone(request.asks())
-            && (!self.has_terms(request) && request.max_groups().is_none()
-                || self.fits_together(request))
-    }
-
-    /// Whether each amount fits its resource, taken alone.
-    #[inline]
-    pub(super) fn fit_alone(&self, asks: &[Ask]) -> bool {
-        asks.iter().all(|ask| self.get(&ask.name).is_some_and(|resource| resource.fits(ask.amount)))
-    }
-
-    /// False if amounts of one pool's lanes plainly have no device in common. On a busy cluster that
-    /// is why most nodes refuse, and it is seen at a fraction of the cost of reading the request.
-    #[inline(never)]
-    fn may_share_a_device(&self, asks: &[Ask]) -> bool {
-        let (mut pool, mut devices) = (None, Bits::FIRST_BLOCK);
-        for ask in asks {
-            if let Some(lane) = self.get(&ask.name)
-                && lane.family.len() > 1
-                && (1..=64).contains(&lane.len())
-                && *pool.get_or_insert(lane.family.start) == lane.family.start
-                && let Ok(need) = LaneNeed::of(lane, ask.amount)
-            {
-                devices = need.may_fit_in(lane, devices);
-                if devices.mask == 0 {
-                    return false;
-                }
-            }
+        if self.has_terms(request) || request.max_groups().is_some() {
+            return self.read(request, fits_as_read);
         }
-        true
+        let mut asks = request.asks().iter();
+        asks.all(|ask| self.get(&ask.name).is_some_and(|resource| resource.fits(ask.amount)))
     }
 
     /// By block, the addresses of the pool at a position that could give the request a share, if its
     /// rules or further capacities bear on that pool.
     #[inline]
-    pub(crate) fn able_by_terms(
-        &self,
-        request: &Request,
-        pool: usize,
-    ) -> Option<SmallVec<[u64; 4]>> {
+    pub(crate) fn able_by_terms(&self, request: &Request, pool: usize) -> Option<Barred> {
         self.has_terms(request).then_some(())?;
         self.read(request, |reading| {
-            let claim = reading.terms_of(pool)?.claim();
+            let claim = reading.claim_on(pool).filter(|claim| claim.has_terms())?;
             let blocks = claim.layout().everything().iter();
             Some(blocks.map(|&bits| claim.able(Role::Share, bits).mask).collect())
         })
     }
+}
 
-    /// Whether amounts that each fit also do so on the same devices, by the rules, and within the
-    /// limit on groups.
-    #[inline(never)]
-    fn fits_together(&self, request: &Request) -> bool {
-        self.read(request, |reading| {
-            let is_within = |limit| group_limit::fits_within(&reading.grouped_claims(), limit);
-            reading.fault.is_none()
-                && reading.terms.iter().all(|terms| terms.claim().fits())
-                && request.max_groups().is_none_or(is_within)
-        })
-    }
+fn fits_as_read(reading: &Reading<'_>) -> bool {
+    reading.fault.is_none()
+        && reading.quantities.iter().all(|&(quantity, size)| quantity.has(size))
+        && reading.claims.iter().all(|claim| claim.fits())
+        && reading
+            .max_groups
+            .is_none_or(|limit| group_limit::fits_within(&reading.grouped(), limit))
 }

@@ -10,10 +10,10 @@ use std::ops::{self, Range};
 use std::sync::Arc;
 
 use super::bits::{Bits, Scope, bit, ones};
-use super::index::Index;
+use super::index::{Frontier, Index};
 use super::layout::Layout;
-use super::part::Basis;
-use super::partitions::{Instance, Slices};
+use super::part::{Basis, Part, Piece};
+use super::partitions::Slices;
 use super::pool::Strategy;
 use crate::amount::{STEPS, Total};
 use crate::name::Name;
@@ -85,7 +85,8 @@ pub(crate) struct Supply {
     disabled: u32,
     /// In a pool of several blocks.
     index: Option<Box<Index>>,
-    /// The positions of its pool's lanes. It has only its own if there are no further capacities.
+    position: u8,
+    /// The positions of its pool and that pool's further capacities. A quantity has only its own.
     pub(super) family: Range<u16>,
     pub(super) traits: Traits,
     layout: Option<Arc<Layout>>,
@@ -104,14 +105,12 @@ pub(super) struct Traits {
     pub(super) rounds: bool,
     /// Links or cores decide among the addresses.
     pub(super) has_topology: bool,
-    /// It has further capacities, or is one.
-    pub(super) has_family: bool,
-    /// There is an index or there are slices to keep up.
+    /// There is an index or there are slices to keep up. Without that it is at most one block.
     has_upkeep: bool,
-    /// It is a pool of one block, with no topology and no further capacities.
-    pub(super) is_narrow: bool,
     /// It is a pool with no groups, rounding, topology or further capacities.
-    pub(super) is_simple: bool,
+    pub(super) is_plain: bool,
+    /// It is a plain pool of one block.
+    pub(super) is_small_and_plain: bool,
 }
 
 /// An address for a share, and how the strategy likes it: the lower the better.
@@ -123,11 +122,16 @@ pub(super) struct Ranked {
 
 impl Supply {
     pub(super) fn quantity(name: Name, position: usize, capacity: Total) -> Self {
-        Self { capacity, ..Self::idle(name, position as u16..position as u16 + 1, None) }
+        Self { capacity, ..Self::idle(name, position, position as u16..position as u16 + 1, None) }
     }
 
     /// Nothing held, and every address enabled.
-    pub(super) fn idle(name: Name, family: Range<u16>, layout: Option<Arc<Layout>>) -> Self {
+    pub(super) fn idle(
+        name: Name,
+        position: usize,
+        family: Range<u16>,
+        layout: Option<Arc<Layout>>,
+    ) -> Self {
         let len = layout.as_ref().map_or(0, |layout| layout.len());
         let mut resource = Self {
             name,
@@ -139,6 +143,7 @@ impl Supply {
             idle: 0,
             disabled: 0,
             index: None,
+            position: position as u8,
             family,
             traits: Traits::default(),
             layout,
@@ -147,7 +152,7 @@ impl Supply {
         resource
     }
 
-    /// Becomes a copy of another, and keeps the allocations that it can.
+    /// Becomes a copy of another at the same position, and keeps the allocations that it can.
     #[inline]
     pub(super) fn copy_from(&mut self, other: &Self) {
         let Self {
@@ -160,6 +165,7 @@ impl Supply {
             idle,
             disabled,
             index,
+            position: _,
             family,
             traits,
             layout,
@@ -181,8 +187,12 @@ impl Supply {
     }
 
     pub(super) fn pristine(&self) -> Self {
-        let idle = Self::idle(self.name.clone(), self.family.clone(), self.layout.clone());
-        Self { capacity: self.capacity, ..idle }
+        Self { capacity: self.capacity, ..self.idle_with(self.layout.clone()) }
+    }
+
+    /// The same resource, with nothing held and this layout.
+    pub(super) fn idle_with(&self, layout: Option<Arc<Layout>>) -> Self {
+        Self::idle(self.name.clone(), self.position(), self.family.clone(), layout)
     }
 
     /// Lets `append` add addresses to the layout, which start idle.
@@ -201,12 +211,10 @@ impl Supply {
         self.slices.resize(if layout.profiles.is_some() { new } else { 0 }, 0);
         self.idle += (new - old) as u32;
         // An index is made anew only when the pool has doubled.
-        match &mut self.index {
-            Some(index) if new <= old.next_power_of_two() => {
-                (old / 64..new.div_ceil(64))
-                    .for_each(|at| index.set_idle(at, self.blocks[at].idle));
-            }
-            _ => self.index = self.fresh_index(),
+        if self.index.is_some() && new <= old.next_power_of_two() {
+            (old / 64..new.div_ceil(64)).for_each(|block| self.index_idle(block));
+        } else {
+            self.index_afresh();
         }
         let (flip, keep) = match layout.strategy {
             Strategy::Pack => (0, !0),
@@ -215,10 +223,7 @@ impl Supply {
         };
         let (is_grouped, rounds) = (!layout.groups().is_empty(), layout.slots.is_some());
         let has_topology = layout.links.is_some() || layout.cores.is_some();
-        let has_upkeep = self.index.is_some() || layout.profiles.is_some();
-        let has_family = self.family.len() > 1;
-        let is_narrow = new <= 64 && !has_topology && !has_family;
-        let is_simple = !(is_grouped || rounds || has_topology || has_family);
+        let is_plain = !(is_grouped || rounds || has_topology || self.family.len() > 1);
         self.traits = Traits {
             flip,
             keep,
@@ -227,19 +232,19 @@ impl Supply {
             keeps_groups_whole: layout.keeps_groups_whole,
             rounds,
             has_topology,
-            has_family,
-            has_upkeep,
-            is_narrow,
-            is_simple,
+            has_upkeep: self.index.is_some() || layout.profiles.is_some(),
+            is_plain,
+            is_small_and_plain: is_plain && new <= 64,
         };
     }
 
-    fn fresh_index(&self) -> Option<Box<Index>> {
-        let mut index =
-            (self.len() > 64).then(|| Index::new(self.layout().strategy, self.len()))?;
-        (0..self.len()).for_each(|address| index.update(address, 0, self.available(address)));
-        self.blocks.iter().enumerate().for_each(|(at, block)| index.set_idle(at, block.idle));
-        Some(Box::new(index))
+    fn index_afresh(&mut self) {
+        self.index = (self.len() > 64).then(|| {
+            let mut index = Index::new(self.layout().strategy, self.len());
+            (0..self.len()).for_each(|address| index.update(address, 0, self.available(address)));
+            Box::new(index)
+        });
+        (0..self.len().div_ceil(64)).for_each(|block| self.index_idle(block));
     }
 }
 
@@ -266,6 +271,10 @@ impl Supply {
         &self.name
     }
 
+    pub(super) fn position(&self) -> usize {
+        self.position.into()
+    }
+
     #[inline(always)]
     pub(crate) fn is_pool(&self) -> bool {
         self.layout.is_some()
@@ -280,6 +289,13 @@ impl Supply {
     #[inline(always)]
     pub(super) fn layout_if_pool(&self) -> Option<&Layout> {
         self.layout.as_deref()
+    }
+
+    /// The lanes that its name stands for: all of a pool's, and a further capacity's own.
+    #[inline(always)]
+    pub(super) fn lanes_named(&self) -> Range<usize> {
+        let (position, is_pool) = (self.position(), self.family.start == self.position.into());
+        position..if is_pool { self.family.end.into() } else { position + 1 }
     }
 
     /// The number of addresses.
@@ -316,6 +332,14 @@ impl Supply {
         if self.disabled == 0 { unheld } else { unheld.saturating_sub(self.lost_to_disabling().0) }
     }
 
+    /// Whether a quantity has so much free.
+    pub(super) fn has(&self, size: Total) -> bool {
+        self.capacity
+            .steps()
+            .checked_sub(size.steps())
+            .is_some_and(|room| self.held.steps() <= room)
+    }
+
     /// The number of addresses that could be granted whole.
     #[inline(always)]
     pub(crate) fn whole(&self) -> u64 {
@@ -340,7 +364,8 @@ impl Supply {
     #[inline(always)]
     pub(super) fn unheld(&self, address: usize) -> u64 {
         let Block { idle, partial, .. } = self.blocks[address / 64];
-        select_unpredictable((idle | partial) & bit(address) != 0, self.unshared[address], 0)
+        // A mask, because the compiler would make a condition into a branch that cannot be foreseen.
+        self.unshared[address] & ((idle | partial) >> (address % 64) & 1).wrapping_neg()
     }
 
     /// The steps that a new grant could have.
@@ -371,20 +396,25 @@ impl Supply {
         self.enabled_of(bits).only(self.blocks[bits.block].partial)
     }
 
+    /// Those of the addresses that have something unheld.
+    #[inline(always)]
+    pub(super) fn open_of(&self, bits: Bits) -> Bits {
+        bits.only(self.blocks[bits.block].idle | self.blocks[bits.block].partial)
+    }
+
     /// Those of the addresses that have `steps` unheld, which is more than none.
     #[inline(always)]
     pub(super) fn with_room_for(&self, steps: u64, bits: Bits) -> Bits {
-        let Block { idle, partial, .. } = self.blocks[bits.block];
         // A pass over the whole block has a length that the processor can foresee.
         let free = self.unshared[bits.block * 64..].iter().take(64).rev();
         let roomy = free.fold(0, |mask, &free| mask << 1 | u64::from(free >= steps));
-        bits.only(roomy & (idle | partial))
+        self.open_of(bits).only(roomy)
     }
 
-    /// The sum of what is available at those of the addresses that are partly used.
+    /// The sum of the steps that are available at the addresses.
     #[inline(always)]
-    pub(super) fn partial_sum(&self, bits: Bits) -> u64 {
-        let mut sum = 0;
+    pub(super) fn free_in(&self, bits: Bits) -> u64 {
+        let mut sum = u64::from(self.idle_of(bits).count()) * STEPS;
         for address in self.partial_of(bits).addresses() {
             sum += self.unshared[address];
         }
@@ -397,15 +427,20 @@ impl Supply {
         self.slices.get(address).copied().unwrap_or(0)
     }
 
+    /// Where a partition would start on an address, if it fits there.
+    pub(super) fn best_start(&self, profile: u8, address: usize) -> Option<u8> {
+        self.layout().partitions().best_start(profile, self.slices[address])
+    }
+
     /// The most that a partly used, enabled address has free.
     #[inline(always)]
     pub(super) fn largest_partial(&self) -> u64 {
         if let Some(index) = &self.index {
             return index.largest(&self.unshared);
         }
-        let mut largest = 0;
-        for address in ones(self.partial_of(Bits::FIRST_BLOCK).mask) {
-            largest = largest.max(self.unshared[address]);
+        let (mut largest, free) = (0, &*self.unshared);
+        for address in self.partial_of(Bits::FIRST_BLOCK).addresses() {
+            largest = largest.max(free[address]);
         }
         largest
     }
@@ -473,17 +508,24 @@ impl Supply {
         (free.wrapping_sub(charge) ^ self.traits.flip) & self.traits.keep
     }
 
-    /// The index, unless there are groups, of which it knows nothing.
-    #[inline(always)]
-    pub(super) fn index(&self) -> Option<(&Index, &[u64])> {
-        self.index.as_deref().filter(|_| !self.is_grouped()).map(|it| (it, &*self.unshared))
+    /// Whether its index can choose. It cannot among groups, of which it knows nothing.
+    pub(super) fn is_indexed(&self) -> bool {
+        self.index.is_some() && !self.is_grouped()
     }
 
-    /// The scope without leading blocks that are known to have no idle address.
+    /// The scope without leading blocks that are known to have no idle address. In a pool that is
+    /// indexed, the scope must have an entry for every block.
     #[inline(always)]
     pub(super) fn skip_to_idle<'a>(&self, scope: &'a Scope) -> &'a Scope {
-        let Some((index, _)) = self.index() else { return scope };
+        let Some(index) = self.index.as_ref().filter(|_| self.is_indexed()) else { return scope };
         index.first_with_idle().and_then(|block| scope.get(block..)).unwrap_or_default()
+    }
+
+    /// The idle, enabled addresses of the first block that has any.
+    #[inline(always)]
+    pub(super) fn first_idle_block(&self) -> Bits {
+        let block = self.index.as_ref().and_then(|index| index.first_with_idle());
+        self.idle_of(Bits { block: block.unwrap_or(0), mask: !0 })
     }
 
     /// The best of these addresses for a share. This has no branch on what an address has free,
@@ -501,139 +543,160 @@ impl Supply {
         (least < NO_FIT << 6).then_some(Ranked { rank: least >> 6, address })
     }
 
-    /// The same in a whole pool of one block. On the usual host of eight GPUs, a fixed pass over them
-    /// is a quarter quicker than a loop whose length the processor cannot foresee.
+    /// The same in a whole pool of one block.
     #[inline(always)]
-    pub(super) fn best_in_narrow(&self, steps: u64) -> Option<usize> {
-        let (Ok(free), 0, Strategy::Pack) =
-            (<&[u64; 8]>::try_from(&*self.unshared), self.disabled, self.traits.strategy)
-        else {
-            return Some(self.best_in_block(steps, Bits::FIRST_BLOCK)?.address);
+    pub(super) fn best_in_small(&self, steps: u64) -> Option<usize> {
+        match <&[u64; 8]>::try_from(&*self.unshared) {
+            Ok(free) if self.disabled == 0 && self.traits.strategy == Strategy::Pack => {
+                tightest_of_eight(free, steps).or_else(|| self.idle_of(Bits::FIRST_BLOCK).pop())
+            }
+            _ => Some(self.best_in_block(steps, Bits::FIRST_BLOCK)?.address),
+        }
+    }
+
+    /// The same in a whole pool that is indexed.
+    #[inline(always)]
+    pub(super) fn best_by_index(&self, steps: u64) -> Option<usize> {
+        let ranked = |address| Ranked { rank: self.rank(self.unshared[address], steps), address };
+        let Some(partial) = self.index.as_ref()?.best(steps, &self.unshared).map(ranked) else {
+            return self.first_idle_block().pop();
         };
-        let key = |at: usize| (free[at] << 3).wrapping_add((at as u64).wrapping_sub(steps << 3));
-        let pair = |at| key(at).min(key(at + 1));
-        let least = pair(0).min(pair(2)).min(pair(4).min(pair(6)));
-        // An address that is held whole looks idle here, so only a partly used one is believed.
-        if least < (STEPS - steps) << 3 {
-            Some(least as usize % 8)
-        } else {
-            self.idle_of(Bits::FIRST_BLOCK).pop()
+        if partial.rank < self.rank(STEPS, steps) {
+            return Some(partial.address);
         }
+        Some(
+            self.first_idle_block().pop().map_or(partial, |idle| partial.min(ranked(idle))).address,
+        )
     }
 
-    /// The same in a scope. In an ungrouped pool, that must have an entry for every block, and all the
-    /// addresses that are partly used.
-    #[inline(always)]
-    pub(super) fn best_in_blocks(&self, steps: u64, scope: &Scope) -> Option<Ranked> {
-        match self.index() {
-            Some(_) => self.best_by_index(steps, |block| scope[block]),
-            None => self.best_by_scan(steps, scope),
-        }
-    }
-
-    /// The same in a pool that has an index. `idle_from` gives a block's part of the scope.
-    #[inline(always)]
-    pub(super) fn best_by_index(
+    /// Lists addresses of an indexed pool that have room for a share, among them the `wanted` best.
+    /// The scope may leave out only idle addresses.
+    pub(super) fn options_by_index(
         &self,
         steps: u64,
-        idle_from: impl Fn(usize) -> Bits,
-    ) -> Option<Ranked> {
-        let (index, idle_rank) = (self.index.as_deref()?, self.rank(STEPS, steps));
-        let ranked = |address| Ranked { rank: self.rank(self.unshared[address], steps), address };
-        let partial = index.best(steps, &self.unshared).map(ranked);
-        if partial.is_some_and(|partial| partial.rank < idle_rank) {
-            return partial;
-        }
-        let Some(first) = index.first_with_idle() else { return partial };
-        for block in first..=self.blocks.rest.len() {
-            if let Some(address) = self.idle_of(idle_from(block)).pop() {
-                let idle = Ranked { rank: idle_rank, address };
-                return Some(partial.map_or(idle, |partial| partial.min(idle)));
-            }
-        }
-        partial
+        wanted: usize,
+        scope: &Scope,
+        frontier: &mut Frontier,
+        options: &mut Vec<Ranked>,
+    ) {
+        let (index, free) = (self.index.as_ref().expect("the pool is indexed"), &self.unshared);
+        let mut add =
+            |at: usize| options.push(Ranked { rank: self.rank(free[at], steps), address: at });
+        index.visit_best((steps, wanted), free, frontier, &mut add);
+        let idle = self.skip_to_idle(scope).iter().flat_map(|&bits| self.idle_of(bits).addresses());
+        idle.take(wanted).for_each(add);
     }
+}
 
-    #[inline(never)]
-    fn best_by_scan(&self, steps: u64, scope: &Scope) -> Option<Ranked> {
-        scope.iter().filter_map(|&bits| self.best_in_block(steps, bits)).min()
-    }
+/// Pack's choice among the partly used addresses of the usual host of eight GPUs. A fixed pass over them
+/// is a quarter quicker than a loop whose length the processor cannot foresee.
+#[inline(always)]
+fn tightest_of_eight(free: &[u64; 8], steps: u64) -> Option<usize> {
+    let key = |at: usize| (free[at] << 3).wrapping_add((at as u64).wrapping_sub(steps << 3));
+    let pair = |at| key(at).min(key(at + 1));
+    let least = pair(0).min(pair(2)).min(pair(4).min(pair(6)));
+    // An address with no share on it is idle or is held whole, and this cannot tell which.
+    (least < (STEPS - steps) << 3).then_some(least as usize % 8)
 }
 
 /// Taking and giving back. Only a restore or a resize takes from a disabled address.
 impl Supply {
-    /// It may pass the capacity, since a grant on a quantity that was cut may shrink.
+    /// Takes a part that is unheld. A quantity may pass its capacity, since a grant on one that was cut
+    /// may shrink.
     #[inline(always)]
+    pub(super) fn take(&mut self, part: Part) {
+        match self.traits.has_upkeep {
+            false => self.post::<true>(0, part.piece()),
+            true => self.post_with_upkeep::<true>(part),
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn give_back(&mut self, part: Part) {
+        match self.traits.has_upkeep {
+            false => self.post::<false>(0, part.piece()),
+            true => self.post_with_upkeep::<false>(part),
+        }
+    }
+
+    /// Enters in the account a piece that is taken, or else one that is given back. `block` has its
+    /// addresses.
+    #[inline(always)]
+    fn post<const IS_TAKEN: bool>(&mut self, block: usize, piece: Piece) {
+        let (block, was_idle) = (&mut self.blocks[block], self.idle);
+        let steps: u128 = match piece {
+            Piece::Wholes { bits, count } => {
+                assert!(!IS_TAKEN || bits.mask & !block.idle == 0, "an address is granted twice");
+                block.idle ^= bits.mask;
+                self.idle = if IS_TAKEN { was_idle - count } else { was_idle + count };
+                (u64::from(count) * STEPS).into()
+            }
+            Piece::Share { address, steps, .. } if IS_TAKEN => {
+                let (free, bit) = (&mut self.unshared[address], bit(address));
+                debug_assert!(
+                    (block.idle | block.partial) & bit != 0,
+                    "an address is oversubscribed"
+                );
+                self.idle -= u32::from(*free == STEPS);
+                *free = free.strict_sub(steps);
+                block.idle &= !bit;
+                block.partial = (block.partial | bit) ^ select_unpredictable(*free == 0, bit, 0);
+                steps.into()
+            }
+            Piece::Share { address, steps, .. } => {
+                let (free, bit) = (&mut self.unshared[address], bit(address));
+                *free += steps;
+                assert!(*free <= STEPS, "more is given back than was held");
+                let bit_if_idle = select_unpredictable(*free == STEPS, bit, 0);
+                self.idle += u32::from(*free == STEPS);
+                block.idle |= bit_if_idle;
+                block.partial = (block.partial | bit) ^ bit_if_idle;
+                steps.into()
+            }
+            Piece::Amount(size) => size.steps(),
+        };
+        let held = self.held.steps();
+        self.held = Total::from_steps(if IS_TAKEN { held + steps } else { held - steps });
+    }
+
+    /// The same, and tells the index and the slices.
+    #[inline(never)]
+    fn post_with_upkeep<const IS_TAKEN: bool>(&mut self, part: Part) {
+        let piece = part.piece();
+        let Piece::Share { address, steps, basis } = piece else {
+            self.post::<IS_TAKEN>(part.bits().block, piece);
+            return self.index_idle(part.bits().block);
+        };
+        let before = self.unshared[address];
+        let now = if IS_TAKEN { before - steps } else { before + steps };
+        let is_enabled = self.is_enabled(address);
+        self.post::<IS_TAKEN>(address / 64, piece);
+        self.index_idle(address / 64);
+        if let Some(index) = self.index.as_mut().filter(|_| is_enabled) {
+            index.update(address, before, now);
+        }
+        if let Some(partition) = basis.partition() {
+            self.slices[address] ^= self.layout().partitions().slices_of(partition);
+        }
+    }
+
+    /// Tells the index, if there is one, whether a block has an idle address that is enabled.
+    #[inline(always)]
+    fn index_idle(&mut self, block: usize) {
+        let has_idle = self.idle_of(Bits { block, mask: !0 }).mask != 0;
+        self.index.iter_mut().for_each(|index| index.set_has_idle(block, has_idle));
+    }
+
+    /// Takes more of a quantity than one part could hold.
     pub(super) fn take_amount(&mut self, size: Total) {
-        self.held = Total::from_steps(self.held.steps().strict_add(size.steps()));
-    }
-
-    #[inline(always)]
-    pub(super) fn return_amount(&mut self, size: Total) {
-        self.held = Total::from_steps(self.held.steps().strict_sub(size.steps()));
-    }
-
-    #[inline(always)]
-    pub(super) fn take_wholes(&mut self, bits: Bits, count: u32) {
-        assert!(bits.mask & !self.blocks[bits.block].idle == 0, "an address is granted twice");
-        self.flip_idle(bits);
-        self.idle -= count;
-        self.add_held(u64::from(count) * STEPS);
-    }
-
-    #[inline(always)]
-    pub(super) fn return_wholes(&mut self, bits: Bits, count: u32) {
-        self.flip_idle(bits);
-        self.idle += count;
-        self.subtract_held(u64::from(count) * STEPS);
-    }
-
-    #[inline(always)]
-    fn flip_idle(&mut self, bits: Bits) {
-        let block = &mut self.blocks[bits.block];
-        block.idle ^= bits.mask;
-        if let Some(index) = &mut self.index {
-            index.set_idle(bits.block, block.idle);
-        }
-    }
-
-    #[inline(always)]
-    pub(super) fn take_share(&mut self, address: usize, steps: u64, basis: Basis) {
-        let (before, bit) = (self.unshared[address], bit(address));
-        let left = before.strict_sub(steps);
-        self.unshared[address] = left;
-        let block = &mut self.blocks[address / 64];
-        debug_assert!((block.idle | block.partial) & bit != 0, "an address is oversubscribed");
-        block.idle &= !bit;
-        block.partial = (block.partial | bit) ^ select_unpredictable(left == 0, bit, 0);
-        self.idle -= u32::from(before == STEPS);
-        self.add_held(steps);
-        if self.traits.has_upkeep {
-            self.keep_up(address, before, basis);
-        }
-    }
-
-    #[inline(always)]
-    pub(super) fn return_share(&mut self, address: usize, steps: u64, basis: Basis) {
-        let (before, bit) = (self.unshared[address], bit(address));
-        let free = before + steps;
-        assert!(free <= STEPS, "more is given back than was held");
-        self.unshared[address] = free;
-        let (block, idle) = (&mut self.blocks[address / 64], free == STEPS);
-        block.idle |= select_unpredictable(idle, bit, 0);
-        block.partial = (block.partial | bit) ^ select_unpredictable(idle, bit, 0);
-        self.idle += u32::from(idle);
-        self.subtract_held(steps);
-        if self.traits.has_upkeep {
-            self.keep_up(address, before, basis);
-        }
+        self.held += size;
     }
 
     /// Takes all but some steps of an address, for nobody.
     pub(super) fn leave_at_most(&mut self, address: usize, steps: u64) {
         let excess = self.unheld(address).saturating_sub(steps);
         if excess > 0 {
-            self.take_share(address, excess, Basis::SHARE);
+            self.take(Part::share(self.position(), address, excess, Basis::SHARE));
         }
     }
 
@@ -645,45 +708,12 @@ impl Supply {
         for block in 0..self.len().div_ceil(64) {
             let (ours, theirs) = (self.blocks[block], other.blocks[block]);
             let wholes = Bits { block, mask: ours.idle & !(theirs.idle | theirs.partial) };
-            self.take_wholes(wholes, wholes.count());
+            self.take(Part::wholes(self.position(), wholes, wholes.count()));
             let shared =
                 Bits { block, mask: ours.idle & theirs.partial | ours.partial & !theirs.idle };
             shared.addresses().for_each(|at| self.leave_at_most(at, other.unheld(at)));
         }
         self.slices.iter_mut().zip(&other.slices).for_each(|(ours, theirs)| *ours |= theirs);
-    }
-
-    /// A pool's sum is far from the limits, and its addresses are checked one by one.
-    #[inline(always)]
-    fn add_held(&mut self, steps: u64) {
-        self.held = Total::from_steps(self.held.steps().wrapping_add(steps.into()));
-    }
-
-    #[inline(always)]
-    fn subtract_held(&mut self, steps: u64) {
-        self.held = Total::from_steps(self.held.steps().wrapping_sub(steps.into()));
-    }
-
-    /// Tells the slices and the index of a share that was taken or given back.
-    #[inline(never)]
-    fn keep_up(&mut self, address: usize, before: u64, basis: Basis) {
-        if let Some(partition) = basis.partition() {
-            self.flip_slices(address, partition);
-        }
-        let block = self.blocks[address / 64];
-        let Some(index) = &mut self.index else { return };
-        let now = self.unshared[address];
-        if block.idle & !bit(address) == 0 {
-            index.set_idle(address / 64, block.idle);
-        }
-        if block.disabled & bit(address) == 0 {
-            index.update(address, before, now);
-        }
-    }
-
-    #[inline(never)]
-    fn flip_slices(&mut self, address: usize, partition: Instance) {
-        self.slices[address] ^= self.layout().partitions().slices_of(partition);
     }
 
     pub(super) fn set_enabled(&mut self, address: usize, enabled: bool) {
@@ -692,17 +722,18 @@ impl Supply {
         self.disabled = self.disabled + u32::from(was_enabled) - u32::from(enabled);
         let after = self.available(address);
         self.index.iter_mut().for_each(|index| index.update(address, before, after));
+        self.index_idle(address / 64);
     }
 
     /// Panics unless the account is what these parts, all that grants hold of it, make it.
     #[cfg(any(test, feature = "audit"))]
-    pub(super) fn audit(&self, parts: &[super::part::Part]) {
+    pub(super) fn audit(&self, parts: &[Part]) {
         assert_eq!(self.held, parts.iter().map(|part| part.size()).sum());
         let mut unheld = vec![STEPS; self.len()];
         let (mut unshared, mut slices) = (unheld.clone(), vec![0; self.slices.len()]);
         for (part, (at, steps)) in parts.iter().flat_map(|it| it.shares().map(move |on| (it, on))) {
             unheld[at] = unheld[at].checked_sub(steps).expect("oversubscribed");
-            let super::part::Piece::Share { basis, .. } = part.piece() else { continue };
+            let Piece::Share { basis, .. } = part.piece() else { continue };
             unshared[at] -= steps;
             let layout = self.layout();
             assert_eq!(basis.partition().is_some(), layout.profiles.is_some());
@@ -726,9 +757,10 @@ impl Supply {
         assert_eq!((&self.unshared, &self.blocks, &self.slices), (&unshared, &blocks, &slices));
         let count = |of: fn(&Block) -> u64| blocks.iter().map(|it| of(it).count_ones()).sum();
         assert_eq!((self.idle, self.disabled), (count(|it| it.idle), count(|it| it.disabled)));
-        let fresh = self.fresh_index();
-        assert_eq!(self.index.is_some(), fresh.is_some());
-        self.index.iter().zip(fresh).for_each(|(index, fresh)| index.audit(&fresh));
+        let mut fresh = self.clone();
+        fresh.index_afresh();
+        assert_eq!(self.index.is_some(), fresh.index.is_some());
+        self.index.iter().zip(&fresh.index).for_each(|(index, fresh)| index.audit(fresh));
     }
 
     fn state(&self) -> impl Eq + Hash {

@@ -425,7 +425,7 @@ impl Allocator {
         let rooms = trial.take_or_refuse(&kinds.wanted(&kinds.all()), &requests, &mut self.picker);
         self.stock = trial.into_stock();
         let rooms = requests.iter().zip(kinds.in_given_order(rooms?));
-        Ok(rooms.map(|(request, room)| self.record_room(request, &room)).collect())
+        Ok(rooms.map(|(request, room)| self.ledger.open_for(request, &room.0)).collect())
     }
 
     /// Grants the first of the alternatives that fits, and says which that was.

@@ -5,7 +5,7 @@
 
 use smallvec::SmallVec;
 
-use super::acquire::{Hints, Picker, Steer};
+use super::acquire::{Picker, Steer};
 use super::grant::{self, GrantId};
 use super::holding::Holding;
 use super::host::Allocator;
@@ -18,7 +18,7 @@ use crate::request::Request;
 ///
 /// It means something only until the host's devices change.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
-pub(crate) struct Room(SmallVec<[Part; 3]>);
+pub(crate) struct Room(pub(super) SmallVec<[Part; 3]>);
 
 impl Room {
     /// The room of parts that are in any order.
@@ -116,7 +116,7 @@ impl Stock {
         request: &Request,
         steer: Option<Steer>,
     ) -> Option<Room> {
-        picker.choose_with(self, request, Hints { steer, kept: &[] })?;
+        picker.choose(self, request, steer)?;
         Some(Room(SmallVec::from_slice(&picker.parts)))
     }
 
@@ -266,7 +266,7 @@ impl Allocator {
     pub(crate) fn admit_room(&mut self, request: &Request, room: &Room) -> Option<GrantId> {
         self.stock.has(room).then(|| {
             self.stock.take_all(&room.0);
-            self.record_room(request, room)
+            self.ledger.open_for(request, &room.0)
         })
     }
 
@@ -275,12 +275,6 @@ impl Allocator {
         let mut copy = self.pristine_copy();
         let grant = copy.admit_room(&Request::new(), room)?;
         Some(copy.grant(grant).ok()?.to_holding())
-    }
-
-    /// Makes a grant of room that has been taken from the stock.
-    pub(super) fn record_room(&mut self, request: &Request, room: &Room) -> GrantId {
-        let id = self.ledger.open(&room.0, drop);
-        self.ledger.tag_new(id, request.shared_tag())
     }
 }
 

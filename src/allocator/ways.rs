@@ -10,9 +10,10 @@ use std::ops::ControlFlow::{self, Break, Continue};
 use smallvec::SmallVec;
 
 use super::bits::{Scope, bit};
-use super::claim::{Claim, Role, number_of};
+use super::claim::Claim;
 use super::group_limit;
-use super::part::{Part, Parts, ResourceId};
+use super::need::Role;
+use super::part::{Part, Parts};
 use super::partitions::Slices;
 use super::reading::Reading;
 use super::stock::Stock;
@@ -107,7 +108,7 @@ impl Stock {
         };
         visit(first.clone())?;
         self.read(request, |reading| {
-            let (grouped, mut rejected) = (reading.grouped_claims(), 0);
+            let (grouped, mut rejected) = (reading.grouped(), 0);
             let mut offer = |parts: Parts| {
                 let limit = request.max_groups().filter(|&limit| limit > 1);
                 if limit.is_some_and(|limit| !group_limit::keeps_within(&grouped, &parts, limit)) {
@@ -118,11 +119,12 @@ impl Stock {
                 let room = Room::of(parts);
                 if room == first { Continue(()) } else { visit(room) }
             };
+            let features = |pool, address| likeness.features(self, pool, address);
             match grouped.first().filter(|_| request.needs_one_group()) {
-                None => walk(reading, likeness, None, &mut offer),
+                None => walk(reading, &features, None, &mut offer),
                 Some(claim) => {
                     let mut groups = claim.layout().groups().iter();
-                    groups.try_for_each(|&group| walk(reading, likeness, Some(group), &mut offer))
+                    groups.try_for_each(|&group| walk(reading, &features, Some(group), &mut offer))
                 }
             }
         })
@@ -131,30 +133,25 @@ impl Stock {
 
 /// Visits the parts of each way, with grouped pools kept to one group if it is given.
 fn walk(
-    reading: Reading<'_>,
-    likeness: &Likeness,
+    reading: &Reading<'_>,
+    features: &impl Fn(usize, usize) -> Features,
     group: Option<usize>,
     visit: &mut impl FnMut(Parts) -> ControlFlow<()>,
 ) -> ControlFlow<()> {
-    let (stock, mut dials, mut quantities) = (reading.stock, Vec::new(), Parts::new());
-    for ask in reading.asks {
-        let position = stock.position(&ask.name).filter(|&at| !stock.resources[at].is_pool());
-        if let Some((position, (wholes, steps))) = position.zip(number_of(ask.amount)) {
-            Part::push_quantity(&mut quantities, ResourceId::at(position), wholes, steps);
-        }
-    }
-    for (_, claim) in reading.claims() {
-        let scope = match group.filter(|_| claim.pool.is_grouped()) {
-            Some(group) => claim.layout().group(group),
+    let mut dials = Vec::new();
+    for &claim in &reading.claims {
+        let scope = match group.filter(|_| claim.pool().is_grouped()) {
+            Some(group) => claim.group(group),
             None => claim.layout().everything(),
         };
         if !claim.fits_in(scope) {
             return Continue(());
         }
-        dials.push(Dial::new(claim, scope, |at| likeness.features(stock, claim.id.position(), at)));
+        dials.push(Dial::new(claim, scope, |at| features(claim.pool().position(), at)));
     }
     loop {
-        let mut parts = quantities.clone();
+        let quantities = reading.quantities.iter();
+        let mut parts = quantities.map(|&(it, size)| Part::amount(it.position(), size)).collect();
         dials.iter().for_each(|dial| dial.record(&mut parts));
         visit(parts)?;
         // A dial that has gone round is back at its first way, and turns the one before it.
@@ -196,7 +193,7 @@ impl<'a> Dial<'a> {
         let mut alike = BTreeMap::<_, Vec<usize>>::new();
         for at in scope.iter().flat_map(|&bits| claim.able(claim.easiest_role(), bits).addresses())
         {
-            let can_be_whole = claim.need.wholes > 0 && claim.rank(Role::Whole, at).is_some();
+            let can_be_whole = claim.wholes > 0 && claim.rank(Role::Whole, at).is_some();
             alike
                 .entry((can_be_whole, features(at), claim.layout().group_of(at)))
                 .or_default()
@@ -231,7 +228,7 @@ impl<'a> Dial<'a> {
 
     /// The role of a digit, its choices, and how many digits of that role start with it.
     fn role_of(&self, digit: usize) -> (Role, &[Digit], usize) {
-        match (self.claim.need.wholes as usize).checked_sub(digit) {
+        match (self.claim.wholes as usize).checked_sub(digit) {
             Some(left @ 1..) => (Role::Whole, &self.wholes, left),
             _ => (Role::Share, &self.shares, self.claim.count() as usize - digit),
         }
@@ -253,7 +250,7 @@ impl<'a> Dial<'a> {
 
     fn fill(&mut self) {
         while self.digits.len() < self.claim.count() as usize {
-            let is_first_part = self.digits.len() == self.claim.need.wholes as usize;
+            let is_first_part = self.digits.len() == self.claim.wholes as usize;
             let from = self.digits.last().filter(|_| !is_first_part).copied().unwrap_or(0);
             assert!(self.push(from), "the claim fits");
         }

@@ -35,6 +35,11 @@ impl Asks {
         FEW.checked_sub(self.len).map_or(&self.many, |blank| &self.few[blank..])
     }
 
+    #[inline(always)]
+    pub(super) fn only(&self) -> Option<&Ask> {
+        self.few.last().filter(|_| self.len == 1)
+    }
+
     /// Adds an ask, or changes the amount of an earlier one. An amount of zero takes that out.
     #[inline(always)]
     pub(super) fn with(self, resource: &str, amount: Amount) -> Self {

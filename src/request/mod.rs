@@ -220,6 +220,12 @@ impl Request {
         self.asks.as_slice()
     }
 
+    /// Its one ask, if it has no other, and no rule or tag.
+    #[inline(always)]
+    pub(crate) fn only_ask(&self) -> Option<&Ask> {
+        self.asks.only().filter(|_| self.rules.is_none() && self.tag.is_none())
+    }
+
     #[inline]
     pub(crate) fn shared_tag(&self) -> Option<&Arc<str>> {
         self.tag.as_ref()

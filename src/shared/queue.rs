@@ -13,7 +13,7 @@ use smallvec::{SmallVec, smallvec};
 
 use crate::name::Name;
 use crate::request::Ask;
-use crate::{Allocator, Amount, GrantId, Reason, Refusal, Request, Total};
+use crate::{Allocator, Amount, GrantId, Reason, Refusal, Request};
 
 /// One id per request, or why there are none.
 pub(super) type Answer = Result<SmallVec<[GrantId; 1]>, Refusal>;
@@ -292,8 +292,7 @@ fn position(host: &Allocator, resource: &Name) -> Option<usize> {
 
 /// The refusal for an amount that fits but is owed to an earlier waiter.
 pub(super) fn queued(host: &Allocator, resource: &Name, asked: Amount) -> Refusal {
-    let refusal = Refusal::new(Reason::Queued, resource.clone(), asked, Total::ZERO, Amount::ZERO);
-    host.stock().restate(refusal)
+    host.stock().restate(Refusal::without_figures(Reason::Queued, resource, asked))
 }
 
 /// Every ask, with its request.

@@ -51,6 +51,18 @@ fn with_two_shares_pack_breaks_the_fewest_whole_addresses() {
 }
 
 #[test]
+fn every_share_of_an_amount_counts_in_the_choice_of_a_group() {
+    let mut host = host_of(Pool::numbered(4).groups([0, 0, 1, 1]));
+    occupy(&mut host, "gpu", &[0], "0.5");
+    occupy(&mut host, "gpu", &[2, 3], "0.4");
+    assert_eq!(
+        take(&mut host, "2x0.5"),
+        "2,3",
+        "the best single share is 0, but 1 would be broken"
+    );
+}
+
+#[test]
 fn a_wide_grant_takes_the_fewest_groups_and_the_earliest_of_those() {
     let mut host = server();
     occupy(&mut host, "cpu", &[0, 1, 2, 4, 5], "1");

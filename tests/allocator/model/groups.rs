@@ -6,7 +6,7 @@ use slotwise::Strategy;
 
 use super::host::{Held, Model, Wants};
 use super::links;
-use super::pool::{GROUPS, ONE, Piece, is_mixed, span};
+use super::pool::{GROUPS, ONE, Piece, Want, is_mixed, span};
 
 pub(super) fn check_groups(model: &Model, wants: Wants, held: &Held) {
     let reachable = model.reachable(wants);
@@ -93,6 +93,8 @@ struct Merit {
     kept_whole: Vec<u64>,
     /// The idle addresses that pools which pack would break into, and the strategies' ranks.
     strategy: (usize, u64),
+    /// Links choose some of the shares, and the strategy's figures are not known.
+    is_unranked: bool,
     /// The share that is free there, of each other pool that packs.
     packed: Vec<u64>,
 }
@@ -107,9 +109,22 @@ impl Merit {
             }
             let (wants, packs) = (wants.pools[pool], plain.strategy == Strategy::Pack);
             let rank = |piece: &Piece| plain.rank(piece, rooms[piece.at]);
-            let best = plain.offers(&rooms, wants, group).min_by_key(rank).unwrap();
-            merit.strategy.0 += usize::from(packs && rooms[best.at].is_idle());
-            merit.strategy.1 += rank(&best);
+            let mut offers: Vec<_> = plain.offers(&rooms, wants, group).collect();
+            let count = span(wants).unwrap();
+            // The wholes of 2.5 go to the lowest addresses that can be whole.
+            let wholes = if is_mixed(wants) { count - 1 } else { 0 };
+            for _ in 0..wholes {
+                let can_be_whole =
+                    |it: &Piece| plain.piece(wants, false, it.at, rooms[it.at]).is_some();
+                offers.remove(offers.iter().position(can_be_whole).unwrap());
+            }
+            offers.sort_by_key(rank);
+            for share in &offers[..count - wholes] {
+                merit.strategy.0 += usize::from(packs && rooms[share.at].is_idle());
+                merit.strategy.1 += rank(share);
+            }
+            merit.is_unranked |=
+                plain.is_linked && count > 1 && !matches!(wants[0], Some(Want::Plain(_, 0)));
             if plain.keeps_groups_whole {
                 merit.kept_whole.push(free_share(model, pool, group));
             } else if packs {
@@ -124,6 +139,8 @@ impl Merit {
             self.links > other.links
         } else if self.kept_whole != other.kept_whole {
             is_fuller(&self.kept_whole, &other.kept_whole)
+        } else if self.is_unranked {
+            false
         } else if self.strategy != other.strategy {
             self.strategy < other.strategy
         } else {
