@@ -1,6 +1,6 @@
 //! Packing any number of tasks: fill one node, then repeat that filling while the counts last.
 
-use super::problem::{NodesUsed, Problem};
+use super::problem::{NodesUsed, Problem, TaskBatch};
 use super::sieve::Sieve;
 use crate::allocator::Stock;
 use crate::cluster::NodeView;
@@ -24,18 +24,10 @@ struct Packer<'a> {
 /// Packs all that it can, stopping at a plan that meets `bound`. Also gives, for each item, how many
 /// tasks found no place.
 pub(super) fn pack(problem: &Problem<'_>, bound: u64) -> (NodesUsed, Vec<u64>) {
-    let mut packer = Packer {
-        problem,
-        left: problem.items.iter().map(|item| item.count).collect(),
-        sieve: Sieve::new(problem),
-        plan: NodesUsed::default(),
-    };
+    let mut packer = Packer::new(problem, true);
     let unplaced = packer.use_present_nodes();
-    let mut starts = vec![packer.clone()];
-    if !problem.odd.is_empty() {
-        packer.use_odd_nodes();
-        starts.push(packer);
-    }
+    let with_odd_nodes = (!problem.odd.is_empty()).then(|| packer.clone().use_odd_nodes());
+    let starts = Vec::from_iter([packer].into_iter().chain(with_odd_nodes));
     let best_with = |trials| {
         let plans = starts.iter().map(|start| start.clone().use_new_nodes(trials));
         plans.min_by_key(NodesUsed::cost).expect("there is a start")
@@ -47,19 +39,19 @@ pub(super) fn pack(problem: &Problem<'_>, bound: u64) -> (NodesUsed, Vec<u64>) {
     (plan, unplaced)
 }
 
-impl Packer<'_> {
+impl<'a> Packer<'a> {
+    /// For the tasks that a new node can hold, or for the others.
+    fn new(problem: &'a Problem<'a>, fits_template: bool) -> Self {
+        let count =
+            |it: &TaskBatch<'_>| if it.fits_template == fits_template { it.count } else { 0 };
+        let left: Vec<_> = problem.items.iter().map(count).collect();
+        Self { problem, sieve: Sieve::new(problem, &left), left, plan: NodesUsed::default() }
+    }
+
     /// Fills the busy nodes, and any odd ones that are needed for tasks that no new node can hold.
     /// Those tasks have first pick; what is left of them is given up and returned.
     fn use_present_nodes(&mut self) -> Vec<u64> {
-        let problem = self.problem;
-        let items = || problem.items.iter().enumerate();
-        let mut misfits = self.clone();
-        items()
-            .filter(|(_, item)| item.fits_template)
-            .for_each(|(at, item)| misfits.take(at, item.count));
-        items()
-            .filter(|(_, item)| !item.fits_template)
-            .for_each(|(at, item)| self.take(at, item.count));
+        let (problem, mut misfits) = (self.problem, Self::new(self.problem, false));
         for &node in &problem.busy {
             if misfits.has_task_for(node) || self.has_task_for(node) {
                 let mut stock = node.stock().clone();
@@ -77,7 +69,7 @@ impl Packer<'_> {
         misfits.left
     }
 
-    fn use_odd_nodes(&mut self) {
+    fn use_odd_nodes(mut self) -> Self {
         let used = self.plan.odd.clone();
         for (at, &node) in self.problem.odd.iter().enumerate() {
             if used.binary_search(&at).is_err()
@@ -86,6 +78,7 @@ impl Packer<'_> {
                 self.plan.odd.push(at);
             }
         }
+        self
     }
 
     fn use_new_nodes(mut self, trials: usize) -> NodesUsed {
@@ -94,7 +87,7 @@ impl Packer<'_> {
             let mut filling = self.largest_first(&mut empty.clone(), |_| true);
             if trials > 0 && !filling.is_empty() {
                 let weight = self.weight(&filling);
-                let mut search = Search { trials, path: Vec::new(), best: filling, weight };
+                let mut search = FillingSearch { trials, path: Vec::new(), best: filling, weight };
                 search.vary(&self, empty, search.best[0].0);
                 filling = search.best;
             }
@@ -141,14 +134,14 @@ impl Packer<'_> {
 }
 
 /// A bounded search for the fullest node that holds the largest task left.
-struct Search {
+struct FillingSearch {
     trials: usize,
     path: Filling,
     best: Filling,
     weight: f64,
 }
 
-impl Search {
+impl FillingSearch {
     /// Tries the item in its greatest few numbers, each followed by smaller items.
     fn vary(&mut self, packer: &Packer<'_>, stock: &Stock, item: usize) {
         const NUMBERS_TRIED: usize = 4;

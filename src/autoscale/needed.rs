@@ -1,6 +1,6 @@
 //! The question and its answer.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use super::bound::lower_bound;
 use super::fleet::Fleet;
@@ -8,8 +8,9 @@ use super::problem::{NodesUsed, Problem, Template};
 use super::{exact, greedy};
 use crate::allocator::{Grant, Likeness};
 use crate::cluster::{Node, NodeView};
-use crate::request::Request;
+use crate::request::{Ask, Request, Rule};
 use crate::scheduler::{Demand, Scheduler, TaskId};
+use crate::support::digest::Seeded;
 
 /// How many nodes a workload needs, and which it does not.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -102,13 +103,13 @@ pub fn nodes_needed<'a>(
 ) -> NodesNeeded {
     let Node { host, labels } = shape.into();
     let template = Template::new(Node { host: host.idle_copy(), labels });
-    let mut merged = RequestCounts::default();
-    tasks.into_iter().for_each(|(request, count)| merged.add(request, count));
-    let (fit, unfit): (Vec<_>, _) =
-        merged.counts.into_iter().partition(|(it, _)| template.holds(it));
-    let tasks: Vec<_> = fit.iter().map(|(request, count)| (request, *count)).collect();
-    let unfit =
-        unfit.into_iter().map(|(request, count)| Unfit { request, count, tasks: Vec::new() });
+    let (tasks, unfit): (Vec<_>, _) =
+        merged(tasks).into_iter().partition(|it| template.holds(it.0));
+    let unfit = unfit.into_iter().map(|(it, count)| Unfit {
+        request: it.untagged(),
+        count,
+        tasks: Vec::new(),
+    });
     NodesNeeded { unfit: unfit.collect(), ..solve(&template, &tasks, &[], &[]).0 }
 }
 
@@ -137,7 +138,7 @@ pub fn nodes_needed_by(scheduler: &Scheduler, shape: impl Into<Node>) -> NodesNe
     });
 
     // Gangs that are more than their members go first, on real nodes. The rest is then packed.
-    let (mut loose, mut all, mut fewest) = (RequestCounts::default(), RequestCounts::default(), 0);
+    let (mut loose, mut gangs, mut fewest) = (Vec::new(), Vec::new(), 0);
     let mut placed = HashMap::<&[Demand], u64>::new();
     for &(alternatives, chosen, mut count) in &startable {
         let demand = &alternatives[chosen];
@@ -145,27 +146,29 @@ pub fn nodes_needed_by(scheduler: &Scheduler, shape: impl Into<Node>) -> NodesNe
             Demand::Gang(gang) if !template.holds_loosely(demand) => {
                 count = (0..count).take_while(|_| fleet.place(gang)).count() as u64;
                 *placed.entry(alternatives).or_default() += count;
+                gangs.push((demand, count));
                 if count > 0 && gang.different_nodes {
                     fewest = fewest.max(gang.members().len() as u64);
                 }
             }
-            _ => demand.members().iter().for_each(|request| loose.add(request, count)),
+            _ => loose.push((demand, count)),
         }
-        demand.members().iter().for_each(|request| all.add(request, count));
     }
     let (busy, idle) = fleet.busy_and_idle();
-    let (mut needed, mut misfits) = solve(&template, &loose.counts(), &busy, &idle);
+    let tasks = merged(loose.iter().copied().flat_map(members));
+    let (mut needed, mut misfits) = solve(&template, &tasks, &busy, &idle);
     needed.to_add = needed.to_add.saturating_add(fleet.added());
-    if placed.values().any(|&count| count > 0) {
+    if gangs.iter().any(|&(_, count)| count > 0) {
         // Without their rules, the gangs could only take fewer nodes.
         let (busy, idle): (Vec<_>, Vec<_>) =
             cluster.nodes().partition(|&node| scheduler.is_busy(node));
-        let (relaxed, _) = solve(&template, &all.counts(), &busy, &idle);
+        let all = merged(gangs.into_iter().chain(loose).flat_map(members));
+        let (relaxed, _) = solve(&template, &all, &busy, &idle);
         needed.lower_bound = relaxed.lower_bound.max(fewest).min(needed.nodes);
     }
     for &(alternatives, chosen, count) in &startable {
         if let Demand::One(request) = &alternatives[chosen]
-            && let Some(left) = misfits.get_mut(&request.untagged())
+            && let Some(left) = misfits.get_mut(&untagged(request))
         {
             *placed.entry(alternatives).or_default() += count.min(*left);
             *left = left.saturating_sub(count);
@@ -200,36 +203,37 @@ fn as_it_would_join(mut shape: Node, scheduler: &Scheduler) -> Node {
     shape
 }
 
-/// Counts of requests, whatever their tags, in the order that they first came.
-#[derive(Default)]
-struct RequestCounts {
-    counts: Vec<(Request, u64)>,
-    positions: HashMap<Request, usize>,
+/// All that a request has but its tag.
+type Untagged<'a> = (&'a [Ask], &'a [Rule], Option<u32>);
+
+fn untagged(request: &Request) -> Untagged<'_> {
+    (request.asks(), request.rules(), request.max_groups())
 }
 
-impl RequestCounts {
-    fn add(&mut self, request: &Request, count: u64) {
-        if count > 0 {
-            let at = *self.positions.entry(request.untagged()).or_insert_with_key(|request| {
-                self.counts.push((request.clone(), 0));
-                self.counts.len() - 1
-            });
-            self.counts[at].1 = self.counts[at].1.saturating_add(count);
+/// Adds up the counts of requests that differ only in their tags, in the order that they first come.
+fn merged<'a>(tasks: impl IntoIterator<Item = (&'a Request, u64)>) -> Vec<(&'a Request, u64)> {
+    let (mut counts, mut positions) = (Vec::new(), HashMap::with_hasher(Seeded::default()));
+    for (request, count) in tasks.into_iter().filter(|&(_, count)| count > 0) {
+        let at = *positions.entry(untagged(request)).or_insert(counts.len());
+        match counts.get_mut(at) {
+            None => counts.push((request, count)),
+            Some((_, sum)) => *sum = count.saturating_add(*sum),
         }
     }
-
-    fn counts(&self) -> Vec<(&Request, u64)> {
-        self.counts.iter().map(|(request, count)| (request, *count)).collect()
-    }
+    counts
 }
 
-/// Also gives how many tasks of each request found a place.
+fn members((demand, count): (&Demand, u64)) -> impl Iterator<Item = (&Request, u64)> {
+    demand.members().iter().map(move |request| (request, count))
+}
+
+/// Also gives how many tasks found a place, of each request that a new node cannot hold.
 fn solve<'a>(
     template: &'a Template,
     tasks: &[(&'a Request, u64)],
     busy: &[NodeView<'a>],
     idle: &[NodeView<'a>],
-) -> (NodesNeeded, HashMap<&'a Request, u64>) {
+) -> (NodesNeeded, HashMap<Untagged<'a>, u64>) {
     let open = |nodes: &[NodeView<'a>]| {
         nodes.iter().copied().filter(|node| !node.is_drained()).collect::<Vec<_>>()
     };
@@ -247,7 +251,7 @@ fn solve<'a>(
 
     let reused = like.len().min(plan.from_template.try_into().unwrap_or(usize::MAX));
     let kept = like[..reused].iter().chain(plan.odd.iter().map(|&at| &problem.odd[at]));
-    let kept: std::collections::HashSet<_> = kept.map(|node| node.id()).collect();
+    let kept: HashSet<_> = kept.map(|node| node.id()).collect();
     let removable = idle.iter().filter(|node| !kept.contains(&node.id()));
     let needed = NodesNeeded {
         nodes: plan.nodes().saturating_add(busy.len() as u64),
@@ -257,7 +261,7 @@ fn solve<'a>(
         unfit: Vec::new(),
     };
     let misfits = problem.items.iter().filter(|item| !item.fits_template);
-    (needed, misfits.map(|item| (item.request, item.count)).collect())
+    (needed, misfits.map(|item| (untagged(item.request), item.count)).collect())
 }
 
 /// A plan and a lower bound. Tasks that find no place are dropped from the problem.

@@ -2,11 +2,14 @@
 
 use std::collections::{BTreeMap, HashSet};
 
+use smallvec::SmallVec;
+
 use crate::allocator::{Stock, Supply};
 use crate::cluster::{Node, NodeView};
 use crate::name::Name;
 use crate::request::Request;
 use crate::scheduler::Demand;
+use crate::support::digest::Seeded;
 
 /// A new node.
 pub(super) struct Template {
@@ -53,7 +56,7 @@ pub(super) struct TaskBatch<'a> {
     pub(super) request: &'a Request,
     pub(super) count: u64,
     /// For each of the problem's resources, the fewest steps that a task takes on any node.
-    pub(super) sizes: Vec<u128>,
+    pub(super) sizes: SmallVec<[u128; 3]>,
     pub(super) fits_template: bool,
 }
 
@@ -92,13 +95,13 @@ impl<'a> Problem<'a> {
         odd: Vec<NodeView<'a>>,
     ) -> Self {
         let names = tasks.iter().flat_map(|(request, _)| request.asks()).map(|ask| &ask.name);
-        let mut resources: Vec<_> = names.collect::<HashSet<_>>().into_iter().collect();
+        let mut seen = HashSet::with_hasher(Seeded::default());
+        let mut resources: Vec<_> = names.filter(|&name| seen.insert(name)).collect();
         resources.sort_unstable_by_key(|name| name.as_str());
         let present = busy.iter().chain(&odd).map(|node| node.stock());
-        let stocks: HashSet<_> = present.chain([&template.stock]).map(Stock::pristine).collect();
-        let kinds: Vec<_> = resources.iter().map(|name| kinds_of(&stocks, name)).collect();
+        let kinds = kinds_of(present.chain([&template.stock]), &resources);
         let item = |&(request, count): &(&'a Request, u64)| {
-            let size = |(name, kinds): (&&Name, &HashSet<&Supply>)| {
+            let size = |(name, kinds): (&&Name, &HashSet<Supply, _>)| {
                 let ask = request.asks().iter().find(|ask| ask.name == **name)?;
                 kinds.iter().map(|kind| kind.least_charge(ask.amount).steps()).min()
             };
@@ -131,8 +134,22 @@ pub(super) fn free_steps(stock: &Stock, name: &Name) -> u128 {
     stock.get(name).map_or(0, |resource| resource.free().steps())
 }
 
-/// One of each kind of resource that goes by a name. Quantities charge alike whatever their size.
-fn kinds_of<'a>(stocks: &'a HashSet<Stock>, name: &Name) -> HashSet<&'a Supply> {
-    let all = || stocks.iter().filter_map(|stock| stock.get(name));
-    all().filter(|it| it.is_pool()).chain(all().find(|it| !it.is_pool())).collect()
+/// For each name, one of each kind of resource that goes by it, with nothing held.
+fn kinds_of<'a>(
+    stocks: impl Iterator<Item = &'a Stock>,
+    names: &[&Name],
+) -> Vec<HashSet<Supply, Seeded>> {
+    let mut kinds = vec![HashSet::default(); names.len()];
+    let mut has_quantity = vec![false; names.len()];
+    for stock in stocks.map(Stock::pristine) {
+        for (at, resource) in
+            names.iter().enumerate().filter_map(|(at, it)| Some((at, stock.get(it)?)))
+        {
+            // Quantities charge alike whatever their size, so the first will do.
+            if resource.is_pool() || !std::mem::replace(&mut has_quantity[at], true) {
+                kinds[at].insert(resource.clone());
+            }
+        }
+    }
+    kinds
 }

@@ -19,62 +19,64 @@ enum Extent {
 /// A binary tree over the items that keeps, for each measure, the least below each branch.
 #[derive(Clone)]
 pub(super) struct Sieve<'a> {
-    measures: Vec<(&'a Name, Extent)>,
+    measures: Vec<(&'a Name, usize, Extent)>,
     leaves: usize,
-    /// A row of measures for each branch, with the root's at 1.
-    least: Vec<u128>,
-    is_present: Vec<bool>,
+    /// A row for each branch, with the root's at 1. It has a [`rough`] figure for each measure and
+    /// then a zero, or is all [`ABSENT`] if no item is below.
+    least: Vec<u64>,
+}
+
+const ABSENT: u64 = u64::MAX;
+
+/// Half as wide as the figure, and never less for a greater one.
+fn rough(figure: u128) -> u64 {
+    (figure as f64).to_bits()
 }
 
 impl<'a> Sieve<'a> {
-    pub(super) fn new(problem: &Problem<'a>) -> Self {
-        let mut columns = Vec::new();
-        for (at, &name) in problem.resources.iter().enumerate() {
-            for measure in [Extent::Total, Extent::Share, Extent::Units] {
-                let needs = problem.items.iter().map(|item| measure.needed(item, at, name));
-                if needs.clone().any(|need| need > 0) {
-                    columns.push(((name, measure), needs.collect::<Vec<_>>()));
-                }
-            }
+    /// Holds the items that have tasks `left`.
+    pub(super) fn new(problem: &Problem<'a>, left: &[u64]) -> Self {
+        let items = || problem.items.iter().enumerate().filter(|&(at, _)| left[at] > 0);
+        let extents =
+            |(at, &name)| [Extent::Total, Extent::Share, Extent::Units].map(|it| (name, at, it));
+        let mut measures: Vec<_> = problem.resources.iter().enumerate().flat_map(extents).collect();
+        measures.retain(|&(name, at, extent)| {
+            items().any(|(_, item)| extent.needed(item, at, name) > 0)
+        });
+
+        let leaves = items().next_back().map_or(1, |(at, _)| (at + 1).next_power_of_two());
+        let width = measures.len() + 1;
+        let mut least = vec![ABSENT; 2 * leaves * width];
+        for (at, item) in items() {
+            let needs =
+                measures.iter().map(|&(name, at, extent)| rough(extent.needed(item, at, name)));
+            let row = least[(leaves + at) * width..].iter_mut();
+            row.zip(needs.chain([0])).for_each(|(least, need)| *least = need);
         }
-        let (leaves, width) = (problem.items.len().next_power_of_two(), columns.len());
-        let mut sieve = Self {
-            measures: columns.iter().map(|(measure, _)| *measure).collect(),
-            leaves,
-            least: vec![u128::MAX; 2 * leaves * width],
-            is_present: vec![false; 2 * leaves],
-        };
-        for item in 0..problem.items.len() {
-            sieve.is_present[leaves + item] = true;
-            for (column, (_, needs)) in columns.iter().enumerate() {
-                sieve.least[(leaves + item) * width + column] = needs[item];
-            }
-        }
-        (1..leaves).rev().for_each(|branch| sieve.merge(branch));
+        let mut sieve = Self { measures, leaves, least };
+        (1..leaves).rev().for_each(|branch| _ = sieve.merge(branch));
         sieve
     }
 
     pub(super) fn remove(&mut self, item: usize) {
-        let (mut branch, width) = (self.leaves + item, self.measures.len());
-        self.is_present[branch] = false;
-        self.least[branch * width..][..width].fill(u128::MAX);
-        while branch > 1 {
+        let (mut branch, width) = (self.leaves + item, self.measures.len() + 1);
+        self.least[branch * width..][..width].fill(ABSENT);
+        while branch > 1 && self.merge(branch / 2) {
             branch /= 2;
-            self.merge(branch);
         }
     }
 
     /// The first item at or after `from` that the stock might have room for.
     pub(super) fn next(&self, from: usize, stock: &Stock) -> Option<usize> {
-        let room = self.measures.iter().map(|(name, measure)| measure.offered(stock, name));
-        self.search(1, self.leaves, self.leaves + from, &room.collect::<SmallVec<[_; 8]>>())
+        let room = self.measures.iter().map(|(name, _, extent)| rough(extent.offered(stock, name)));
+        let room: SmallVec<[_; 8]> = room.chain([0]).collect();
+        self.search(1, self.leaves, self.leaves + from, &room)
     }
 
-    fn search(&self, branch: usize, span: usize, from: usize, room: &[u128]) -> Option<usize> {
+    fn search(&self, branch: usize, span: usize, from: usize, room: &[u64]) -> Option<usize> {
         let least = &self.least[branch * room.len()..][..room.len()];
-        let is_hopeless = (branch + 1) * span <= from
-            || !self.is_present[branch]
-            || least.iter().zip(room).any(|(need, room)| need > room);
+        let is_hopeless =
+            (branch + 1) * span <= from || least.iter().zip(room).any(|(need, room)| need > room);
         match span {
             _ if is_hopeless => None,
             1 => Some(branch - self.leaves),
@@ -82,13 +84,14 @@ impl<'a> Sieve<'a> {
         }
     }
 
-    fn merge(&mut self, branch: usize) {
-        let (left, right, width) = (2 * branch, 2 * branch + 1, self.measures.len());
-        self.is_present[branch] = self.is_present[left] || self.is_present[right];
-        for column in 0..width {
-            self.least[branch * width + column] =
-                self.least[left * width + column].min(self.least[right * width + column]);
-        }
+    /// Brings a branch up to date with the two below it, and says whether that changed it.
+    fn merge(&mut self, branch: usize) -> bool {
+        let width = self.measures.len() + 1;
+        (0..width).fold(false, |changed, column| {
+            let [left, right] = [0, 1].map(|side| self.least[(2 * branch + side) * width + column]);
+            let old = std::mem::replace(&mut self.least[branch * width + column], left.min(right));
+            changed | (old != left.min(right))
+        })
     }
 }
 
