@@ -6,7 +6,7 @@
 use std::collections::HashMap;
 use std::sync::{Arc, LazyLock};
 
-use super::index::marks::{digest_of_amounts, signature_of_rules};
+use super::index::marks::{digest_of_amounts, has_same_terms, signature_of_rules};
 use super::members::Member;
 use super::node::{NodeView, Placement, PlacementId};
 use super::state::Cluster;
@@ -40,11 +40,7 @@ impl RecentRequests {
 
     pub(super) fn record_of(&mut self, request: &Request) -> Arc<Asked> {
         let digest = digest_of_amounts(request.asks()) ^ signature_of_rules(request);
-        let is_same = |it: &Request| {
-            it.asks() == request.asks()
-                && it.max_groups() == request.max_groups()
-                && (std::ptr::eq(it.rules(), request.rules()) || it.rules() == request.rules())
-        };
+        let is_same = |it: &Request| it.asks() == request.asks() && has_same_terms(it, request);
         if let Some(known) =
             self.0.get(&digest).filter(|it| it.request.as_ref().is_some_and(is_same))
         {

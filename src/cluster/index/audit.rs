@@ -70,7 +70,7 @@ impl Tree {
         }
 
         let mut height = None;
-        for cell in page.cells() {
+        for cell in page.cells_from(0) {
             let (here, marks) = (CellRef::new(at, cell), marks | page.marks[cell]);
             if page.is_leaf {
                 self.audit_node(page.node(cell), here, marks, members);

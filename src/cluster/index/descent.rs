@@ -5,37 +5,12 @@
 //! ends. Once they are marked, a search for the same request, or a larger one, skips every such
 //! branch that has gained no room since. The marks are a cache: they never change an answer.
 
-use super::headroom::Headroom;
-use super::marks::{DeadEnds, Marks, Question, RequestMarks};
+use super::marks::{DeadEnds, Marks, Query, Question};
 use super::tree::{CellRef, Page, PageKey, Tree};
 use crate::cluster::members::{Members, NodeKey};
-use crate::request::Request;
 
 /// A request gets a mark once one search has met this many dead ends.
 const WORTH_A_MARK: usize = 8;
-
-#[derive(Debug, Clone, Copy)]
-pub(super) struct Query<'a> {
-    pub(super) question: Question,
-    pub(super) request: &'a Request,
-    /// The least headroom of any node that answers yes.
-    pub(super) needed: Headroom,
-    /// The most dead ends that are put up with.
-    pub(super) patience: usize,
-    /// Whether a node that says no to a request says no to every larger one.
-    pub(super) is_monotone: bool,
-    /// Most searches meet no marked cell, so these are looked up only when needed.
-    pub(super) marks: Option<RequestMarks>,
-}
-
-impl Query<'_> {
-    #[inline(always)]
-    pub(super) fn marks_in(&mut self, tree: &Tree) -> RequestMarks {
-        *self
-            .marks
-            .get_or_insert_with(|| tree.marks.of(self.question, self.request, self.is_monotone))
-    }
-}
 
 /// What a search makes of one node.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -46,22 +21,23 @@ pub(super) enum NodeAnswer {
     Withheld,
 }
 
-/// A descent has met more dead ends than its patience allows.
 pub(super) struct GaveUp;
 
 impl Tree {
-    /// The first node whose `answer` is yes.
+    /// The first node whose `answer` is yes, unless more dead ends than its `patience` come before it.
     #[inline(always)]
     pub(super) fn descend(
         &self,
         query: &mut Query<'_>,
+        patience: usize,
         mut answer: impl FnMut(NodeKey) -> NodeAnswer,
         dead_ends: &mut DeadEnds,
     ) -> Result<Option<NodeKey>, GaveUp> {
-        let Query { question, needed, patience, .. } = *query;
+        let Query { question, needed, .. } = *query;
         let mut may_enter = |page: &Page, cell: usize| {
-            page.headrooms[cell].covers(needed)
-                && (page.marks[cell] == 0 || page.marks[cell] & query.marks_in(self).applying == 0)
+            let marks = page.marks[cell];
+            (page.headrooms[cell].covers(needed) & (marks & query.applying == 0))
+                && (marks & !query.compared == 0 || !self.marks.compare(marks, query))
         };
         // The pages on the cursor's path, down to this depth, have a withheld node below them.
         let mut withheld_depth = 0;
@@ -78,42 +54,40 @@ impl Tree {
         Ok(None)
     }
 
-    /// Marks the dead ends of one search, whose request has these `marks`.
+    /// Marks the dead ends of one search. `mark` is its own, if it has one yet.
     pub(super) fn mark(
         &mut self,
-        request: &Request,
-        marks: RequestMarks,
+        query: &Query<'_>,
+        mut mark: Option<u64>,
         dead_ends: &[(Question, CellRef)],
         members: &Members,
     ) {
-        // Rules get a mark first, since that one serves whatever amounts are asked.
-        let lacks_rules = request.is_restricted() && marks.of_rules == 0;
-        let question = if lacks_rules { Question::Allowed } else { dead_ends[0].0 };
-        let mark = match marks.own {
-            0 if dead_ends.len() < WORTH_A_MARK => return,
-            0 => self.marks.remember(question, request),
-            own => Some(own),
-        };
-        match mark {
-            Some(mark) if question == Question::Allowed => {
-                self.remark(self.root, !0, &|key| {
-                    if members[key].admits(request) { 0 } else { mark }
-                });
+        let Query { mut question, request, .. } = *query;
+        if mark.is_none() {
+            if dead_ends.len() < WORTH_A_MARK {
+                return;
             }
-            Some(mark) => {
-                dead_ends.iter().for_each(|(_, at)| self.pages[at.page()].marks[at.cell()] |= mark)
+            // Rules get a mark first, since that one serves whatever amounts are asked.
+            if request.is_restricted() && self.marks.own(Question::Allowed, query).is_none() {
+                question = Question::Allowed;
             }
-            None if self.marks.are_outdated_by(dead_ends.len(), members.len()) => {
-                self.marks = Marks::default();
-                self.remark(self.root, 0, &|_| 0);
+            mark = self.marks.remember(question, query);
+            if let Some(mark) = mark.filter(|_| question == Question::Allowed) {
+                let barred = |key: NodeKey| if members[key].admits(request) { 0 } else { mark };
+                return self.remark(self.root, !0, &barred);
             }
-            None => {}
+        }
+        if let Some(mark) = mark {
+            dead_ends.iter().for_each(|(_, at)| self.pages[at.page()].marks[at.cell()] |= mark);
+        } else if self.marks.are_outdated_by(dead_ends.len(), members.len()) {
+            self.marks = Marks::default();
+            self.remark(self.root, 0, &|_| 0);
         }
     }
 
     /// Keeps only some of the marks under a page, and gives each node there its `added` ones.
     fn remark(&mut self, at: PageKey, kept: u64, added: &dyn Fn(NodeKey) -> u64) {
-        for cell in self.pages[at].cells() {
+        for cell in self.pages[at].cells_from(0) {
             let added = if self.pages[at].is_leaf {
                 added(self.pages[at].node(cell))
             } else {

@@ -10,9 +10,9 @@ use std::cmp::Ordering;
 
 use super::IndexedNodes;
 use super::by_label::Shortlist;
-use super::descent::{NodeAnswer, Query};
+use super::descent::NodeAnswer;
 use super::headroom::Headroom;
-use super::marks::{DeadEnds, Question, avoids_few_nodes};
+use super::marks::{DeadEnds, Query, Question, avoids_few_nodes, signature_of_rules};
 use super::tree::Tree;
 use crate::allocator::GrantId;
 use crate::cluster::members::NodeKey;
@@ -67,11 +67,10 @@ impl IndexedNodes {
         if let Some(name) = request.node() {
             return self.members.key_of(name).filter(|&key| answer(key) == NodeAnswer::Yes);
         }
-        let mut query =
-            self.query(question, request, list.as_ref().map_or(usize::MAX, |it| it.len));
-        let tree = self.tree_for(question);
+        let (tree, mut query) = (self.tree_for(question), self.query(question, request));
+        let patience = list.as_ref().map_or(usize::MAX, |list| list.len);
         if !list.as_ref().is_some_and(|list| self.is_short(list))
-            && let Ok(first) = tree.descend(&mut query, answer, dead_ends)
+            && let Ok(first) = tree.descend(&mut query, patience, answer, dead_ends)
         {
             return first;
         }
@@ -93,33 +92,39 @@ impl IndexedNodes {
         &mut self,
         request: &Request,
     ) -> Option<(NodeKey, GrantId)> {
-        let mut query = self.query(Question::Fits, request, PATIENCE_OF_A_GRANT);
+        let (marks, mut query) = (&self.by_rank.marks, self.query(Question::Fits, request));
         // With a mark for its rules, the descent meets only nodes that they allow.
-        if request.is_restricted() && query.marks_in(&self.by_rank).of_rules == 0 {
-            return None;
+        if request.is_restricted() {
+            query.applying = marks.own(Question::Allowed, &query)?;
         }
+        // Other marks seldom know more than a request's own, and take longer to compare.
+        let own = marks.own(Question::Fits, &query);
+        query.applying |= own.unwrap_or(0);
+        query.compared = own.map_or(marks.of_rules, |_| !0);
+
         let (mut grant, mut dead_ends) = (None, DeadEnds::new());
         let try_to_grant = |key: NodeKey| {
             grant = self.members[key].host.admit(request);
             if grant.is_some() { NodeAnswer::Yes } else { NodeAnswer::No }
         };
-        let node = self.by_rank.descend(&mut query, try_to_grant, &mut dead_ends);
+        let node =
+            self.by_rank.descend(&mut query, PATIENCE_OF_A_GRANT, try_to_grant, &mut dead_ends);
         if !dead_ends.is_empty() {
-            let marks = query.marks_in(&self.by_rank);
-            self.by_rank.mark(request, marks, &dead_ends, &self.members);
+            self.by_rank.mark(&query, own, &dead_ends, &self.members);
         }
         node.ok()?.zip(grant)
     }
 
     #[inline(always)]
-    fn query<'a>(&self, question: Question, request: &'a Request, patience: usize) -> Query<'a> {
+    fn query<'a>(&self, question: Question, request: &'a Request) -> Query<'a> {
         let needed = match question {
             Question::EnoughInTotal => self.columns.needed_in_total(request),
             Question::Allowed => Headroom::EMPTY,
             _ => self.columns.needed(request),
         };
         let is_monotone = self.not_plain == 0 && request.max_groups() <= Some(1);
-        Query { question, request, needed, patience, is_monotone, marks: None }
+        let signature = signature_of_rules(request);
+        Query { question, request, needed, signature, is_monotone, applying: 0, compared: 0 }
     }
 
     #[inline]
@@ -134,9 +139,10 @@ impl IndexedNodes {
         let general = avoids_few.then(|| request.keeping_rules(|it| !avoids_few_nodes(it)));
         let request = general.as_ref().unwrap_or(request);
         for search in dead_ends.chunk_by(|a, b| a.0 == b.0) {
-            let question = search[0].0;
-            let tree = if question.is_about_now() { &mut self.by_rank } else { &mut self.by_age };
-            tree.mark(request, tree.marks.of(question, request, false), search, &self.members);
+            let query = self.query(search[0].0, request);
+            let tree =
+                if query.question.is_about_now() { &mut self.by_rank } else { &mut self.by_age };
+            tree.mark(&query, tree.marks.own(query.question, &query), search, &self.members);
         }
     }
 

@@ -12,17 +12,17 @@
 //! has other starts; and under a limit of several groups, a larger amount may reach more of them.
 //! It serves a request with further rules too, unless there is such a limit.
 
-use std::hash::{Hash, Hasher};
+use std::hash::{BuildHasher, BuildHasherDefault, Hasher};
+use std::num::NonZeroU64;
 
 use smallvec::SmallVec;
 
+use super::headroom::Headroom;
 use super::tree::CellRef;
 use crate::allocator::Reason;
-use crate::amount::{Amount, Total};
 use crate::cluster::members::{Member, Members, NodeKey};
-use crate::name::Name;
 use crate::request::{Ask, Request, Rule, Subject};
-use crate::support::digest::{Digest, KeyMap};
+use crate::support::digest::Digest;
 
 /// A list of avoided nodes up to this long is passed over node by node.
 const FEW_AVOIDED: usize = 32;
@@ -50,9 +50,6 @@ pub(crate) enum Question {
 }
 
 impl Question {
-    const ALL: [Self; 5] =
-        [Self::Fits, Self::EnoughInTotal, Self::Possible, Self::PossibleUndrained, Self::Allowed];
-
     #[inline]
     pub(crate) fn is_answered_by(self, node: &Member, request: &Request) -> bool {
         match self {
@@ -66,6 +63,11 @@ impl Question {
             Self::PossibleUndrained => !node.drained && node.could_serve(request),
             Self::Allowed => node.admits(request),
         }
+    }
+
+    /// Those that the answer depends on.
+    fn amounts_of(self, request: &Request) -> &[Ask] {
+        if self == Self::Allowed { &[] } else { request.asks() }
     }
 
     /// Whether the answer depends on what the node holds.
@@ -92,36 +94,62 @@ pub(crate) type DeadEnds = SmallVec<[(Question, CellRef); 16]>;
 /// A mark is a bit, and a set of them is a word.
 const MOST_MARKS: usize = u64::BITS as usize;
 
-/// The rules and the limit on groups that some remembered requests have in common.
-#[derive(Debug, Clone)]
-struct MarkedTerms {
-    signature: u64,
-    request: Request,
-    marks: u64,
+/// One search's question, and what it has found out about the marks.
+#[derive(Debug)]
+pub(super) struct Query<'a> {
+    pub(super) question: Question,
+    pub(super) request: &'a Request,
+    /// The least headroom of any node that answers yes.
+    pub(super) needed: Headroom,
+    pub(super) signature: u64,
+    /// Whether a node that says no to a request says no to every larger one.
+    pub(super) is_monotone: bool,
+    /// The marks that are known to be dead ends for it, and those that have been compared with it.
+    /// A search meets few of the marks, so each is compared only when it is met.
+    pub(super) applying: u64,
+    pub(super) compared: u64,
 }
 
-/// The marks that bear on one question and request.
-#[derive(Debug, Clone, Copy)]
-pub(super) struct RequestMarks {
-    /// All that are dead ends for it.
-    pub(super) applying: u64,
-    /// Its own mark, or zero.
-    pub(super) own: u64,
-    /// The same for [`Question::Allowed`].
-    pub(super) of_rules: u64,
+#[derive(Debug, Clone)]
+struct Remembered {
+    question: Question,
+    /// Without its tag. For [`Question::Allowed`], without its amounts too.
+    request: Box<Request>,
+    /// These two tell most requests from it, and are quicker to compare.
+    needed: Headroom,
+    signature: u64,
+}
+
+impl Remembered {
+    /// Whether a no to this is a no to the query.
+    #[inline]
+    fn covers(&self, query: &Query<'_>) -> bool {
+        let Query { question, request, needed, signature, is_monotone, .. } = *query;
+        let is_asked = |known: &Ask| {
+            request
+                .asks()
+                .iter()
+                .any(|ask| ask.name == known.name && ask.amount.includes(known.amount))
+        };
+        let has_amounts = || match is_monotone {
+            true => needed.covers(self.needed) && self.request.asks().iter().all(is_asked),
+            false => needed == self.needed && self.request.asks() == request.asks(),
+        };
+        self.signature & !signature == 0
+            && (self.question == Question::Allowed || self.question == question && has_amounts())
+            && has_terms(request, &self.request)
+    }
 }
 
 #[derive(Debug, Clone, Default)]
 pub(super) struct Marks {
-    /// By bit, and without tags. One for [`Question::Allowed`] has no amounts either.
-    requests: Vec<Request>,
-    /// Four indexes of those. Comparing a request with each instead would be 40% of a placement on a
-    /// full cluster.
-    by_question: [u64; Question::ALL.len()],
-    by_terms: Vec<MarkedTerms>,
-    by_amount: ByAmount,
-    by_digest: KeyMap<u64, u64>,
-    /// The marks of [`Question::Fits`] that stay true of a node with less room.
+    /// By bit.
+    remembered: Vec<Remembered>,
+    /// Of each one's amounts and signature, side by side for a quick scan.
+    digests: Vec<u64>,
+    /// Those of [`Question::Allowed`].
+    pub(super) of_rules: u64,
+    /// Those of [`Question::Fits`] that stay true of a node with less room.
     lasting: u64,
     /// Dead ends met by requests for which there was no bit left.
     unmarked: usize,
@@ -137,10 +165,9 @@ impl Marks {
         node: NodeKey,
         members: &Members,
     ) -> u64 {
-        let of_rules = self.by_question[Question::Allowed as usize];
         match change {
-            NodeChange::Filled => marks & (of_rules | self.lasting),
-            NodeChange::Freed => marks & of_rules,
+            NodeChange::Filled => marks & (self.of_rules | self.lasting),
+            NodeChange::Freed => marks & self.of_rules,
             NodeChange::Reshaped => self.barring(&members[node]),
         }
     }
@@ -148,57 +175,48 @@ impl Marks {
     /// The marks of the rules that bar a node.
     #[inline(never)]
     pub(super) fn barring(&self, node: &Member) -> u64 {
-        self.select(self.by_question[Question::Allowed as usize], |request| !node.admits(request))
+        let barring = self.among(self.of_rules).filter(|(_, known)| !node.admits(&known.request));
+        barring.fold(0, |marks, (mark, _)| marks | mark)
     }
 
-    /// Smaller requests' marks serve only one that has none of its own, since finding them takes longer.
+    /// Compares the new ones among some marks with the query, and says whether one applies.
     #[inline(never)]
-    pub(super) fn of(
-        &self,
-        question: Question,
-        request: &Request,
-        is_monotone: bool,
-    ) -> RequestMarks {
-        let (signature, mut within_terms, mut same_terms) = (signature_of_rules(request), 0, 0);
-        for known in self.by_terms.iter().filter(|known| known.signature & !signature == 0) {
-            if has_terms(request, &known.request) {
-                within_terms |= known.marks;
-                if known.request.rules().len() == request.rules().len() {
-                    same_terms = known.marks;
-                }
-            }
-        }
-        let [asked, allowed] =
-            [question, Question::Allowed].map(|it| within_terms & self.by_question[it as usize]);
-        let own = self.asking_exactly(request.asks(), asked);
-        let applying = match own & same_terms {
-            0 if is_monotone && asked != 0 => asked & !self.by_amount.exceeding(request.asks()),
-            _ => own,
-        };
-        RequestMarks {
-            applying: applying | allowed,
-            own: own & same_terms,
-            of_rules: allowed & same_terms,
-        }
+    pub(super) fn compare(&self, marks: u64, query: &mut Query<'_>) -> bool {
+        self.among(marks & !query.compared).any(|(mark, known)| {
+            let applies = known.covers(query);
+            query.compared |= mark;
+            query.applying |= if applies { mark } else { 0 };
+            applies
+        })
     }
 
-    /// A new mark, if there is a bit to spare.
-    pub(super) fn remember(&mut self, question: Question, request: &Request) -> Option<u64> {
-        let mark = 1u64.checked_shl(self.requests.len() as u32)?;
-        let asks = if question == Question::Allowed { &[] } else { request.asks() };
-        self.requests.push(request.with_asks(asks.to_vec()));
-        self.by_question[question as usize] |= mark;
-        self.by_amount.add(mark, asks);
-        *self.by_digest.entry(digest_of_amounts(asks)).or_default() |= mark;
-        // The search for several groups is bounded, so it may succeed where there is less room.
-        if question == Question::Fits && request.max_groups() <= Some(1) {
-            self.lasting |= mark;
+    /// The mark of a question about the query's very request, if it has one.
+    #[inline]
+    pub(super) fn own(&self, question: Question, query: &Query<'_>) -> Option<u64> {
+        let asks = question.amounts_of(query.request);
+        let digest = digest_of_amounts(asks) ^ query.signature;
+        let is_own = |it: &Remembered| {
+            it.question == question
+                && it.request.asks() == asks
+                && has_same_terms(&it.request, query.request)
+        };
+        let mut known = self.digests.iter().zip(&self.remembered);
+        known.position(|(&other, it)| other == digest && is_own(it)).map(|bit| 1 << bit)
+    }
+
+    /// A new mark for the same, if there is a bit to spare.
+    pub(super) fn remember(&mut self, question: Question, query: &Query<'_>) -> Option<u64> {
+        let mark = 1u64.checked_shl(self.remembered.len() as u32)?;
+        let Query { request, needed, signature, .. } = *query;
+        match question {
+            Question::Allowed => self.of_rules |= mark,
+            // The search for several groups is bounded, so it may succeed where there is less room.
+            Question::Fits if request.max_groups() <= Some(1) => self.lasting |= mark,
+            _ => {}
         }
-        let (signature, request) = (signature_of_rules(request), request.with_asks(Vec::new()));
-        match self.by_terms.iter_mut().find(|known| known.request == request) {
-            Some(known) => known.marks |= mark,
-            None => self.by_terms.push(MarkedTerms { signature, request, marks: mark }),
-        }
+        let request = Box::new(request.with_asks(question.amounts_of(request).to_vec()));
+        self.digests.push(digest_of_amounts(request.asks()) ^ signature);
+        self.remembered.push(Remembered { question, request, needed, signature });
         Some(mark)
     }
 
@@ -209,42 +227,29 @@ impl Marks {
     }
 
     #[inline]
-    fn asking_exactly(&self, asks: &[Ask], among: u64) -> u64 {
-        if among == 0 {
-            return 0;
-        }
-        let likely = self.by_digest.get(&digest_of_amounts(asks)).map_or(0, |marks| marks & among);
-        self.select(likely, |known| known.asks() == asks)
-    }
-
-    /// Those of some marks whose request `is_wanted`.
-    #[inline]
-    fn select(&self, among: u64, is_wanted: impl Fn(&Request) -> bool) -> u64 {
-        let (mut left, mut selected) = (among, 0);
-        while left != 0 {
-            let bit = left.trailing_zeros();
-            selected |= u64::from(is_wanted(&self.requests[bit as usize])) << bit;
-            left &= left - 1;
-        }
-        selected
+    fn among(&self, mut marks: u64) -> impl Iterator<Item = (u64, &Remembered)> {
+        std::iter::from_fn(move || {
+            let bit = NonZeroU64::new(marks)?.trailing_zeros();
+            marks &= marks - 1;
+            Some((1 << bit, &self.remembered[bit as usize]))
+        })
     }
 
     /// Panics unless each of these marks is true of the node.
     #[cfg(any(test, feature = "audit"))]
     pub(super) fn audit(&self, marks: u64, node: &Member) {
-        assert_eq!(self.select(marks, |_| true), marks, "every mark has a meaning");
-        for (question, of_question) in Question::ALL.into_iter().zip(self.by_question) {
-            let wrong = self.select(marks & of_question, |it| question.is_answered_by(node, it));
-            assert_eq!(wrong, 0, "{} is marked as a dead end for {question:?}", node.name);
+        for (_, known) in self.among(marks) {
+            let answers = known.question.is_answered_by(node, &known.request);
+            assert!(!answers, "{} is marked as a dead end for {known:?}", node.name);
         }
     }
 }
 
 #[inline]
 pub(in crate::cluster) fn digest_of_amounts(asks: &[Ask]) -> u64 {
-    let mut digest = Digest::default();
-    asks.iter().for_each(|ask| ask.amount.hash(&mut digest));
-    digest.finish()
+    // Each is hashed alone, so that the multiplications need not wait for each other.
+    let digest = |ask: &Ask| BuildHasherDefault::<Digest>::new().hash_one(ask.amount);
+    asks.iter().fold(0, |all, ask| all.rotate_left(7) ^ digest(ask))
 }
 
 /// A bit for each rule, which spares comparing the text of most rules that differ.
@@ -266,74 +271,8 @@ fn has_terms(request: &Request, other: &Request) -> bool {
         && (std::ptr::eq(own, others) || may_have_more && others.iter().all(|it| own.contains(it)))
 }
 
-// Which of up to 64 requests ask for no more than a given one, without comparing it with each.
-//
-// For each resource, the plain amounts that have been asked for are kept in order, each with the
-// set of requests that ask for that much or more. One bisection then rules out all the larger ones.
-
-#[derive(Debug, Clone, Default)]
-struct ByAmount(Vec<AsksOfResource>);
-
-/// The asks for one resource. Sets of requests are words, with a bit for each.
-#[derive(Debug, Clone)]
-struct AsksOfResource {
-    name: Name,
-    /// Rising, with the requests that ask for at least that much.
-    plain: Vec<(Total, u64)>,
-    /// Amounts such as `2x0.5` or units, which have no one order, with the request of each.
-    others: Vec<(Amount, u64)>,
-}
-
+/// Whether two requests differ only in their amounts and tags.
 #[inline]
-fn plain_total(amount: Amount) -> Option<Total> {
-    amount.total().filter(|_| amount.part_count() <= 1)
-}
-
-impl ByAmount {
-    fn add(&mut self, request: u64, asks: &[Ask]) {
-        for Ask { name, amount } in asks {
-            let known = self.0.iter().position(|asked| asked.name == *name);
-            let at = known.unwrap_or_else(|| {
-                self.0.push(AsksOfResource {
-                    name: name.clone(),
-                    plain: Vec::new(),
-                    others: Vec::new(),
-                });
-                self.0.len() - 1
-            });
-            let asked = &mut self.0[at];
-            let Some(total) = plain_total(*amount) else {
-                asked.others.push((*amount, request));
-                continue;
-            };
-            let at = asked.plain.partition_point(|&(known, _)| known < total);
-            asked.plain.insert(at, (total, asked.at_least(at)));
-            asked.plain[..=at].iter_mut().for_each(|(_, requests)| *requests |= request);
-        }
-    }
-
-    /// The requests that ask for something that these asks do not include.
-    #[inline]
-    fn exceeding(&self, asks: &[Ask]) -> u64 {
-        let exceeding = |asked: &AsksOfResource| {
-            let ask = asks.iter().find(|ask| ask.name == asked.name);
-            asked.exceeding(ask.map_or(Amount::ZERO, |ask| ask.amount))
-        };
-        self.0.iter().fold(0, |requests, asked| requests | exceeding(asked))
-    }
-}
-
-impl AsksOfResource {
-    #[inline]
-    fn at_least(&self, position: usize) -> u64 {
-        self.plain.get(position).map_or(0, |&(_, requests)| requests)
-    }
-
-    #[inline]
-    fn exceeding(&self, amount: Amount) -> u64 {
-        let total = plain_total(amount).unwrap_or_default();
-        let plain = self.at_least(self.plain.partition_point(|&(known, _)| known <= total));
-        let others = self.others.iter().filter(|&&(other, _)| !amount.includes(other));
-        others.fold(plain, |requests, (_, request)| requests | request)
-    }
+pub(in crate::cluster) fn has_same_terms(request: &Request, other: &Request) -> bool {
+    request.rules().len() == other.rules().len() && has_terms(request, other)
 }

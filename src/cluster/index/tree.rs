@@ -85,14 +85,13 @@ impl Tree {
     ) -> Option<(CellRef, Option<NodeKey>)> {
         loop {
             let (page, depth) = (&self.pages[cursor.page], cursor.depth);
-            let next = (cursor.position..page.len()).find(|&it| may_enter(page, page.cell_at(it)));
-            let Some(position) = next else {
+            let mut cells = page.cells_from(cursor.position).zip(cursor.position..);
+            let Some((cell, position)) = cells.find(|&(cell, _)| may_enter(page, cell)) else {
                 let (above, depth) = (page.parent, depth.checked_sub(1)?);
                 let position = self.pages[above.page()].position_of(above.cell()) + 1;
                 *cursor = Cursor { page: above.page(), position, depth };
                 return Some((above, None));
             };
-            let cell = page.cell_at(position);
             if page.is_leaf {
                 cursor.position = position + 1;
                 return Some((CellRef::new(cursor.page, cell), Some(page.node(cell))));
@@ -406,11 +405,15 @@ impl Page {
         (self.permutation >> (4 * position)) as usize % CELLS
     }
 
-    /// The used cells, in order.
+    /// The used cells in order, from a position on.
     #[inline]
-    pub(super) fn cells(&self) -> impl Iterator<Item = usize> + use<> {
-        let permutation = self.permutation;
-        (0..self.len()).map(move |position| (permutation >> (4 * position)) as usize % CELLS)
+    pub(super) fn cells_from(&self, start: usize) -> impl Iterator<Item = usize> + use<> {
+        let mut rest = self.permutation >> (4 * start);
+        (start..self.len()).map(move |_| {
+            let cell = rest as usize % CELLS;
+            rest >>= 4;
+            cell
+        })
     }
 
     #[inline]
