@@ -103,7 +103,7 @@ impl Solver<'_> {
         (1..=admitted).filter(is_fullest).collect()
     }
 
-    /// An earlier set of the same requests, if there is one.
+    /// The set with one task swapped for the copy before it, if it has such a task. Both fit alike.
     fn with_earlier_copy(&self, set: Set) -> Option<Set> {
         let is_copy = |&task: &usize| ptr::eq(self.tasks[task - 1], self.tasks[task]);
         members(set & !(set << 1) & !1).find(is_copy).map(|task| set ^ 0b11 << (task - 1))

@@ -1,5 +1,5 @@
-//! A copy of the cluster that grows by new nodes, for the gangs that cannot be packed as their
-//! members alone.
+//! A copy of the cluster that grows by new nodes. Gangs with rules are placed on it, since packing
+//! their members one by one would not keep those rules.
 
 use std::borrow::Cow;
 use std::collections::BTreeSet;

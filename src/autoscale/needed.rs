@@ -1,4 +1,5 @@
-//! The question and its answer.
+//! The calls, and their answer. `greedy` packs, `bound` judges that packing, and `exact` improves on it
+//! if the tasks are few.
 
 use std::collections::{HashMap, HashSet};
 
@@ -137,7 +138,7 @@ pub fn nodes_needed_by(scheduler: &Scheduler, shape: impl Into<Node>) -> NodesNe
         Demand::Gang(gang) => fleet.could_place(gang),
     });
 
-    // Gangs that are more than their members go first, on real nodes. The rest is then packed.
+    // Gangs with rules, or with members that only present nodes hold, go first. The rest is then packed.
     let (mut loose, mut gangs, mut fewest) = (Vec::new(), Vec::new(), 0);
     let mut placed = HashMap::<&[Demand], u64>::new();
     for &(alternatives, chosen, mut count) in &startable {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::index::rank::NodeProfile;
 use super::node::Labels;
 use super::requests::Requests;
-use crate::allocator::{Allocator, Reason, Stock};
+use crate::allocator::{Allocator, Stock};
 use crate::request::Request;
 use crate::support::arena::{Arena, key};
 
@@ -72,21 +72,6 @@ impl Member {
     pub(crate) fn admits(&self, request: &Request) -> bool {
         !request.is_restricted()
             || self.stock().admits(request, &self.name, |key| self.labels.get(key))
-    }
-
-    #[inline]
-    pub(super) fn serves(&self, request: &Request) -> bool {
-        self.is_open() && self.admits(request) && self.stock().fits(request)
-    }
-
-    /// Why the host would refuse the request, if it would.
-    pub(super) fn reason(&self, request: &Request) -> Option<Reason> {
-        self.stock().refusal(request).map(|refusal| refusal.reason())
-    }
-
-    /// Whether it would serve the request if it were open and idle.
-    pub(super) fn could_serve(&self, request: &Request) -> bool {
-        self.admits(request) && self.reason(request) != Some(Reason::Never)
     }
 }
 
@@ -205,7 +190,7 @@ const STRIDE: u64 = 1 << 40;
 /// The number of a new name, and the new numbers of the names that had to move for it.
 ///
 /// `before` and `after` give the other names with their numbers, each from the nearest.
-pub(super) fn number_between<K>(
+fn number_between<K>(
     before: impl Iterator<Item = (K, u64)>,
     after: impl Iterator<Item = (K, u64)>,
 ) -> (u64, Vec<(K, u64)>) {

@@ -3,9 +3,10 @@
 //! A [`Cluster`] holds named nodes, each with its own [`Allocator`](crate::Allocator), and a
 //! [`Policy`] that chooses among those that can serve a request.
 
-// Start at `state`, which defines `Cluster` as three parts: the nodes with their indexes (`index`),
-// what the policy has learnt (`least_waste`), and the cached snapshot (`snapshot`). Every placement goes
-// through `placing`. Gangs, victims and moves are in `crate::plan`.
+// Start at `state`, which defines `Cluster`: the nodes (`members`) with their indexes (`index`), what
+// the policy has learnt (`least_waste`), and caches. Every placement goes through `placing`, and every
+// change to a node ends in `node_changed` or `node_reshaped`. Gangs, victims and moves are in
+// `crate::plan`.
 
 pub(crate) mod index;
 mod least_waste;
@@ -16,7 +17,6 @@ pub(crate) mod placing;
 mod policy;
 mod refusal;
 pub(crate) mod requests;
-mod running_sum;
 mod snapshot;
 mod state;
 #[cfg(test)]

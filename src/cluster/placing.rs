@@ -61,6 +61,31 @@ impl Cluster {
         Ok(self.commit(NodeChoice { node, steer, findings: None }, request))
     }
 
+    /// Places the first of the alternatives that fits on any node, and says which that was.
+    /// `least_waste` counts one arrival: that of the one placed, or else of the first.
+    ///
+    /// # Errors
+    /// The refusal of the first that is not [`Never`](crate::Reason::Never), or else of the very first.
+    pub fn place_first<'a>(
+        &mut self,
+        alternatives: impl IntoIterator<Item = &'a Request>,
+    ) -> Result<(usize, PlacementId), Refusal> {
+        let alternatives: Vec<_> = alternatives.into_iter().collect();
+        if let Some(at) = alternatives.iter().position(|request| self.has_room_for(request)) {
+            return Ok((at, self.place(alternatives[at])?));
+        }
+        alternatives.iter().take(1).for_each(|request| self.observe(request));
+        Err(Refusal::of_alternatives(alternatives.into_iter().map(|request| self.refuse(request))))
+    }
+
+    /// Whether some node can serve the request now. It marks the dead ends that it meets.
+    pub(crate) fn has_room_for(&mut self, request: &Request) -> bool {
+        let mut dead_ends = DeadEnds::new();
+        let first = self.nodes.first(Question::Fits, request, &mut dead_ends);
+        self.nodes.mark(request, &dead_ends);
+        first.is_some()
+    }
+
     /// Whether [`place`](Self::place) would succeed now.
     ///
     /// # Errors

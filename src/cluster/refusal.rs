@@ -149,16 +149,6 @@ impl Cluster {
 }
 
 impl Explanation {
-    /// How many nodes were asked.
-    pub fn nodes(&self) -> usize {
-        self.nodes
-    }
-
-    /// The drained nodes that could otherwise serve it, now or later.
-    pub fn drained(&self) -> usize {
-        self.drained
-    }
-
     /// How many nodes refuse it for each reason and resource, from the most.
     pub fn refused(&self) -> impl ExactSizeIterator<Item = (Reason, &str, usize)> {
         self.refused.iter().map(|refused| (refused.reason, &*refused.resource, refused.nodes))

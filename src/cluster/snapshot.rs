@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use super::members::{Member, Members, NodeId, NodeKey};
 use super::node::{Labels, PlacementId};
-use super::running_sum::RunningSum;
 use crate::allocator::{Holding, Snapshot};
 use crate::amount::Total;
 use crate::support::dirty::DirtySet;
+use crate::support::sum::Sum;
 use crate::support::trie::Trie;
 
 /// Every node of a cluster at one moment. Cloning is cheap, and with `serde` it serialises.
@@ -24,9 +24,19 @@ pub struct ClusterSnapshot {
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize))]
 struct ResourceTotals {
-    capacity: RunningSum,
-    held: RunningSum,
-    free: RunningSum,
+    /// How many nodes have the resource.
+    #[cfg_attr(feature = "serde", serde(skip))]
+    nodes: i32,
+    capacity: Sum,
+    held: Sum,
+    free: Sum,
+}
+
+#[cfg(feature = "serde")]
+impl serde::Serialize for Sum {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.total().serialize(serializer)
+    }
 }
 
 /// One node in a [`ClusterSnapshot`].
@@ -131,25 +141,26 @@ impl ClusterSnapshot {
     fn replace(&mut self, joined: u64, node: Option<NodeSnapshot>) {
         if let Some(new) = &node {
             self.node_count += 1;
-            self.count_resources(new, RunningSum::add);
+            self.count_resources(new, 1, Sum::add);
         }
         if let Some(old) = self.nodes.replace(joined, node) {
             self.node_count -= 1;
-            self.count_resources(&old, RunningSum::subtract);
+            self.count_resources(&old, -1, Sum::subtract);
         }
     }
 
-    fn count_resources(&mut self, node: &NodeSnapshot, count: fn(&mut RunningSum, Total)) {
+    fn count_resources(&mut self, node: &NodeSnapshot, nodes: i32, count: fn(&mut Sum, Sum)) {
         let resources = Arc::make_mut(&mut self.resources);
         for resource in node.host.resources() {
             let sums = match resources.get_mut(resource.name()) {
                 Some(sums) => sums,
                 None => resources.entry(resource.name().into()).or_default(),
             };
-            count(&mut sums.capacity, resource.capacity());
-            count(&mut sums.held, resource.held());
-            count(&mut sums.free, resource.free());
-            if sums.capacity.terms() == 0 {
+            count(&mut sums.capacity, resource.capacity().into());
+            count(&mut sums.held, resource.held().into());
+            count(&mut sums.free, resource.free().into());
+            sums.nodes += nodes;
+            if sums.nodes == 0 {
                 resources.remove(resource.name());
             }
         }

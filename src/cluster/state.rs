@@ -130,9 +130,7 @@ impl Cluster {
         }
     }
 
-    /// Recomputes all derived state from the hosts: the name order, both trees, their dead-end
-    /// marks, the label index, the capacity sums, the policy's picture of the nodes and the cached
-    /// snapshot. It visits every node, so it is for tests and fuzzers.
+    /// Recomputes every index and cache from the hosts. It is for tests and fuzzers.
     ///
     /// # Panics
     /// If anything differs, which is a bug in this crate.

@@ -18,7 +18,7 @@ use crate::cluster::members::{NodeId, NodeKey};
 use crate::gang::Gang;
 use crate::support::arena::Key;
 
-/// So many of a gang's unmet preferences narrow its nodes, which bounds the depth of the search.
+/// At most this many of a gang's unmet preferences narrow its nodes, which bounds the depth of the search.
 const MOST_LEVELS: usize = 4;
 
 impl Cluster {
@@ -165,13 +165,14 @@ impl Planner<'_> {
         copies.zip(self.kinds.iter()).all(|(most, (_, wanted))| most >= wanted as u64)
     }
 
-    /// Orders as the number of times that so many copies of each kind would hold the gang.
+    /// How many times over these copies of each kind would hold the gang, as a key to sort by.
     fn times(&self, copies: impl Iterator<Item = u64>) -> Option<u64> {
         let times = copies.zip(self.kinds.iter()).map(|(most, it)| most as f64 / it.1 as f64);
         // These are not negative, so their bits order as they do.
         times.map(f64::to_bits).min()
     }
 
+    /// On any nodes of the area, and as evenly as the gang's spreads can be.
     fn anywhere(&self, area: &Area<'_>) -> Option<Vec<Spot>> {
         let levels = if area.is_idle() { 0 } else { self.spread.len() };
         let greedy = self.greedy(area).ok().map(|spots| self.kinds.in_given_order(spots));

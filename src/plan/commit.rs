@@ -1,4 +1,4 @@
-//! A plan as its caller sees it, and committing one.
+//! A plan as its caller sees it, committing one, and plans for a lone host.
 //!
 //! A plan names its room as holdings, by node and address, so it means the same after any change. It
 //! is committed if it can still be carried out to the letter, which is first tried on copies.
@@ -36,35 +36,21 @@ impl Harm {
 #[derive(Debug, Clone)]
 #[must_use]
 pub struct Plan<Id> {
-    pub(super) victims: Vec<Id>,
+    victims: Vec<Id>,
     /// What each victim held when the plan was made.
-    pub(super) held: Vec<Holding>,
+    held: Vec<Holding>,
     places: Vec<Destination>,
     /// One for each victim, or none at all.
     pub(super) moves: Vec<Destination>,
     /// Those of the gang that comes in.
-    pub(super) rules: Gang,
+    rules: Gang,
     cost: u128,
     is_proven_best: bool,
 }
 
 impl<Id: Copy> Plan<Id> {
-    pub(super) fn new(
-        victims: Vec<Id>,
-        held: Vec<Holding>,
-        places: Vec<Destination>,
-        rules: Gang,
-    ) -> Self {
-        Self { victims, held, places, moves: Vec::new(), rules, cost: 0, is_proven_best: false }
-    }
-
-    pub(super) fn doing(self, cost: u128, is_proven: bool) -> Self {
-        let is_proven_best = is_proven || self.victims.is_empty();
-        Self { cost, is_proven_best, ..self }
-    }
-
     /// Those of the members, and then those of the moves.
-    pub(super) fn destinations(&self) -> impl Iterator<Item = &Destination> {
+    fn destinations(&self) -> impl Iterator<Item = &Destination> {
         self.places.iter().chain(&self.moves)
     }
 
@@ -74,7 +60,7 @@ impl<Id: Copy> Plan<Id> {
     }
 
     /// The same plan with other ids, and with no nodes.
-    pub(crate) fn on_one_host<To>(self, id: impl Fn(Id) -> To) -> Plan<To> {
+    fn on_one_host<To>(self, id: impl Fn(Id) -> To) -> Plan<To> {
         let Self { victims, held, mut places, mut moves, rules, cost, is_proven_best } = self;
         places.iter_mut().chain(&mut moves).for_each(|destination| destination.node = None);
         let victims = victims.into_iter().map(id).collect();
@@ -111,9 +97,9 @@ impl<Id: Copy> Plan<Id> {
 /// Where a plan would put one request.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Destination {
-    pub(super) node: Option<Arc<str>>,
+    node: Option<Arc<str>>,
     holding: Holding,
-    pub(super) request: Request,
+    request: Request,
 }
 
 impl Destination {
@@ -191,8 +177,8 @@ impl Cluster {
     /// victims' work first, and leave releasing them to this call. `least_waste` counts no arrival.
     ///
     /// # Errors
-    /// If a victim has ended or changed, planned room can no longer be granted, or a gang
-    /// would break its rules. Other changes since the plan was made do no harm, though a new plan might be better.
+    /// If a victim has ended or changed, planned room can no longer be granted, or a gang would
+    /// break its rules. Other changes do no harm, though a new plan might be better.
     pub fn commit_plan(
         &mut self,
         plan: Plan<PlacementId>,
@@ -215,9 +201,9 @@ impl Cluster {
         let gang_of = |(id, _)| self.placement(id).expect("it passed the dry run").gang().cloned();
         let gangs: Vec<_> = plan.moves().map(gang_of).collect();
 
-        plan.victims
-            .iter()
-            .for_each(|&victim| self.release(victim).expect("it passed the dry run"));
+        for &victim in &plan.victims {
+            self.release(victim).expect("it passed the dry run");
+        }
         let place =
             |(to, spot): (&Destination, Spot)| self.commit_room(spot.node, &to.request, &spot.room);
         let committed = plan.committed(plan.destinations().zip(spots).map(place).collect());
@@ -251,16 +237,25 @@ impl Cluster {
         })
     }
 
+    /// A plan without moves. `is_proven` says that no victims do less harm.
     pub(super) fn draft(
         &self,
         gang: &Gang,
         spots: &[Spot],
-        victims: impl IntoIterator<Item = PlacementId>,
+        victims: impl IntoIterator<Item = (PlacementId, u64)>,
+        is_proven: bool,
     ) -> Plan<PlacementId> {
-        let victims: Vec<_> = victims.into_iter().collect();
+        let (victims, costs): (Vec<_>, Vec<_>) = victims.into_iter().unzip();
         let held_by = |&id| self.placement(id).expect("a victim is live").grant().to_holding();
-        let held = victims.iter().map(held_by).collect();
-        Plan::new(victims, held, self.destinations(gang.members().iter().zip(spots)), gang.rules())
+        Plan {
+            held: victims.iter().map(held_by).collect(),
+            places: self.destinations(gang.members().iter().zip(spots)),
+            moves: Vec::new(),
+            rules: gang.rules(),
+            cost: costs.into_iter().map(u128::from).sum(),
+            is_proven_best: is_proven || victims.is_empty(),
+            victims,
+        }
     }
 
     pub(super) fn destinations<'a>(
@@ -289,16 +284,15 @@ impl Allocator {
     /// If a victim has ended or changed, or planned room can no longer be granted.
     pub fn commit_plan(&mut self, plan: Plan<GrantId>) -> Result<Committed<GrantId>, StalePlan> {
         let mut dry_run = DryRun::on(self);
-        plan.victims
-            .iter()
-            .zip(&plan.held)
-            .try_for_each(|(&id, held)| dry_run.release(id, held))?;
+        for (&victim, held) in plan.victims.iter().zip(&plan.held) {
+            dry_run.release(victim, held)?;
+        }
         let rooms: Vec<_> =
             plan.destinations().map(|to| dry_run.grant(to)).collect::<Result<_, _>>()?;
 
-        plan.victims
-            .iter()
-            .for_each(|&victim| self.release(victim).expect("it passed the dry run"));
+        for &victim in &plan.victims {
+            self.release(victim).expect("it passed the dry run");
+        }
         let grant = |(to, room): (&Destination, Room)| {
             self.admit_room(&to.request, &room).expect("it passed the dry run")
         };

@@ -15,10 +15,10 @@ use crate::gang::Gang;
 use crate::request::Request;
 use crate::support::arena::Key;
 
-/// The one that was used longest ago makes way for a new one.
+/// The counts that are kept. The one that was used longest ago makes way for a new one.
 pub(super) const MOST_COUNTS: usize = 16;
 
-/// So many labels have their sums kept in one count.
+/// At most this many labels have their sums kept in one count.
 const MOST_LABELS: usize = 8;
 
 /// With the node's own stock unless one is `assumed`. `most` is the gang's limit for one node.

@@ -1,11 +1,11 @@
-//! Placing several requests together or not at all, or the first of several that fits.
+//! Placing several requests together or not at all, and saying why they are refused.
 
 use std::collections::BTreeMap;
 
 use super::planner::{Area, Effort, Planner, Spot, all_free};
 use crate::allocator::{Reason, Refusal};
 use crate::amount::{Amount, Total};
-use crate::cluster::index::marks::{DeadEnds, Question};
+use crate::cluster::index::marks::Question;
 use crate::cluster::{Cluster, PlacementId};
 use crate::gang::Gang;
 use crate::name::Name;
@@ -77,32 +77,8 @@ impl Cluster {
         // Counting the room in each rack reads every node, unless a count is kept.
         let fits = |it| self.nodes.any(Question::Fits, it);
         let may_fit = gang.within.is_empty() || planner.kinds.iter().all(|(it, _)| fits(it));
-        let spots = may_fit.then(|| planner.arrange(&Area::now(&self.nodes, &all_free)));
+        let spots = may_fit.then(|| planner.arrange_now());
         spots.flatten().ok_or_else(|| planner.refusal())
-    }
-
-    /// Places the first of the alternatives that fits on any node, and says which that was.
-    /// `least_waste` counts one arrival: that of the one placed, or else of the first.
-    ///
-    /// # Errors
-    /// The refusal of the first that is not [`Reason::Never`], or else of the very first.
-    pub fn place_first<'a>(
-        &mut self,
-        alternatives: impl IntoIterator<Item = &'a Request>,
-    ) -> Result<(usize, PlacementId), Refusal> {
-        let alternatives: Vec<_> = alternatives.into_iter().collect();
-        if let Some(at) = alternatives.iter().position(|request| self.has_room_for(request)) {
-            return Ok((at, self.place(alternatives[at])?));
-        }
-        alternatives.iter().take(1).for_each(|request| self.observe(request));
-        Err(Refusal::of_alternatives(alternatives.into_iter().map(|request| self.refuse(request))))
-    }
-
-    pub(crate) fn has_room_for(&mut self, request: &Request) -> bool {
-        let mut dead_ends = DeadEnds::new();
-        let first = self.nodes.first(Question::Fits, request, &mut dead_ends);
-        self.nodes.mark(request, &dead_ends);
-        first.is_some()
     }
 }
 

@@ -11,7 +11,7 @@ use super::node_victims::{
     NodeSearch, PossibleVictim, Stoppable, Stopped, candidates, up_to, without,
 };
 use super::packing::{Limits, Used};
-use super::planner::{Area, Planner, Site, Spot, all_free};
+use super::planner::{Planner, Site, Spot, Stocks};
 use super::victims::Victims;
 use crate::allocator::{Kinds, Load, Stock, Trial};
 use crate::cluster::members::NodeKey;
@@ -48,7 +48,7 @@ impl GangSearch<'_> {
         let (priority, spots) = self.lowest_priority()?;
         let mut best = self.deal_for(priority, &spots);
         let freed = self.freed(priority);
-        let sites = self.planner.all_sites(&self.area(&freed)).unwrap_or_default();
+        let sites = self.planner.all_sites(&self.planner.area(&freed)).unwrap_or_default();
         let mut racks = BTreeMap::<_, Vec<_>>::new();
         for site in &sites {
             let values: Vec<_> =
@@ -81,17 +81,13 @@ impl GangSearch<'_> {
     }
 
     /// The stocks that differ with every candidate stopped, up to this priority.
-    fn freed(&self, priority: i32) -> Vec<(NodeKey, Stock)> {
+    fn freed(&self, priority: i32) -> Stocks {
         let tiers = self.candidates.iter().map(|(&key, all)| (key, up_to(all, priority)));
         let tiers = tiers.filter(|(_, tier)| !tier.is_empty());
         tiers.map(|(key, tier)| (key, without(self.stock(key), tier))).collect()
     }
 
-    fn area<'g>(&'g self, freed: &'g [(NodeKey, Stock)]) -> Area<'g> {
-        let stocks = freed.iter().map(|(key, stock)| (*key, stock));
-        Area::now(&self.planner.cluster.nodes, &all_free).with(stocks)
-    }
-
+    /// The lowest at which the gang fits with every candidate up to it stopped, and where it then goes.
     fn lowest_priority(&self) -> Option<(i32, Vec<Spot>)> {
         let priorities = self.candidates.values().flatten().map(|it| it.harm.priority);
         let priorities = Vec::from_iter(priorities.collect::<BTreeSet<_>>());
@@ -99,7 +95,7 @@ impl GangSearch<'_> {
         // The highest goes first: if it fails all do, and if not there is an answer to fall back on.
         let mut next = high.checked_sub(1)?;
         while low < high {
-            let spots = self.planner.arrange(&self.area(&self.freed(priorities[next])));
+            let spots = self.planner.arrange(&self.planner.area(&self.freed(priorities[next])));
             match spots {
                 Some(spots) => (high, found) = (next, Some((priorities[next], spots))),
                 None => low = next + 1,
@@ -143,8 +139,8 @@ impl GangSearch<'_> {
 
     /// `cheapest` has the lowest costs bid so far for each load.
     ///
-    /// The members outside a load occupy at most one node each. So of the cheapest bids for that
-    /// load, one more than those members always includes a node that they leave alone.
+    /// Few bids for a load are worth keeping. If it has 3 of a gang's 5 members, the others use at most
+    /// 2 nodes, so one of its 3 cheapest bids is always on a node that they leave alone.
     fn bids(
         &self,
         site: &Site<'_>,
@@ -190,21 +186,18 @@ impl GangSearch<'_> {
     }
 
     fn victims_of(&self, deal: &Deal) -> Victims {
-        let Planner { cluster, gang, kinds, .. } = self.planner;
         let stopped_by = |(key, bid): &'_ (NodeKey, Bid)| {
             bid.stopped.among(self.candidates_on(*key)).collect::<Vec<_>>()
         };
-        let freed: Vec<_> =
+        let mut freed: Stocks =
             deal.iter().map(|it| (it.0, without(self.stock(it.0), stopped_by(it)))).collect();
         // Bids know nothing of preferences, so the gang is arranged again in the room that they make.
-        let preferred = gang.has_rules().then(|| self.planner.arrange(&self.area(&freed)));
+        let preferred =
+            self.planner.gang.has_rules().then(|| self.planner.arrange(&self.planner.area(&freed)));
         let spots = preferred.flatten().unwrap_or_else(|| {
-            self.planner.assemble(deal.iter().zip(freed).map(|((key, bid), (_, stock))| {
-                let rooms = Trial::of(stock).fit(&kinds.wanted(&bid.load), &Budget::unlimited());
-                let node = cluster.nodes.members[*key].id(*key);
-                let rooms = rooms.expect("a bid's load was found to fit").into_iter();
-                (&bid.load[..], rooms.map(|room| Spot { node, room }).collect())
-            }))
+            let loads =
+                deal.iter().filter_map(|(key, bid)| Some((*key, freed.remove(key)?, &bid.load)));
+            self.planner.spots_for(loads)
         });
         let victims = deal.iter().flat_map(stopped_by).map(|it| (it.victim, it.harm)).collect();
         Victims { victims, spots, is_exact: true }
@@ -253,8 +246,6 @@ struct Bidder {
     bids: Vec<Bid>,
 }
 
-type NodeCover<'a> = Vec<(NodeKey, &'a Bid)>;
-
 /// A cover that costs less than `limit`, and keeps to the limits, whose sites are the bidders.
 fn cheapest_cover(
     bidders: &[Bidder],
@@ -262,16 +253,13 @@ fn cheapest_cover(
     limits: &Limits,
     limit: u128,
     budget: &Budget,
-) -> Option<Vec<(NodeKey, Bid)>> {
-    let cost = |cover: &NodeCover<'_>| cover.iter().map(|(_, bid)| bid.stopped.cost).sum::<u128>();
-    let greedy = greedy(bidders, kinds.all(), limits).filter(|cover| cost(cover) < limit);
-    let best =
-        exact(bidders, kinds, limits, greedy.as_ref().map_or(limit, cost), budget).or(greedy);
-    Some(best?.into_iter().map(|(node, bid)| (node, bid.clone())).collect())
+) -> Option<Deal> {
+    let greedy = greedy(bidders, kinds.all(), limits).filter(|deal| cost_of(deal) < limit);
+    exact(bidders, kinds, limits, greedy.as_ref().map_or(limit, cost_of), budget).or(greedy)
 }
 
-/// A node's larger bid may replace one that was taken from it.
-fn greedy<'a>(bidders: &'a [Bidder], mut left: Load, limits: &Limits) -> Option<NodeCover<'a>> {
+/// Takes bids by cost per member. A node's larger bid may replace one that was taken from it.
+fn greedy<'a>(bidders: &'a [Bidder], mut left: Load, limits: &Limits) -> Option<Deal> {
     let of =
         |(at, bidder): (usize, &'a Bidder)| bidder.bids.iter().map(move |it| (at, bidder.node, it));
     let mut bids: Vec<_> = bidders.iter().enumerate().flat_map(of).collect();
@@ -294,7 +282,9 @@ fn greedy<'a>(bidders: &'a [Bidder], mut left: Load, limits: &Limits) -> Option<
             taken.insert(node, bid);
         }
     }
-    left.iter().all(|&members| members == 0).then(|| taken.into_iter().collect())
+    left.iter()
+        .all(|&members| members == 0)
+        .then(|| taken.into_iter().map(|(node, bid)| (node, bid.clone())).collect())
 }
 
 /// The members placed, and what they have used of the limits.
@@ -307,13 +297,14 @@ struct Way {
     last: Option<usize>,
 }
 
-fn exact<'a>(
-    bidders: &'a [Bidder],
+/// Goes bidder by bidder. A *link* is a bid taken, with the link before it.
+fn exact(
+    bidders: &[Bidder],
     kinds: &Kinds,
     limits: &Limits,
     limit: u128,
     budget: &Budget,
-) -> Option<NodeCover<'a>> {
+) -> Option<Deal> {
     let all = kinds.all();
     let mut ways = BTreeMap::from([((kinds.none(), Used::new()), Way { cost: 0, last: None })]);
     let mut links = Vec::new();
@@ -347,7 +338,7 @@ fn exact<'a>(
         keep_cheapest(&mut ways, improved);
     }
     let trail = std::iter::successors(ways.get(&(all, Used::new()))?.last, |&link| links[link].0);
-    Some(trail.map(|link| (links[link].1, links[link].2)).collect())
+    Some(trail.map(|link| (links[link].1, links[link].2.clone())).collect())
 }
 
 fn keep_cheapest(

@@ -106,7 +106,8 @@ impl<'g> Heaps<'_, 'g> {
         }
     }
 
-    /// Takes in untouched sites until `wanted` of them are ones that no later site can beat.
+    /// Takes in `wanted` untouched sites. One on which the request would span groups does not count,
+    /// since a later site may beat it.
     fn read(
         &mut self,
         untouched: &mut impl Iterator<Item = Site<'g>>,
@@ -120,7 +121,7 @@ impl<'g> Heaps<'_, 'g> {
         }
     }
 
-    /// Takes in the sites that a spread of so many members might use, and builds the tree.
+    /// Takes in the sites that a spread of this many members might use, and builds the tree.
     fn read_for_spread(
         &mut self,
         untouched: &mut impl Iterator<Item = Site<'g>>,
@@ -154,13 +155,12 @@ impl Planner<'_> {
             sites: Vec::new(),
             tallies: self.spread.iter().map(|label| tally(label, staying())).collect(),
         };
-        let mut kinds = self.kinds.iter();
-        match kinds
-            .try_for_each(|(request, copies)| self.place_kind(area, request, copies, &mut taken))
-        {
-            Some(()) => Ok(taken.spots),
-            None => Err(taken.spots),
+        for (request, copies) in self.kinds.iter() {
+            if self.place_kind(area, request, copies, &mut taken).is_none() {
+                return Err(taken.spots);
+            }
         }
+        Ok(taken.spots)
     }
 
     fn place_kind<'g>(
@@ -196,7 +196,7 @@ impl Planner<'_> {
             if may_take_more {
                 site.stock.to_mut().take_room(&room);
             }
-            taken.spots.push(site.spot(room));
+            taken.spots.push(Spot { node: site.member.id(site.key), room });
             if may_take_more && left > 0 && site.stock.fits(request) {
                 heaps.rank(heap, at);
             }

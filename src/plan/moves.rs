@@ -10,7 +10,7 @@ use std::collections::{BTreeMap, BinaryHeap, HashMap};
 use std::sync::Arc;
 
 use super::commit::{Harm, Plan};
-use super::planner::{Area, Effort, Planner, Spot, Usable, all_free};
+use super::planner::{Area, Effort, Planner, Spot, Stocks, Usable, all_free};
 use crate::allocator::{Refusal, Room, Stock};
 use crate::cluster::index::marks::{DeadEnds, Question};
 use crate::cluster::members::{Member, NodeId, NodeKey};
@@ -44,8 +44,8 @@ impl Cluster {
     ) -> Result<Plan<PlacementId>, Refusal> {
         let effort = Effort::new(self, gang);
         let planner = Planner::new(self, gang, &effort);
-        if let Some(spots) = planner.arrange(&Area::now(&self.nodes, &all_free)) {
-            return Ok(self.draft(gang, &spots, []).doing(0, true));
+        if let Some(spots) = planner.arrange_now() {
+            return Ok(self.draft(gang, &spots, [], true));
         }
         let open = self.nodes().filter(|node| !node.is_drained());
         let placements = open.flat_map(|node| node.placements());
@@ -106,11 +106,12 @@ impl Cluster {
         found: Relocation<'_>,
         is_proven: bool,
     ) -> Plan<PlacementId> {
-        let (cost, Relocation { spots, mut moves }) = (found.cost(), found);
+        let Relocation { spots, mut moves } = found;
         moves.sort_by_key(|(mover, _)| mover.id);
-        let mut plan = self.draft(gang, &spots, moves.iter().map(|(mover, _)| mover.id));
+        let victims = moves.iter().map(|(mover, _)| (mover.id, mover.cost));
+        let mut plan = self.draft(gang, &spots, victims, is_proven);
         plan.moves = self.destinations(moves.iter().map(|(mover, spot)| (&mover.request, spot)));
-        plan.doing(cost, is_proven)
+        plan
     }
 }
 
@@ -157,7 +158,8 @@ impl<'a> MoveSearch<'a> {
         &self.planner.cluster.nodes.members[mover.id.node.key()]
     }
 
-    /// Moving frees nothing in sum, beyond what a mover holds over its request.
+    /// Whether the free totals cover the gang. A move adds to them only what a mover holds beyond its
+    /// request, as when a slot has rounded its share up.
     fn has_enough_in_all(&self) -> bool {
         self.planner.least_sums().into_iter().all(|(resource, asked)| {
             let free = self.planner.free_in_all(resource);
@@ -173,15 +175,14 @@ impl<'a> MoveSearch<'a> {
     fn cheapest_victims(&self, among: &[&'a Mover]) -> Option<Vec<&'a Mover>> {
         let mut by_node = BTreeMap::<_, Vec<_>>::new();
         for mover in among {
-            by_node
-                .entry(mover.id.node.key())
-                .or_default()
-                .push((mover.id, Harm::new(0, mover.cost)));
+            let stoppable = (mover.id, Harm::new(0, mover.cost));
+            by_node.entry(mover.id.node.key()).or_default().push(stoppable);
         }
         let found = self.planner.least_harm(&mut |_| by_node.pop_first())?;
         Some(among.iter().copied().filter(|it| found.victims.contains_key(&it.id)).collect())
     }
 
+    /// Tries the cheapest victims among the movers that fit somewhere as things are.
     fn among_those_with_a_place(&self) -> Option<Relocation<'a>> {
         let (cluster, mut known) = (self.planner.cluster, HashMap::new());
         // It has a budget of its own, so that the dearest movers are left out if it runs out.
@@ -305,7 +306,7 @@ impl Movers {
         Self { all, gangs }
     }
 
-    /// These movers by gang, where the first of them has position `first`.
+    /// These movers by gang. Their positions count from `first`.
     fn batches(&self, moving: &[&Mover], first: usize) -> Vec<MoveBatch> {
         let mut by_gang = BTreeMap::<_, Vec<_>>::new();
         moving.iter().enumerate().for_each(|(at, it)| by_gang.entry(it.gang).or_default().push(at));
@@ -314,12 +315,12 @@ impl Movers {
             let placed = gang.map(|at| &self.gangs[at]);
             let requests = movers.iter().map(|&at| moving[at].request.clone());
             let members = placed.into_iter().flat_map(|it| &it.members);
+            let mut staying: Vec<_> =
+                members.filter(|it| !leaving.contains(it)).map(|it| it.node.key()).collect();
+            staying.sort_unstable();
             MoveBatch {
                 gang: placed.map_or(&Gang::new([]), |it| &it.rules).with_members(requests),
-                staying: members
-                    .filter(|it| !leaving.contains(it))
-                    .map(|it| it.node.key())
-                    .collect(),
+                staying,
                 positions: movers.iter().map(|at| first + at).collect(),
             }
         };
@@ -340,7 +341,7 @@ impl Movers {
 /// Requests that are placed at once.
 struct MoveBatch {
     gang: Gang,
-    /// The node of each member of its gang that does not move.
+    /// The node of each member of its gang that does not move, rising.
     staying: Vec<NodeKey>,
     /// Of each member, among the newcomers and then the movers.
     positions: Vec<usize>,
@@ -357,8 +358,6 @@ impl Relocation<'_> {
         self.moves.iter().map(|(mover, _)| u128::from(mover.cost)).sum()
     }
 }
-
-type Stocks = BTreeMap<NodeKey, Stock>;
 
 impl Planner<'_> {
     /// Places the gang and these movers, once they have all left. A failure that is not proven counts
@@ -391,6 +390,7 @@ impl Planner<'_> {
         Some(Relocation { moves: moves.collect(), spots })
     }
 
+    /// For when the batch at `stuck` found no room after the earlier ones.
     fn in_other_orders(
         &self,
         mut batches: Vec<MoveBatch>,
@@ -437,7 +437,8 @@ impl Planner<'_> {
         let (Self { cluster, effort, .. }, mut found) = (self, Vec::new());
         for (at, MoveBatch { gang, staying, positions }) in batches.iter().enumerate() {
             let assumed = stocks.iter().map(|(&key, stock)| (key, stock));
-            let planner = Planner::new(cluster, gang, effort).beside(staying);
+            let planner =
+                Planner { staying: staying.clone(), ..Planner::new(cluster, gang, effort) };
             let spots =
                 planner.arrange(&Area::now(&cluster.nodes, usable).with(assumed)).ok_or(at)?;
             for spot in spots.iter().filter(|_| at + 1 < batches.len()) {

@@ -227,14 +227,14 @@ struct Shortfall {
     helps: Range<usize>,
 }
 
-/// So many of these shortfalls must be filled.
+/// `count` of these shortfalls must be filled.
 struct ToFill {
     count: usize,
     shortfalls: Range<usize>,
 }
 
 #[derive(Default)]
-pub(super) struct CostFloor {
+struct CostFloor {
     needs: Vec<ToFill>,
     shortfalls: Vec<Shortfall>,
     helps: Vec<Help>,
@@ -243,7 +243,7 @@ pub(super) struct CostFloor {
 }
 
 /// Each candidate's room and cost.
-pub(super) type Priced<'a> = [(&'a Room, u64)];
+type Priced<'a> = [(&'a Room, u64)];
 
 /// Whether some of the candidates might make room for less than `limit`, going by sums alone.
 ///
@@ -274,7 +274,7 @@ fn rounded(cost: f64) -> u128 {
 
 impl CostFloor {
     /// `None` if stopping every candidate would not be enough.
-    pub(super) fn new(stock: &Stock, wanted: &Wanted<'_>, candidates: &Priced<'_>) -> Option<Self> {
+    fn new(stock: &Stock, wanted: &Wanted<'_>, candidates: &Priced<'_>) -> Option<Self> {
         let unit = candidates.iter().fold(0, |unit, &(_, cost)| gcd(unit, cost.into())).max(1);
         let mut floor = Self { unit, ..Self::default() };
         let sums = sums(stock, wanted)?;
@@ -335,12 +335,6 @@ impl CostFloor {
             helps.extend(shares().map(|(address, steps)| (address, help(steps))));
         }
         helps.sort_by_key(|&(address, _)| address);
-        // A victim of several placements may have several shares of one address.
-        helps.dedup_by(|(address, help), (first_address, first)| {
-            let is_same = address == first_address && help.candidate == first.candidate;
-            first.steps += if is_same { help.steps } else { 0 };
-            is_same
-        });
         let (first, mut helps) = (self.shortfalls.len(), helps.into_iter().peekable());
         while let Some(&(address, _)) = helps.peek() {
             let here = std::iter::from_fn(|| helps.next_if(|it| it.0 == address).map(|it| it.1));
@@ -359,13 +353,13 @@ impl CostFloor {
     }
 
     /// What one call of [`Self::least`] costs.
-    pub(super) fn steps(&self) -> usize {
+    fn steps(&self) -> usize {
         1 + self.helps.len() / 8
     }
 
     /// The least further cost, given whether each of the first candidates is stopped. `None` if the
     /// others cannot make room.
-    pub(super) fn least(&self, stopped: &[bool]) -> Option<u128> {
+    fn least(&self, stopped: &[bool]) -> Option<u128> {
         let mut least = 0.0f64;
         for need in &self.needs {
             let shortfalls = self.shortfalls[need.shortfalls.clone()].iter();

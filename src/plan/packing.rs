@@ -16,7 +16,6 @@ use crate::allocator::{Load, Trial};
 use crate::amount::Total;
 use crate::cluster::members::NodeKey;
 use crate::name::Name;
-use crate::support::budget::Budget;
 use crate::support::digest::KeyMap;
 
 /// Upper bounds on what a site and all those after it can take.
@@ -26,7 +25,8 @@ struct Reach {
     /// By resource.
     free: Vec<Total>,
     members: usize,
-    /// For each of the site's limits: the members on the sites under it, and under the label's others.
+    /// For each spread label with a limit: the members that fit on sites with this site's value of it,
+    /// and those that the limits allow on sites with other values.
     by_limit: SmallVec<[(usize, usize); 2]>,
 }
 
@@ -54,16 +54,13 @@ struct Packing<'a> {
 }
 
 impl Planner<'_> {
-    /// Spots on these sites, with at most so many members on a value of each of the gang's spreads.
+    /// Spots on these sites, with at `most` this many members on one value of each spread label.
     pub(super) fn pack(&self, sites: &[Site<'_>], most: &[usize]) -> Option<Vec<Spot>> {
         let loads = Packing::new(self, sites, most)?.search()?;
         let loaded = loads.iter().zip(sites).filter(|(load, _)| size(load) > 0);
-        Some(self.assemble(loaded.map(|(load, site)| {
-            let mut trial = Trial::of(site.stock.clone().into_owned());
-            let rooms = trial.fit(&self.kinds.wanted(load), &Budget::unlimited());
-            let rooms = rooms.expect("the load was found to fit");
-            (&load[..], rooms.into_iter().map(|room| site.spot(room)).collect())
-        })))
+        Some(self.spots_for(
+            loaded.map(|(load, site)| (site.key, site.stock.clone().into_owned(), load)),
+        ))
     }
 }
 
@@ -199,8 +196,9 @@ impl Packing<'_> {
 
     /// Steps to the next load worth trying, in falling lexicographic order.
     fn next_load(&mut self, state: &SiteStep, load: &mut Load) -> Option<()> {
-        // Under a limit, a node may have to leave its share of it to another kind on a later node.
-        // Under two, it may have to leave it to a node that is under only one of them.
+        // Limits can make a load that is not full the right one. With one seat left in a rack, this
+        // node may have to pass it to a later node, for a kind that only that one fits. With limits on
+        // racks and on switches, it may have to pass its rack's seat to a node on another switch.
         let limits = self.limits.of_site[state.site].len();
         let only_full = limits == 0 || limits == 1 && load.len() == 1;
         loop {
@@ -290,7 +288,7 @@ impl Packing<'_> {
         Some(verdict)
     }
 
-    /// For the memory that it takes.
+    /// A load that is kept takes memory, which the budget also bounds.
     fn pay_for_a_load(&self) -> Option<()> {
         self.planner.effort.search.spend(self.planner.kinds.len().max(16) / 2)
     }
@@ -306,8 +304,8 @@ pub(super) struct LabelLimit {
     last_site: usize,
 }
 
-/// The members under each limit that has some and has sites to come, by the limit's position. So
-/// two ways to fill the earlier sites look alike once their differences no longer matter.
+/// The positions of limits, each with the members under it so far. A limit is left out once its last
+/// site has been passed, so that two ways to fill the earlier sites are equal if the rest is the same.
 pub(super) type Used = SmallVec<[(usize, usize); 2]>;
 
 #[derive(Debug)]
@@ -344,7 +342,7 @@ impl Limits {
     }
 
     /// How many more members a limit allows.
-    pub(super) fn left(&self, limit: usize, used: &Used) -> usize {
+    fn left(&self, limit: usize, used: &Used) -> usize {
         self.all[limit].seats - used.iter().find(|it| it.0 == limit).map_or(0, |it| it.1)
     }
 
@@ -353,11 +351,12 @@ impl Limits {
         self.of_site[site].iter().map(|&it| self.left(it, used)).min().unwrap_or(usize::MAX)
     }
 
+    /// Whether the site is the last under some limit.
     pub(super) fn ends_any(&self, site: usize) -> bool {
         self.of_site[site].iter().any(|&it| self.all[it].last_site == site)
     }
 
-    /// What the later sites face, once this one has taken so many members.
+    /// What the later sites face, once this one has taken its members.
     pub(super) fn after(&self, site: usize, used: &Used, members: usize) -> Used {
         let mut used = used.clone();
         for &limit in self.of_site[site].iter().filter(|_| members > 0) {

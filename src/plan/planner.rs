@@ -1,4 +1,4 @@
-//! What every search for one gang has to hand: its kinds of member, its budgets and its nodes.
+//! What every search for one gang works with: its kinds of member, its budgets and its nodes.
 
 use std::borrow::{Borrow, Cow};
 use std::collections::BTreeMap;
@@ -7,7 +7,7 @@ use std::rc::Rc;
 
 use smallvec::SmallVec;
 
-use crate::allocator::{Kinds, Room, Stock};
+use crate::allocator::{Kinds, Load, Room, Stock, Trial};
 use crate::amount::Total;
 use crate::cluster::Cluster;
 use crate::cluster::index::IndexedNodes;
@@ -63,10 +63,9 @@ pub(super) type PerValue = KeyMap<LabelValue, usize>;
 
 pub(super) fn tally(label: &LabelIndex, nodes: impl IntoIterator<Item = NodeKey>) -> PerValue {
     let mut tally = PerValue::default();
-    nodes
-        .into_iter()
-        .filter_map(|it| label.of(it))
-        .for_each(|it| *tally.entry(it).or_default() += 1);
+    for value in nodes.into_iter().filter_map(|node| label.of(node)) {
+        *tally.entry(value).or_default() += 1;
+    }
     tally
 }
 
@@ -88,13 +87,8 @@ impl<'a> Planner<'a> {
         Self { cluster, gang, kinds, effort, spread, staying: Vec::new() }
     }
 
-    pub(super) fn beside(mut self, staying: &[NodeKey]) -> Self {
-        self.staying.extend(staying);
-        self.staying.sort_unstable();
-        self
-    }
-
-    /// Whether one member may go to the node, unless a label to lie within is in the way.
+    /// Whether the node has every label that the gang is spread over, and no member that stays there
+    /// keeps others off it.
     fn is_open_to_a_member(&self, node: NodeKey) -> bool {
         self.spread.iter().all(|label| label.of(node).is_some())
             && !(self.gang.different_nodes && self.staying.binary_search(&node).is_ok())
@@ -116,10 +110,8 @@ impl<'a> Planner<'a> {
         labels.sort_by_key(|(_, label)| label.values().len());
         sites.sort_by_cached_key(|site| {
             let member = site.borrow().member;
-            labels
-                .iter()
-                .map(|(rule, _)| member.labels.get(&rule.label))
-                .collect::<SmallVec<[_; 2]>>()
+            let values = labels.iter().map(|(rule, _)| member.labels.get(&rule.label));
+            values.collect::<SmallVec<[_; 2]>>()
         });
     }
 
@@ -146,17 +138,31 @@ impl<'a> Planner<'a> {
         (!self.effort.passes.ran_out()).then_some(sites)
     }
 
-    /// Each member's spot in the gang's order, given loads and the spots of each, kind by kind.
-    pub(super) fn assemble<'l>(
+    /// Each member's spot in the gang's order, given loads that are known to fit these nodes' stocks.
+    pub(super) fn spots_for<'l>(
         &self,
-        nodes: impl IntoIterator<Item = (&'l [usize], Vec<Spot>)>,
+        loads: impl IntoIterator<Item = (NodeKey, Stock, &'l Load)>,
     ) -> Vec<Spot> {
         let mut by_kind = vec![Vec::new(); self.kinds.len()];
-        for (load, spots) in nodes {
+        for (key, stock, load) in loads {
+            let node = self.cluster.nodes.members[key].id(key);
+            let rooms = Trial::of(stock).fit(&self.kinds.wanted(load), &Budget::unlimited());
             let kinds = load.iter().enumerate().flat_map(|(kind, &copies)| repeat_n(kind, copies));
-            kinds.zip(spots).for_each(|(kind, spot)| by_kind[kind].push(spot));
+            for (kind, room) in kinds.zip(rooms.expect("the load was found to fit")) {
+                by_kind[kind].push(Spot { node, room });
+            }
         }
         self.kinds.in_given_order(by_kind.into_iter().flatten())
+    }
+
+    /// Every node as it is now, but for those that are assumed to have other stocks.
+    pub(super) fn area<'s>(&'s self, assumed: &'s Stocks) -> Area<'s> {
+        Area::now(&self.cluster.nodes, &all_free).with(assumed.iter().map(|(&key, it)| (key, it)))
+    }
+
+    /// A spot for each member on the nodes as they are.
+    pub(super) fn arrange_now(&self) -> Option<Vec<Spot>> {
+        self.arrange(&Area::now(&self.cluster.nodes, &all_free))
     }
 }
 
@@ -208,8 +214,11 @@ impl Cluster {
 
 // The nodes that a plan may use, each with the stock that the plan should assume.
 
-/// So many nodes, or one in so many, take less to read than to pick out of the index.
+/// An area of up to this many nodes, or of one node in this many, is read without the index.
 const FEW: usize = 32;
+
+/// Copies of some nodes' stocks, with changes that a plan would make.
+pub(super) type Stocks = BTreeMap<NodeKey, Stock>;
 
 /// Where one member of a gang would go.
 #[derive(Debug, Clone)]
@@ -226,17 +235,6 @@ pub(crate) enum Usable<'a> {
     Nothing,
     /// The node's stock, less what the caller withholds.
     Only(&'a Stock),
-}
-
-impl<'a> Usable<'a> {
-    pub(super) fn of(self, member: &'a Member) -> Option<&'a Stock> {
-        match self {
-            _ if !member.is_open() => None,
-            Self::Free => Some(member.stock()),
-            Self::Nothing => None,
-            Self::Only(stock) => Some(stock),
-        }
-    }
 }
 
 pub(super) fn all_free(_: NodeId) -> Usable<'static> {
@@ -257,10 +255,6 @@ impl Site<'_> {
 
     pub(super) fn most_copies(&self, request: &Request) -> usize {
         most_copies(self.member, &self.stock, request)
-    }
-
-    pub(super) fn spot(&self, room: Room) -> Spot {
-        Spot { node: self.member.id(self.key), room }
     }
 }
 
@@ -360,7 +354,12 @@ impl<'a> Area<'a> {
     fn stock_of(&self, key: NodeKey, member: &'a Member) -> Option<Cow<'a, Stock>> {
         match (self.assumed.get(&key), &self.usable) {
             (Some(&stock), _) => Some(Cow::Borrowed(stock)),
-            (None, Some(usable)) => usable(member.id(key)).of(member).map(Cow::Borrowed),
+            (None, Some(_)) if !member.is_open() => None,
+            (None, Some(usable)) => match usable(member.id(key)) {
+                Usable::Free => Some(Cow::Borrowed(member.stock())),
+                Usable::Only(stock) => Some(Cow::Borrowed(stock)),
+                Usable::Nothing => None,
+            },
             (None, None) => Some(Cow::Owned(member.stock().pristine())),
         }
     }

@@ -1,8 +1,8 @@
 //! The victims that do least harm: the lowest highest priority, and then the least cost.
 //!
 //! One request needs one node, so the nodes are read once, with the best answer so far as the one to
-//! beat. Most are dismissed by the [`HolderSurvey`] of a few placements, nearly all the rest by their cost
-//! floor, and only those that might win are copied and searched.
+//! beat. Most are dismissed by the [`HolderSurvey`] of a few placements, and nearly all the rest by a
+//! lower bound on their cost. Only those that might win are copied and searched.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -11,7 +11,7 @@ use super::commit::{Harm, Plan};
 use super::node_victims::{
     NodeSearch, PossibleVictim, Stoppable, Stopped, candidates, may_cost_less, up_to, without,
 };
-use super::planner::{Area, Effort, Planner, Spot, all_free};
+use super::planner::{Effort, Planner, Spot, Stocks};
 use crate::allocator::{Grant, Refusal, Stock, piece_of};
 use crate::amount::{STEPS, Total};
 use crate::cluster::index::marks::Question;
@@ -61,8 +61,8 @@ impl Cluster {
         let found = found.ok_or_else(|| planner.refusal())?;
         let is_proven = found.is_exact && !effort.ran_out();
         let Victims { victims, spots, .. } = self.without_spares(gang, found, is_proven);
-        let cost = victims.values().map(|harm| u128::from(harm.cost)).sum();
-        Ok(self.draft(gang, &spots, victims.into_keys()).doing(cost, is_proven))
+        let victims = victims.into_iter().map(|(id, harm)| (id, harm.cost));
+        Ok(self.draft(gang, &spots, victims, is_proven))
     }
 
     /// Reprieves each victim that the others can do without, the dearest first. Among victims that
@@ -134,18 +134,18 @@ impl Planner<'_> {
         &self,
         victims: impl Iterator<Item = &'p PlacementId>,
     ) -> Option<Vec<Spot>> {
-        let (nodes, mut freed) = (&self.cluster.nodes, BTreeMap::<NodeKey, Stock>::new());
+        let (nodes, mut freed) = (&self.cluster.nodes, Stocks::new());
         for &PlacementId { node, grant } in victims {
             let host = &nodes.members[node.key()].host;
             self.effort.passes.spend(host.stock().steps_per_try())?;
             let stock = freed.entry(node.key()).or_insert_with(|| host.stock().clone());
             stock.give_back_room(&host.room_of(grant));
         }
-        self.arrange(&Area::now(nodes, &all_free).with(freed.iter().map(|(&key, it)| (key, it))))
+        self.arrange(&self.area(&freed))
     }
 
     pub(super) fn least_harm(&self, next_node: NextNode<'_>) -> Option<Victims> {
-        if let Some(spots) = self.arrange(&Area::now(&self.cluster.nodes, &all_free)) {
+        if let Some(spots) = self.arrange_now() {
             return Some(Victims { victims: BTreeMap::new(), spots, is_exact: true });
         }
         let [request] = self.gang.members() else {
@@ -216,10 +216,10 @@ impl Planner<'_> {
 
 // Asking the caller about the placements on a node, and about as few as will do.
 //
-// The caller's answers take most of the time of a search for victims. A request for devices needs
-// so many addresses with room for its piece, and an address is *lost* once its protected holders
-// leave too little, or those that must stop there do as much damage as the best plan so far. The
-// holders of lost addresses are asked about last, and not at all if too few addresses remain.
+// The caller's answers take most of the time of a search for victims. A request for devices needs a
+// number of addresses with room for its piece. An address is *lost* once its protected holders leave
+// too little, or those that must stop there do as much damage as the best plan so far. The holders of
+// lost addresses are asked about last, and not at all if too few addresses remain.
 
 /// `count` addresses of the pool at `position` must each have `piece` steps free.
 struct Pieces {
@@ -269,7 +269,7 @@ impl Prospect {
 }
 
 /// Its lists are kept from node to node, so that dismissing one does not touch the heap.
-pub(super) struct HolderSurvey<'a, F> {
+struct HolderSurvey<'a, F> {
     harm: F,
     prospects: Vec<Option<Prospect>>,
     put_off: Vec<Grant<'a>>,
@@ -277,13 +277,13 @@ pub(super) struct HolderSurvey<'a, F> {
 }
 
 impl<'a, F: FnMut(Placement<'_>) -> Option<Harm>> HolderSurvey<'a, F> {
-    pub(super) fn new(harm: F) -> Self {
+    fn new(harm: F) -> Self {
         Self { harm, prospects: Vec::new(), put_off: Vec::new(), stoppable: Vec::new() }
     }
 
     /// The placements that could be among victims which do less damage than `to_beat` and make room
     /// for the members. `None` if it is plain that there are no such victims.
-    pub(super) fn of(
+    fn of(
         &mut self,
         node: NodeView<'a>,
         members: &[Request],

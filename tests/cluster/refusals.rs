@@ -74,7 +74,6 @@ fn an_explanation_counts_each_node_once() {
     cluster.drain("drained").unwrap();
 
     let why = cluster.explain(&ask("gpu=1,cpu=1").on_label("zone", ["east"]));
-    assert_eq!((why.nodes(), why.drained()), (8, 1));
     assert_eq!(why.refused().next(), Some((Reason::Busy, "gpu", 2)));
     assert_eq!(
         why.to_string(),

@@ -1,14 +1,10 @@
 //! Recomputes the indexes from the nodes, and panics at the first difference.
 
-use std::collections::BTreeMap;
-
 use super::IndexedNodes;
-use super::by_label::ByLabel;
 use super::headroom::Headroom;
 use super::rank::{NodeProfile, NodeRank};
 use super::tree::{CELLS, CellRef, PageKey, Tree};
 use crate::cluster::members::{Members, NodeKey};
-use crate::cluster::running_sum::RunningSum;
 use crate::support::arena::Key;
 
 impl IndexedNodes {
@@ -17,8 +13,8 @@ impl IndexedNodes {
         self.by_rank.audit(members);
         self.by_age.audit(members);
 
-        let (mut by_label, mut columns) = (ByLabel::default(), self.columns.clone());
-        let mut capacities = BTreeMap::<String, RunningSum>::new();
+        let (mut fresh, mut columns) = (Self::new(self.policy.clone()), self.columns.clone());
+        fresh.members = members.clone();
         for (key, member) in members.iter() {
             let (name, pristine) = (&member.name, member.stock().pristine());
             let profile = NodeProfile::new(&pristine, &self.policy, &mut columns);
@@ -31,18 +27,12 @@ impl IndexedNodes {
                 (NodeRank::by_age(key, member.joined), profile.headroom(&pristine)),
                 "the idle {name}"
             );
-
-            by_label.add(key, member);
-            for resource in pristine.resources() {
-                let sum = capacities.entry(resource.name().as_str().to_owned()).or_default();
-                sum.add(resource.capacity());
-            }
+            fresh.list(key);
         }
         assert_eq!(self.columns, columns, "every resource has been offered a column");
-        let not_plain = members.iter().filter(|(_, member)| !member.stock().is_plain()).count();
-        assert_eq!(self.not_plain, not_plain, "the nodes that are not plain");
-        assert_eq!(self.by_label, by_label, "the label index");
-        assert_eq!(self.capacities, capacities, "the capacity sums");
+        assert_eq!(self.not_plain, fresh.not_plain, "the nodes that are not plain");
+        assert_eq!(self.by_label, fresh.by_label, "the label index");
+        assert_eq!(self.capacities, fresh.capacities, "the capacity sums");
     }
 }
 

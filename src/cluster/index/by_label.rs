@@ -164,13 +164,8 @@ impl ByLabel {
                 sets.extend(label.on_addresses.get(text));
             }
             let may_overlap = sets.len() > 1 && !label.on_addresses.is_empty();
-            Shortlist {
-                len: sets.iter().map(|set| set.len()).sum(),
-                label,
-                values,
-                sets,
-                may_overlap,
-            }
+            let len = sets.iter().map(|set| set.len()).sum();
+            Shortlist { label, values, sets, may_overlap, len }
         };
         request.labels().map(meeting).min_by_key(|list| list.len)
     }

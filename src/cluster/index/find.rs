@@ -1,10 +1,10 @@
 //! Finding nodes for a request, by whichever index is quicker.
 //!
-//! A request that names a node needs no index. One without labels descends a tree. For one with
-//! labels there is also a shortlist, and either may be the long way: a tree has to pass the nodes
-//! without the label, and a shortlist has to be read whole. So a short one is read at once, and
-//! otherwise the tree is given up when it has met as many dead ends as the shortlist has nodes.
-//! A search therefore never costs much more than reading the nodes that have the label.
+//! A request that names a node needs no index. One without labels descends a tree. One with labels
+//! also has a *shortlist*, of the nodes that carry them. Either may be the long way: a tree with no
+//! mark for the labels has to pass the nodes that lack them, and a shortlist has to be read whole. So
+//! a short one is read at once, and otherwise the tree is given up when it has met as many dead ends
+//! as the shortlist has nodes.
 
 use std::cmp::Ordering;
 

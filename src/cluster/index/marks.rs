@@ -52,17 +52,16 @@ pub(crate) enum Question {
 impl Question {
     #[inline]
     pub(crate) fn is_answered_by(self, node: &Member, request: &Request) -> bool {
-        match self {
-            Self::Fits => node.serves(request),
-            Self::EnoughInTotal => {
-                node.is_open()
-                    && node.admits(request)
-                    && matches!(node.reason(request), None | Some(Reason::Fragmented))
+        let reason = || node.stock().refusal(request).map(|refusal| refusal.reason());
+        let must_be_open = !matches!(self, Self::Possible | Self::Allowed);
+        (node.is_open() || !must_be_open)
+            && node.admits(request)
+            && match self {
+                Self::Fits => node.stock().fits(request),
+                Self::EnoughInTotal => matches!(reason(), None | Some(Reason::Fragmented)),
+                Self::Possible | Self::PossibleUndrained => reason() != Some(Reason::Never),
+                Self::Allowed => true,
             }
-            Self::Possible => node.could_serve(request),
-            Self::PossibleUndrained => !node.drained && node.could_serve(request),
-            Self::Allowed => node.admits(request),
-        }
     }
 
     /// Those that the answer depends on.

@@ -23,9 +23,9 @@ use std::sync::Arc;
 use super::members::{Member, Members, NodeKey};
 use super::node::Labels;
 use super::policy::Policy;
-use super::running_sum::RunningSum;
 use crate::allocator::Allocator;
 use crate::amount::Total;
+use crate::support::sum::Sum;
 use by_label::ByLabel;
 use headroom::{Columns, Headroom};
 use marks::NodeChange;
@@ -42,8 +42,8 @@ pub(crate) struct IndexedNodes {
     columns: Columns,
     /// Nodes tend to join in runs of like ones, which then share a profile.
     latest_profile: Arc<NodeProfile>,
-    /// Of each resource, over all nodes.
-    capacities: BTreeMap<String, RunningSum>,
+    /// Of each resource, over all nodes. None is zero.
+    capacities: BTreeMap<String, Sum>,
     /// How many nodes have further capacities or partitions.
     not_plain: usize,
 }
@@ -163,21 +163,23 @@ impl IndexedNodes {
         let member = &self.members[key];
         self.by_label.add(key, member);
         self.not_plain += usize::from(!member.stock().is_plain());
-        for resource in member.stock().resources() {
-            let sum = self.capacities.entry(resource.name().as_str().to_owned()).or_default();
-            sum.add(resource.capacity());
-        }
+        self.count_capacities(key, Sum::add);
     }
 
     fn unlist(&mut self, key: NodeKey) {
         let member = &self.members[key];
         self.by_label.remove(key, member);
         self.not_plain -= usize::from(!member.stock().is_plain());
-        for resource in member.stock().resources() {
-            let sum = self.capacities.get_mut(resource.name().as_str()).expect("it was listed");
-            sum.subtract(resource.capacity());
-            if sum.terms() == 0 {
-                self.capacities.remove(resource.name().as_str());
+        self.count_capacities(key, Sum::subtract);
+    }
+
+    fn count_capacities(&mut self, key: NodeKey, count: fn(&mut Sum, Sum)) {
+        for resource in self.members[key].stock().resources() {
+            let name = resource.name().as_str();
+            let sum = self.capacities.entry(name.to_owned()).or_default();
+            count(sum, resource.capacity().into());
+            if *sum == Sum::ZERO {
+                self.capacities.remove(name);
             }
         }
     }

@@ -1,5 +1,5 @@
 //! Nodes in order: a B+ tree whose branches know the most headroom below them, so that a search
-//! skips what cannot fit.
+//! skips what cannot fit. Its cells also carry the dead-end `marks`.
 //!
 //! Between calls:
 //! - a branch's cell has the rank of the first node now below it, so a comparison may look at

@@ -1,19 +1,19 @@
-//! Which resource is packed and which others its tasks need, from recent demand beside supply.
+//! Which resource is the primary, and which are its secondaries.
+//!
+//! The *pressure* on a resource is its recent demand over its supply. The primary is a scarce
+//! resource under pressure, and the secondaries are the others under most pressure.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use super::space::{Secondaries, approximate};
-use super::tuning::{
-    FORGOTTEN_ASKS, INCUMBENT_WEIGHT, PRIMARY_LEAST_PRESSURE, PRIMARY_RAREST_ASKS, SCALE_DRIFT,
-    SECONDARIES, SHARE_OF_UNITS, TYPICAL_NODE, WATCHED_RESOURCES,
-};
+use super::tuning::*;
 use crate::allocator::{Stock, Supply};
 use crate::amount::{STEPS, Total};
-use crate::cluster::running_sum::RunningSum;
 use crate::name::Name;
 use crate::request::Request;
+use crate::support::sum::Sum;
 
 #[derive(Debug, Clone, Default)]
 pub(super) struct Census {
@@ -52,7 +52,7 @@ impl Census {
             CountedResource {
                 name: name.clone(),
                 granularity: supply.commonest_granularity(),
-                nodes: supply.capacity.terms(),
+                nodes: supply.nodes,
                 capacity: supply.capacity.total().to_f64(),
                 ceiling: approximate(supply.largest_node()).into(),
                 asks: old.map_or(0.0, |old| old.asks),
@@ -198,6 +198,7 @@ impl Granularity {
 /// What one node adds to the supply, kept so that it can be taken out again.
 pub(super) type Contribution = Arc<[(Name, Total, Option<Granularity>)]>;
 
+/// What all the nodes have of each resource.
 #[derive(Debug, Clone, Default)]
 pub(super) struct NodeSupply {
     resources: HashMap<Name, ResourceSupply>,
@@ -209,33 +210,34 @@ pub(super) struct NodeSupply {
 }
 
 #[derive(Debug, Clone, Default, PartialEq)]
-pub(super) struct ResourceSupply {
+struct ResourceSupply {
     /// Its number among the resources, in the order they were met.
     serial: u64,
-    /// With a term for each node that has any.
-    pub(super) capacity: RunningSum,
+    /// The nodes that have any, and how much they have.
+    nodes: u32,
+    capacity: Sum,
     /// How many nodes have each capacity, and each granularity.
     capacities: BTreeMap<Total, u32>,
     granularities: BTreeMap<Option<Granularity>, u32>,
 }
 
 impl ResourceSupply {
-    pub(super) fn largest_node(&self) -> Total {
+    fn largest_node(&self) -> Total {
         self.capacities.last_key_value().map_or(Total::ZERO, |(&capacity, _)| capacity)
     }
 
-    pub(super) fn commonest_granularity(&self) -> Option<Granularity> {
+    fn commonest_granularity(&self) -> Option<Granularity> {
         *self.granularities.iter().max_by_key(|&(_, nodes)| nodes)?.0
     }
 
     fn spread(&self) -> (Reverse<u32>, u64) {
-        (Reverse(self.capacity.terms()), self.serial)
+        (Reverse(self.nodes), self.serial)
     }
 }
 
 impl NodeSupply {
     /// The resources, from the one that the most nodes have.
-    pub(super) fn most_widespread(&self) -> impl Iterator<Item = (&Name, &ResourceSupply)> {
+    fn most_widespread(&self) -> impl Iterator<Item = (&Name, &ResourceSupply)> {
         self.by_spread.values().map(|name| (name, &self.resources[name]))
     }
 
@@ -249,7 +251,8 @@ impl NodeSupply {
                 ResourceSupply { serial: self.resources_met, ..ResourceSupply::default() }
             });
             self.by_spread.remove(&resource.spread());
-            resource.capacity.add(*capacity);
+            resource.nodes += 1;
+            resource.capacity.add((*capacity).into());
             *resource.capacities.entry(*capacity).or_default() += 1;
             *resource.granularities.entry(*granularity).or_default() += 1;
             self.by_spread.insert(resource.spread(), name.clone());
@@ -264,10 +267,11 @@ impl NodeSupply {
         for (name, capacity, granularity) in contribution.iter() {
             let resource = self.resources.get_mut(name).expect("what was added is there");
             self.by_spread.remove(&resource.spread());
-            resource.capacity.subtract(*capacity);
+            resource.nodes -= 1;
+            resource.capacity.subtract((*capacity).into());
             count_one_fewer(&mut resource.capacities, capacity);
             count_one_fewer(&mut resource.granularities, granularity);
-            if resource.capacity.terms() == 0 {
+            if resource.nodes == 0 {
                 self.resources.remove(name);
             } else {
                 self.by_spread.insert(resource.spread(), name.clone());

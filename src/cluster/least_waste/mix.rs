@@ -1,15 +1,12 @@
-//! The recent requests, summarised in a bounded number of classes.
+//! The recent requests, summed up as a bounded number of classes, and as prices.
 
 use smallvec::SmallVec;
 
 use super::space::{PrimaryCharge, Secondaries, WHOLE, addresses, octave};
 use super::tracker::ConditionSet;
-use super::tuning::{
-    FIRST_PRICE_STEP, FORGOTTEN_COUNT, LEAN_SHARE, LEAST_DEMAND, LEAST_PRICE_STEP, MAX_CLASSES,
-    MOST_SHARES_COUNTED, PRICE_NEWS, PRICE_ROUNDS, SECONDARIES, SHARE_CLASSES,
-};
+use super::tuning::*;
 
-/// Requests within an eighth of an address and a factor of two in each secondary, with their means.
+/// Requests that take about as much of the primary and of each secondary, with their means.
 #[derive(Debug, Clone, Default)]
 pub(super) struct Class {
     pub(super) count: f32,

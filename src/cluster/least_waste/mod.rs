@@ -1,14 +1,13 @@
 //! The `least_waste` policy: put a request where it takes least from the requests still to come.
 //!
-//! One resource is the *primary*, whose waste counts, such as GPUs; those that its tasks also need
-//! are *secondaries* (`roles`, decided by `census`). Arrivals are summarised as classes of request
-//! (`mix`), and as prices for the *remainder* of a partly used address (`prices`). Every so many
-//! arrivals, a *review* turns these into a `valuation` of a node's free `space`. A `search` then
-//! looks among the `states` that nodes are in for the one whose value a request lowers least.
+//! One resource is the *primary*, whose waste counts, such as GPUs. Those that its tasks also need,
+//! such as cores, are *secondaries*. The `census` gives out these roles.
 //!
-//! The loss has four terms: the fall in the device's price, which approximates the dual of the
-//! cutting-stock linear program; the fall in what each class could still use on the node; devices
-//! newly left without the secondaries that even lean tasks need; and a pull towards fuller nodes.
+//! 1. Arrivals are summed up in the `mix`: as classes of request, and as prices for the *remainder*
+//!    of a partly used address.
+//! 2. Every so many arrivals, a *review* turns the mix into a `valuation` of a node's free `space`.
+//! 3. The `tracker` keeps nodes with the same free space together, in `states`.
+//! 4. A `search` samples the states for the one whose value a request lowers least.
 //!
 //! Floats only rank nodes here. Whether a request fits is always asked of the node's stock. Every
 //! tuned number is in `tuning`.
@@ -35,10 +34,7 @@ use search::{Findings, NodeSample, SearchHistory};
 use space::{Cards, FreeSpace, RoleDemand, WHOLE};
 use states::Bucket;
 use tracker::{ANY_NODE, Tracker};
-use tuning::{
-    ADDRESSES_PER_REVIEWED_ARRIVAL, CENSUS_ARRIVALS, CREDIT_PER_NODE, CREDIT_PER_REQUEST,
-    LONGEST_PERIOD, LOSS_RESOLUTION, MEMORY, MEMORY_PER_ADDRESS,
-};
+use tuning::*;
 use valuation::{Consumed, Valuation};
 
 /// The rounded loss, and what breaks ties: the fewest whole addresses.
@@ -89,7 +85,7 @@ impl LeastWaste {
             return NodeChoice { node: first, steer: weigh(first).1, findings: None };
         }
         let required = conditions.required_by(request);
-        // Without a bit for a rare label, a sample of states would hardly meet a node that has it.
+        // States know nothing of a condition that has no bit. If it is rare, a sample would miss it.
         if required.is_none() && nodes.has_short_list(request) {
             let usable = nodes.all(Question::Fits, request).filter(|&node| may_use(node));
             let node = usable.min_by_key(|&node| weigh(node).0).unwrap_or(first);
@@ -128,6 +124,7 @@ impl LeastWaste {
             // Rounded, so that noise does not break a tie.
             ((loss * LOSS_RESOLUTION).round() as i64, free)
         };
+        // How many sizes of remainder compete. Where the pool decides, it takes the smallest.
         let options = match (charge.shares > 0.0, space.can_steer) {
             (false, _) => 0,
             (true, false) => 1,
@@ -153,7 +150,7 @@ impl LeastWaste {
     pub(super) fn arrived(&mut self, request: &Request, members: &Members) {
         self.tracker.continue_sweep(members);
         self.arrivals += 1;
-        // A review is interleaved with the arrival, so that even the first request is counted.
+        // A review's steps alternate with those of learning, so that it takes this request into account.
         let is_due = self.arrivals >= self.period;
         if is_due {
             self.review_supply(members);
@@ -193,8 +190,9 @@ impl LeastWaste {
         }
     }
 
+    /// Keeps the appraisals that a search made, which only saves time.
     pub(super) fn cache(&mut self, findings: &mut Findings) {
-        for (state, appraisal) in findings.take_appraisals() {
+        for (state, appraisal) in findings.appraisals.drain(..) {
             self.tracker.states.set_appraisal(state, appraisal);
         }
     }

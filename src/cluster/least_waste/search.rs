@@ -14,11 +14,7 @@ use super::census::Roles;
 use super::space::{Cards, PrimaryCharge, RoleDemand, WHOLE, octave};
 use super::states::{Bucket, Description, NodeState, NodeStates, StateKey};
 use super::tracker::ConditionSet;
-use super::tuning::{
-    BEST_LOSS_RISE, BEST_LOSS_SINK, GOOD_ENOUGH_MARGIN, MAX_EFFORT, MAX_LOOKS, MAX_TRIES,
-    MORE_WHEN_TIGHT, REMEMBERED_SEARCHES, TIE, TIGHT_FROM, TIGHT_SPAN, VALUED_PER_BUCKET,
-    VALUED_PER_SPECIAL_BUCKET,
-};
+use super::tuning::*;
 use super::valuation::{Appraisal, Consumed, Valuation};
 use crate::cluster::index::marks::avoids_few_nodes;
 use crate::cluster::members::{Members, NodeKey};
@@ -81,19 +77,14 @@ impl SearchHistory {
 /// What one search leaves for the next.
 #[derive(Debug, Default)]
 pub(in crate::cluster) struct Findings {
-    /// These two change later choices, so they are learnt only on a commit.
+    /// This and the cursors change later choices, so they are learnt only on a commit.
     best_loss: Option<BestLoss>,
     cursors: SmallVec<[(Bucket, u32); 16]>,
-    /// Of the states whose own were out of date. Keeping them only saves time.
-    appraisals: Vec<(StateKey, Appraisal)>,
+    /// New ones, for the states whose appraisals were out of date.
+    pub(super) appraisals: Vec<(StateKey, Appraisal)>,
 }
 
-impl Findings {
-    pub(super) fn take_appraisals(&mut self) -> Vec<(StateKey, Appraisal)> {
-        std::mem::take(&mut self.appraisals)
-    }
-}
-
+/// One search, and all that it reads.
 pub(super) struct NodeSample<'a> {
     pub(super) request: &'a Request,
     pub(super) demand: RoleDemand,
@@ -169,7 +160,7 @@ impl NodeSample<'_> {
         None
     }
 
-    /// The same on every platform, and for requests that differ by a few percent.
+    /// A digest that requests within a few percent of each other share, on every platform.
     fn kind(&self, charge: PrimaryCharge) -> u64 {
         let secondaries = self.demand.secondaries.iter();
         let mut digest = Digest::default();
@@ -179,6 +170,7 @@ impl NodeSample<'_> {
         digest.finish()
     }
 
+    /// Lists the buckets that could serve the request, from the least loss in price.
     fn plan(&self, charge: PrimaryCharge, route: &mut Route) {
         let states = self.states;
         if charge.shares == 0.0 && !self.demand.is_in_units() {

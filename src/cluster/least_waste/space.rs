@@ -1,11 +1,12 @@
-//! What a node has free, in the few rough figures that valuing needs. Accounting never uses them.
+//! What a node has free and what a request takes, in the few rough figures that valuing needs.
+//! Accounting never uses them.
 
 use std::hash::Hasher;
 
 use smallvec::SmallVec;
 
 use super::census::{Granularity, Roles};
-use super::tuning::SECONDARIES;
+use super::tuning::*;
 use crate::allocator::{Steer, Stock, Supply};
 use crate::amount::{Amount, STEPS, Total};
 use crate::request::Request;
@@ -16,7 +17,7 @@ use crate::support::digest::Digest;
 pub(super) struct Remainder {
     pub(super) size: u8,
     pub(super) count: u16,
-    /// The most that any of them has free.
+    /// The most that any of them has free of each further capacity.
     pub(super) beside: Beside,
 }
 
@@ -126,7 +127,8 @@ pub(super) const WHOLE: usize = 100;
 /// An amount of each secondary resource.
 pub(super) type Secondaries = [f32; SECONDARIES];
 
-/// For each secondary that is a capacity of the primary's devices, a [`units_level`] of units on one device.
+/// For each secondary that is a further capacity of the primary, as GPU memory is of GPUs: the
+/// [`units_level`] on one device.
 pub(super) type Beside = [u16; SECONDARIES];
 
 /// Keeps the order of numbers, and the first nine bits of each.
@@ -161,8 +163,7 @@ pub(super) fn approximate(total: Total) -> f32 {
     ((high * (1u128 << 64) as f64 + 2.0 * low) * (1.0 / STEPS as f64)) as f32
 }
 
-// What a request takes, reduced to the few figures that valuing needs, and where on a node.
-
+/// What a request takes of the resources that have roles.
 #[derive(Debug, Clone, Copy, Default)]
 pub(super) struct RoleDemand {
     pub(super) primary: Amount,

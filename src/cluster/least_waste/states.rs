@@ -12,7 +12,7 @@ use smallvec::SmallVec;
 
 use super::space::{Beside, FreeSpace, RoleDemand, Secondaries, WHOLE};
 use super::tracker::ConditionSet;
-use super::tuning::SECONDARIES;
+use super::tuning::*;
 use super::valuation::Appraisal;
 use crate::cluster::members::NodeKey;
 use crate::support::arena::{Arena, Unchecked, key};

@@ -10,7 +10,7 @@ use std::hash::{Hash, Hasher};
 use super::census::{Contribution, Granularity, NodeSupply, Roles};
 use super::space::FreeSpace;
 use super::states::{Description, JoinedNode, NodeStates, StateKey};
-use super::tuning::SWEEP_BATCH;
+use super::tuning::*;
 use crate::cluster::index::marks::avoids_few_nodes;
 use crate::cluster::members::{Member, Members, NodeKey};
 use crate::request::{Request, Rule, Subject};
@@ -276,7 +276,7 @@ impl Conditions {
     }
 
     /// Those of the conditions in `among` that the node meets.
-    pub(super) fn met_by(&self, node: &Member, among: ConditionSet) -> ConditionSet {
+    fn met_by(&self, node: &Member, among: ConditionSet) -> ConditionSet {
         let met = self.table.iter().filter(|(bit, it)| bit & among != 0 && node.admits(&it.terms));
         met.fold(0, |all, (bit, _)| all | bit)
     }

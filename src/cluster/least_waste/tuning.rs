@@ -2,8 +2,7 @@
 //!
 //! They were tuned by experiment, not derived: on six variants of Alibaba's cluster-trace-gpu-v2023
 //! (`default`, `gpushare100`, `multigpu50`, `gpuspec33`, `cpu200` and `cpu250`) and on the generated
-//! mixes of `benches/packing`. How each value alone was arrived at was not recorded, so a heading
-//! says only what its group is for. Judge a change by `cargo bench --bench packing`, and expect
+//! mixes of `benches/packing`. Judge a change by `cargo bench --bench packing`, and expect
 //! `tests/packing/quality.rs` to need a new checksum.
 
 // Which resources are weighed.
@@ -101,7 +100,7 @@ pub(super) const TIE: f32 = 2e-5;
 /// Where every node is weighed, losses are rounded to one part in this many.
 pub(super) const LOSS_RESOLUTION: f32 = 1e4;
 
-// The pull to fuller nodes. It was added to keep some nodes free for large tasks while others leave.
+// The pull to fuller nodes. It keeps some nodes free for large tasks while others leave.
 
 /// The loss for each address free on a typical node, when tasks leave as fast as they come.
 pub(super) const DRAINING_PULL: f32 = 0.15;
@@ -121,8 +120,8 @@ pub(super) const MOST_SMALL_CLUSTER_PULL: f32 = 0.05;
 pub(super) const VALUED_PER_BUCKET: usize = 3;
 /// The same for idle nodes and those without the primary, whose states are few or cheap to value.
 pub(super) const VALUED_PER_SPECIAL_BUCKET: usize = 32;
-/// Further states for a request without a share, when a secondary is as tight as the primary. Three
-/// missed the nodes with cores to spare, and stranded GPUs where many tasks want only cores.
+/// Further states for a request without a share, when a secondary is as tight as the primary. Without
+/// them, a search misses the nodes with cores to spare, and strands GPUs.
 pub(super) const MORE_WHEN_TIGHT: f32 = 40.0;
 /// They are phased in from this pressure on a secondary, over that on the primary,
 pub(super) const TIGHT_FROM: f32 = 0.82;
@@ -159,4 +158,4 @@ pub(super) const CREDIT_PER_NODE: usize = 16;
 pub(super) const SWEEP_BATCH: usize = 2048;
 
 /// The untouched nodes that compete for each member of a planned gang. Not tuned.
-pub(in crate::cluster) const SAMPLE_FOR_A_PLAN: usize = 32;
+pub(crate) const SAMPLE_FOR_A_PLAN: usize = 32;

@@ -17,13 +17,7 @@ use super::mix::{Class, Mix, Prices};
 use super::space::{FreeSpace, PrimaryCharge, Secondaries, WHOLE, addresses};
 use super::states::{Bucket, Description, NodeStates};
 use super::tracker::{ANY_NODE, ConditionSet};
-use super::tuning::{
-    ADDRESSES_PER_USUAL_STATE, CLASS_WEIGHT_UNDER_TURNOVER, DRAINING_PULL, MAX_CLASSES,
-    MAX_LABEL_GROUPS, MOST_SMALL_CLUSTER_PULL, NEGLIGIBLE_WEIGHT, OTHER_POOL_LOSS, PRICE_WEIGHT,
-    RESCUE_SHARE, SAMPLES_PER_BUCKET, SCARCITY_FLOOR, SECONDARIES, SECONDARY_YIELD,
-    SMALL_CLUSTER_CUTOFF, SMALL_CLUSTER_PULL, STRANDING_WEIGHT, SURPLUS_SWING, THINNING_ROUNDS,
-    TYPICAL_NODE, USUAL_STATES, VALUED_CLASSES,
-};
+use super::tuning::*;
 
 /// The nodes that meet the same label conditions, and the classes that may use them.
 #[derive(Debug, Clone)]
@@ -267,19 +261,19 @@ fn thin_out(mut classes: Vec<(&Class, f32)>, phase: f32) -> ClassVectors {
     ClassVectors::new(kept.take(VALUED_CLASSES))
 }
 
-/// It holds until the valuation is next revised.
+/// What a free space is worth. It holds until the valuation is next revised.
 #[derive(Debug, Clone, Default)]
 pub(super) struct Appraisal {
     /// The edition of the valuation that made it. Zero is none.
-    pub(super) edition: u64,
+    edition: u64,
     /// The position of the node's label group.
-    pub(super) group: usize,
+    group: usize,
     /// What the classes of request could use of the node, weighted.
-    pub(super) use_to_classes: f32,
+    use_to_classes: f32,
     /// The free primary at its prices, and how much of that lacks the secondaries to be used.
-    pub(super) worth: f32,
-    pub(super) stranded: f32,
-    pub(super) reach: ClassReach,
+    worth: f32,
+    stranded: f32,
+    reach: ClassReach,
 }
 
 // Classes laid out side by side, so that a node is valued for all of them with vector arithmetic.
@@ -297,7 +291,7 @@ const NO_NEED: f32 = 1e-30;
 type Vector = [f32; WIDTH];
 
 /// For each lane, how much of the primary is free in pieces that its class could use.
-pub(super) type ClassReach = [Vector; VALUED_CLASSES / WIDTH];
+type ClassReach = [Vector; VALUED_CLASSES / WIDTH];
 
 /// Unlike `f32::min`, a single instruction.
 #[inline(always)]
@@ -312,10 +306,10 @@ fn only_if(condition: bool, value: f32) -> f32 {
 
 /// What a placement does to the primary: it takes `whole`, and one address goes from `old` to `new`.
 #[derive(Debug, Clone, Copy, Default)]
-pub(super) struct PrimaryChange {
-    pub(super) whole: f32,
-    pub(super) old: f32,
-    pub(super) new: f32,
+struct PrimaryChange {
+    whole: f32,
+    old: f32,
+    new: f32,
 }
 
 #[derive(Debug, Clone, Default)]
@@ -339,7 +333,7 @@ impl ClassBlock {
         reach
     }
 
-    /// Whether each class fits, and how much of the primary the secondaries could serve in that class.
+    /// Whether a lane's class fits, and how much of the primary the secondaries could serve for it.
     #[inline(always)]
     fn serve(&self, lane: usize, reach: f32, secondaries: &Secondaries) -> (bool, f32) {
         let by_secondary: Secondaries =
@@ -351,13 +345,13 @@ impl ClassBlock {
 }
 
 #[derive(Debug, Clone, Default)]
-pub(super) struct ClassVectors {
+struct ClassVectors {
     blocks: Vec<ClassBlock>,
 }
 
 impl ClassVectors {
     /// Takes classes with their weights. Only `add_room` looks past the first `VALUED_CLASSES`.
-    pub(super) fn new<'a>(classes: impl IntoIterator<Item = (&'a Class, f32)>) -> Self {
+    fn new<'a>(classes: impl IntoIterator<Item = (&'a Class, f32)>) -> Self {
         let mut blocks = Vec::with_capacity(VALUED_CLASSES / WIDTH);
         for (at, (class, weight)) in classes.into_iter().enumerate() {
             if at % WIDTH == 0 {
@@ -377,20 +371,16 @@ impl ClassVectors {
         Self { blocks }
     }
 
-    pub(super) fn reach(&self, space: &FreeSpace) -> ClassReach {
+    fn reach(&self, space: &FreeSpace) -> ClassReach {
         let mut reach = ClassReach::default();
         reach.iter_mut().zip(&self.blocks).for_each(|(reach, block)| *reach = block.reach(space));
         reach
     }
 
-    /// The primary that the classes could reach, plus the part of it that they also have the secondaries for.
+    /// The primary that the classes could reach, plus the part of it for which they also have the
+    /// secondaries.
     #[inline(always)]
-    pub(super) fn usable(
-        &self,
-        reach: &ClassReach,
-        change: PrimaryChange,
-        secondaries: Secondaries,
-    ) -> f32 {
+    fn usable(&self, reach: &ClassReach, change: PrimaryChange, secondaries: Secondaries) -> f32 {
         let secondaries = secondaries.map(|free| free + TRACE);
         let mut sums = [0.0; WIDTH];
         for (block, reach) in self.blocks.iter().zip(reach) {
@@ -406,7 +396,7 @@ impl ClassVectors {
     }
 
     /// Adds, for each class, the primary that it could use on this many nodes with this space.
-    pub(super) fn add_room(&self, space: &FreeSpace, nodes: f32, room: &mut [f32]) {
+    fn add_room(&self, space: &FreeSpace, nodes: f32, room: &mut [f32]) {
         let secondaries = space.secondaries.map(|free| free + TRACE);
         for (block, room) in self.blocks.iter().zip(room.as_chunks_mut::<WIDTH>().0) {
             let reach = block.reach(space);
