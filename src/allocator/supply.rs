@@ -294,7 +294,7 @@ impl Supply {
     /// The lanes that its name stands for: all of a pool's, and a further capacity's own.
     #[inline(always)]
     pub(super) fn lanes_named(&self) -> Range<usize> {
-        let (position, is_pool) = (self.position(), self.family.start == self.position.into());
+        let (position, is_pool) = (self.position(), self.family.start == u16::from(self.position));
         position..if is_pool { self.family.end.into() } else { position + 1 }
     }
 
