@@ -120,6 +120,11 @@ impl Name {
         }
     }
 
+    /// Whether it owns no heap.
+    pub(crate) fn is_short(&self) -> bool {
+        self.long.is_none()
+    }
+
     /// A test for the name that has this text. It allocates nothing, however long the text.
     #[inline(always)]
     pub(crate) fn spelt(text: &str) -> impl Fn(&Self) -> bool {

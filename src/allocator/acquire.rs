@@ -5,7 +5,7 @@
 //! 2. **Choose.** Each claim picks its whole addresses, lowest first, and then its shares, by the
 //!    strategy. Claims on grouped pools wait until all are known, and then pick from the `groups` that
 //!    suit them together. Choosing only reads, and yields a list of [`Part`]s.
-//! 3. **Commit.** The stock takes the parts, and the ledger records them.
+//! 3. **Commit.** The ledger records the parts, and takes them from the stock.
 //!
 //! So a refusal has nothing to undo, and trials, counts and resizes choose by the same code. A release
 //! is step 3 backwards. The one short cut is for a *lone* request, whose grant is a single part.
@@ -133,8 +133,7 @@ impl Allocator {
 
     #[inline(always)]
     fn commit(&mut self, request: &Request) -> GrantId {
-        self.stock.take_all(&self.picker.parts);
-        self.ledger.open_for(request, &self.picker.parts)
+        self.ledger.open_for(request, &self.picker.parts, &mut self.stock)
     }
 
     #[inline(always)]
@@ -172,19 +171,17 @@ impl Allocator {
         position: usize,
         steps: u64,
     ) -> Option<GrantId> {
-        let pool = &mut self.stock.resources[position];
+        let pool = &self.stock.resources[position];
         let address = if IS_SMALL { pool.best_in_small(steps) } else { pool.best_by_index(steps) }?;
         let part = Part::share(position, address, steps, Basis::SHARE);
-        pool.take(part);
-        Some(self.ledger.open(&[part]))
+        Some(self.ledger.open(&[part], &mut self.stock))
     }
 
     #[inline(never)]
     fn admit_wholes(&mut self, position: usize, count: u32) -> Option<GrantId> {
-        let pool = &mut self.stock.resources[position];
+        let pool = &self.stock.resources[position];
         let part = Part::wholes(position, pool.first_idle_block().exactly_lowest(count)?, count);
-        pool.take(part);
-        Some(self.ledger.open(&[part]))
+        Some(self.ledger.open(&[part], &mut self.stock))
     }
 
     /// Ends a grant and frees what it held.
@@ -243,7 +240,7 @@ impl Picker {
     ) -> Option<()> {
         let mut grouped = SmallVec::<[EvenClaim<'_>; 4]>::new();
         self.parts.clear();
-        for ask in request.asks() {
+        for (at, ask) in request.asks().iter().enumerate() {
             let outcome = match find(&ask.name) {
                 None => None,
                 // The commonest pool makes no call, and the compiler knows that its claim is even.
@@ -266,8 +263,7 @@ impl Picker {
                 Some(pool) => self.pick_amount(pool, ask.amount),
             };
             if outcome.is_none() {
-                self.first_short =
-                    request.asks().element_offset(ask).filter(|_| grouped.is_empty());
+                self.first_short = grouped.is_empty().then_some(at);
                 return None;
             }
         }
@@ -340,10 +336,6 @@ impl Picker {
     ) -> Option<()> {
         match *scope {
             _ if claim.has_topology => self.pick_by_topology(*claim, scope, kept, demerit),
-            // The first block needs no pointer, so the commonest scope gets code of its own.
-            [Bits { block: 0, mask }] => {
-                self.pick_in_block(claim, Bits { block: 0, mask }, demerit)
-            }
             [bits] => self.pick_in_block(claim, bits, demerit),
             _ => self.pick_across_blocks(*claim, scope, demerit),
         }
@@ -362,7 +354,7 @@ impl Picker {
 
     /// The lowest addresses that can be whole, and then the strategy's best for each share.
     #[inline(always)]
-    fn pick_in_block(
+    pub(super) fn pick_in_block(
         &mut self,
         claim: &Claim<'_>,
         mut bits: Bits,

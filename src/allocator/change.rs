@@ -108,16 +108,18 @@ impl Allocator {
             return Err(HostError::AddressHeld { resource, address });
         }
         let shifted = |at: usize| at - usize::from(at > gone);
-        for id in self.ledger.ids().collect::<Vec<_>>() {
-            let (old, mut parts): (Parts, Parts) =
-                self.ledger.parts(id).partition(|it| it.is_of(&family));
-            for part in old {
+        let mut grants: Vec<_> = self.ledger.ids().map(|id| (id, Parts::new())).collect();
+        for (id, parts) in &mut grants {
+            for part in self.ledger.parts(*id) {
                 let moved =
                     |(at, steps)| Part::at(part.position(), shifted(at), steps, part.basis());
-                parts.extend(part.shares().map(moved));
+                match part.is_of(&family) {
+                    true => parts.extend(part.shares().map(moved)),
+                    false => parts.push(part),
+                }
             }
-            part::normalize(&mut parts);
-            self.ledger.rewrite(id, &parts, &mut self.stock);
+            part::normalize(parts);
+            self.ledger.rewrite(*id, &[], &mut self.stock);
         }
         for old in &mut self.stock.resources[family] {
             let layout = Layout::new(name, &old.layout().describe(|at| at != gone));
@@ -126,7 +128,7 @@ impl Allocator {
             disabled.for_each(|at| new.set_enabled(shifted(at), false));
             *old = new;
         }
-        self.ledger.all_parts().for_each(|part| self.stock.take(part));
+        grants.iter().for_each(|(id, parts)| self.ledger.rewrite(*id, parts, &mut self.stock));
         Ok(())
     }
 }

@@ -186,7 +186,7 @@ impl Claim<'_> {
 
     /// Those that are allowed, and have something unheld in each lane that is asked for.
     #[inline(always)]
-    fn open_of(&self, bits: Bits) -> Bits {
+    pub(super) fn open_of(&self, bits: Bits) -> Bits {
         let open =
             |bits, it: &Lane<'_>| if it.count() > 0 { it.supply.open_of(bits) } else { bits };
         self.further.iter().fold(open(self.allowed(bits), &self.own), open)

@@ -31,7 +31,8 @@ pub(super) fn fits_within(claims: &[Claim<'_>], limit: u32) -> bool {
 
 /// The smallest set of two or more groups that serves, within the limit.
 pub(super) fn fewest_groups(claims: &[Claim<'_>], limit: u32) -> Option<Groups> {
-    let largest = claims.iter().max_by_key(|claim| claim.count()).filter(|_| limit > 1)?;
+    let largest =
+        claims.iter().max_by_key(|it| (it.count(), it.pool().position())).filter(|_| limit > 1)?;
     let candidates = candidates(claims, largest);
     let tallies: SmallVec<[GroupCounts; 4]> =
         claims.iter().map(|it| GroupCounts::new(it, &candidates)).collect();

@@ -5,7 +5,7 @@
 use std::cmp::Reverse;
 
 use super::acquire::Picker;
-use super::bits::{Bits, OwnedScope, Scope, bit};
+use super::bits::{Bits, Scope, bit};
 use super::claim::Claim;
 use super::need::{Cost, Lane};
 use super::part::{Basis, Part};
@@ -16,17 +16,16 @@ use crate::amount::Amount;
 /// A claim on a grouped pool, which waits in a list until all are known.
 pub(super) trait Grouped<'a> {
     fn claim(&self) -> Claim<'a>;
-    fn scope(&self, group: usize) -> &'a Scope;
+
+    /// The pool's addresses in a group, if it is known to be one block.
+    fn in_small_pool(&self, _group: usize) -> Option<Bits> {
+        None
+    }
 }
 
 impl<'a> Grouped<'a> for Claim<'a> {
     fn claim(&self) -> Self {
         *self
-    }
-
-    #[inline(always)]
-    fn scope(&self, group: usize) -> &'a Scope {
-        self.group(group)
     }
 }
 
@@ -34,7 +33,7 @@ impl<'a> Grouped<'a> for Claim<'a> {
 /// cannot, and so the groups are tried by code that tests for none of those.
 pub(super) struct EvenClaim<'a> {
     pool: &'a Supply,
-    scopes: &'a [OwnedScope],
+    group_masks: &'a [u64],
     wholes: u32,
     shares: u32,
     steps: u64,
@@ -45,10 +44,10 @@ impl<'a> EvenClaim<'a> {
     pub(super) fn of(pool: &'a Supply, amount: Amount) -> Option<Self> {
         let claim = Claim::from(Lane::as_asked(pool, amount)?);
         let (Claim { wholes, shares, .. }, (steps, _)) = (claim, claim.even()?);
-        let scopes = pool.layout().group_scopes();
+        let group_masks = &pool.layout().group_masks;
         (!pool.traits.rounds && !pool.has_topology()).then_some(Self {
             pool,
-            scopes,
+            group_masks,
             wholes,
             shares,
             steps,
@@ -65,14 +64,14 @@ impl<'a> Grouped<'a> for EvenClaim<'a> {
     }
 
     #[inline(always)]
-    fn scope(&self, group: usize) -> &'a Scope {
-        self.scopes.get(group).map_or(&[], |scope| scope)
+    fn in_small_pool(&self, group: usize) -> Option<Bits> {
+        Some(Bits { block: 0, mask: *self.group_masks.get(group)? })
     }
 }
 
 impl Picker {
     /// Serves claims on grouped pools: from one group if one will do, and otherwise from the fewest.
-    #[inline(never)]
+    #[inline(always)]
     pub(super) fn pick_grouped<'a>(
         &mut self,
         claims: &mut [impl Grouped<'a>],
@@ -89,14 +88,14 @@ impl Picker {
         if claims.iter().any(|it| it.claim().has_cores()) {
             self.parts.truncate(start);
             for it in claims {
-                self.pick_by_call(it.claim(), it.scope(group), kept)?;
+                self.pick_by_call(it.claim(), it.claim().group(group), kept)?;
             }
         }
         Some(())
     }
 
     /// Serves the claims from the group with the least demerit, and returns it. Ties go to the first.
-    #[inline(always)]
+    #[inline(never)]
     fn pick_in_best_group<'a>(
         &mut self,
         claims: &[impl Grouped<'a>],
@@ -105,6 +104,10 @@ impl Picker {
         let start = self.parts.len();
         let mut best: Option<(usize, Demerit)> = None;
         for &group in claims.first()?.claim().layout().groups() {
+            if best.is_some_and(|(_, least)| least.broken == 0) && loses_by_breaking(claims, group)
+            {
+                continue;
+            }
             let end = self.parts.len();
             let Some(mut demerit) = self.pick_in_group(claims, group, kept) else {
                 self.parts.truncate(end);
@@ -140,11 +143,14 @@ impl Picker {
     ) -> Option<Demerit> {
         let mut demerit = Demerit::default();
         for it in claims {
-            let (mut claim, scope) = (it.claim(), it.scope(group));
+            let mut claim = it.claim();
             claim.has_topology &= !claim.has_cores();
-            self.pick(&claim, scope, kept, &mut demerit)?;
+            match it.in_small_pool(group) {
+                Some(bits) => self.pick_in_block(&claim, bits, &mut demerit)?,
+                None => self.pick(&claim, claim.group(group), kept, &mut demerit)?,
+            }
             if claim.pool().traits.keeps_groups_whole {
-                demerit.add_free(&claim, scope);
+                demerit.add_free(&claim, claim.group(group));
             }
         }
         Some(demerit)
@@ -200,6 +206,23 @@ impl Demerit {
     }
 }
 
+/// Whether a share would have to break into an idle address of a group, and nothing outweighs that.
+/// Pack leaves few addresses partly used, so this spares trying most groups.
+#[inline(always)]
+fn loses_by_breaking<'a>(claims: &[impl Grouped<'a>], group: usize) -> bool {
+    let mut breaks = false;
+    for it in claims {
+        let claim = it.claim();
+        if claim.has_topology || claim.pool().traits.keeps_groups_whole {
+            return false;
+        }
+        let has_none_in_use = |&bits| claim.open_of(bits) == claim.idle_of(bits);
+        breaks |=
+            claim.shares > 0 && packs(&claim) && claim.group(group).iter().all(has_none_in_use);
+    }
+    breaks
+}
+
 fn packs(claim: &Claim<'_>) -> bool {
     claim.pool().traits.strategy == Strategy::Pack
 }
@@ -208,7 +231,7 @@ fn packs(claim: &Claim<'_>) -> bool {
 fn free_if_packed<'a>(claims: &[impl Grouped<'a>], group: usize) -> u64 {
     let mut demerit = Demerit::default();
     for it in claims {
-        demerit.add_free(&it.claim(), it.scope(group));
+        demerit.add_free(&it.claim(), it.claim().group(group));
     }
     demerit.free
 }

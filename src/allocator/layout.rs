@@ -29,6 +29,8 @@ pub(super) struct Layout {
     /// The smallest and largest size; `(u32::MAX, 0)` if there are none.
     size_range: (u32, u32),
     groups: Option<Sets>,
+    /// By number, each group's addresses, if the pool is one block.
+    pub(super) group_masks: Vec<u64>,
     pub(super) cores: Option<Box<Sets>>,
     /// In order of their keys.
     pub(super) labels: Vec<AddressLabel>,
@@ -159,6 +161,7 @@ impl Layout {
             sizes: pool.sizes.as_ref().map(|_| Vec::new()),
             size_range: (u32::MAX, 0),
             groups: pool.groups.as_ref().map(|_| Sets::default()),
+            group_masks: Vec::new(),
             cores: pool.cores.as_ref().map(|_| Box::default()),
             labels: pool.labels.keys().map(label).collect(),
             slots: pool.slots.or(profiles.as_ref().map(|profiles| profiles.slices)).map(Cut::new),
@@ -266,6 +269,8 @@ impl Layout {
         for (label, values) in self.labels.iter_mut().zip(more.labels.values()) {
             values.iter().cycle().take(more.addresses.len()).for_each(|value| label.push(value));
         }
+        let scopes = self.groups.iter().filter(|_| self.len() <= 64).flat_map(|it| &it.scopes);
+        self.group_masks = scopes.map(|scope| scope.first().map_or(0, |bits| bits.mask)).collect();
         self.links = links.map(Box::new);
         self.weight_of_address = (1 << 20) / self.len().max(1) as u64;
     }
@@ -360,16 +365,10 @@ impl Layout {
         self.groups.as_ref().map_or(&[], |groups| &groups.in_use)
     }
 
-    /// By number, each group's addresses.
-    #[inline(always)]
-    pub(super) fn group_scopes(&self) -> &[OwnedScope] {
-        self.groups.as_ref().map_or(&[], |groups| &groups.scopes)
-    }
-
     /// A group's addresses; none if this pool has no group of that number.
     #[inline(always)]
     pub(super) fn group(&self, number: usize) -> &Scope {
-        self.group_scopes().get(number).map_or(&[], |scope| scope)
+        self.groups.as_ref().and_then(|groups| groups.scopes.get(number)).map_or(&[], |scope| scope)
     }
 
     /// What a share of at most a whole is charged: the next slot up.

@@ -60,38 +60,43 @@ impl Iterator for Chain<'_> {
 }
 
 impl Ledger {
-    /// Records a grant of these parts, which the stock has taken.
+    /// Records a grant of these parts, and takes them from the stock.
     #[inline(always)]
-    pub(super) fn open(&mut self, parts: &[Part]) -> GrantId {
+    pub(super) fn open(&mut self, parts: &[Part], stock: &mut Stock) -> GrantId {
         let id = GrantId { serial: self.serials.next(), cell: self.unused };
-        self.write(id, parts);
+        self.write(id, parts, stock);
         id
     }
 
     /// The same, with the request's tag.
     #[inline(always)]
-    pub(super) fn open_for(&mut self, request: &Request, parts: &[Part]) -> GrantId {
-        let id = self.open(parts);
+    pub(super) fn open_for(
+        &mut self,
+        request: &Request,
+        parts: &[Part],
+        stock: &mut Stock,
+    ) -> GrantId {
+        let id = self.open(parts, stock);
         if let Some(text) = request.shared_tag() {
             self.tags.insert(id, Tag { text: Arc::clone(text), is_unique: false });
         }
         id
     }
 
-    /// Writes a grant into the front of the unused chain, where its id says that it starts.
+    /// Takes a grant's parts, and writes them into the front of the unused chain, where its id points.
     #[inline(always)]
-    fn write(&mut self, id: GrantId, parts: &[Part]) {
-        let first = self.cell_at(id.cell);
-        (first.serial, first.len) = (Some(id.serial), parts.len() as u32);
-        let mut next = first.next;
-        if let [part, rest @ ..] = parts {
-            first.part = *part;
-            for part in rest {
-                let cell = self.cell_at(next);
-                (cell.part, next) = (*part, cell.next);
+    fn write(&mut self, id: GrantId, parts: &[Part], stock: &mut Stock) {
+        let mut cell = self.cell_at(id.cell);
+        (cell.serial, cell.len) = (Some(id.serial), parts.len() as u32);
+        for (later, &part) in (0..parts.len()).rev().zip(parts) {
+            cell.part = part;
+            stock.take(part);
+            if later > 0 {
+                let next = cell.next;
+                cell = self.cell_at(next);
             }
         }
-        self.unused = next;
+        self.unused = cell.next;
     }
 
     /// A cell of the unused chain, which grows if it has ended.
@@ -141,11 +146,10 @@ impl Ledger {
         cell.next = std::mem::replace(&mut self.unused, id.cell);
     }
 
-    /// Gives a live grant other parts under the same id and tag. The stock gets the old ones back,
-    /// and has yet to take the new.
+    /// Gives a live grant other parts under the same id and tag, in the stock too.
     pub(super) fn rewrite(&mut self, id: GrantId, parts: &[Part], stock: &mut Stock) {
         self.erase(id, stock);
-        self.write(id, parts);
+        self.write(id, parts, stock);
     }
 
     /// The parts of a live grant.

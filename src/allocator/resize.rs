@@ -41,7 +41,6 @@ impl Allocator {
             .refit(&old, request)
             .map_err(|ask| without.refuse_in_place(&old, request, ask))?;
         self.ledger.rewrite(id, &new, &mut self.stock);
-        self.stock.take_all(&new);
         Ok(())
     }
 }

@@ -56,8 +56,7 @@ impl Allocator {
             return Err(RestoreError::AlreadyRestored { tag: tag.to_owned(), grant });
         }
         let parts = self.stock.parts_for(holding)?;
-        self.stock.take_all(&parts);
-        let id = self.ledger.open(&parts);
+        let id = self.ledger.open(&parts, &mut self.stock);
         if is_restored {
             self.ledger.tags.mark_restored(id);
         }

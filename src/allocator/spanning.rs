@@ -70,6 +70,7 @@ pub(super) struct Spanning {
 }
 
 impl Spanning {
+    #[inline(never)]
     pub(super) fn pick<'a>(
         &mut self,
         picker: &mut Picker,
@@ -121,10 +122,10 @@ impl Spanning {
         for (turn, it) in claims.iter().enumerate() {
             let claim = &it.claim();
             for &group in claim.layout().groups() {
-                let (standing, scope) = (&mut self.standings[group], it.scope(group));
+                let (standing, scope) = (&mut self.standings[group], claim.group(group));
                 standing.demerit.add_free(claim, scope);
                 if claim.shares > 0 {
-                    standing.demerit.add_best_share(*claim, scope);
+                    standing.demerit.add_best_share(it.claim(), scope);
                 }
                 if turn > 0 {
                     let room = claim.count_in(claim.hardest_role(), scope);

@@ -172,11 +172,8 @@ impl Stock {
         self.resources[part.position()].give_back(part);
     }
 
-    #[inline(always)]
     pub(super) fn take_all(&mut self, parts: &[Part]) {
-        for &part in parts {
-            self.take(part);
-        }
+        parts.iter().for_each(|&part| self.take(part));
     }
 
     pub(super) fn give_back_all(&mut self, parts: impl IntoIterator<Item = Part>) {

@@ -334,10 +334,7 @@ impl Supply {
 
     /// Whether a quantity has so much free.
     pub(super) fn has(&self, size: Total) -> bool {
-        self.capacity
-            .steps()
-            .checked_sub(size.steps())
-            .is_some_and(|room| self.held.steps() <= room)
+        self.held.steps().checked_add(size.steps()).is_some_and(|sum| sum <= self.capacity.steps())
     }
 
     /// The number of addresses that could be granted whole.
@@ -432,11 +429,23 @@ impl Supply {
         self.layout().partitions().best_start(profile, self.slices[address])
     }
 
+    /// What is unshared on the usual host of eight GPUs, if all are enabled. A fixed pass over those is
+    /// quicker than a loop whose length the processor cannot foresee.
+    #[inline(always)]
+    fn as_eight(&self) -> Option<&[u64; 8]> {
+        self.unshared.as_array().filter(|_| self.disabled == 0)
+    }
+
     /// The most that a partly used, enabled address has free.
     #[inline(always)]
     pub(super) fn largest_partial(&self) -> u64 {
         if let Some(index) = &self.index {
             return index.largest(&self.unshared);
+        }
+        if let Some(free) = self.as_eight() {
+            // An address with no share on it has a whole here, which wraps to the least.
+            let largest = free.iter().fold(0, |most, free| free.wrapping_sub(STEPS).max(most));
+            return if largest == 0 { 0 } else { largest.wrapping_add(STEPS) };
         }
         let (mut largest, free) = (0, &*self.unshared);
         for address in self.partial_of(Bits::FIRST_BLOCK).addresses() {
@@ -546,8 +555,8 @@ impl Supply {
     /// The same in a whole pool of one block.
     #[inline(always)]
     pub(super) fn best_in_small(&self, steps: u64) -> Option<usize> {
-        match <&[u64; 8]>::try_from(&*self.unshared) {
-            Ok(free) if self.disabled == 0 && self.traits.strategy == Strategy::Pack => {
+        match self.as_eight() {
+            Some(free) if self.traits.strategy == Strategy::Pack => {
                 tightest_of_eight(free, steps).or_else(|| self.idle_of(Bits::FIRST_BLOCK).pop())
             }
             _ => Some(self.best_in_block(steps, Bits::FIRST_BLOCK)?.address),
@@ -588,8 +597,7 @@ impl Supply {
     }
 }
 
-/// Pack's choice among the partly used addresses of the usual host of eight GPUs. A fixed pass over them
-/// is a quarter quicker than a loop whose length the processor cannot foresee.
+/// Pack's choice among those of eight addresses that are partly used.
 #[inline(always)]
 fn tightest_of_eight(free: &[u64; 8], steps: u64) -> Option<usize> {
     let key = |at: usize| (free[at] << 3).wrapping_add((at as u64).wrapping_sub(steps << 3));
@@ -671,7 +679,9 @@ impl Supply {
         let now = if IS_TAKEN { before - steps } else { before + steps };
         let is_enabled = self.is_enabled(address);
         self.post::<IS_TAKEN>(address / 64, piece);
-        self.index_idle(address / 64);
+        if self.idle_of(Bits { block: address / 64, mask: !bit(address) }).mask == 0 {
+            self.index_idle(address / 64);
+        }
         if let Some(index) = self.index.as_mut().filter(|_| is_enabled) {
             index.update(address, before, now);
         }

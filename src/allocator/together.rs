@@ -422,10 +422,12 @@ impl Allocator {
         let kinds = Kinds::of(requests.iter().copied(), |request| self.stock.difficulty(request));
         // The trial has the stock itself, which spares a copy.
         let mut trial = Trial::of(std::mem::take(&mut self.stock));
-        let rooms = trial.take_or_refuse(&kinds.wanted(&kinds.all()), &requests, &mut self.picker);
+        let rooms = trial.fit_or_refuse(&kinds.wanted(&kinds.all()), &requests, &mut self.picker);
         self.stock = trial.into_stock();
         let rooms = requests.iter().zip(kinds.in_given_order(rooms?));
-        Ok(rooms.map(|(request, room)| self.ledger.open_for(request, &room.0)).collect())
+        Ok(rooms
+            .map(|(request, room)| self.ledger.open_for(request, &room.0, &mut self.stock))
+            .collect())
     }
 
     /// Grants the first of the alternatives that fits, and says which that was.
@@ -466,20 +468,19 @@ impl Allocator {
 }
 
 impl Trial {
-    /// Takes room for each member, kind by kind, or takes none and says why. `wanted` counts the
+    /// Room for each member, kind by kind, or why there is none. The trial is left as it was. `wanted` counts the
     /// `requests`.
-    fn take_or_refuse(
+    fn fit_or_refuse(
         &mut self,
         wanted: &Wanted<'_>,
         requests: &[&Request],
         picker: &mut Picker,
     ) -> Result<Vec<Room>, Refusal> {
         let (start, budget) = (self.mark(), Budget::new(Gang::DEFAULT_BUDGET));
-        let stuck = match self.take_in_order(wanted, picker, &Budget::unlimited()) {
-            Ok(rooms) => return Ok(rooms),
-            Err(stuck) => self.stock().refusal(stuck).expect("it found no room"),
-        };
+        let greedy = self.take_in_order(wanted, picker, &Budget::unlimited());
+        let greedy = greedy.map_err(|stuck| self.stock().refusal(stuck).expect("it found no room"));
         self.undo(start);
+        let Err(stuck) = greedy else { return greedy };
         let refusal = self.stock().refuse_gang(requests, stuck);
         if refusal.reason() == Reason::Never || requests.len() == 1 {
             return Err(refusal);
@@ -487,7 +488,6 @@ impl Trial {
         if refusal.reason() == Reason::Fragmented
             && let Some(rooms) = self.fit(wanted, &budget)
         {
-            rooms.iter().for_each(|room| self.take(room));
             return Ok(rooms);
         }
         Err(match Self::of(self.stock().pristine()).can_fit(wanted, &budget) {

@@ -264,10 +264,7 @@ impl Allocator {
 
     /// Grants a request exactly the room that was planned for it, if that is still free.
     pub(crate) fn admit_room(&mut self, request: &Request, room: &Room) -> Option<GrantId> {
-        self.stock.has(room).then(|| {
-            self.stock.take_all(&room.0);
-            self.ledger.open_for(request, &room.0)
-        })
+        self.stock.has(room).then(|| self.ledger.open_for(request, &room.0, &mut self.stock))
     }
 
     /// Room by the names of its addresses, unless the host no longer has it.
