@@ -12,7 +12,8 @@ use crate::request::Request;
 use crate::support::arena::{Arena, key};
 
 key! {
-    /// Finds a current node. A node that joins later may get the key of one that has left.
+    /// Finds a current node. A node that joins later may get the key of one that has left. A
+    /// loaded cluster has other keys, so no answer may depend on their order.
     pub(crate) struct NodeKey;
 }
 
@@ -20,7 +21,8 @@ impl NodeKey {
     pub(super) const FIRST: Self = Self(0);
 }
 
-/// Names one stay of a node in a cluster: a node that leaves and returns has a new id.
+/// Names one stay of a node in a cluster: a node that leaves and returns has a new id. Ids are
+/// in joining order.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct NodeId {
     /// The low bits of the node's number in joining order.

@@ -14,7 +14,7 @@ use super::packing::{Limits, Used};
 use super::planner::{Planner, Site, Spot, Stocks};
 use super::victims::Victims;
 use crate::allocator::{Kinds, Load, Stock, Trial};
-use crate::cluster::members::NodeKey;
+use crate::cluster::members::{NodeId, NodeKey};
 use crate::gang::Spread;
 use crate::support::budget::Budget;
 
@@ -25,7 +25,7 @@ struct GangSearch<'a> {
 }
 
 /// The bid taken on each node that the gang uses.
-type Deal = Vec<(NodeKey, Bid)>;
+type Deal = Vec<(NodeId, Bid)>;
 
 impl Planner<'_> {
     pub(super) fn least_harm_for_gang(
@@ -61,8 +61,11 @@ impl GangSearch<'_> {
             self.planner.sort_by_labels(&mut sites);
             let limit = best.as_ref().map_or(u128::MAX, cost_of);
             let bidders = self.bidders(&sites, priority, limit);
-            let limits =
-                Limits::new(self.planner, bidders.iter().map(|it| it.node), &self.planner.limits());
+            let limits = Limits::new(
+                self.planner,
+                bidders.iter().map(|it| it.node.key()),
+                &self.planner.limits(),
+            );
             let cover = cheapest_cover(&bidders, kinds, &limits, limit, &effort.search);
             best = cover.or(best);
         }
@@ -110,13 +113,14 @@ impl GangSearch<'_> {
         let Planner { kinds, effort, .. } = self.planner;
         let mut loads = BTreeMap::new();
         for (kind, member) in kinds.members() {
-            loads.entry(spots[member].node.key()).or_insert_with(|| kinds.none())[kind] += 1;
+            loads.entry(spots[member].node).or_insert_with(|| kinds.none())[kind] += 1;
         }
-        let bid = |(key, load): (NodeKey, Load)| {
+        let bid = |(node, load): (NodeId, Load)| {
+            let key = node.key();
             let (wanted, tier) = (kinds.wanted(&load), up_to(self.candidates_on(key), priority));
             let search = NodeSearch::new(self.stock(key), &wanted, tier)?;
             let stopped = search.cheapest(u128::MAX, &effort.search)?;
-            Some((key, Bid { load, stopped }))
+            Some((node, Bid { load, stopped }))
         };
         loads.into_iter().map(bid).collect()
     }
@@ -125,7 +129,7 @@ impl GangSearch<'_> {
     fn bidders<'s>(&self, sites: &[&Site<'s>], priority: i32, limit: u128) -> Vec<Bidder> {
         let mut cheapest = HashMap::new();
         let bidder = |site: &&Site<'s>| Bidder {
-            node: site.key,
+            node: site.member.id(site.key),
             bids: self.bids(site, priority, limit, &mut cheapest),
         };
         let mut bidders: Vec<_> = sites.iter().map(bidder).collect();
@@ -186,17 +190,20 @@ impl GangSearch<'_> {
     }
 
     fn victims_of(&self, deal: &Deal) -> Victims {
-        let stopped_by = |(key, bid): &'_ (NodeKey, Bid)| {
-            bid.stopped.among(self.candidates_on(*key)).collect::<Vec<_>>()
+        let stopped_by = |(node, bid): &(NodeId, Bid)| {
+            bid.stopped.among(self.candidates_on(node.key())).collect::<Vec<_>>()
         };
-        let mut freed: Stocks =
-            deal.iter().map(|it| (it.0, without(self.stock(it.0), stopped_by(it)))).collect();
+        let mut freed: Stocks = deal
+            .iter()
+            .map(|it| (it.0.key(), without(self.stock(it.0.key()), stopped_by(it))))
+            .collect();
         // Bids know nothing of preferences, so the gang is arranged again in the room that they make.
         let preferred =
             self.planner.gang.has_rules().then(|| self.planner.arrange(&self.planner.area(&freed)));
         let spots = preferred.flatten().unwrap_or_else(|| {
-            let loads =
-                deal.iter().filter_map(|(key, bid)| Some((*key, freed.remove(key)?, &bid.load)));
+            let loads = deal.iter().filter_map(|(node, bid)| {
+                Some((node.key(), freed.remove(&node.key())?, &bid.load))
+            });
             self.planner.spots_for(loads)
         });
         let victims = deal.iter().flat_map(stopped_by).map(|it| (it.victim, it.harm)).collect();
@@ -242,7 +249,7 @@ impl Bid {
 }
 
 struct Bidder {
-    node: NodeKey,
+    node: NodeId,
     bids: Vec<Bid>,
 }
 

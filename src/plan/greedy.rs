@@ -176,7 +176,7 @@ impl Planner<'_> {
             Heaps { planner: self, request, sites, heaps: vec![Heap::default()], children };
         taken.sites.extract_if(.., |it| it.serves(request)).for_each(|it| _ = heaps.enter(it));
         let mut untouched = self.sites(area, request);
-        let sample = self.cluster.sample_size() + area.unordered();
+        let sample = self.cluster.sample_size() + area.unranked();
         heaps.read(&mut untouched, taken, if area.is_idle() { 1 } else { sample });
         if !self.spread.is_empty() {
             heaps.read_for_spread(&mut untouched, taken, copies);

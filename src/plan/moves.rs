@@ -176,9 +176,10 @@ impl<'a> MoveSearch<'a> {
         let mut by_node = BTreeMap::<_, Vec<_>>::new();
         for mover in among {
             let stoppable = (mover.id, Harm::new(0, mover.cost));
-            by_node.entry(mover.id.node.key()).or_default().push(stoppable);
+            by_node.entry(mover.id.node).or_default().push(stoppable);
         }
-        let found = self.planner.least_harm(&mut |_| by_node.pop_first())?;
+        let mut next_node = |_| by_node.pop_first().map(|(node, it)| (node.key(), it));
+        let found = self.planner.least_harm(&mut next_node)?;
         Some(among.iter().copied().filter(|it| found.victims.contains_key(&it.id)).collect())
     }
 

@@ -321,12 +321,12 @@ impl<'a> Area<'a> {
         self.among().filter(|among| among.len() <= most)
     }
 
-    /// At most this many of the first sites are in no particular order.
-    pub(super) fn unordered(&self) -> usize {
+    /// At most this many of the first sites are in joining order, and not in the policy's.
+    pub(super) fn unranked(&self) -> usize {
         self.few().map_or(self.assumed.len(), <[_]>::len)
     }
 
-    /// The sites that serve the request: the unordered ones, and then the others in the policy's
+    /// The sites that serve the request: the unranked ones, and then the others in the policy's
     /// order. It ends early if the budget runs out.
     pub(super) fn sites(
         &self,
@@ -335,13 +335,12 @@ impl<'a> Area<'a> {
     ) -> impl Iterator<Item = Site<'a>> {
         let (members, few) = (&self.nodes.members, self.few());
         let question = if self.is_idle() { Question::Possible } else { Question::Fits };
-        let mut many = few.is_none().then(|| {
-            let others = self.nodes.not_ruled_out(question, request);
-            let others = others.filter(|key| !self.assumed.contains_key(key));
-            self.assumed.keys().copied().chain(others).filter(|&key| self.has(key))
-        });
-        let mut few = few.unwrap_or_default().iter().copied();
-        let keys = std::iter::from_fn(move || few.next().or_else(|| many.as_mut()?.next()));
+        let assumed = || self.assumed.keys().copied().filter(|&key| self.has(key)).collect();
+        let mut unranked = few.map_or_else(assumed, <[_]>::to_vec);
+        unranked.sort_unstable_by_key(|&key| members[key].id(key));
+        let ranked = few.is_none().then(|| self.nodes.not_ruled_out(question, request));
+        let is_left = |key: &NodeKey| !self.assumed.contains_key(key) && self.has(*key);
+        let keys = unranked.into_iter().chain(ranked.into_iter().flatten().filter(is_left));
         let site = move |key| {
             let member = &members[key];
             let stock = member.admits(request).then(|| self.stock_of(key, member))??;

@@ -1,7 +1,9 @@
 //! A saved cluster.
 
+use fastrand::Rng;
 use slotwise::autoscale::nodes_needed_by;
 use slotwise::cluster::Node;
+use slotwise::plan::Harm;
 use slotwise::scheduler::Scheduler;
 use slotwise::{Allocator, Amount, Change, Cluster, Gang, Holding, Policy, Pool, Request};
 
@@ -117,4 +119,34 @@ fn gangs_with_the_same_rules_stay_apart() {
     let loaded: Cluster = serde_json::from_value(serde_json::to_value(&cluster).unwrap()).unwrap();
     assert_eq!(emptying(&loaded, "b1").unwrap(), ["b3"]);
     assert_eq!(emptying(&loaded, "a1"), None);
+}
+
+#[test]
+fn a_loaded_cluster_breaks_ties_alike_after_nodes_have_left_and_joined() {
+    let host = Allocator::builder().pool("gpu", Pool::numbered(2)).build().unwrap();
+    for seed in 0..60 {
+        let (mut saved, mut rng) = (Cluster::new(Policy::first_fit()), Rng::with_seed(seed));
+        let nodes = if seed % 10 == 3 { 100 } else { 6 };
+        for node in std::iter::repeat_with(|| rng.usize(..nodes)).take(4 * nodes) {
+            _ = saved.remove_node(&node.to_string());
+            let racked = Node::new(host.clone()).label("rack", (node / 2).to_string());
+            saved.add_node(node.to_string(), racked).unwrap();
+        }
+        let mut task = || Request::new().with("gpu", Amount::ratio(rng.u64(3..=10), 10).unwrap());
+        (0..seed as usize % 4 * nodes).for_each(|_| _ = saved.place(&task()));
+        let loaded = serde_json::from_str(&serde_json::to_string(&saved).unwrap()).unwrap();
+
+        let three = Gang::new([task(), task(), task()]);
+        let in_a_rack = Gang::from(task().on_label("rack", ["1"]));
+        for gang in
+            [in_a_rack, three.clone().within("rack"), three.clone().spread_over("rack"), three]
+        {
+            let places = |cluster: &Cluster| {
+                let victims = cluster.plan_victims(&gang, |_| Some(Harm::new(0, 1)));
+                let plans = [victims, cluster.plan_moves(&gang, |_| Some(1))];
+                plans.map(|plan| plan.ok().map(|plan| plan.places().to_vec()))
+            };
+            assert_eq!(places(&loaded), places(&saved), "seed {seed}, {gang:?}");
+        }
+    }
 }

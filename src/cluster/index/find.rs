@@ -146,7 +146,7 @@ impl IndexedNodes {
         }
     }
 
-    /// Every node that answers yes: in rank order for a question about now.
+    /// Every node that answers yes, in the same order as for [`Self::first`].
     pub(crate) fn all(
         &self,
         question: Question,
@@ -163,7 +163,7 @@ impl IndexedNodes {
         request: &Request,
     ) -> impl Iterator<Item = NodeKey> {
         let (tree, mut few) = (self.tree_for(question), self.named_or_rare(request));
-        if let Some(few) = few.as_mut().filter(|_| question.is_about_now()) {
+        if let Some(few) = &mut few {
             few.sort_by(|&a, &b| match tree.rank_of(a).precedes(tree.rank_of(b), &self.members) {
                 true => Ordering::Less,
                 false if a == b => Ordering::Equal,
