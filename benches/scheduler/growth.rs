@@ -16,7 +16,7 @@ pub(crate) const CASES: [Case; 5] = [
     ("4n tasks, pinned to n nodes", pinned),
     ("4n tasks, each for two racks of 4 nodes", labelled),
     ("n jobs, under a shared limit and one per user", limited),
-    ("n/5 nodes and 3n distinct requests", distinct),
+    ("n nodes and 15n distinct requests", distinct),
     ("nodes needed, n nodes whose memory differs", needed),
 ];
 
@@ -78,8 +78,7 @@ pub(crate) fn gpu_request(rng: &mut Rng) -> Request {
     request.with("cpu", rng.u64(1..12)).with("memory", rng.u64(1..48 << 10) << 20)
 }
 
-fn distinct(size: usize) -> Work {
-    let nodes = size / 5;
+fn distinct(nodes: usize) -> Work {
     let mut scheduler = Scheduler::new(cluster(Policy::first_fit(), nodes, &gpu_host()));
     let (job, mut rng) = (scheduler.add_job("job", Job::new()).unwrap(), Rng::with_seed(3));
     run_all(scheduler, (0..15 * nodes).map(|_| (job, gpu_request(&mut rng))).collect())

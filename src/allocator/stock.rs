@@ -118,8 +118,11 @@ impl Stock {
     /// Whether no pool has further capacities or partitions. Only then does a refusal of one
     /// request mean a refusal of every larger one.
     pub(crate) fn is_plain(&self) -> bool {
-        let mut layouts = self.resources.iter().filter_map(Supply::layout_if_pool);
-        !self.has_capacities && layouts.all(|layout| layout.profiles.is_none())
+        !self.has_capacities && !self.has_partitions()
+    }
+
+    pub(crate) fn has_partitions(&self) -> bool {
+        self.resources.iter().filter_map(|it| it.layout_if_pool()).any(|it| it.profiles.is_some())
     }
 
     /// Each label of its addresses, with each value that it has.

@@ -234,11 +234,9 @@ impl Accounts {
     #[inline]
     pub(super) fn terms(&self, job: AccountKey, left: impl Fn(Ceiling) -> Bounds) -> Terms {
         let mut terms = Terms::default();
-        for ceiling in self.ceilings(job, true) {
-            match ceiling {
-                Ceiling::Max(_) => terms.most.tighten(&left(ceiling)),
-                Ceiling::Guarantee(_) => terms.cover = left(ceiling),
-            }
+        self.bounding(job).for_each(|it| terms.most.tighten(&left(Ceiling::Max(it))));
+        if let Some(quota) = self.guarantee(job) {
+            terms.cover = left(Ceiling::Guarantee(quota));
         }
         terms
     }

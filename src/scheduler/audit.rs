@@ -137,7 +137,7 @@ impl Scheduler {
             );
             if task.phase == Phase::Queued {
                 assert!(is_possible, "task {} should be set aside", task.id);
-                order.insert(task, self.priority(task), self.account_of(key));
+                order.insert(task, self.outline(task), self.priority(task), self.account_of(key));
                 order.relist(self.account_of(key), &self.accounts);
                 shapes.push(task.shape);
             } else if task.phase == Phase::Aside {
@@ -147,6 +147,6 @@ impl Scheduler {
         }
         assert_eq!(self.aside.len(), aside);
         self.order.audit(&order, &self.accounts);
-        self.shapes.audit(&shapes, &self.cluster);
+        self.families.audit(&shapes, &self.shapes, &self.cluster);
     }
 }

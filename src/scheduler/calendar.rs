@@ -390,15 +390,15 @@ impl Calendars {
         (is_plain && record.tenants.iter().all(|it| it.end <= time)).then(|| &*record.vacated)
     }
 
-    /// The earliest time, from `from` on, at which a node could take some member for a length of time.
+    /// The earliest of some times at which a node could take some member for a length of time.
     pub(super) fn earliest(
         &mut self,
         node: NodeId,
         demand: &Demand,
-        (mut from, length): (Time, Time),
+        (Range { start: mut from, end: before }, length): (Range<Time>, Time),
         ground: Ground<'_>,
     ) -> Option<Time> {
-        if from == Time::NEVER {
+        if from >= before {
             return None;
         } else if let Some(vacated) = self.vacated_by(node, from, ground) {
             return ground.serves(node, vacated, demand).then_some(from);
@@ -407,7 +407,7 @@ impl Calendars {
         let kinds: SmallVec<[_; 2]> =
             demand.kinds().filter(|request| view.admits(request)).collect();
         let serves = |stock: &Stock| kinds.iter().any(|request| stock.fits(request));
-        while from != Time::NEVER {
+        while from < before {
             let span = from..from + length;
             if let Some(window) = ground.nodes[node].window_in(&span) {
                 from = window.end;
@@ -460,6 +460,13 @@ impl Calendars {
         }
     }
 
+    /// Must go before a reservation from that time.
+    pub(super) fn add_start(&mut self, start: Time) {
+        if let Err(at) = self.starts.binary_search(&start) {
+            self.starts.insert(at, start);
+        }
+    }
+
     pub(super) fn reserve(
         &mut self,
         task: TaskKey,
@@ -467,9 +474,6 @@ impl Calendars {
         span: Range<Time>,
         ground: Ground<'_>,
     ) {
-        if let Err(at) = self.starts.binary_search(&span.start) {
-            self.starts.insert(at, span.start);
-        }
         for Spot { node, room } in &place.spots {
             let calendar = self.ahead(*node, ground);
             if let Err(at) = calendar.stocks.binary_search_by_key(&span.start, |it| it.0) {

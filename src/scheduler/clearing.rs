@@ -7,8 +7,8 @@
 use std::borrow::Cow;
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
-use std::collections::binary_heap::PeekMut;
 use std::collections::hash_map::Entry;
+use std::sync::Arc;
 
 use smallvec::SmallVec;
 
@@ -52,12 +52,23 @@ impl Price {
     }
 }
 
+/// Figures, each with the position of an open node, rising.
+pub(super) type SortedNodes<K> = Arc<Vec<(K, u32)>>;
+
 /// Open nodes from the best, each under a bound on its figure that is raised as it is found too low.
 /// Equal figures go by joining order.
 #[derive(Clone)]
-pub(super) struct Ranking<K>(BinaryHeap<Reverse<(K, u32)>>);
+pub(super) struct Ranking<K> {
+    /// Nodes that were in order already, and how many of them have been taken.
+    sorted: Option<(SortedNodes<K>, usize)>,
+    others: BinaryHeap<Reverse<(K, u32)>>,
+}
 
 impl<K: Ord + Copy> Ranking<K> {
+    pub(super) fn sorted(nodes: SortedNodes<K>) -> Self {
+        Self { sorted: Some((nodes, 0)), others: BinaryHeap::new() }
+    }
+
     /// Of the nodes that a demand may use, those that are given a bound.
     pub(super) fn of(
         demand: &Demand,
@@ -71,7 +82,7 @@ impl<K: Ord + Copy> Ranking<K> {
         let mut entries = Vec::with_capacity(ground.nodes.open.len());
         let nodes = ground.nodes.open.iter().zip(0..);
         entries.extend(nodes.filter_map(|(&node, at)| Some(Reverse((bound(node)?, at)))));
-        Self(entries.into())
+        Self { sorted: None, others: entries.into() }
     }
 
     /// A node that is given more than once has the least of its bounds.
@@ -81,47 +92,56 @@ impl<K: Ord + Copy> Ranking<K> {
         let mut entries: Vec<_> = open.collect();
         entries.sort_unstable_by_key(|&Reverse((bound, at))| (at, bound));
         entries.dedup_by_key(|it| it.0.1);
-        Self(entries.into())
+        Self { sorted: None, others: entries.into() }
     }
 
+    #[inline]
+    fn first_sorted(&self) -> Option<(K, u32)> {
+        let (nodes, taken) = self.sorted.as_ref()?;
+        nodes.get(*taken).copied().filter(|&it| self.others.peek().is_none_or(|other| it < other.0))
+    }
+
+    #[inline]
     pub(super) fn first(&self) -> Option<(K, u32)> {
-        self.0.peek().map(|it| it.0)
+        self.first_sorted().or_else(|| Some(self.others.peek()?.0))
     }
 
     /// Takes out the best node, with its figure and its position among the open ones.
     ///
-    /// `bound` is quick, and `exact` is given the best bound so far. A node for which that has no answer
-    /// is dropped.
+    /// `floor` is a quick bound, and `exact` is given the best one so far. A node for which that has no
+    /// answer is dropped.
+    #[inline]
     pub(super) fn pop<T>(
         &mut self,
         ground: Ground<'_>,
-        mut bound: impl FnMut(NodeId) -> K,
+        mut floor: impl FnMut(NodeId) -> K,
         mut exact: impl FnMut(NodeId, K) -> Option<(K, T)>,
     ) -> Option<(K, u32, T)> {
         loop {
-            let mut first = self.0.peek_mut()?;
-            let Reverse((known, at)) = *first;
+            let (bound, at) = match self.first_sorted().zip(self.sorted.as_mut()) {
+                Some((first, (_, taken))) => {
+                    *taken += 1;
+                    first
+                }
+                None => self.others.pop()?.0,
+            };
             let node = ground.nodes.open[at as usize];
-            let (mut figure, mut found) = (bound(node), None);
-            if figure <= known {
-                let Some((exact, it)) = exact(node, known) else {
-                    PeekMut::pop(first);
-                    continue;
-                };
-                (figure, found) = (exact, Some(it));
+            let is_first =
+                |figure| figure <= bound || self.first().is_none_or(|it| (figure, at) < it);
+            let mut figure = floor(node).max(bound);
+            if is_first(figure) {
+                let Some((exact, found)) = exact(node, figure) else { continue };
+                figure = figure.max(exact);
+                if is_first(figure) {
+                    return Some((figure, at, found));
+                }
             }
-            if figure > known {
-                *first = Reverse((figure, at));
-            }
-            drop(first);
-            if let Some(found) = found.filter(|_| self.first().is_some_and(|it| it.1 == at)) {
-                return self.0.pop().map(|Reverse((figure, at))| (figure, at, found));
-            }
+            self.others.push(Reverse((figure, at)));
         }
     }
 
     pub(super) fn extend(&mut self, entries: impl IntoIterator<Item = (K, u32)>) {
-        entries.into_iter().for_each(|entry| self.0.push(Reverse(entry)));
+        entries.into_iter().for_each(|entry| self.others.push(Reverse(entry)));
     }
 }
 
@@ -262,14 +282,14 @@ impl<'a> Clearing<'a> {
     fn with_nodes<K: Ord + Copy, T>(
         &self,
         (ranking, until): (&mut Ranking<K>, Time),
-        mut bound: impl FnMut(NodeId) -> K,
+        mut floor: impl FnMut(NodeId) -> K,
         key: impl Fn(Price) -> K,
         search: impl FnOnce(&mut dyn Iterator<Item = (NodeId, ClearedNode)>) -> T,
     ) -> T {
         let (ground, mut taken) = (self.s.ground(), SmallVec::<[_; 2]>::new());
         let exact = |node, _| self.on_node(node, until).map(|it| (key(it.price), it));
         let nodes = std::iter::from_fn(|| {
-            let (figure, at, cleared) = ranking.pop(ground, &mut bound, exact)?;
+            let (figure, at, cleared) = ranking.pop(ground, &mut floor, exact)?;
             taken.push((figure, at));
             Some((ground.nodes.open[at as usize], cleared))
         });
@@ -303,12 +323,12 @@ impl<'a> Clearing<'a> {
     pub(super) fn for_reservation(
         &self,
         ranking: &mut Ranking<u64>,
-        bound: impl FnMut(NodeId) -> u64,
+        floor: impl FnMut(NodeId) -> u64,
         terms: &Terms,
     ) -> Option<Cleared> {
         self.with_nodes(
             (ranking, self.until),
-            bound,
+            floor,
             |price| price.cost,
             |nodes| {
                 let first = nodes.next();

@@ -1,25 +1,28 @@
 //! The walk down the queue, which starts each task that fits beside all that is kept and reserved for
 //! the tasks before it. [`Walk::judge`] is what happens to one task.
 //!
-//! Two things make it quick, and change nothing that starts. A reservation is planned only once a later
-//! task is about to start. And room only shrinks during a walk, so what one task has shown to be
+//! Two things make it quick, and change nothing that starts. A reservation is planned only once it could
+//! stand in the way of a later task that is about to start. And room only shrinks during a walk, so what one task has shown to be
 //! hopeless is not tried for the tasks that are like it.
 
 use std::collections::VecDeque;
 use std::time::Duration;
 
+use smallvec::SmallVec;
+
 use super::accounts::{Accounts, Ceiling, root};
 use super::charge::Terms;
+use super::families::Families;
 use super::kept::{Excess, Kept};
-use super::list::Entry;
+use super::list::Outline;
+use super::order::Wants;
 use super::preempt::Preempting;
 use super::reserve::Reservations;
 use super::runs::{Rank, Runs};
 use super::settings::Backfill;
-use super::shapes::Shapes;
 use super::sites::Place;
 use super::state::Scheduler;
-use super::store::{AccountKey, ShapeKey, Table, TaskKey};
+use super::store::{AccountKey, FamilyKey, Table, TaskKey};
 use super::task::Started;
 use super::time::Time;
 use crate::cluster::NodeChoice;
@@ -120,31 +123,48 @@ pub(super) struct Context {
     is_protected: bool,
 }
 
-/// What this walk has learnt of a shape.
-#[derive(Clone, Copy)]
+/// What this walk has learnt of a family.
+#[derive(Clone, Default)]
 pub(super) struct Tried {
-    /// A longer task finds no room.
-    pub(super) longest: Time,
-    /// A task of this context and length finds only room that costs too much.
-    pub(super) too_dear: Option<(Context, Time)>,
-    /// A task of this context and length is over a ceiling, lacks cover or is too late.
-    stuck: Option<(Context, Time)>,
-    /// A task of this context and length finds no victims.
-    pub(super) futile: Option<(Context, Time)>,
+    /// These find no room, though the smallest of the family may.
+    pub(super) roomless: RuledOut<()>,
+    /// These find only room that costs too much.
+    pub(super) too_dear: RuledOut<Context>,
+    /// These are over a ceiling, lack cover or are too late.
+    stuck: RuledOut<Context>,
+    /// These find no victims.
+    pub(super) futile: RuledOut<Context>,
     /// One of its tasks has advice, and so sees room that the others do not.
     pub(super) is_advised: bool,
 }
 
-impl Default for Tried {
+/// Tasks of a family in the last context that came up: all that have at least one of these lengths
+/// together with its size.
+#[derive(Clone)]
+pub(super) struct RuledOut<C> {
+    context: Option<C>,
+    least: SmallVec<[(Time, u64); 2]>,
+}
+
+impl<C> Default for RuledOut<C> {
     fn default() -> Self {
-        Self { longest: Time::NEVER, too_dear: None, stuck: None, futile: None, is_advised: false }
+        Self { context: None, least: SmallVec::new() }
     }
 }
 
-/// Whether what one task has shown holds for another.
-#[inline]
-pub(super) fn rules_out(shown: Option<(Context, Time)>, context: Context, length: Time) -> bool {
-    shown.is_some_and(|(known, from)| known == context && length >= from)
+impl<C: PartialEq> RuledOut<C> {
+    pub(super) fn add(&mut self, (context, length): (C, Time), size: u64) {
+        let is_same = self.context.as_ref() == Some(&context);
+        self.least.retain(|it| is_same && (it.0 < length || it.1 < size));
+        self.least.push((length, size));
+        self.context = Some(context);
+    }
+
+    #[inline]
+    pub(super) fn has(&self, context: C, task: &Outline) -> bool {
+        self.context == Some(context)
+            && self.least.iter().any(|&(length, size)| task.length >= length && task.size >= size)
+    }
 }
 
 #[derive(Default)]
@@ -160,13 +180,15 @@ pub(super) struct Walk {
     pub(super) is_before_its_turn: bool,
     /// The tasks that lack room on nodes, as far as they may reserve it.
     lacking: KeySet<TaskKey>,
+    /// One of them has no time limit.
+    pub(super) has_endless: bool,
     /// Those of them whose reservations are yet to be planned.
     pub(super) unplanned: VecDeque<(TaskKey, Terms)>,
+    /// How often a task has passed those without their being planned.
+    pub(super) put_off: usize,
     depth: usize,
-    pub(super) tried: Table<ShapeKey, Option<Tried>>,
-    tried_shapes: Vec<ShapeKey>,
-    /// How many awake shapes have no task that could find room.
-    pub(super) hopeless: usize,
+    tried: Table<FamilyKey, Option<Tried>>,
+    tried_families: Vec<FamilyKey>,
     /// Something that was held for a task is not any more.
     pub(super) must_restart: bool,
     is_over: bool,
@@ -178,8 +200,9 @@ impl Walk {
         s.review();
         self.lacking.clear();
         self.unplanned.clear();
-        self.tried_shapes.drain(..).for_each(|shape| self.tried[shape] = None);
-        (self.hopeless, self.must_restart, self.is_over) = (0, false, false);
+        self.put_off = 0;
+        self.tried_families.drain(..).for_each(|family| self.tried[family] = None);
+        (self.has_endless, self.must_restart, self.is_over) = (false, false, false);
         (self.depth, self.as_covered) = (Backfill::depth(s.backfill), s.accounts.has_guarantees);
         if let Purpose::Preempt(preempting) = &mut self.purpose {
             preempting.restart();
@@ -211,13 +234,14 @@ impl Walk {
             self.keep_room(s, task, &terms)
         };
         if let Some(verdict) = verdict {
-            let (context, from) = match verdict {
+            let shown = match verdict {
                 Verdict::TooLate | Verdict::OverCeiling(Excess { kept_for: Some(_), .. }) => {
                     self.shown_by(s, task)
                 }
                 _ => (self.context(s, task), Time::ZERO),
             };
-            self.tried(s.tasks[task].shape).stuck = Some((context, from));
+            let Outline { family, size, .. } = s.outline(&s.tasks[task]);
+            self.tried(family).stuck.add(shown, size);
             let holds_all = |&limit: &AccountKey| {
                 s.accounts[limit].is_at_limit() && s.accounts[limit].members == s.jobs.records.len()
             };
@@ -229,6 +253,7 @@ impl Walk {
         if self.depth == 0 {
             return self.end_strictly(s, task).map_or(Verdict::LacksRoom, Verdict::Start);
         } else if self.may_reserve() && self.lacking.insert(task) {
+            self.has_endless |= s.tasks[task].settings.limit == Time::NEVER;
             self.unplanned.push_back((task, terms));
         }
         Verdict::LacksRoom
@@ -309,9 +334,13 @@ impl Walk {
         if !self.must_restart {
             self.reservations.started(&found.place.spots, s.now() + s.tasks[task].settings.limit);
         }
-        let has_room = matches!(self.purpose, Purpose::LineUp);
-        self.must_restart |=
-            s.count_start(task, |it| has_room || self.reservations.start_of(it).is_some());
+        // With backfill, a reservation is left unplanned only if it is sure to have a known start.
+        let (has_room, is_timed) = (matches!(self.purpose, Purpose::LineUp), s.backfill.is_some());
+        self.must_restart |= s.count_start(task, |it| {
+            has_room
+                || self.reservations.start_of(it).is_some()
+                || is_timed && self.unplanned.iter().any(|other| other.0 == it)
+        });
         let started = start(s, found);
         guarantee.into_iter().for_each(|quota| self.kept.note_if_spent(s, quota));
         started
@@ -335,12 +364,13 @@ impl Walk {
                 self.begin(s);
                 continue;
             }
-            let can_start = s.shapes.awake > self.hopeless && !s.accounts[root()].is_at_limit();
+            let can_start = s.families.hopeful > 0 && !s.accounts[root()].is_at_limit();
             if self.is_over || matches!(self.purpose, Purpose::Dispatch) && !can_start {
                 return None;
             }
-            let Scheduler { order, accounts, shapes, runs, .. } = s;
-            let sieve = |account, priority| self.sieve((account, priority), accounts, shapes, runs);
+            let Scheduler { order, accounts, families, runs, .. } = s;
+            let sieve =
+                |account, priority| self.sieve((account, priority), accounts, families, runs);
             match order.next(accounts, &sieve) {
                 Some(task)
                     if self.as_covered && s.accounts.guarantee(s.account_of(task)).is_none() => {}
@@ -359,9 +389,9 @@ impl Walk {
         &'a self,
         (key, priority): (AccountKey, i32),
         accounts: &Accounts,
-        shapes: &'a Shapes,
+        families: &'a Families,
         runs: &Runs,
-    ) -> Option<impl Fn(&Entry) -> bool + 'a> {
+    ) -> Option<Sieve<'a>> {
         let (as_covered, account) = (self.as_covered, &accounts[key]);
         let guarantee = as_covered.then(|| accounts.guarantee(key)).flatten();
         let is_in_sweep = !as_covered || guarantee.is_some();
@@ -389,25 +419,7 @@ impl Walk {
             self.depth == 0 || self.may_reserve() || ceilings.any(|it| !self.kept.is_taken(it));
         let account = Self::account_of_context(accounts, key);
         let judges_all = could_hold || !matches!(self.purpose, Purpose::Dispatch);
-        Some(move |entry: &Entry| {
-            if !judges_all && !shapes.is_awake(entry.shape) {
-                return false;
-            }
-            let Some(Some(tried)) = self.tried.get(entry.shape) else { return is_in_sweep };
-            let context = Context { account, as_covered, is_protected: entry.is_protected };
-            let is_wanted = (could_hold
-                || shapes.is_awake(entry.shape) && entry.length <= tried.longest)
-                && (tried.is_advised || !rules_out(tried.stuck, context, entry.length));
-            is_in_sweep
-                && match self.purpose {
-                    Purpose::Dispatch => is_wanted,
-                    Purpose::Preempt(_) => {
-                        is_wanted || !rules_out(tried.futile, context, entry.length)
-                    }
-                    Purpose::Report => true,
-                    Purpose::LineUp => !rules_out(tried.stuck, context, entry.length),
-                }
-        })
+        Some(Sieve { walk: self, families, account, is_in_sweep, could_hold, judges_all })
     }
 
     #[inline]
@@ -442,9 +454,14 @@ impl Walk {
         (self.context(s, task), from)
     }
 
-    pub(super) fn tried(&mut self, shape: ShapeKey) -> &mut Tried {
-        self.tried[shape].get_or_insert_with(|| {
-            self.tried_shapes.push(shape);
+    #[inline]
+    pub(super) fn tried_of(&self, family: FamilyKey) -> Option<&Tried> {
+        self.tried.get(family)?.as_ref()
+    }
+
+    pub(super) fn tried(&mut self, family: FamilyKey) -> &mut Tried {
+        self.tried[family].get_or_insert_with(|| {
+            self.tried_families.push(family);
             Tried::default()
         })
     }
@@ -452,5 +469,48 @@ impl Walk {
     #[inline]
     pub(super) fn may_reserve(&self) -> bool {
         self.lacking.len() < self.depth
+    }
+}
+
+/// What decides which of the tasks that one account lists are worth judging.
+struct Sieve<'a> {
+    walk: &'a Walk,
+    families: &'a Families,
+    /// That of their [`Context`].
+    account: AccountKey,
+    is_in_sweep: bool,
+    /// One that has no room could still keep or reserve some.
+    could_hold: bool,
+    judges_all: bool,
+}
+
+impl Sieve<'_> {
+    #[inline]
+    fn may_have_room(&self, task: &Outline) -> bool {
+        task.length <= self.families.longest(task.family)
+    }
+}
+
+impl Wants for Sieve<'_> {
+    #[inline]
+    fn at_a_glance(&self, task: &Outline) -> bool {
+        self.may_have_room(task) || self.judges_all
+    }
+
+    fn after_all(&self, task: &Outline) -> bool {
+        let (walk, account) = (self.walk, self.account);
+        let Some(tried) = walk.tried_of(task.family) else { return self.is_in_sweep };
+        let context =
+            Context { account, as_covered: walk.as_covered, is_protected: task.is_protected };
+        let is_wanted = (self.could_hold
+            || self.may_have_room(task) && !tried.roomless.has((), task))
+            && (tried.is_advised || !tried.stuck.has(context, task));
+        self.is_in_sweep
+            && match walk.purpose {
+                Purpose::Dispatch => is_wanted,
+                Purpose::Preempt(_) => is_wanted || !tried.futile.has(context, task),
+                Purpose::Report => true,
+                Purpose::LineUp => !tried.stuck.has(context, task),
+            }
     }
 }

@@ -6,15 +6,19 @@ use std::cell::OnceCell;
 use smallvec::SmallVec;
 
 use super::charge::{Meter, Terms};
-use super::dispatch::{Found, Purpose, Walk, rules_out};
+use super::dispatch::{Found, Purpose, Tried, Walk};
+use super::list::Outline;
 use super::sites::{Ground, Place, Sites};
 use super::state::Scheduler;
-use super::store::TaskKey;
+use super::store::{ShapeKey, TaskKey};
 use super::time::Time;
 use crate::cluster::{NodeId, Spot, Usable};
+use crate::support::digest::KeyMap;
 
 /// A gang of this many members is likely to meet any reservation.
 const WIDE: usize = 32;
+/// For so many starts, a walk asks whether it can do without planning. Then planning is the cheaper.
+const MOST_PUT_OFF: usize = 8;
 
 /// Why a task found no place now.
 enum Miss {
@@ -30,19 +34,12 @@ impl Walk {
         task: TaskKey,
         terms: &Terms,
     ) -> Option<Found> {
-        // A wide gang would have to be placed again after nearly every one.
-        let shape = s.tasks[task].shape;
-        if !self.unplanned.is_empty()
-            && s.shapes.is_awake(shape)
-            && s.shapes.demands(shape)[0].members().len() >= WIDE
-            && !s.is_short_in_all(shape, 0)
-        {
-            while self.plan_next(s, task).is_some() {}
-        }
         let mut found = self.fit(s, task, terms)?;
+        let mut owed = 0;
         loop {
+            owed = if owed > 1 { owed - 1 } else { self.plans_that_matter(s, task, &found.place) };
             let is_used = |node: NodeId| found.place.spots.iter().any(|spot| spot.node == node);
-            let is_disturbed = match self.plan_next(s, task) {
+            let is_disturbed = match (owed > 0).then(|| self.plan_next(s, task)).flatten() {
                 Some(changed) => changed.len() > 8 || changed.into_iter().any(is_used),
                 None if self.reservations.work_out(s, is_used) => true,
                 None => return Some(found),
@@ -51,6 +48,30 @@ impl Walk {
                 found = self.fit(s, task, terms)?;
             }
         }
+    }
+
+    /// How many reservations to plan before asking again whether a task may have a place. None are needed
+    /// once all the rest are sure to have known starts, and none could begin there before the task ends.
+    fn plans_that_matter(&mut self, s: &Scheduler, task: TaskKey, place: &Place) -> usize {
+        let end = s.now() + s.tasks[task].settings.limit;
+        let may_put_off = self.put_off < MOST_PUT_OFF && end != Time::NEVER && !self.has_endless;
+        if self.unplanned.is_empty() || !may_put_off || !s.will_be_idle() {
+            return self.unplanned.len();
+        }
+        // For each shape, the least length that could not.
+        let mut too_long = KeyMap::default();
+        let could_begin = |&(other, _): &(TaskKey, Terms)| {
+            let (shape, length) = (s.tasks[other].shape, s.tasks[other].settings.length());
+            if other == task || too_long.get(&shape).is_some_and(|&least| least <= length) {
+                return false;
+            }
+            let could = self.reservations.could_begin(s, other, place, end);
+            too_long.extend((!could).then_some((shape, length)));
+            could
+        };
+        let first = self.unplanned.iter().position(could_begin);
+        self.put_off += usize::from(first.is_none());
+        first.map_or(0, |at| at + 1)
     }
 
     /// Plans the next reservation other than the task's own, if there is one, and gives the nodes whose room
@@ -71,7 +92,7 @@ impl Walk {
 
     /// The first alternative that has a place beside the reservations that are planned so far.
     pub(super) fn fit(&mut self, s: &mut Scheduler, task: TaskKey, terms: &Terms) -> Option<Found> {
-        let (shape, length) = (s.tasks[task].shape, s.tasks[task].settings.length());
+        let shape = s.tasks[task].shape;
         if matches!(self.purpose, Purpose::LineUp) {
             let (shapes, ground) = s.shapes_and_ground();
             return (0..shapes.demands(shape).len()).find_map(|alternative| {
@@ -80,12 +101,13 @@ impl Walk {
                 Some(Found { alternative, place, choice: None })
             });
         }
-        let tried = self.tried.get(shape).and_then(Option::as_ref);
-        let is_ruled_out = tried.is_some_and(|it| {
-            length > it.longest
-                || it.too_dear.is_some() && rules_out(it.too_dear, self.context(s, task), length)
-        });
-        if !s.shapes.is_awake(shape) || is_ruled_out {
+        let outline = s.outline(&s.tasks[task]);
+        let is_ruled_out = |it: &Tried| {
+            it.roomless.has((), &outline) || it.too_dear.has(self.context(s, task), &outline)
+        };
+        if outline.length > s.families.longest(outline.family)
+            || self.tried_of(outline.family).is_some_and(is_ruled_out)
+        {
             return None;
         }
         let mut miss = Miss::Room;
@@ -95,15 +117,16 @@ impl Walk {
                 continue;
             }
             if s.shapes.demands(shape)[alternative].lone().is_none()
-                && s.is_short_in_all(shape, alternative)
+                && !self.has_enough_in_all(s, task, alternative)
             {
                 continue;
             }
             let has_run = !s.tasks[task].extras().last_nodes.is_empty();
-            if has_run && let Ok(elsewhere) = self.place(s, (task, alternative), terms, true) {
+            if has_run && let Ok(elsewhere) = self.place(s, task, (shape, alternative), terms, true)
+            {
                 return Some(elsewhere);
             }
-            match self.place(s, (task, alternative), terms, false) {
+            match self.place(s, task, (shape, alternative), terms, false) {
                 Ok(found) => return Some(found),
                 Err(Miss::TooDear) => miss = Miss::TooDear,
                 Err(Miss::Room) => {}
@@ -113,34 +136,63 @@ impl Walk {
         None
     }
 
-    fn learn(&mut self, s: &mut Scheduler, task: TaskKey, miss: Miss) {
-        let shape = s.tasks[task].shape;
-        if !s.has_room_for(shape) {
-            return s.shapes.set_awake(shape, false);
+    /// False if the whole cluster has too little free for a gang, which spares it the search.
+    fn has_enough_in_all(&mut self, s: &mut Scheduler, task: TaskKey, alternative: usize) -> bool {
+        let (shape, end) = (s.tasks[task].shape, s.now() + s.tasks[task].settings.length());
+        if s.is_short_in_all((shape, alternative), None) {
+            return false;
         }
-        let (from, too_dear) = (self.shortest_alike(s, task), self.shown_by(s, task));
-        let tried = self.tried(shape);
-        match miss {
-            _ if tried.is_advised => {}
-            Miss::TooDear => tried.too_dear = Some(too_dear),
-            Miss::Room => {
-                tried.longest = from.since(Time::INSTANT);
-                self.hopeless += usize::from(from <= s.shapes.shortest(shape));
+        // A wide gang would have to be placed again after nearly every reservation.
+        if s.shapes.demands(shape)[alternative].members().len() >= WIDE {
+            while self.plan_next(s, task).is_some() {}
+            // A report has to name what is in the way.
+            let first = self.reservations.first_timed.as_ref();
+            let met = first.filter(|it| it.0 < end && !matches!(self.purpose, Purpose::Report));
+            if met.is_some() && s.is_short_in_all((shape, alternative), met) {
+                return false;
             }
+            self.reservations.work_out(s, |_| true);
+        }
+        true
+    }
+
+    /// Notes what a miss shows of the task's family.
+    fn learn(&mut self, s: &mut Scheduler, task: TaskKey, miss: Miss) {
+        let Outline { family, size, .. } = s.outline(&s.tasks[task]);
+        let (shape, smallest) = (s.tasks[task].shape, s.families.smallest(family));
+        if !s.has_room_for(smallest) {
+            return s.families.put_to_sleep(family);
+        }
+        let from = self.shortest_alike(s, task);
+        match miss {
+            _ if self.tried_of(family).is_some_and(|it| it.is_advised) => {}
+            Miss::TooDear => {
+                let shown = self.shown_by(s, task);
+                self.tried(family).too_dear.add(shown, size);
+            }
+            Miss::Room
+                if shape != smallest
+                    && self.place(s, task, (smallest, 0), &Terms::default(), false).is_ok() =>
+            {
+                self.tried(family).roomless.add(((), from), size);
+            }
+            Miss::Room => s.families.rule_out(family, from),
         }
     }
 
-    /// The policy's place for one alternative, on other nodes than the task's last if `elsewhere`.
+    /// The policy's place for a task that asked for this alternative, on other nodes than its last if
+    /// `elsewhere`.
     fn place(
         &self,
         s: &mut Scheduler,
-        (task, alternative): (TaskKey, usize),
+        task: TaskKey,
+        (shape, alternative): (ShapeKey, usize),
         terms: &Terms,
         elsewhere: bool,
     ) -> Result<Found, Miss> {
         let (now, Scheduler { cluster, nodes, shapes, tasks, .. }) = (s.now(), s);
         let (record, calendars) = (&tasks[task], &self.reservations.calendars);
-        let demand = &shapes.demands(record.shape)[alternative];
+        let demand = &shapes.demands(shape)[alternative];
         let (span, last_nodes) = (now..now + record.settings.length(), &record.extras().last_nodes);
         let is_open = |node: NodeId| {
             (nodes.windowed == 0 || nodes[node].window_in(&span).is_none())

@@ -1,24 +1,27 @@
 //! What waits directly under one account, in order.
 //!
-//! A walk wants all children of one *kind* or none of them. So where it has passed over many in a row,
-//! the list is indexed by kind, and the walk goes straight to the first of a kind that it wants.
+//! A walk that does not want the least child of one *kind* wants none of them. So where it has passed
+//! over many children in a row, the list is indexed by kind, and the walk goes straight to the first of a
+//! kind that it may want.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::ops::Bound::{self, Excluded, Unbounded};
+use std::collections::HashMap;
 
-use super::store::{AccountKey, ShapeKey, TaskKey};
+use super::sorted::Sorted;
+use super::store::{AccountKey, FamilyKey, TaskKey};
 use super::time::Time;
 use crate::support::digest::Seeded;
 
 /// Passing this many children one by one costs more than keeping an index.
-const LONG_SCAN: usize = 64;
+const LONG_SCAN: usize = 256;
+/// About so many are passed in the time that it takes to look at one kind.
+const CHILDREN_PER_KIND: usize = 4;
 
-/// A waiting task, with what a walk needs to pass it over unread.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) struct Entry {
-    pub(super) task: TaskKey,
-    pub(super) shape: ShapeKey,
+/// What a walk needs to know of a waiting task in order to pass it over unread.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) struct Outline {
+    pub(super) family: FamilyKey,
+    pub(super) size: u64,
     pub(super) length: Time,
     pub(super) is_protected: bool,
 }
@@ -44,36 +47,90 @@ impl Position {
     }
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) enum Child {
     /// Also a job that has one task waiting and no limits, since many queues have only such jobs.
-    Task(Entry),
+    Task(TaskKey, Outline),
     /// With the oldest named limit over it, if it is a job that has one.
     Account(AccountKey, Option<AccountKey>),
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-enum Kind {
-    Task { shape: ShapeKey, length: Time, is_protected: bool },
-    Account { limit: Option<AccountKey> },
-}
-
 impl Child {
-    fn kind(&self) -> Kind {
-        match *self {
-            Self::Task(Entry { shape, length, is_protected, .. }) => {
-                Kind::Task { shape, length, is_protected }
+    /// Tasks are of a kind if they are alike but for sizes and lengths within a power of two, and accounts if they
+    /// have the same limit.
+    fn kind(self) -> Self {
+        match self {
+            Self::Task(_, outline) => {
+                let round = |number: u64| number.checked_ilog2().map_or(0, |it| 1 << it);
+                let (size, length) = (round(outline.size), Time(round(outline.length.0)));
+                Self::Task(TaskKey::default(), Outline { size, length, ..outline })
             }
-            Self::Account(_, limit) => Kind::Account { limit },
+            Self::Account(_, limit) => Self::Account(AccountKey::default(), limit),
         }
     }
 }
 
-type ByKind = HashMap<Kind, BTreeSet<Position>, Seeded>;
+/// The children of one kind.
+#[derive(Debug, Clone)]
+struct Alike {
+    /// With the least size and length that there have been.
+    least: Child,
+    /// Each with its account, if it is one.
+    positions: Sorted<Position, AccountKey>,
+}
+
+#[derive(Debug, Clone, Default)]
+struct ByKind(HashMap<Child, Alike, Seeded>);
+
+impl ByKind {
+    fn of(children: &Sorted<Position, Child>) -> Box<Self> {
+        let mut by_kind = Box::<Self>::default();
+        children.iter().for_each(|&(position, child)| by_kind.insert(position, child));
+        by_kind
+    }
+
+    fn insert(&mut self, position: Position, child: Child) {
+        let new = || Alike { least: child, positions: Sorted::default() };
+        let alike = self.0.entry(child.kind()).or_insert_with(new);
+        let mut account = AccountKey::default();
+        match (&mut alike.least, child) {
+            (Child::Task(_, least), Child::Task(_, it)) => {
+                (least.size, least.length) = (least.size.min(it.size), least.length.min(it.length))
+            }
+            (_, Child::Account(key, _)) => account = key,
+            _ => {}
+        }
+        alike.positions.insert(position, account);
+    }
+
+    fn remove(&mut self, position: Position, child: Child) {
+        if let Some(alike) = self.0.get_mut(&child.kind())
+            && alike.positions.remove(position).is_some()
+            && alike.positions.is_empty()
+        {
+            self.0.remove(&child.kind());
+        }
+    }
+
+    /// The first position after another of any kind that is wanted.
+    fn first(&self, after: Position, is_wanted: &dyn Fn(&Child) -> bool) -> Option<Position> {
+        let first_of = |Alike { least, positions }: &Alike| {
+            let first = || positions.first_after(Some(after));
+            match *least {
+                Child::Task(..) => is_wanted(least).then(first)?,
+                Child::Account(_, limit) => {
+                    first().filter(|it| is_wanted(&Child::Account(it.1, limit)))
+                }
+            }
+            .map(|it| it.0)
+        };
+        self.0.values().filter_map(first_of).min()
+    }
+}
 
 #[derive(Debug, Clone, Default)]
 pub(super) struct List {
-    children: BTreeMap<Position, Child>,
+    children: Sorted<Position, Child>,
     by_kind: Option<Box<ByKind>>,
     /// Where the account is listed itself.
     pub(super) listed: Option<(AccountKey, Position, Child)>,
@@ -83,7 +140,7 @@ pub(super) struct List {
 
 impl List {
     #[inline]
-    pub(super) fn children(&self) -> &BTreeMap<Position, Child> {
+    pub(super) fn children(&self) -> &Sorted<Position, Child> {
         &self.children
     }
 
@@ -91,69 +148,59 @@ impl List {
     pub(super) fn insert(&mut self, position: Position, child: Child) {
         self.children.insert(position, child);
         if let Some(by_kind) = &mut self.by_kind {
-            by_kind.entry(child.kind()).or_default().insert(position);
+            by_kind.insert(position, child);
         }
     }
 
     #[inline]
     pub(super) fn remove(&mut self, position: Position) {
-        let child = self.children.remove(&position);
+        let child = self.children.remove(position);
         if self.children.is_empty() {
             self.by_kind = None;
-        } else if let Some((by_kind, child)) = self.by_kind.as_mut().zip(child)
-            && let Some(alike) = by_kind.get_mut(&child.kind())
-            && alike.remove(&position)
-            && alike.is_empty()
-        {
-            by_kind.remove(&child.kind());
+        } else if let Some((by_kind, child)) = self.by_kind.as_mut().zip(child) {
+            by_kind.remove(position, child);
         }
-    }
-
-    #[inline]
-    fn rest(&self) -> (Bound<Position>, Bound<Position>) {
-        (self.cursor.map_or(Unbounded, Excluded), Unbounded)
     }
 
     #[inline]
     pub(super) fn next_priority(&self) -> Option<Reverse<i32>> {
-        let next = match self.cursor {
-            None => self.children.first_key_value(),
-            Some(_) => self.children.range(self.rest()).next(),
-        };
-        next.map(|it| it.0.priority)
+        self.children.first_after(self.cursor).map(|it| it.0.priority)
     }
 
-    /// The first child after the cursor that is wanted, or is of a lower priority.
+    /// The first child after the cursor that is wanted, or is of a lower priority. A task must be hopeful
+    /// too, which is a quick test that most fail.
     #[inline]
     pub(super) fn find(
         &mut self,
         priority: Reverse<i32>,
-        is_wanted: impl Fn(&Child) -> bool,
+        (is_hopeful, is_wanted): (impl Fn(&Outline) -> bool, &dyn Fn(&Child) -> bool),
     ) -> Option<(Position, Child)> {
-        let patience = LONG_SCAN + 2 * self.by_kind.as_ref().map_or(0, |it| it.len());
-        let mut rest = self.children.range(self.rest());
-        for _ in 0..patience {
-            let (&position, child) = rest.next()?;
-            if position.priority > priority || is_wanted(child) {
-                return Some((position, *child));
+        let is_wanted = |child: &Child| {
+            !matches!(child, Child::Task(_, task) if !is_hopeful(task)) && is_wanted(child)
+        };
+        let mut after = self.cursor;
+        loop {
+            let kinds = self.by_kind.as_ref().map_or(0, |it| it.0.len());
+            let patience = LONG_SCAN + CHILDREN_PER_KIND * kinds;
+            let is_next = |it: &(Position, _)| it.0.priority > priority || is_wanted(&it.1);
+            match self.children.find_after(after, patience, is_next) {
+                Ok(found) => return found.copied(),
+                Err(last) => after = Some(self.skip(last, priority, &is_wanted)?.just_before()),
             }
         }
-        self.find_by_kind(priority, &is_wanted)
     }
 
+    /// The first position after another that is of a kind that is wanted, or of a lower priority.
     #[cold]
-    fn find_by_kind(
+    fn skip(
         &mut self,
+        after: Position,
         priority: Reverse<i32>,
         is_wanted: &dyn Fn(&Child) -> bool,
-    ) -> Option<(Position, Child)> {
-        let (rest, children) = (self.rest(), &self.children);
-        let by_kind = self.by_kind.get_or_insert_with(|| index(children));
-        let firsts = by_kind.values().filter_map(|alike| alike.range(rest).next());
-        let lower = children.range((Excluded(Position::after(priority)), Unbounded)).next();
-        let first =
-            firsts.filter(|it| is_wanted(&children[it])).chain(lower.map(|it| it.0)).min()?;
-        Some((*first, children[first]))
+    ) -> Option<Position> {
+        let by_kind = self.by_kind.get_or_insert_with(|| ByKind::of(&self.children));
+        let lower = self.children.first_after(Some(Position::after(priority))).map(|it| it.0);
+        by_kind.first(after, is_wanted).into_iter().chain(lower).min()
     }
 
     /// Panics unless it lists what `fresh` does, and its index is true.
@@ -163,14 +210,14 @@ impl List {
             (&self.children, self.listed, self.cursor),
             (&fresh.children, fresh.listed, fresh.cursor)
         );
-        assert!(self.by_kind.as_ref().is_none_or(|it| *it == index(&self.children)));
+        let Some(by_kind) = &self.by_kind else { return };
+        let fresh = ByKind::of(&self.children);
+        assert_eq!(by_kind.0.len(), fresh.0.len());
+        for (kind, Alike { least, positions }) in &fresh.0 {
+            assert_eq!(by_kind.0[kind].positions, *positions);
+            if let (Child::Task(_, ours), Child::Task(_, least)) = (by_kind.0[kind].least, least) {
+                assert!(ours.size <= least.size && ours.length <= least.length);
+            }
+        }
     }
-}
-
-fn index(children: &BTreeMap<Position, Child>) -> Box<ByKind> {
-    let mut by_kind = Box::<ByKind>::default();
-    for (&position, child) in children {
-        by_kind.entry(child.kind()).or_default().insert(position);
-    }
-    by_kind
 }

@@ -22,7 +22,7 @@
 // - A task is *covered* if its guarantee has room for its charge, and otherwise *borrows*. Its *rank*
 //   is cover and then priority.
 // - A *shape* is what a task asks for, shared by the tasks that ask alike. Each alternative of it is a
-//   *demand*: a request or a gang.
+//   *demand*: a request or a gang. Shapes that differ only in one *size* are a *family*.
 // - A task that could not start on an idle cluster is *set aside*, and is not in the order.
 // - A walk is one *sweep* of the order, or two if there are guarantees. A task's *turn* is when a sweep
 //   comes to it.
@@ -46,6 +46,7 @@ mod counts;
 mod dependencies;
 mod dispatch;
 mod error;
+mod families;
 mod fit;
 mod ids;
 mod kept;
@@ -63,6 +64,7 @@ mod settings;
 mod shapes;
 mod sites;
 mod snapshot;
+mod sorted;
 mod state;
 mod store;
 mod survey;

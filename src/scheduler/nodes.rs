@@ -65,6 +65,8 @@ pub(super) struct NodeRecord {
     /// One on the meter of each resource that has no sizes.
     plain: Charge,
     may_be_overcharged: bool,
+    has_partitions: bool,
+    has_restored: bool,
 }
 
 impl NodeRecord {
@@ -108,16 +110,23 @@ pub(super) struct Nodes {
     pub(super) plain: Sums,
     /// Those that will open, in the order they joined, as of the last [`list`](Self::list).
     pub(super) open: Vec<NodeId>,
+    /// How often that list has been made.
+    pub(super) lists: u64,
     /// How many have windows.
     pub(super) windowed: u64,
     /// On how many the charges of tasks may come to more than the capacity: where tasks use different
     /// capacities of one device, or a quantity was cut below its use.
     pub(super) overcharged: u64,
+    /// How many have partitions.
+    pub(super) partitioned: u64,
+    /// How many have [restored](Holder::Restored) tenants.
+    pub(super) restored: u64,
     /// Changes whenever what an idle cluster could hold might.
     pub(super) version: u64,
-    /// For each node, the value of `changes` when it or its tenants last changed.
-    pub(super) changed: Table<NodeKey, u64>,
-    changes: u64,
+    /// How often a node or its tenants have changed.
+    pub(super) changes: u64,
+    /// The nodes of the latest of those changes.
+    changed: Vec<NodeId>,
 }
 
 impl Nodes {
@@ -162,6 +171,8 @@ impl Nodes {
         }
         let is_cut = node.stock().resources().iter().any(|it| it.held() > it.capacity());
         record.may_be_overcharged = is_cut || record.further != Charge::default();
+        record.has_partitions = stock.has_partitions();
+        record.has_restored = record.tenants.iter().any(|it| it.holder.run().is_none());
         record.vacated = Arc::new(stock);
         self.count(Sign::Plus, node.id());
     }
@@ -179,14 +190,24 @@ impl Nodes {
         self.plain.change(sign, &record.plain);
         sign.count(&mut self.windowed, (!record.windows.is_empty()).into());
         sign.count(&mut self.overcharged, record.may_be_overcharged.into());
+        sign.count(&mut self.partitioned, record.has_partitions.into());
+        sign.count(&mut self.restored, record.has_restored.into());
         self.version += 1;
         self.touch(node);
     }
 
     #[inline]
     pub(super) fn touch(&mut self, node: NodeId) {
+        if self.changed.len() > 4 * self.open.len() {
+            self.changed.drain(..self.changed.len() / 2);
+        }
         self.changes += 1;
-        self.changed[node.key()] = self.changes;
+        self.changed.push(node);
+    }
+
+    /// The nodes that have changed since `changes` had this value, unless that is too long ago.
+    pub(super) fn changed_since(&self, changes: u64) -> Option<&[NodeId]> {
+        Some(&self.changed[self.changed.len().checked_sub((self.changes - changes) as usize)?..])
     }
 
     /// Whether some node has a resource in a form that a quota cannot count in a measure.
@@ -198,6 +219,7 @@ impl Nodes {
     /// Makes the list of open nodes anew.
     pub(super) fn list(&mut self, cluster: &Cluster, now: Time) {
         self.scale = Scale::of(&self.capacity);
+        self.lists += 1;
         self.open.clear();
         for node in cluster.nodes() {
             let record = &mut self.records[node.id().key()];

@@ -13,11 +13,10 @@
 //! then for all as borrowers.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
-use std::ops::Bound::{Excluded, Unbounded};
 
 use super::accounts::{Accounts, root};
-use super::list::{Child, Entry, List, Position};
+use super::list::{Child, List, Outline, Position};
+use super::sorted::Sorted;
 use super::store::{AccountKey, Table, TaskKey};
 use super::tasks::{TaskRecord, Tasks};
 use crate::support::arena::Key;
@@ -27,6 +26,12 @@ use crate::support::digest::KeySet;
 const PASSES: u32 = 32;
 /// How many more it then waits for, for each task that is running.
 const PATIENCE: u64 = 4;
+
+/// Which tasks a walk wants to judge: those that pass both tests.
+pub(super) trait Wants {
+    fn at_a_glance(&self, task: &Outline) -> bool;
+    fn after_all(&self, task: &Outline) -> bool;
+}
 
 /// Orders the tasks of each priority from the one that has waited longest.
 type Age = (Reverse<i32>, u64, u64);
@@ -38,12 +43,14 @@ fn age(task: &TaskRecord, priority: i32) -> Age {
 #[derive(Clone, Default)]
 pub(super) struct Order {
     lists: Table<AccountKey, List>,
-    by_age: BTreeMap<Age, TaskKey>,
-    front: BTreeMap<Age, TaskKey>,
+    by_age: Sorted<Age, TaskKey>,
+    front: Sorted<Age, TaskKey>,
     /// With a half-life, the listed accounts whose level moves with the clock.
     fading: KeySet<AccountKey>,
     /// The accounts that have a cursor.
     walked: Vec<AccountKey>,
+    /// Those of them whose listing goes by it.
+    moved: Vec<AccountKey>,
     /// The list that gave the last task, and that task's priority. The next comes from there too if it
     /// has one, unless a task has started since.
     current: Option<(AccountKey, Reverse<i32>)>,
@@ -52,14 +59,14 @@ pub(super) struct Order {
 }
 
 impl Order {
-    pub(super) fn insert(&mut self, task: &TaskRecord, priority: i32, job: AccountKey) {
-        let entry = Entry {
-            task: task.id.key(),
-            shape: task.shape,
-            length: task.settings.length(),
-            is_protected: task.settings.is_protected,
-        };
-        self.lists[job].insert(Self::position(task, priority), Child::Task(entry));
+    pub(super) fn insert(
+        &mut self,
+        task: &TaskRecord,
+        outline: Outline,
+        priority: i32,
+        job: AccountKey,
+    ) {
+        self.lists[job].insert(Self::position(task, priority), Child::Task(task.id.key(), outline));
         self.insert_age(task, priority);
     }
 
@@ -80,15 +87,19 @@ impl Order {
     }
 
     fn remove_age(&mut self, task: &TaskRecord, priority: i32) {
-        self.by_age.remove(&age(task, priority));
+        self.by_age.remove(age(task, priority));
         if task.passed >= PASSES {
-            self.front.remove(&age(task, priority));
+            self.front.remove(age(task, priority));
         }
     }
 
     /// Every task in the order, by priority and then by how long it has waited.
-    pub(super) fn tasks(&self) -> impl ExactSizeIterator<Item = TaskKey> {
-        self.by_age.values().copied()
+    pub(super) fn tasks(&self) -> impl Iterator<Item = TaskKey> {
+        self.by_age.iter().map(|it| it.1)
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.by_age.len()
     }
 
     /// Must follow any change to what waits under an account, or to its use, turn or limit.
@@ -117,7 +128,7 @@ impl Order {
                 && list.cursor.is_none()
                 && account.quota.is_none()
                 && !account.has_own_limits();
-            let lone = list.children().first_key_value().filter(|_| is_lone).map(|it| *it.1);
+            let lone = list.children().first().filter(|_| is_lone).map(|it| it.1);
             (parent, position, lone.unwrap_or(Child::Account(key, account.limits.first().copied())))
         });
         let old = std::mem::replace(&mut list.listed, listing);
@@ -130,6 +141,7 @@ impl Order {
         if old == listing {
             return false;
         }
+        self.moved.extend(list.cursor.map(|_| key));
         if let Some((parent, position, _)) = old {
             self.lists[parent].remove(position);
         }
@@ -165,8 +177,8 @@ impl Order {
     ) -> bool {
         let mut gave_up = false;
         self.current = None;
-        let mut next = self.by_age.first_key_value().map(|(&age, &task)| (age.0.0, task));
-        while let Some((level, key)) = next.filter(|it| it.0 >= priority) {
+        let mut next = self.by_age.first().copied();
+        while let Some(((Reverse(level), ..), key)) = next.filter(|it| it.0.0.0 >= priority) {
             let task = &mut tasks[key];
             if key != started {
                 task.passed = task.passed.saturating_add(1);
@@ -186,11 +198,8 @@ impl Order {
                     gave_up = true;
                 }
             }
-            let lower = (Excluded((Reverse(level), u64::MAX, u64::MAX)), Unbounded);
-            next = (level > priority)
-                .then(|| self.by_age.range(lower).next())
-                .flatten()
-                .map(|(&age, &task)| (age.0.0, task));
+            let youngest = (level > priority).then_some((Reverse(level), u64::MAX, u64::MAX));
+            next = youngest.and_then(|it| self.by_age.first_after(Some(it)).copied());
         }
         gave_up
     }
@@ -198,63 +207,63 @@ impl Order {
     /// The next task of this sweep.
     ///
     /// Given an account and the priority that has been reached, `sieve` says which of the tasks that it
-    /// lists are wanted, or `None` if nothing under it is. It must say the same of children of one kind.
+    /// lists are wanted, or `None` if nothing under it is. If it wants a task, it must want a smaller or shorter one
+    /// that is otherwise alike, and it must say the same of jobs under one limit.
     /// What it does not want is passed for good. Tasks at the front are always given, and may come again
     /// in their usual turn.
-    pub(super) fn next<F: Fn(&Entry) -> bool>(
+    pub(super) fn next<F: Wants>(
         &mut self,
         accounts: &Accounts,
         sieve: &impl Fn(AccountKey, i32) -> Option<F>,
     ) -> Option<TaskKey> {
         if let Some((key, priority)) = self.current.take()
-            && let Some(is_wanted) = sieve(key, priority.0)
-            && let Ok(task) = self.next_under(key, priority, is_wanted, accounts, sieve)
+            && let Some(wants) = sieve(key, priority.0)
+            && let Ok(task) = self.next_under(key, priority, wants, accounts, sieve)
         {
             return Some(task);
         }
         loop {
             let priority = self.lists.get(root())?.next_priority();
-            if !self.front.is_empty()
-                && let after = self.front_cursor.map_or(Unbounded, Excluded)
-                && let Some((&age, &task)) = self.front.range((after, Unbounded)).next()
+            if let Some(&(age, task)) = self.front.first_after(self.front_cursor)
                 && priority.is_none_or(|it| age.0 <= it)
             {
                 self.front_cursor = Some(age);
                 return Some(task);
             }
-            let is_wanted = sieve(root(), priority?.0)?;
-            if let Ok(task) = self.next_under(root(), priority?, is_wanted, accounts, sieve) {
+            let wants = sieve(root(), priority?.0)?;
+            if let Ok(task) = self.next_under(root(), priority?, wants, accounts, sieve) {
                 return Some(task);
             }
         }
     }
 
     /// The next task of one priority under an account. The error says whether it has lower ones.
-    fn next_under<F: Fn(&Entry) -> bool>(
+    fn next_under<F: Wants>(
         &mut self,
         key: AccountKey,
         priority: Reverse<i32>,
-        is_wanted: F,
+        wants: F,
         accounts: &Accounts,
         sieve: &impl Fn(AccountKey, i32) -> Option<F>,
     ) -> Result<TaskKey, bool> {
         loop {
-            let found = self.lists[key].find(priority, |child| match *child {
-                Child::Task(ref entry) => is_wanted(entry),
+            let is_wanted = |child: &Child| match *child {
+                Child::Task(_, ref task) => wants.after_all(task),
                 Child::Account(child, limit) => {
                     limit.is_none() || sieve(child, priority.0).is_some()
                 }
-            });
+            };
+            let found = self.lists[key].find(priority, (|it| wants.at_a_glance(it), &is_wanted));
             let Some((position, child)) = found.filter(|it| it.0.priority <= priority) else {
                 self.pass(key, Position::after(found.map_or(Reverse(i32::MIN), |_| priority)));
                 return Err(found.is_some());
             };
             let child = match child {
                 Child::Account(child, _) => child,
-                Child::Task(entry) => {
+                Child::Task(task, _) => {
                     self.pass(key, position);
                     self.current = Some((key, priority));
-                    return Ok(entry.task);
+                    return Ok(task);
                 }
             };
             self.pass(key, position.just_before());
@@ -278,10 +287,10 @@ impl Order {
     /// Must follow every sweep.
     pub(super) fn rewind(&mut self, accounts: &Accounts) {
         (self.front_cursor, self.current) = (None, None);
-        let mut walked = std::mem::take(&mut self.walked);
-        walked.iter().for_each(|&key| self.lists[key].cursor = None);
-        walked.drain(..).for_each(|key| self.relist(key, accounts));
-        self.walked = walked;
+        self.walked.drain(..).for_each(|key| self.lists[key].cursor = None);
+        while let Some(key) = self.moved.pop() {
+            self.relist(key, accounts);
+        }
     }
 
     /// Panics unless the lists are those of `fresh`.

@@ -7,7 +7,7 @@
 use super::accounts::root;
 use super::charge::{Charge, Meter, Terms};
 use super::clearing::{Cleared, Price, Ranking};
-use super::dispatch::{Found, Purpose, Verdict, Walk, rules_out};
+use super::dispatch::{Found, Purpose, Verdict, Walk};
 use super::ids::{AttemptId, TaskId};
 use super::nodes::Holder;
 use super::runs::Rank;
@@ -404,7 +404,7 @@ impl Walk {
             s.ground(),
         );
         self.kept.expect(s, task, advice);
-        self.tried(s.tasks[task].shape).is_advised = true;
+        self.tried(s.outline(&s.tasks[task]).family).is_advised = true;
     }
 
     /// Where a task that has advice can start now.
@@ -427,9 +427,8 @@ impl Walk {
 
     /// Looks for victims for a task that does not fit, and tells whether it now has advice.
     pub(super) fn advise(&mut self, s: &mut Scheduler, task: TaskKey, terms: &Terms) -> bool {
-        let (shape, length) = (s.tasks[task].shape, s.tasks[task].settings.length());
-        let context = self.context(s, task);
-        if rules_out(self.tried(shape).futile, context, length) {
+        let (outline, context) = (s.outline(&s.tasks[task]), self.context(s, task));
+        if self.tried(outline.family).futile.has(context, &outline) {
             return false;
         }
         let is_at_limit = terms.most.get(Meter::TASKS).is_some_and(|it| it.is_zero());
@@ -440,7 +439,8 @@ impl Walk {
                 found.into_iter().chain(self.victims_for(s, task, false)).min_by_key(|it| it.price);
         }
         let Some(Cleared { alternative, place, in_way, .. }) = found else {
-            self.tried(shape).futile = Some(self.shown_by(s, task));
+            let shown = self.shown_by(s, task);
+            self.tried(outline.family).futile.add(shown, outline.size);
             return false;
         };
         // A task that only has to wait for what is ending anyway gets no advice.
@@ -449,7 +449,7 @@ impl Walk {
         let Purpose::Preempt(preempting) = &mut self.purpose else { return false };
         if !stops_any || !preempting.advised.insert(task) {
             if !self.may_reserve() {
-                self.tried(shape).futile = Some((context, length));
+                self.tried(outline.family).futile.add((context, outline.length), outline.size);
             }
             return false;
         }

@@ -10,17 +10,18 @@
 
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, HashMap};
+use std::ops::Range;
 
 use smallvec::SmallVec;
 
 use super::calendar::Calendars;
-use super::charge::Terms;
+use super::charge::{Charge, Terms};
 use super::clearing::{Cleared, Clearing, Price, Ranking};
 use super::nodes::Holder;
 use super::sites::{Place, Sites};
 use super::state::Scheduler;
 use super::store::{ShapeKey, TaskKey};
-use super::survey::{Figure, HOPELESS, Surveys, price_by_count, tick_of};
+use super::survey::{Figure, HOPELESS, LEAST_CROWD, Surveys, price_by_count, tick_of};
 use super::time::Time;
 use crate::cluster::{NodeId, Spot};
 use crate::request::Request;
@@ -68,6 +69,10 @@ pub(super) struct Reservations {
     pub(super) calendars: Calendars,
     /// The tasks that have a known start.
     timed: KeyMap<TaskKey, Time>,
+    /// The first of those starts, with what its task is charged.
+    pub(super) first_timed: Option<(Time, Charge)>,
+    /// The latest such reservation, until it matters and is entered in the calendars.
+    unentered: Option<(TaskKey, Place, Range<Time>)>,
     /// The nodes of the other reservations, advice aside.
     idled: KeySet<NodeId>,
     /// Those of them that are picked, each for an alternative of a task.
@@ -75,7 +80,7 @@ pub(super) struct Reservations {
     /// For an alternative of a shape: the nodes to pick from.
     by_survey: KeyMap<(ShapeKey, usize), Ranking<u64>>,
     /// For a kind of member, and lengths from each power of two up: when each node has room.
-    by_opening: HashMap<Request, Vec<(u32, Ranking<Time>)>, Seeded>,
+    by_opening: HashMap<Request, Vec<(u32, Ranking<u64>)>, Seeded>,
     /// For an alternative of a shape, and whether only `idled` nodes may be used.
     by_crowd: KeyMap<(ShapeKey, usize, bool), Ranking<u64>>,
     /// These outlast a walk.
@@ -88,11 +93,13 @@ impl Reservations {
     pub(super) fn clear(&mut self) {
         self.calendars.clear();
         self.timed.clear();
+        (self.first_timed, self.unentered) = (None, None);
         self.idled.clear();
         self.picked.clear();
         self.by_opening.clear();
         self.by_crowd.clear();
         self.by_survey.clear();
+        self.surveys.expire();
     }
 
     pub(super) fn start_of(&self, task: TaskKey) -> Option<Time> {
@@ -104,6 +111,7 @@ impl Reservations {
         self.calendars.started(spots, until);
         self.by_crowd.clear();
         self.by_survey.clear();
+        self.surveys.expire();
     }
 
     /// Reserves a place for a task, if there is one, and gives the nodes whose room that has changed.
@@ -116,13 +124,17 @@ impl Reservations {
         self.planned += 1;
         let (alternatives, mut changed) = (s.alternatives_within(task, &terms), SmallVec::new());
         if s.backfill.is_some() {
+            changed.extend(self.unentered.iter().flat_map(|it| &it.1.spots).map(|spot| spot.node));
+            self.enter(s, |_| true);
             let timed = alternatives.iter().filter_map(|&it| self.earliest(s, (task, it), &terms));
             if let Some((from, place)) = timed.min_by_key(|it| it.0) {
                 let length = s.tasks[task].settings.length();
-                self.calendars.reserve(task, &place, from..from + length, s.ground());
                 self.timed.insert(task, from);
+                self.calendars.add_start(from);
+                self.first_timed.get_or_insert_with(|| (from, place.charge.clone()));
+                self.unentered = Some((task, place, from..from + length));
                 self.remember(s, task, &[]);
-                return place.spots.iter().map(|spot| spot.node).collect();
+                return changed;
             }
         } else if let [at] = alternatives[..]
             && let Some(node) = self.pick(s, (task, at), &terms)
@@ -183,20 +195,29 @@ impl Reservations {
         if let Some(node) = awaited {
             return (is_free(node) && is_open(node)).then_some(node);
         }
-        let survey = surveys.of(Figure::Crowd, demand, ground)?;
-        let ranking = by_survey.entry((record.shape, at)).or_insert_with(|| {
-            Ranking::of(demand, ground, |node| Some(survey.known(node, ground).unwrap_or(0).max(1)))
-        });
+        let survey = surveys.of(Figure::Crowd, (record.shape, at), s)?;
+        let ranking =
+            by_survey.entry((record.shape, at)).or_insert_with(|| survey.ranking(demand, s));
+        let floor = |node| if is_free(node) { survey.figure(node, s) } else { 0 };
         let exact = |node, figure| {
-            (is_free(node) && ground.node(node).admits(request)).then_some((figure, ()))
+            (figure != HOPELESS && is_free(node) && ground.node(node).admits(request))
+                .then_some((figure, ()))
         };
-        let (_, at, ()) = ranking.pop(ground, |node| survey.figure(node, s), exact)?;
+        let (_, at, ()) = ranking.pop(ground, floor, exact)?;
         Some(ground.nodes.open[at as usize]).filter(|&node| is_open(node))
     }
 
-    /// Works out the room on the picked nodes that `matter`, and tells whether there were any.
+    /// Enters the latest reservation in the calendars if one of its nodes `matters`, and tells whether.
+    fn enter(&mut self, s: &Scheduler, matters: impl Fn(NodeId) -> bool) -> bool {
+        let latest = self.unentered.take_if(|it| it.1.spots.iter().any(|spot| matters(spot.node)));
+        latest
+            .map(|(task, place, span)| self.calendars.reserve(task, &place, span, s.ground()))
+            .is_some()
+    }
+
+    /// Works out the reserved room on the nodes that `matter`, and tells whether there was any to.
     pub(super) fn work_out(&mut self, s: &mut Scheduler, matter: impl Fn(NodeId) -> bool) -> bool {
-        let mut any = false;
+        let mut any = self.enter(s, &matter);
         while let Some(at) = self.picked.iter().position(|it| matter(it.0)) {
             let (node, (task, at), terms) = self.picked.remove(at);
             let cleared = [Awaiting::TheSame, Awaiting::Any].into_iter().find_map(|awaiting| {
@@ -208,6 +229,24 @@ impl Reservations {
             any = true;
         }
         any
+    }
+
+    /// Whether a task could have room on a node of a place before a time, beside what is reserved so far.
+    pub(super) fn could_begin(
+        &mut self,
+        s: &Scheduler,
+        task: TaskKey,
+        place: &Place,
+        before: Time,
+    ) -> bool {
+        let (ground, record) = (s.ground(), &s.tasks[task]);
+        let (starts, length) = (ground.now + Time::INSTANT..before, record.settings.length());
+        s.shapes.demands(record.shape).iter().any(|demand| {
+            let opens = |spot: &Spot| {
+                self.calendars.earliest(spot.node, demand, (starts.clone(), length), ground)
+            };
+            place.spots.iter().find_map(opens).is_some()
+        })
     }
 
     /// The earliest place for an alternative, if time limits promise one.
@@ -224,14 +263,9 @@ impl Reservations {
         let (demand, length) = (&s.shapes.demands(record.shape)[at], record.settings.length());
         let (soon, class) = (ground.now + Time::INSTANT, length.0.ilog2());
         let Self { calendars, by_opening, surveys, .. } = self;
-        let mut survey = (ground.nodes.open.len() > 1)
-            .then(|| surveys.of(Figure::Opening, demand, ground))
-            .flatten();
-        let known = |node| survey.as_ref().and_then(|it| it.known(node, ground)).unwrap_or(0);
-        let rank = || {
-            Ranking::of(demand, ground, |it| {
-                (known(it) != HOPELESS).then(|| soon.max(Time(known(it))))
-            })
+        let rank = || match surveys.of(Figure::Opening, (record.shape, at), s) {
+            Some(survey) => survey.ranking(demand, s),
+            None => Ranking::of(demand, ground, |_| Some(0)),
         };
         let mut own = Vec::new();
         let classes = match demand.one_kind() {
@@ -250,28 +284,35 @@ impl Reservations {
         let only_frees =
             ground.nodes.windowed == 0 && calendars.last_start_before(Time::NEVER).is_none();
         let (mut sites, mut events) = (Sites::new(ground, demand), BinaryHeap::new());
-        let (mut taken, mut time) = (SmallVec::<[_; 8]>::new(), soon);
+        let (mut taken, mut time, mut at_once) = (SmallVec::<[_; 8]>::new(), soon, 0);
         let place = loop {
-            while ranking
-                .first()
-                .is_some_and(|it| events.peek().is_none_or(|&Reverse(next)| it < next))
+            while let Some((bound, at)) = ranking.first()
+                && events.peek().is_none_or(|&Reverse(next)| (soon.max(Time(bound)), at) < next)
             {
-                let bound = |node| Time(survey.as_mut().map_or(0, |it| it.figure(node, s)));
-                let exact = |node, from| {
-                    Some((calendars.earliest(node, demand, (from, Time(1 << class)), ground)?, ()))
+                let exact = |node, bound| {
+                    let from = soon.max(Time(bound));
+                    let opens = calendars.earliest(
+                        node,
+                        demand,
+                        (from..Time::NEVER, Time(1 << class)),
+                        ground,
+                    )?;
+                    Some((if opens == from { bound } else { opens.0 }, ()))
                 };
-                let Some((from, at, ())) = ranking.pop(ground, bound, exact) else { break };
+                let Some((from, at, ())) = ranking.pop(ground, |_| 0, exact) else { break };
                 taken.push((from, at));
                 let from = calendars.earliest(
                     ground.nodes.open[at as usize],
                     demand,
-                    (from, length),
+                    (soon.max(Time(from))..Time::NEVER, length),
                     ground,
                 );
                 events.extend(from.map(|from| Reverse((from, at))));
             }
-            // A gang's nodes are tried only once all that could take room from them at one time has.
-            if events.peek().is_none_or(|Reverse(next)| next.0 > time || only_frees)
+            // A gang takes the nodes that come last, which leaves the idle ones to backfill. So it waits
+            // for all that happens at one time, unless that only frees room and is enough already.
+            let has_enough = only_frees && at_once >= demand.members().len();
+            if events.peek().is_none_or(|Reverse(next)| next.0 > time || has_enough)
                 && let Some(place) = if events.is_empty() {
                     sites.last_try(terms)
                 } else {
@@ -280,9 +321,11 @@ impl Reservations {
             {
                 break Some(sites.spare(place, terms));
             }
-            let Some(Reverse((next, at))) = events.pop() else { break None };
+            let Some(Reverse((next, at))) = events.pop() else {
+                break None;
+            };
             let (node, span) = (ground.nodes.open[at as usize], next..next + length);
-            time = next;
+            (time, at_once) = (next, if next == time { at_once + 1 } else { 1 });
             if demand.lone().is_none() {
                 sites.set(node, calendars.free_in(node, &span, ground));
             } else if let Some(free) = calendars.peek_free_in(node, &span, ground)
@@ -345,7 +388,8 @@ impl Reservations {
         let price = pricing(s, task, awaiting)?;
         let is_usual = awaiting == Awaiting::Any && extras.setbacks == 0;
         let Self { calendars, by_crowd, surveys, idled, .. } = self;
-        let mut survey = is_usual.then(|| surveys.of(Figure::Crowd, demand, ground)).flatten();
+        let mut survey =
+            is_usual.then(|| surveys.of(Figure::Crowd, (record.shape, at), s)).flatten();
         let rank = || match awaiting {
             Awaiting::TheSame => {
                 let runs = extras
@@ -358,10 +402,9 @@ impl Reservations {
                     ground,
                 )
             }
-            _ => Ranking::of(demand, ground, |node| {
-                let known = survey.as_ref().and_then(|it| it.known(node, ground)).unwrap_or(0);
-                (known != HOPELESS && (!is_full || idled.contains(&node))).then_some(known.max(1))
-            }),
+            _ if is_full => Ranking::among(idled.iter().map(|&node| (node, LEAST_CROWD)), ground),
+            _ if let Some(survey) = &survey => survey.ranking(demand, s),
+            _ => Ranking::of(demand, ground, |_| Some(LEAST_CROWD)),
         };
         let mut own = None;
         let ranking = match is_usual {
@@ -369,7 +412,7 @@ impl Reservations {
             false => own.insert(rank()),
         };
         let clearing = Clearing::new(s, calendars, (task, at), Time::NEVER, &price);
-        let bound = |node| survey.as_mut().map_or(0, |it| it.figure(node, s));
-        clearing.for_reservation(ranking, bound, terms)
+        let floor = |node| survey.as_mut().map_or(0, |it| it.figure(node, s));
+        clearing.for_reservation(ranking, floor, terms)
     }
 }

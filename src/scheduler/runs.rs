@@ -10,6 +10,7 @@ use super::accounts::{Accounts, root};
 use super::charge::Charge;
 use super::ids::AttemptId;
 use super::ledger::Sign;
+use super::sorted::Sorted;
 use super::store::{AccountKey, RunKey, TaskKey};
 use super::tasks::TaskRecord;
 use super::time::Time;
@@ -80,7 +81,7 @@ impl Run {
 pub(super) struct Runs {
     pub(super) records: Arena<RunKey, Run>,
     /// Those that have an end, by that and then by tick.
-    by_end: BTreeSet<(Time, u64, RunKey)>,
+    by_end: Sorted<(Time, u64), RunKey>,
     /// Each run under every quota that it is charged to. The oldest of a rank is last.
     by_rank: BTreeSet<(AccountKey, Rank, Reverse<u64>, RunKey)>,
     /// Those that have a minimum run time, by when that is up.
@@ -94,8 +95,10 @@ impl Runs {
     #[inline]
     pub(super) fn list(&mut self, sign: Sign, key: RunKey, accounts: &Accounts) {
         let run = &self.records[key];
-        if run.end != Time::NEVER {
-            sign.set(&mut self.by_end, (run.end, run.tick, key));
+        match sign {
+            _ if run.end == Time::NEVER => {}
+            Sign::Plus => self.by_end.insert((run.end, run.tick), key),
+            Sign::Minus => _ = self.by_end.remove((run.end, run.tick)),
         }
         if run.safe_until != Time::ZERO && run.safe_until != Time::NEVER {
             sign.set(&mut self.by_safety, (run.safe_until, key));
@@ -136,7 +139,12 @@ impl Runs {
 
     /// The runs that have an end, from this time on.
     pub(super) fn ending_from(&self, time: Time) -> impl Iterator<Item = (Time, RunKey)> {
-        self.by_end.range((time, 0, RunKey::default())..).map(|it| (it.0, it.2))
+        // No run has the tick zero.
+        self.by_end.pages_after(Some((time, 0))).flatten().map(|&((end, _), run)| (end, run))
+    }
+
+    pub(super) fn all_have_an_end(&self) -> bool {
+        self.by_end.len() == self.records.len()
     }
 
     /// Whether a key is still that of the run which started at a tick.

@@ -336,21 +336,36 @@ impl<'a> Sites<'a> {
     }
 
     pub(super) fn choose(&self, terms: &Terms) -> Option<Place> {
+        self.choose_among(&self.sites, terms)
+    }
+
+    fn choose_among(&self, sites: &[Gathered<'a>], terms: &Terms) -> Option<Place> {
         self.may_suffice().then_some(())?;
-        let roomy = self.sites.iter().filter(|site| self.is_roomy(self.rack(site.node)));
+        let roomy = sites.iter().filter(|site| self.is_roomy(self.rack(site.node)));
         let stocks = roomy.filter_map(|it| Some((it.node, Cow::Borrowed(it.stock.as_deref()?))));
         self.ground.within(self.demand, &mut stocks.collect::<Vec<_>>(), terms)
+    }
+
+    /// A place on the nodes that were gathered last, as few as the counts allow, or else on any.
+    fn choose_last(&self, terms: &Terms) -> Option<Place> {
+        let mut lacking: SmallVec<[u64; 2]> = self.kinds.iter().map(|it| it.1).collect();
+        let first = self.sites.iter().rposition(|site| {
+            lacking.iter_mut().zip(&site.copies).for_each(|(it, &n)| *it = it.saturating_sub(n));
+            lacking.iter().all(|&it| it == 0)
+        })?;
+        let last = self.choose_among(&self.sites[first..], terms);
+        last.or_else(|| (first > 0).then(|| self.choose(terms))?)
     }
 
     /// The same, but tries grow rarer as they fail, so that all of them cost a few times the last.
     pub(super) fn try_now_and_then(&mut self, terms: &Terms) -> Option<Place> {
         let is_due = self.may_suffice() && self.changes > self.tried_at + self.tried_at / 16;
-        is_due.then(|| self.tried_at = self.changes).and_then(|()| self.choose(terms))
+        is_due.then(|| self.tried_at = self.changes).and_then(|()| self.choose_last(terms))
     }
 
     /// The same, unless nothing has changed since the last try.
     pub(super) fn last_try(&self, terms: &Terms) -> Option<Place> {
-        (self.changes > self.tried_at).then(|| self.choose(terms))?
+        (self.changes > self.tried_at).then(|| self.choose_last(terms))?
     }
 
     /// [Spares](Ground::spare) idle devices in a place that was chosen here.

@@ -9,9 +9,11 @@ use smallvec::SmallVec;
 use super::accounts::{Accounts, Ceiling, root};
 use super::charge::{Charge, Meter, Terms};
 use super::dispatch::Walk;
+use super::families::{Families, Membership};
 use super::ids::TaskId;
 use super::kept::Kept;
 use super::ledger::Headcount;
+use super::list::Outline;
 use super::nodes::{Holder, Nodes, Tenant};
 use super::order::Order;
 use super::preempt::AllAdvice;
@@ -24,6 +26,7 @@ use super::snapshot::TableCache;
 use super::store::{AccountKey, Scratch, ShapeKey, TaskKey};
 use super::tasks::{Jobs, Phase, TaskRecord, Tasks};
 use super::time::Time;
+use crate::amount::Total;
 use crate::cluster::{Cluster, NodeId};
 use crate::support::digest::KeySet;
 
@@ -75,6 +78,7 @@ pub struct Scheduler {
     pub(super) runs: Runs,
     pub(super) accounts: Accounts,
     pub(super) shapes: Shapes,
+    pub(super) families: Families,
     pub(super) order: Order,
     pub(super) ledger: Headcount,
     pub(super) advice: AllAdvice,
@@ -133,6 +137,7 @@ impl Scheduler {
             runs: Runs::default(),
             accounts: Accounts::default(),
             shapes: Shapes::default(),
+            families: Families::default(),
             order: Order::default(),
             ledger: Headcount::default(),
             advice: AllAdvice::default(),
@@ -195,6 +200,13 @@ impl Scheduler {
     #[inline]
     pub(super) fn priority(&self, task: &TaskRecord) -> i32 {
         task.settings.priority.unwrap_or(self.jobs[task.job].priority)
+    }
+
+    /// Of a task that is in the order.
+    #[inline]
+    pub(super) fn outline(&self, TaskRecord { shape, settings, .. }: &TaskRecord) -> Outline {
+        let Membership { family, size, .. } = self.families.of(*shape);
+        Outline { family, size, length: settings.length(), is_protected: settings.is_protected }
     }
 
     /// Each placement of a holder, with its node.
@@ -260,6 +272,15 @@ impl Scheduler {
             .any(|it| it.kinds().all(|request| cluster.has_room_for(request)))
     }
 
+    /// Whether backfill can count on all that runs to end, and on every node to open again.
+    pub(super) fn will_be_idle(&self) -> bool {
+        self.backfill.is_some()
+            && self.runs.all_have_an_end()
+            && self.nodes.restored == 0
+            && self.advice.is_empty()
+            && !self.window_edges.contains_key(&Time::NEVER)
+    }
+
     /// Whether a task that started now on a node would run into one of its windows.
     #[inline]
     pub(super) fn is_closed_to(&self, task: TaskKey, node: NodeId) -> bool {
@@ -281,21 +302,31 @@ impl Scheduler {
         }
     }
 
-    /// Whether the whole cluster has too little free for an alternative, which spares a gang its search.
-    pub(super) fn is_short_in_all(&mut self, shape: ShapeKey, at: usize) -> bool {
-        let (now, Self { shapes, cluster, nodes, accounts, .. }) = (self.now(), self);
+    /// Whether the whole cluster has too little free for an alternative: now, or else at a time when so
+    /// much is reserved.
+    pub(super) fn is_short_in_all(
+        &mut self,
+        (shape, at): (ShapeKey, usize),
+        later: Option<&(Time, Charge)>,
+    ) -> bool {
+        let (now, Self { shapes, cluster, nodes, accounts, runs, .. }) = (self.now(), self);
         if nodes.overcharged > 0 {
             return false;
         }
-        let ground = Ground { cluster, nodes, now };
+        let (ground, mut freed) = (Ground { cluster, nodes, now }, Charge::default());
+        if let Some((time, _)) = later {
+            let ended = runs.ending_from(Time::ZERO).take_while(|it| it.0 <= *time);
+            ended.for_each(|(_, run)| freed.add_all(&runs[run].charge));
+        }
         let usual = shapes.usual(shape, at, ground).cloned().unwrap_or_default();
-        usual.iter().filter(|it| it.0 != Meter::TASKS && !it.0.is_in_units()).any(
-            |(meter, amount)| {
-                let free =
-                    nodes.capacity.get(meter).saturating_sub(accounts[root()].held.get(meter));
-                amount > free && shapes.floor((shape, at), meter, ground) > free
-            },
-        )
+        let mut resources = usual.iter().filter(|it| it.0 != Meter::TASKS && !it.0.is_in_units());
+        resources.any(|(meter, amount)| {
+            let reserved = later.map_or(Total::ZERO, |it| it.1.get(meter));
+            let used =
+                (accounts[root()].held.get(meter) + reserved).saturating_sub(freed.get(meter));
+            let free = nodes.capacity.get(meter).saturating_sub(used);
+            amount > free && shapes.floor((shape, at), meter, ground) > free
+        })
     }
 
     /// Whether it could start there under its limits and maxima. If not, it is set aside.
@@ -325,6 +356,12 @@ impl Scheduler {
         if std::mem::take(&mut self.stale.weights) {
             self.accounts.weigh(&self.nodes.scale);
         }
+        if self.families.has_partitions != (self.nodes.partitioned > 0) {
+            let tasks = Vec::from_iter(self.order.tasks());
+            tasks.iter().for_each(|&task| self.dequeue(task));
+            self.families = Families::new(self.nodes.partitioned > 0);
+            tasks.iter().for_each(|&task| self.enqueue(task));
+        }
         if self.stale.aside || self.stale.queued {
             let (aside, queued) =
                 (std::mem::take(&mut self.stale.aside), std::mem::take(&mut self.stale.queued));
@@ -339,7 +376,7 @@ impl Scheduler {
             self.order.fade(&self.accounts);
         }
         self.refresh_usage();
-        self.shapes.wake(&self.cluster);
+        self.families.wake(&self.shapes, &self.cluster);
     }
 
     #[inline]

@@ -14,6 +14,7 @@ key! { pub(super) struct JobKey; }
 key! { pub(super) struct RunKey; }
 key! { pub(super) struct AccountKey; }
 key! { pub(super) struct ShapeKey; }
+key! { pub(super) struct FamilyKey; }
 key! {
     /// A resource in the counts.
     pub(super) struct ColumnKey;
@@ -121,6 +122,11 @@ impl<K: Key, N: Clone + Eq + Hash, V> Registry<K, N, V> {
         let Registered { name, value, .. } = self.records.remove(key);
         self.keys.remove(&name);
         (name, value)
+    }
+
+    #[inline]
+    pub(super) fn get(&self, key: K) -> Option<&V> {
+        self.records.get(key).map(|it| &it.value)
     }
 
     #[inline]

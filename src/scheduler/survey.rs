@@ -1,26 +1,30 @@
-//! How good each node would be for a reservation if nothing were reserved, remembered until the node
-//! changes. Reservations only make a node worse, so the figures are bounds, and a search looks only at the
-//! nodes with the best of them.
+//! How good each node would be for a reservation if nothing were reserved, and the nodes in that order.
+//! Reservations only make a node worse, so the figures are bounds, and a search looks only at the nodes with
+//! the best of them. A survey outlasts a walk, and is brought up to date for the nodes that have changed.
 
 use std::borrow::Cow;
+use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::clearing::{Clearing, Price};
+use super::clearing::{Clearing, Price, Ranking, SortedNodes};
 use super::nodes::Holder;
 use super::sites::Ground;
 use super::state::Scheduler;
-use super::store::Table;
+use super::store::ShapeKey;
 use super::task::Demand;
 use super::time::Time;
 use crate::cluster::NodeId;
-use crate::cluster::members::NodeKey;
 use crate::request::Request;
 
 /// How many surveys are remembered.
 const SURVEYS: usize = 32;
 /// The figure of a node that will never do.
 pub(super) const HOPELESS: u64 = u64::MAX;
+/// On a node that has room now, something that is reserved must be in the way.
+pub(super) const LEAST_CROWD: u64 = 1;
+/// Up to so many nodes are moved in the order one by one. For more, it is sorted again.
+const FEW_CHANGED: usize = 16;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Figure {
@@ -33,69 +37,147 @@ pub(super) enum Figure {
 pub(super) struct Survey {
     figure: Figure,
     demand: Demand,
-    /// Each with the change of the node for which it holds.
-    figures: Table<NodeKey, (u64, u64)>,
+    /// By position among the open nodes: the figure under which it is listed, and its true one if known.
+    figures: Vec<(u64, Option<u64>)>,
+    order: SortedNodes<u64>,
+    /// The positions that are to be listed again.
+    outdated: Vec<u32>,
+    /// The `lists` and `changes` of the nodes for which it holds.
+    as_of: Option<(u64, u64)>,
 }
 
 impl Survey {
-    /// The figure of a node if it is known, and else a bound on it.
+    /// The figure of an open node.
     #[inline]
-    pub(super) fn known(&self, node: NodeId, ground: Ground<'_>) -> Option<u64> {
-        let &(change, figure) = self.figures.get(node.key())?;
-        (change == ground.nodes.changed[node.key()]).then_some(figure)
-    }
-
     pub(super) fn figure(&mut self, node: NodeId, s: &Scheduler) -> u64 {
-        self.known(node, s.ground()).unwrap_or_else(|| {
-            let figure = match self.figure {
-                Figure::Opening => {
-                    opening(node, &self.demand.members()[0], s.ground()).map(|it| it.0)
-                }
-                Figure::Crowd => {
-                    let price = |holder| Some(price_by_count(s, holder));
-                    let clearing = Clearing::unreserved(s, &self.demand, &price);
-                    clearing.on_node(node, Time::NEVER).map(|it| it.price.cost)
-                }
-            };
-            let figure = figure.unwrap_or(HOPELESS);
-            self.figures[node.key()] = (s.nodes.changed[node.key()], figure);
+        let Some(at) = s.nodes[node].position else { return HOPELESS };
+        self.figures[at as usize].1.unwrap_or_else(|| {
+            let figure = self.work_out(node, s);
+            self.figures[at as usize].1 = Some(figure);
+            self.outdated.push(at);
             figure
         })
     }
+
+    fn work_out(&self, node: NodeId, s: &Scheduler) -> u64 {
+        let figure = match self.figure {
+            Figure::Opening => opening(node, &self.demand.members()[0], s.ground()).map(|it| it.0),
+            Figure::Crowd => {
+                let price = |holder| Some(price_by_count(s, holder));
+                let clearing = Clearing::unreserved(s, &self.demand, &price);
+                clearing.on_node(node, Time::NEVER).map(|it| it.price.cost.max(LEAST_CROWD))
+            }
+        };
+        figure.unwrap_or(HOPELESS)
+    }
+
+    /// The nodes that a demand may use, each under a bound on its figure.
+    pub(super) fn ranking(&self, demand: &Demand, s: &Scheduler) -> Ranking<u64> {
+        if demand.kinds().all(Request::is_restricted) {
+            let listed = |node| Some(self.figures[s.nodes[node].position? as usize].0);
+            return Ranking::of(demand, s.ground(), |it| listed(it).filter(|&it| it != HOPELESS));
+        }
+        Ranking::sorted(Arc::clone(&self.order))
+    }
+
+    fn refresh(&mut self, s: &Scheduler) {
+        let (nodes, now) = (&s.nodes, (s.nodes.lists, s.nodes.changes));
+        let known = self.as_of.replace(now).filter(|it| it.0 == nodes.lists);
+        if let Some(changed) = known.and_then(|it| nodes.changed_since(it.1)) {
+            for at in changed.iter().filter_map(|&node| nodes[node].position) {
+                self.figures[at as usize].1 = None;
+                self.outdated.push(at);
+            }
+        } else {
+            self.figures = vec![(HOPELESS, None); nodes.open.len()];
+            (self.order, self.outdated) = (Arc::default(), (0..nodes.open.len() as u32).collect());
+        }
+        let is_few = self.outdated.len() <= FEW_CHANGED;
+        while let Some(at) = self.outdated.pop() {
+            // A search stops at the first node whose crowd is the least that can be, so most crowds are
+            // never needed. It has to pass every opening that is unknown.
+            let (old, mut figure) = self.figures[at as usize];
+            if figure.is_none() && self.figure == Figure::Opening {
+                figure = Some(self.work_out(nodes.open[at as usize], s));
+            }
+            let new = figure.unwrap_or(LEAST_CROWD);
+            self.figures[at as usize] = (new, figure);
+            if new != old {
+                let order = Arc::make_mut(&mut self.order);
+                if is_few && let Ok(place) = order.binary_search(&(old, at)) {
+                    order.remove(place);
+                }
+                if new != HOPELESS {
+                    let place = is_few.then(|| order.partition_point(|&it| it < (new, at)));
+                    order.insert(place.unwrap_or(order.len()), (new, at));
+                }
+            }
+        }
+        if !is_few {
+            let order = Arc::make_mut(&mut self.order);
+            order.retain(|&(figure, at)| self.figures[at as usize].0 == figure);
+            order.sort();
+        }
+    }
 }
+
+/// A figure, for an alternative of a shape.
+type SurveyKey = (Figure, ShapeKey, usize);
 
 #[derive(Default)]
 pub(super) struct Surveys {
+    /// Once there are enough, they are replaced in turn.
     all: Vec<Survey>,
     made: usize,
+    /// Which of them were looked up lately, until a task starts or the walk ends.
+    found: SmallVec<[(SurveyKey, usize); 8]>,
 }
 
 impl Surveys {
-    /// The survey for a demand. A gang of several kinds has none.
+    /// Must follow the start of a task, and go before a walk.
+    pub(super) fn expire(&mut self) {
+        self.found.clear();
+    }
+
+    /// The survey for an alternative of a shape. A gang of several kinds has none, nor has one node.
+    #[inline]
     pub(super) fn of(
         &mut self,
         figure: Figure,
-        demand: &Demand,
-        ground: Ground<'_>,
+        (shape, at): (ShapeKey, usize),
+        s: &Scheduler,
     ) -> Option<&mut Survey> {
-        // Requests that differ only in quantities, such as memory, share one.
-        let asks: SmallVec<[_; 4]> = ground.deciding_asks(demand.one_kind()?).collect();
+        let key = (figure, shape, at);
+        if let Some(found) = self.found.iter().find(|it| it.0 == key) {
+            return Some(&mut self.all[found.1]);
+        }
+        let request = s.shapes.demands(shape)[at].one_kind().filter(|_| s.nodes.open.len() > 1)?;
+        let position = self.find_or_make(figure, request, s.ground());
+        if self.found.len() == self.found.inline_size() {
+            self.found.clear();
+        }
+        self.found.push((key, position));
+        self.all[position].refresh(s);
+        Some(&mut self.all[position])
+    }
+
+    /// Requests that differ only in quantities, such as memory, share one.
+    fn find_or_make(&mut self, figure: Figure, request: &Request, ground: Ground<'_>) -> usize {
+        let asks: SmallVec<[_; 4]> = ground.deciding_asks(request).collect();
         let is_it = |it: &Survey| {
             it.figure == figure && it.demand.members()[0].asks().iter().eq(asks.iter().copied())
         };
-        let at = self.all.iter().position(is_it).unwrap_or_else(|| {
+        self.all.iter().position(is_it).unwrap_or_else(|| {
             let gist =
                 asks.iter().fold(Request::new(), |all, it| all.with(it.name.as_str(), it.amount));
-            // Once there are enough, they are replaced in turn.
-            let (at, figures) = (self.made % SURVEYS, Table::default());
-            self.all.splice(
-                at..self.all.len().min(at + 1),
-                [Survey { figure, demand: Demand::One(gist), figures }],
-            );
+            let (at, demand) = (self.made % SURVEYS, Demand::One(gist));
+            let (figures, order, outdated, as_of) = Default::default();
+            let new = Survey { figure, demand, figures, order, outdated, as_of };
+            self.all.splice(at..self.all.len().min(at + 1), [new]);
+            self.found.clear();
             self.made += 1;
             at
-        });
-        Some(&mut self.all[at])
+        })
     }
 }
 

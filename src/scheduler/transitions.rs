@@ -64,7 +64,9 @@ impl Scheduler {
     pub(super) fn destroy(&mut self, task: TaskKey) {
         let record = self.tasks.records.remove(task);
         self.tasks.by_number.remove(&record.id.number());
-        self.shapes.leave(record.shape, &mut self.ledger);
+        if self.shapes.leave(record.shape, &mut self.ledger) {
+            self.families.forget(record.shape);
+        }
     }
 
     /// Counts a task in a new phase, as one of its alternatives.
@@ -104,9 +106,9 @@ impl Scheduler {
         } else if self.is_possible(task) {
             self.set_phase(task, Phase::Queued, 0);
             let (record, job) = (&self.tasks[task], self.account_of(task));
-            self.order.insert(record, self.priority(record), job);
+            self.families.add(record.shape, record.settings.length(), &self.shapes);
+            self.order.insert(record, self.outline(record), self.priority(record), job);
             self.accounts.mark_stale(job);
-            self.shapes.count(Sign::Plus, record.shape, record.settings.length());
         } else {
             self.aside.insert(task);
             self.set_phase(task, Phase::Aside, 0);
@@ -121,7 +123,7 @@ impl Scheduler {
             Phase::Aside => drop(self.aside.remove(&task)),
             Phase::Queued => {
                 self.order.remove(record, self.priority(record), job);
-                self.shapes.count(Sign::Minus, record.shape, record.settings.length());
+                self.families.remove(record.shape, &self.shapes);
                 self.accounts.mark_stale(job);
             }
             _ => {}
@@ -344,7 +346,7 @@ impl Scheduler {
             self.runs[run].members[member as usize].1 = at as u32;
         }
         self.nodes.touch(node);
-        self.shapes.room_freed(node);
+        self.families.room_freed(node);
     }
 
     /// Frees all that a run holds. `then` gives its task a new phase, while the run can still be read.

@@ -80,6 +80,24 @@ fn a_gang_has_room_reserved_on_all_its_nodes() {
 }
 
 #[test]
+fn a_gang_reserves_the_nodes_that_free_last_and_leaves_idle_ones_to_others() {
+    for width in [3, 40] {
+        // One more node than it needs frees at 10 s, or is idle already.
+        let (mut scheduler, job) = with(Backfill::Easy, pool(&vec![1; width + 1]));
+        let gang = |nodes, limit| Task::gang(across(nodes, 1)).time_limit(seconds(limit));
+        let [first] = timed(&mut scheduler, job, [("slots=1", 1)]);
+        add(&mut scheduler, job, gang(width - 1, 10));
+        dispatch_at(&mut scheduler, 0);
+        succeed(&mut scheduler, first);
+
+        let wide = add(&mut scheduler, job, gang(width, 10));
+        let [long, _] = timed(&mut scheduler, job, [("slots=1", 100); 2]);
+        assert_eq!(dispatch_at(&mut scheduler, 1), [long]);
+        assert_eq!(expected(&scheduler, wide), Some(10));
+    }
+}
+
+#[test]
 fn a_gang_passes_a_reservation_in_what_it_leaves_of_the_node() {
     let (mut scheduler, job) = with(Backfill::Easy, pool(&[8, 8]));
     let tasks = [("slots=4", 10), ("slots=7", 1000), ("slots=6", 10)];

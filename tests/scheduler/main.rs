@@ -17,6 +17,7 @@ mod quotas;
 #[cfg(feature = "serde")]
 mod restart;
 mod scenarios;
+mod short_cuts;
 mod simulation;
 mod snapshots;
 mod support;

@@ -81,3 +81,13 @@ fn a_task_is_safe_for_its_minimum_run_time() {
     dispatch_at(&mut scheduler, 70);
     assert_eq!(named(&mut scheduler), [victim]);
 }
+
+#[test]
+fn a_victim_is_spared_if_that_of_a_later_task_frees_enough_for_both() {
+    let (mut scheduler, job) = pool(&[1, 4]);
+    start(&mut scheduler, job, task(1, 0, 1), 0);
+    let large = start(&mut scheduler, job, task(4, 0, 9), 0);
+    add(&mut scheduler, job, task(1, 2, 1));
+    add(&mut scheduler, job, task(3, 1, 1));
+    assert_eq!(named(&mut scheduler), [large]);
+}

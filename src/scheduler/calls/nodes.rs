@@ -291,7 +291,7 @@ impl Scheduler {
                 self.accounts.read_terms(quota, &self.nodes.meters);
             }
         }
-        self.shapes.room_freed(node);
+        self.families.room_freed(node);
         (self.stale.nodes, self.stale.aside) = (true, true);
         self.stale.queued |= may_shrink;
         self.changed();

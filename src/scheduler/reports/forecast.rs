@@ -34,8 +34,7 @@ impl Forecast {
             .extend(copy.dispatch_at(now.duration()).iter().map(|it| (it.task().key(), now)));
         let accounts =
             copy.accounts.quotas.len() + copy.jobs.records.len().min(copy.runs.records.len()) / 4;
-        self.steps +=
-            4 + (accounts + copy.nodes.open.len() / 64 + copy.order.tasks().len() / 128) as u64;
+        self.steps += 4 + (accounts + copy.nodes.open.len() / 64 + copy.order.len() / 128) as u64;
         let planned = copy.walk.0.as_ref().map_or(0, |walk| walk.reservations.planned);
         self.copy = (self.steps + STEPS_PER_RESERVATION * planned < MOST_STEPS).then_some(copy);
         Some(())

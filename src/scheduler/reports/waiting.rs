@@ -365,7 +365,7 @@ impl Scheduler {
         let (record, ground, calendars) =
             (&self.tasks[task], self.ground(), &walk.reservations.calendars);
         let demands = self.shapes.demands(record.shape);
-        self.shapes.is_awake(record.shape).then_some(())?;
+        (!self.families.is_asleep(record.shape)).then_some(())?;
         let has_room = |&node: &_| {
             !self.is_closed_to(task, node)
                 && demands.iter().any(|it| ground.serves(node, ground.node(node).stock(), it))

@@ -14,7 +14,7 @@ use slotwise::{Allocator, Amount, Change, Cluster, Gang, Policy, Pool, Request};
 
 use super::Dice;
 
-const ASKS: [&str; 12] = [
+const ASKS: [&str; 16] = [
     "gpu=1",
     "gpu=1,cpu=4",
     "gpu=2",
@@ -22,9 +22,13 @@ const ASKS: [&str; 12] = [
     "gpu=1/2",
     "gpu=3/4,cpu=1",
     "cpu=4",
-    "mem=20units",
-    "mem=40units,cpu=2",
-    "mem=2x30units",
+    "cpu=1,ram=2000",
+    "cpu=1,ram=5000",
+    "cpu=1,ram=7000",
+    "mem=50000units",
+    "mem=20000units",
+    "mem=40000units,cpu=2",
+    "mem=2x30000units",
     "mig=1g.10gb",
     "mig=3g.40gb",
 ];
@@ -304,9 +308,10 @@ impl Lab {
 
     fn add_node(&mut self, at: usize, dice: &mut Dice<'_>) {
         let cards = dice.pick::<&[u32]>(&[&[80; 4], &[80; 4], &[40, 80, 40, 80], &[80, 40]]);
-        let gpus = Pool::numbered(cards.len() as u32).capacity("mem", cards.iter().copied());
-        let host = Allocator::builder().pool("gpu", gpus).quantity("cpu", 8);
-        let host = if at.is_multiple_of(2) {
+        let gpus =
+            Pool::numbered(cards.len() as u32).capacity("mem", cards.iter().map(|it| it * 1000));
+        let host = Allocator::builder().pool("gpu", gpus).quantity("cpu", 8).quantity("ram", 8000);
+        let host = if at.is_multiple_of(2) && cards.len() > 2 {
             host.pool("mig", Pool::numbered(1).partitions(Partitions::h100()))
         } else {
             host
@@ -402,7 +407,7 @@ impl Lab {
                 let guarantee = if matches!(at, 1 | 2) { dice.pick(&[0, 1, 2, 4]) } else { 0 };
                 let (gpus, memory) = (
                     limit.map(|it| it.max(guarantee)),
-                    dice.pick(&[None, None, Some(60), Some(200)]),
+                    dice.pick(&[None, None, Some(60_000), Some(200_000)]),
                 );
                 self.set_quota(
                     at,
