@@ -157,6 +157,7 @@ impl Shared<Allocator> {
         Some(Lease::new(self, id))
     }
 
+    /// The slow path, which minds the waiters and gives a reason. It is kept out of line.
     fn admit_in_turn(&self, request: &Request) -> Result<Lease, Refusal> {
         let answer = self.lock().admit(&[request]);
         self.lease(answer)

@@ -1,7 +1,7 @@
 //! Who is waiting, what each is owed, and who is served next. Nothing here locks or wakes.
 //!
-//! Waiters that may use the same addresses of the same resources form a lane. Whatever stops the
-//! first in a lane stops all behind it, so a release looks at one waiter per lane, however long the
+//! Waiters that may use the same addresses of the same resources form a line. Whatever stops the
+//! first in a line stops all behind it, so a release looks at one waiter per line, however long the
 //! queue is.
 
 use std::cmp::Reverse;
@@ -31,10 +31,8 @@ struct ResourceUse {
 impl ResourceUse {
     fn of(host: &Allocator, request: &Request, resource: &Name) -> Option<Self> {
         let position = position(host, resource)?;
-        Some(Self {
-            position,
-            barred: host.stock().barred(position, request.rules()).into_boxed_slice(),
-        })
+        let barred = host.stock().barred(position, request.rules()).into_boxed_slice();
+        Some(Self { position, barred })
     }
 
     fn overlaps(&self, other: &Self, host: &Allocator) -> bool {
@@ -46,16 +44,16 @@ impl ResourceUse {
     }
 }
 
-/// A waiter's sources, sorted.
-type WaitLane = SmallVec<[ResourceUse; 4]>;
+/// A waiter's uses, sorted. Waiters with the same stand in one line.
+type WaitLine = SmallVec<[ResourceUse; 4]>;
 
 #[derive(Default)]
 pub(super) struct Queue {
     closed: bool,
     entries: BTreeMap<Ticket, QueueEntry>,
-    /// Every entry that does not need disabled addresses. No lane is empty.
-    lanes: BTreeMap<WaitLane, BTreeSet<Ticket>>,
-    /// The entries that are owed each source.
+    /// Every entry that does not need disabled addresses. No line is empty.
+    lines: BTreeMap<WaitLine, BTreeSet<Ticket>>,
+    /// The entries that are owed each use.
     owed_to: BTreeMap<ResourceUse, BTreeSet<Ticket>>,
     /// Answers that their waiters have yet to collect. Grants in here are live.
     answers: BTreeMap<Ticket, Answer>,
@@ -65,7 +63,7 @@ pub(super) struct Queue {
 
 struct QueueEntry {
     waiter: Waiter,
-    lane: WaitLane,
+    line: WaitLine,
     /// `None` until the first poll.
     waker: Option<Waker>,
 }
@@ -78,7 +76,7 @@ impl Queue {
     /// Whether a newcomer may go straight to the allocator, and a release can serve nobody.
     #[inline]
     pub(super) fn is_clear(&self) -> bool {
-        !self.closed && self.lanes.is_empty()
+        !self.closed && self.lines.is_empty()
     }
 
     pub(super) fn waiters(&self) -> impl Iterator<Item = &Waiter> {
@@ -91,19 +89,19 @@ impl Queue {
         host: &Allocator,
         requests: impl IntoIterator<Item = &'a Request>,
     ) -> impl Iterator<Item = (&'a Name, Amount)> {
-        let is_owed = move |source: ResourceUse| self.creditors(host, &source).next().is_some();
+        let is_owed = move |usage: ResourceUse| self.creditors(host, &usage).next().is_some();
         let owed = asks(requests)
             .filter(move |(it, ask)| ResourceUse::of(host, it, &ask.name).is_some_and(is_owed));
         owed.map(|(_, ask)| (&ask.name, ask.amount))
     }
 
-    /// For each source that is owed and overlaps this one, the first who is owed it.
-    fn creditors(&self, host: &Allocator, source: &ResourceUse) -> impl Iterator<Item = Ticket> {
-        let from = ResourceUse { position: source.position, barred: Box::default() };
+    /// For each use that is owed and overlaps this one, the first who is owed it.
+    fn creditors(&self, host: &Allocator, usage: &ResourceUse) -> impl Iterator<Item = Ticket> {
+        let from = ResourceUse { position: usage.position, barred: Box::default() };
         let of_resource =
-            self.owed_to.range(from..).take_while(|(it, _)| it.position == source.position);
+            self.owed_to.range(from..).take_while(|(it, _)| it.position == usage.position);
         of_resource
-            .filter(|(it, _)| it.overlaps(source, host))
+            .filter(|(it, _)| it.overlaps(usage, host))
             .filter_map(|(_, all)| all.first().copied())
     }
 
@@ -129,21 +127,21 @@ impl Queue {
     ) -> Result<(), Refusal> {
         let needs_disabled = self.needs_disabled(host, &requests)?;
         let waiter = Waiter { requests, owed: SmallVec::new(), needs_disabled };
-        self.insert(host, ticket, QueueEntry { waiter, lane: WaitLane::new(), waker: None });
+        self.insert(host, ticket, QueueEntry { waiter, line: WaitLine::new(), waker: None });
         Ok(())
     }
 
     /// Serves, in arrival order, every waiter who fits and is not behind one who is owed.
     pub(super) fn serve(&mut self, host: &mut Allocator, due: &mut Vec<Waker>) {
-        let firsts = self.lanes.values().filter_map(BTreeSet::first);
+        let firsts = self.lines.values().filter_map(BTreeSet::first);
         let mut firsts: BinaryHeap<_> = firsts.copied().map(Reverse).collect();
         while let Some(Reverse(ticket)) = firsts.pop() {
             let entry = &self.entries[&ticket];
-            if !self.is_held_back(host, ticket, &entry.lane)
+            if !self.is_held_back(host, ticket, &entry.line)
                 && let Ok(ids) = acquire(host, &*entry.waiter.requests)
             {
-                let entry = self.remove(ticket).expect("lanes hold only live tickets");
-                let next = self.lanes.get(&entry.lane).and_then(BTreeSet::first);
+                let entry = self.remove(ticket).expect("lines hold only live tickets");
+                let next = self.lines.get(&entry.line).and_then(BTreeSet::first);
                 firsts.extend(next.copied().map(Reverse));
                 self.answer(ticket, entry, Ok(ids), due);
             } else {
@@ -199,8 +197,8 @@ impl Queue {
         })
     }
 
-    fn is_held_back(&self, host: &Allocator, ticket: Ticket, lane: &WaitLane) -> bool {
-        lane.iter().any(|source| self.creditors(host, source).any(|owed| owed < ticket))
+    fn is_held_back(&self, host: &Allocator, ticket: Ticket, line: &WaitLine) -> bool {
+        line.iter().any(|usage| self.creditors(host, usage).any(|owed| owed < ticket))
     }
 
     /// Whether the requests fit the idle host only with more addresses enabled. It is an error if
@@ -220,14 +218,14 @@ impl Queue {
 
     /// From now on, the waiter is owed every resource that it is short of.
     fn record_shortage(&mut self, host: &Allocator, ticket: Ticket) {
-        let QueueEntry { waiter, lane, .. } =
+        let QueueEntry { waiter, line, .. } =
             self.entries.get_mut(&ticket).expect("the ticket is live");
         // A gang can be short of a resource that would do for each member alone.
         let refused = refusal(host, &*waiter.requests);
         let stock = host.stock();
         let members = waiter.requests.iter().flat_map(|request| stock.short_of(request));
         for name in members.chain(refused.as_ref().and_then(Refusal::resource_name)) {
-            if owe(&mut self.owed_to, lane, position(host, name), ticket) {
+            if owe(&mut self.owed_to, line, position(host, name), ticket) {
                 waiter.owed.push(name.clone());
             }
         }
@@ -239,30 +237,30 @@ impl Queue {
             self.entries.insert(ticket, entry);
             return;
         }
-        let sources = asks(&*entry.waiter.requests)
+        let uses = asks(&*entry.waiter.requests)
             .filter_map(|(it, ask)| ResourceUse::of(host, it, &ask.name));
-        entry.lane = sources.collect();
-        entry.lane.sort_unstable();
-        entry.lane.dedup();
+        entry.line = uses.collect();
+        entry.line.sort_unstable();
+        entry.line.dedup();
         for name in &entry.waiter.owed {
-            owe(&mut self.owed_to, &entry.lane, position(host, name), ticket);
+            owe(&mut self.owed_to, &entry.line, position(host, name), ticket);
         }
-        self.lanes.entry(entry.lane.clone()).or_default().insert(ticket);
+        self.lines.entry(entry.line.clone()).or_default().insert(ticket);
         self.entries.insert(ticket, entry);
         self.record_shortage(host, ticket);
     }
 
     fn remove(&mut self, ticket: Ticket) -> Option<QueueEntry> {
         let entry = self.entries.remove(&ticket)?;
-        remove_ticket(&mut self.lanes, &entry.lane, ticket);
-        for source in &entry.lane {
-            remove_ticket(&mut self.owed_to, source, ticket);
+        remove_ticket(&mut self.lines, &entry.line, ticket);
+        for usage in &entry.line {
+            remove_ticket(&mut self.owed_to, usage, ticket);
         }
         Some(entry)
     }
 
     fn take_entries(&mut self) -> BTreeMap<Ticket, QueueEntry> {
-        self.lanes.clear();
+        self.lines.clear();
         self.owed_to.clear();
         std::mem::take(&mut self.entries)
     }
@@ -273,16 +271,16 @@ impl Queue {
     }
 }
 
-/// Makes a waiter owed its sources of the resource at a position. Tells whether that is new.
+/// Makes a waiter owed its uses of the resource at a position. Tells whether that is new.
 fn owe(
     owed_to: &mut BTreeMap<ResourceUse, BTreeSet<Ticket>>,
-    lane: &WaitLane,
+    line: &WaitLine,
     position: Option<usize>,
     ticket: Ticket,
 ) -> bool {
-    let sources = lane.iter().filter(|source| Some(source.position) == position);
-    sources.fold(false, |is_new, source| {
-        owed_to.entry(source.clone()).or_default().insert(ticket) | is_new
+    let uses = line.iter().filter(|usage| Some(usage.position) == position);
+    uses.fold(false, |is_new, usage| {
+        owed_to.entry(usage.clone()).or_default().insert(ticket) | is_new
     })
 }
 
