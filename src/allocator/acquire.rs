@@ -1,7 +1,7 @@
 //! An acquire, from top to bottom.
 //!
 //! 1. **Resolve.** Each amount's name is looked up, and an amount of a pool becomes a [`Claim`]. Where
-//!    further capacities or rules tie amounts together, a [`Reading`] of the whole request does that.
+//!    further capacities or rules tie amounts together, a `reading` of the whole request does that.
 //! 2. **Choose.** Each claim picks its whole addresses, lowest first, and then its shares, by the
 //!    strategy. Claims on grouped pools wait until all are known, and then pick from the `groups` that
 //!    suit them together. Choosing only reads, and yields a list of [`Part`]s.
@@ -12,7 +12,7 @@
 
 use smallvec::SmallVec;
 
-use super::bits::{self, Bits, Scope, bit};
+use super::bits::{Bits, Scope, bit};
 use super::claim::{Claim, Claims};
 use super::grant::{Edition, GrantId, UnknownGrant};
 use super::groups::{Demerit, EvenClaim};
@@ -20,7 +20,6 @@ use super::host::Allocator;
 use super::index::Frontier;
 use super::need::{Lane, Role, size_of};
 use super::part::{self, Basis, Part, Parts};
-use super::reading::Reading;
 use super::refusal::Refusal;
 use super::spanning::Spanning;
 use super::stock::Stock;
@@ -44,7 +43,7 @@ pub struct Prepared {
     request: Request,
 }
 
-/// A request for one share of a plain pool, or for whole addresses that will be in one block.
+/// A request for one share of a simple pool, or for whole addresses that will be in one block.
 #[derive(Debug, Clone, Copy)]
 enum Lone {
     Share { position: usize, steps: u64, is_small: bool },
@@ -115,32 +114,27 @@ impl Allocator {
 
     #[inline(never)]
     fn admit_any(&mut self, request: &Request) -> Option<GrantId> {
-        self.picker.choose(&self.stock, request, None)?;
-        Some(self.commit(request))
+        self.picker.choose(&self.stock, request)?;
+        Some(self.ledger.open_for(request, &self.picker.parts, &mut self.stock))
     }
 
     #[inline(never)]
     fn admit_known(&mut self, request: &Request, positions: &[usize]) -> Option<GrantId> {
         let (resources, mut positions) = (self.stock.resources(), positions.iter());
-        self.picker.choose_plainly(&self.stock, request, |_| resources.get(*positions.next()?))?;
-        Some(self.commit(request))
+        self.picker.choose_by_ask(&self.stock, request, |_| resources.get(*positions.next()?))?;
+        Some(self.ledger.open_for(request, &self.picker.parts, &mut self.stock))
     }
 
     pub(crate) fn admit_steered(&mut self, request: &Request, steer: Steer) -> Option<GrantId> {
-        self.picker.choose(&self.stock, request, Some(steer))?;
-        Some(self.commit(request))
-    }
-
-    #[inline(always)]
-    fn commit(&mut self, request: &Request) -> GrantId {
-        self.ledger.open_for(request, &self.picker.parts, &mut self.stock)
+        self.picker.choose_by_reading(&self.stock, request, Some(steer))?;
+        Some(self.ledger.open_for(request, &self.picker.parts, &mut self.stock))
     }
 
     #[inline(always)]
     fn lone(&self, request: &Request) -> Option<Lone> {
         let ask = request.only_ask()?;
-        let pool = self.stock.get(&ask.name).filter(|pool| pool.traits.is_plain)?;
-        let (position, is_small) = (pool.position(), pool.traits.is_small_and_plain);
+        let pool = self.stock.get(&ask.name).filter(|pool| pool.traits.is_simple)?;
+        let (position, is_small) = (pool.position(), pool.traits.is_small_and_simple);
         match ask.amount.form() {
             Form::Plain { whole: 0, share } => {
                 Some(Lone::Share { position, steps: share, is_small })
@@ -200,6 +194,8 @@ pub(crate) struct Picker {
     pub(super) parts: Parts,
     /// After a failure, the place of the first ask that does not fit by itself, if that is known.
     first_short: Option<usize>,
+    /// What a grant that is growing has already. Its links to the new addresses count.
+    pub(super) kept: Box<[Part]>,
     /// Made when a request first needs them, since a cluster has many hosts.
     buffers: Option<Box<Buffers>>,
     pub(super) spanning: Option<Box<Spanning>>,
@@ -207,8 +203,6 @@ pub(crate) struct Picker {
 
 #[derive(Debug, Default)]
 struct Buffers {
-    /// A scope, less the wholes that were picked from it.
-    unpicked: Vec<Bits>,
     options: Vec<Ranked>,
     frontier: Frontier,
     threads: cores::Threads,
@@ -217,35 +211,30 @@ struct Buffers {
 impl Picker {
     /// Fills `parts` with those that would serve the request, if it fits.
     #[inline(always)]
-    pub(super) fn choose(
-        &mut self,
-        stock: &Stock,
-        request: &Request,
-        steer: Option<Steer>,
-    ) -> Option<()> {
-        if steer.is_some() || stock.has_terms(request) {
-            return self.choose_by_reading(stock, request, steer, &[]);
+    pub(super) fn choose(&mut self, stock: &Stock, request: &Request) -> Option<()> {
+        if stock.has_terms(request) {
+            return self.choose_by_reading(stock, request, None);
         }
         let resources = stock.resources();
-        self.choose_plainly(stock, request, |name| resources.iter().find(|it| *name == it.name))
+        self.choose_by_ask(stock, request, |name| resources.iter().find(|it| *name == it.name))
     }
 
     /// Serves each ask as it comes. `find` is called for each in turn, and gives its resource.
     #[inline(always)]
-    fn choose_plainly<'a>(
+    fn choose_by_ask<'a>(
         &mut self,
         stock: &Stock,
         request: &Request,
         mut find: impl FnMut(&Name) -> Option<&'a Supply>,
     ) -> Option<()> {
-        let mut grouped = SmallVec::<[EvenClaim<'_>; 4]>::new();
+        let mut grouped = SmallVec::<[EvenClaim<'_>; 8]>::new();
         self.parts.clear();
         for (at, ask) in request.asks().iter().enumerate() {
             let outcome = match find(&ask.name) {
                 None => None,
                 // The commonest pool makes no call, and the compiler knows that its claim is even.
                 Some(pool)
-                    if pool.traits.is_small_and_plain
+                    if pool.traits.is_small_and_simple
                         && let Some(lane) = Lane::as_asked(pool, ask.amount) =>
                 {
                     self.pick_in_block(&lane.into(), Bits::FIRST_BLOCK, &mut Demerit::default())
@@ -255,7 +244,7 @@ impl Picker {
                 }
                 Some(pool) if pool.is_grouped() => {
                     let Some(claim) = EvenClaim::of(pool, ask.amount) else {
-                        return self.choose_by_reading(stock, request, None, &[]);
+                        return self.choose_by_reading(stock, request, None);
                     };
                     grouped.push(claim);
                     continue;
@@ -271,47 +260,37 @@ impl Picker {
             return Some(());
         }
         self.first_short = None;
-        self.pick_grouped(&mut grouped, request.max_groups(), &[])
+        self.pick_grouped(&mut grouped, request.max_groups())
     }
 
-    /// `kept` is what a grant that is growing has already. Its links to the new addresses count.
+    /// Serves the asks together, as further capacities and rules demand.
     #[inline(never)]
     pub(super) fn choose_by_reading(
         &mut self,
         stock: &Stock,
         request: &Request,
         steer: Option<Steer>,
-        kept: &[Part],
     ) -> Option<()> {
         self.first_short = None;
-        stock.read(request, |reading| self.choose_as_read(reading, steer, kept))
-    }
-
-    #[inline(always)]
-    fn choose_as_read(
-        &mut self,
-        reading: &Reading<'_>,
-        steer: Option<Steer>,
-        kept: &[Part],
-    ) -> Option<()> {
-        let mut grouped = Claims::new();
         self.parts.clear();
-        reading.fault.is_none().then_some(())?;
-        for &(quantity, size) in &reading.quantities {
-            self.pick_quantity(quantity, size)?;
-        }
-        for claim in &reading.claims {
-            if claim.pool().is_grouped() {
-                grouped.push(*claim);
-            } else if !steer.is_some_and(|steer| self.pick_steered(claim, steer)) {
-                self.pick(claim, claim.layout().everything(), kept, &mut Demerit::default())?;
+        stock.read(request, |reading| {
+            reading.fault.is_none().then_some(())?;
+            for &(quantity, size) in &reading.quantities {
+                self.pick_quantity(quantity, size)?;
             }
-        }
-        if grouped.is_empty() {
+            let mut grouped = Claims::new();
+            for claim in &reading.claims {
+                if claim.pool().is_grouped() {
+                    grouped.push(*claim);
+                } else if !steer.is_some_and(|steer| self.pick_steered(claim, steer)) {
+                    self.pick(claim, claim.layout().everything(), &mut Demerit::default())?;
+                }
+            }
+            if !grouped.is_empty() {
+                self.pick_grouped(&mut grouped, reading.max_groups)?;
+            }
             Some(())
-        } else {
-            self.pick_grouped(&mut grouped, reading.max_groups, kept)
-        }
+        })
     }
 
     #[inline(always)]
@@ -322,7 +301,7 @@ impl Picker {
     #[inline(never)]
     fn pick_amount(&mut self, pool: &Supply, amount: Amount) -> Option<()> {
         let claim = Claim::from(Lane::of(pool, amount).ok()?);
-        self.pick(&claim, pool.layout().everything(), &[], &mut Demerit::default())
+        self.pick(&claim, pool.layout().everything(), &mut Demerit::default())
     }
 
     /// Serves a claim from a scope, and adds what speaks against its addresses to `demerit`.
@@ -331,11 +310,10 @@ impl Picker {
         &mut self,
         claim: &Claim<'_>,
         scope: &Scope,
-        kept: &[Part],
         demerit: &mut Demerit,
     ) -> Option<()> {
         match *scope {
-            _ if claim.has_topology => self.pick_by_topology(*claim, scope, kept, demerit),
+            _ if claim.has_topology => self.pick_by_topology(*claim, scope, demerit),
             [bits] => self.pick_in_block(claim, bits, demerit),
             _ => self.pick_across_blocks(*claim, scope, demerit),
         }
@@ -343,13 +321,8 @@ impl Picker {
 
     /// The same out of line, for where speed matters less than size and the demerit is of no use.
     #[inline(never)]
-    pub(super) fn pick_by_call(
-        &mut self,
-        claim: Claim<'_>,
-        scope: &Scope,
-        kept: &[Part],
-    ) -> Option<()> {
-        self.pick(&claim, scope, kept, &mut Demerit::default())
+    pub(super) fn pick_by_call(&mut self, claim: Claim<'_>, scope: &Scope) -> Option<()> {
+        self.pick(&claim, scope, &mut Demerit::default())
     }
 
     /// The lowest addresses that can be whole, and then the strategy's best for each share.
@@ -382,54 +355,64 @@ impl Picker {
         scope: &Scope,
         demerit: &mut Demerit,
     ) -> Option<()> {
-        let (first, mut wanted) = (self.parts.len(), claim.wholes);
+        let first = self.parts.len();
         let blocks =
             if claim.further.is_empty() { claim.pool().skip_to_idle(scope) } else { scope };
-        let mut blocks = blocks.iter();
+        let past_wholes = self.pick_wholes(&claim, blocks.iter().copied())?;
+        if claim.shares > 0 {
+            self.pick_shares(&claim, scope, past_wholes, demerit)?;
+            part::sort_by_block(&mut self.parts[first..]);
+        }
+        Some(())
+    }
+
+    /// Picks the lowest addresses that can be whole, and returns the address after the last.
+    #[inline(always)]
+    fn pick_wholes(
+        &mut self,
+        claim: &Claim<'_>,
+        mut blocks: impl Iterator<Item = Bits>,
+    ) -> Option<usize> {
+        let (mut wanted, mut end) = (claim.wholes, 0);
         while wanted > 0 {
-            let (picked, count) = claim.able(Role::Whole, *blocks.next()?).lowest(wanted);
+            let (picked, count) = claim.able(Role::Whole, blocks.next()?).lowest(wanted);
             if count > 0 {
                 claim.record_wholes(picked, count, &mut self.parts);
+                end = picked.block * 64 + picked.mask.ilog2() as usize + 1;
             }
             wanted -= count;
         }
-        if claim.shares > 0 {
-            self.pick_shares_across_blocks(&claim, scope, first, demerit)
-        } else {
-            Some(())
-        }
+        Some(end)
     }
 
-    /// The claim's wholes are the parts from `first` on.
+    /// Picks the best shares, but not on the addresses below `past_wholes` that were picked whole.
     #[inline(never)]
-    fn pick_shares_across_blocks(
+    fn pick_shares(
         &mut self,
         claim: &Claim<'_>,
         scope: &Scope,
-        first: usize,
+        past_wholes: usize,
         demerit: &mut Demerit,
     ) -> Option<()> {
-        let Self { parts, buffers, .. } = self;
-        let Buffers { unpicked, options, frontier, .. } = &mut **buffers.get_or_insert_default();
-        let scope = bits::without(scope, parts[first..].iter().map(|part| part.bits()), unpicked);
-        let (pool, wanted) = (claim.pool(), claim.shares as usize);
+        let Buffers { options, frontier, .. } = &mut **self.buffers.get_or_insert_default();
+        let (pool, count, wanted) = (claim.pool(), claim.count(), claim.shares as usize);
         options.clear();
         match claim.even().filter(|_| claim.barred.is_empty() && pool.is_indexed()) {
-            Some((steps, _)) => pool.options_by_index(steps, wanted, scope, frontier, options),
+            Some((steps, _)) => pool.options_by_index(steps, count as usize, frontier, options),
             None => {
-                let all =
-                    scope.iter().flat_map(|&it| claim.contenders(it, claim.shares).addresses());
+                let all = scope.iter().flat_map(|&it| claim.contenders(it, count).addresses());
                 options.extend(all.filter_map(|address| claim.ranked(address)));
             }
         }
+        let is_whole = |at| at < past_wholes && claim.able(Role::Whole, Bits::of(at)).mask != 0;
+        options.retain(|option| !is_whole(option.address));
         if options.len() > wanted {
             options.select_nth_unstable(wanted);
         }
         for &option in options.get(..wanted)? {
             demerit.add_share(claim, Bits::of(option.address), option);
-            claim.record_share(option.address, parts);
+            claim.record_share(option.address, &mut self.parts);
         }
-        part::sort_by_block(&mut parts[first..]);
         Some(())
     }
 
@@ -439,11 +422,10 @@ impl Picker {
         &mut self,
         claim: Claim<'_>,
         scope: &Scope,
-        kept: &[Part],
         demerit: &mut Demerit,
     ) -> Option<()> {
         if !claim.has_cores() {
-            return link_search::pick(&claim, scope, kept, &mut self.parts, demerit);
+            return link_search::pick(&claim, scope, &self.kept, &mut self.parts, demerit);
         }
         let first = self.parts.len();
         self.pick_across_blocks(claim, scope, demerit)?;
@@ -463,17 +445,11 @@ impl Picker {
         }
         let first = self.parts.len();
         claim.record_share(address, &mut self.parts);
-        if claim.wholes > 0 {
-            let mut unpicked = std::mem::take(&mut self.buffers.get_or_insert_default().unpicked);
-            let rest =
-                bits::without(claim.layout().everything(), [Bits::of(address)], &mut unpicked);
-            let wholes = claim.with_counts(claim.wholes, 0);
-            if self.pick_across_blocks(wholes, rest, &mut Demerit::default()).is_none() {
-                self.parts.truncate(first);
-            }
-            self.buffers.get_or_insert_default().unpicked = unpicked;
-            part::sort_by_block(&mut self.parts[first..]);
+        let others = claim.layout().everything().iter().map(|bits| bits.without(address));
+        if self.pick_wholes(claim, others).is_none() {
+            self.parts.truncate(first);
         }
+        part::sort_by_block(&mut self.parts[first..]);
         self.parts.len() > first
     }
 }

@@ -15,7 +15,6 @@ pub(super) type Scope = [Bits];
 pub(super) type OwnedScope = SmallVec<[Bits; 1]>;
 
 /// An address's bit in its block.
-#[inline(always)]
 pub(super) fn bit(address: usize) -> u64 {
     1 << (address % 64)
 }
@@ -30,24 +29,24 @@ impl Bits {
     /// All that a pool of one block has.
     pub(super) const FIRST_BLOCK: Self = Self { block: 0, mask: !0 };
 
-    #[inline(always)]
     pub(super) fn of(address: usize) -> Self {
         Self { block: address / 64, mask: bit(address) }
     }
 
     /// Those of its addresses that are in `mask`.
-    #[inline(always)]
     pub(super) fn only(self, mask: u64) -> Self {
         Self { mask: self.mask & mask, ..self }
     }
 
-    #[inline(always)]
+    pub(super) fn without(self, address: usize) -> Self {
+        if self.block == address / 64 { self.only(!bit(address)) } else { self }
+    }
+
     pub(super) fn count(self) -> u32 {
         self.mask.count_ones()
     }
 
     /// Up to `wanted` of its lowest addresses, and how many that is.
-    #[inline(always)]
     pub(super) fn lowest(self, wanted: u32) -> (Self, u32) {
         let (mut rest, mut count) = (self.mask, 0);
         while count < wanted && rest != 0 {
@@ -58,7 +57,6 @@ impl Bits {
     }
 
     /// Its `wanted` lowest addresses, if it has so many. `wanted` is not zero.
-    #[inline(always)]
     pub(super) fn exactly_lowest(self, wanted: u32) -> Option<Self> {
         let (mut from_last, mut left) = (self.mask, wanted);
         while from_last != 0 {
@@ -102,22 +100,4 @@ pub(super) fn merge(blocks: &mut Vec<Bits>) {
         kept.mask |= if same_block { bits.mask } else { 0 };
         same_block
     });
-}
-
-/// A scope less some of its addresses. It is copied to `buffer` only if there are any.
-pub(super) fn without<'a>(
-    scope: &'a Scope,
-    gone: impl IntoIterator<Item = Bits>,
-    buffer: &'a mut Vec<Bits>,
-) -> &'a Scope {
-    buffer.clear();
-    for gone in gone {
-        if buffer.is_empty() {
-            buffer.extend_from_slice(scope);
-        }
-        if let Ok(at) = scope.binary_search_by_key(&gone.block, |bits| bits.block) {
-            buffer[at].mask &= !gone.mask;
-        }
-    }
-    if buffer.is_empty() { scope } else { buffer }
 }

@@ -48,8 +48,8 @@ impl Change {
 
     /// Appends addresses to a pool, or adds the pool if the host lacks it.
     ///
-    /// They need sizes, groups, cores, labels and further capacities if the pool has them, and inherit its slots,
-    /// partitions and strategy. Links are given anew, for the old addresses and the new.
+    /// They need sizes, groups, cores, labels and further capacities if the pool has them, and
+    /// inherit its slots, partitions and strategy. Links are given anew, for all the addresses.
     pub fn add_addresses(resource: impl AsRef<str>, addresses: Pool) -> Self {
         Self::new(resource, Action::AddAddresses(addresses))
     }
@@ -69,6 +69,11 @@ impl Change {
 }
 
 impl Allocator {
+    /// Starts the description of a host.
+    pub fn builder() -> AllocatorBuilder {
+        AllocatorBuilder::default()
+    }
+
     /// Changes the host's devices or capacity while grants live.
     ///
     /// # Errors
@@ -134,7 +139,7 @@ impl Allocator {
 }
 
 impl Stock {
-    pub(super) fn set_enabled(&mut self, resource: usize, address: usize, enabled: bool) {
+    pub(crate) fn set_enabled(&mut self, resource: usize, address: usize, enabled: bool) {
         for member in self.family(resource) {
             self.resources[member].set_enabled(address, enabled);
         }
@@ -213,10 +218,8 @@ fn capacities_of<'a>(name: &str, pool: &'a Pool) -> Result<Vec<(&'a str, Pool)>,
             return Err(bad_devices(name, "capacities", fault));
         }
         let sized = Pool::sized(pool.addresses.iter().zip(sizes.iter().copied().cycle()));
-        Ok((
-            capacity.as_str(),
-            Pool { strategy: pool.strategy, groups: pool.groups.clone(), ..sized },
-        ))
+        let (strategy, groups) = (pool.strategy, pool.groups.clone());
+        Ok((capacity.as_str(), Pool { strategy, groups, ..sized }))
     };
     pool.capacities.iter().map(as_pool).collect()
 }
@@ -230,13 +233,6 @@ fn mismatch(resource: &str, what: &'static str) -> HostError {
 #[must_use]
 pub struct AllocatorBuilder {
     resources: Vec<Change>,
-}
-
-impl Allocator {
-    /// Starts the description of a host.
-    pub fn builder() -> AllocatorBuilder {
-        AllocatorBuilder::default()
-    }
 }
 
 impl AllocatorBuilder {

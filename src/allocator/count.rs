@@ -32,6 +32,16 @@ impl Stock {
         self.read(request, upper_bound)
     }
 
+    /// Takes up to `at_most` copies of the request, and says how many.
+    pub(crate) fn fill(&mut self, request: &Request, at_most: u64) -> u64 {
+        let at_most = at_most.min(self.upper_bound(request));
+        let mut pools = request.asks().iter().filter_map(|ask| self.get(&ask.name));
+        // Spread moves on at once, and groups can overtake each other midway.
+        let goes_round = pools.any(|it| it.is_grouped() || it.traits.strategy == Strategy::Spread);
+        let mut filler = Filler { stock: self, request, picker: &mut Picker::default() };
+        if goes_round { filler.fill_in_rounds(at_most) } else { filler.fill_in_runs(at_most) }
+    }
+
     /// The asks of which fewer copies might fit than the upper bound says, and those that sway them.
     fn asks_to_try(&self, request: &Request, reading: &Reading<'_>) -> Vec<Ask> {
         let mut grouped = reading.claims.iter().filter(|claim| claim.pool().is_grouped());
@@ -121,26 +131,11 @@ struct Filler<'a> {
     picker: &'a mut Picker,
 }
 
-impl Stock {
-    /// Takes up to `at_most` copies of the request, and says how many.
-    pub(crate) fn fill(&mut self, request: &Request, at_most: u64) -> u64 {
-        let at_most = at_most.min(self.upper_bound(request));
-        let mut pools = request.asks().iter().filter_map(|ask| self.get(&ask.name));
-        // Spread moves on at once, and groups can overtake each other midway.
-        let spreads =
-            |pool: &Supply| pool.layout_if_pool().is_some_and(|it| it.strategy == Strategy::Spread);
-        let goes_round = pools.any(|pool| pool.is_grouped() || spreads(pool));
-        let mut filler = Filler { stock: self, request, picker: &mut Picker::default() };
-        if goes_round { filler.fill_in_rounds(at_most) } else { filler.fill_in_runs(at_most) }
-    }
-}
-
 impl Filler<'_> {
     /// Takes up to `copies`, one at a time.
     fn take_round(&mut self, copies: u64) -> Copies {
         let mut round = Copies::default();
-        while round.copies < copies && self.picker.choose(self.stock, self.request, None).is_some()
-        {
+        while round.copies < copies && self.picker.choose(self.stock, self.request).is_some() {
             self.stock.take_all(&self.picker.parts);
             // Several shares come in any order, and rounds are compared.
             self.picker.parts.sort_unstable();

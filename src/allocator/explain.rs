@@ -89,11 +89,8 @@ impl Stock {
             let is_its = |ask: &&Ask| claim.lanes().any(|lane| lane.supply.name == ask.name);
             Some(Trouble { reason, cause, ask: asks.iter().find(is_its)? })
         };
-        let fault = reading.fault.map(|(at, cause)| Trouble {
-            reason: Reason::Never,
-            cause,
-            ask: &asks[at],
-        });
+        let never = |(at, cause)| Trouble { reason: Reason::Never, cause, ask: &asks[at] };
+        let fault = reading.fault.map(never);
         let on_devices = reading.claims.iter().filter_map(|it| blame(it, trouble_on_devices(it)?));
         let with_groups = limit.and_then(|limit| trouble_with_groups(&grouped, limit));
         let with_groups =
@@ -306,12 +303,8 @@ impl<'a> ShortAmount<'a> {
                 let suits = |&&group: &&usize| others.iter().all(|it| it.fits_in(it.group(group)));
                 let size =
                     |it: &Amount| (!it.is_zero(), it.total(), it.part_count(), it.part_units());
-                let each = layout
-                    .groups()
-                    .iter()
-                    .filter(suits)
-                    .map(|&it| self.largest_in(layout.group(it)));
-                each.max_by_key(size).unwrap_or_default()
+                let scopes = layout.groups().iter().filter(suits).map(|&it| layout.group(it));
+                scopes.map(|scope| self.largest_in(scope)).max_by_key(size).unwrap_or_default()
             }
         }
     }

@@ -113,6 +113,50 @@ impl<'a> Grant<'a> {
         self.ledger.tags.was_restored(self.id)
     }
 
+    /// A request for as much as it holds, for a grant whose own request is not known.
+    ///
+    /// Where the grant could have come from several requests, this is the most demanding: units
+    /// rather than a share, a profile by its name, and one group if it lies in one. It has no tag.
+    pub(crate) fn to_request(self) -> Request {
+        let (mut request, mut groups) = (Request::new(), Vec::new());
+        for (position, resource) in self.stock.resources.iter().enumerate() {
+            let (lane, name) = (position..position + 1, resource.name.as_str());
+            let Some(layout) = resource.layout_if_pool() else {
+                request =
+                    request.with(name, Amount::at_most(self.parts_of(lane).map(Part::size).sum()));
+                continue;
+            };
+            let places = self.places(lane);
+            groups.extend(places.iter().filter_map(|&(address, _)| layout.group_of(address)));
+            request = request.with(name, self.amount_of(position, &places));
+        }
+        groups.dedup();
+        if groups.len() == 1 { request.in_one_group() } else { request }
+    }
+
+    fn amount_of(self, position: usize, places: &Places) -> Amount {
+        let count = places.len() as u64;
+        let shares = places.iter().filter(|(_, part)| part.is_share());
+        let Some(&(address, part)) = shares.clone().max_by_key(|(_, part)| part.steps()) else {
+            return count.into();
+        };
+        let share = Total::of_share(part.steps());
+        match shares.count() as u64 {
+            all if all == count => {}
+            1 => return Amount::at_most(Total::from(count - 1) + share),
+            // No amount is several wholes and several shares.
+            _ => return count.into(),
+        }
+        let layout = self.stock.resources[position].layout();
+        let exact = layout
+            .units_in(address, part.steps())
+            .filter(|&it| layout.charge_for(it, address) == part.steps());
+        let units = part.basis().units().or(exact).map(|units| Amount::units(units.into()));
+        let profile = self.partition_of(part).and_then(|it| Amount::profile(it.profile()).ok());
+        Amount::each(count, profile.or(units).unwrap_or(Amount::at_most(share)))
+            .unwrap_or(count.into())
+    }
+
     /// A whole address of a partitioned pool is the profile that has every slice.
     pub(super) fn partition_of(self, part: Part) -> Option<Partition> {
         let table = self.stock.resources[part.position()].layout_if_pool()?.profiles.as_ref()?;
@@ -171,52 +215,6 @@ impl fmt::Debug for Grant<'_> {
     }
 }
 
-impl Grant<'_> {
-    /// A request for as much as it holds, for a grant whose own request is not known.
-    ///
-    /// Where the grant could have come from several requests, this is the most demanding: units
-    /// rather than a share, a profile by its name, and one group if it lies in one. It has no tag.
-    pub(crate) fn to_request(self) -> Request {
-        let (mut request, mut groups) = (Request::new(), Vec::new());
-        for (position, resource) in self.stock.resources.iter().enumerate() {
-            let (lane, name) = (position..position + 1, resource.name.as_str());
-            let Some(layout) = resource.layout_if_pool() else {
-                request =
-                    request.with(name, Amount::at_most(self.parts_of(lane).map(Part::size).sum()));
-                continue;
-            };
-            let places = self.places(lane);
-            groups.extend(places.iter().filter_map(|&(address, _)| layout.group_of(address)));
-            request = request.with(name, self.amount_of(position, &places));
-        }
-        groups.dedup();
-        if groups.len() == 1 { request.in_one_group() } else { request }
-    }
-
-    fn amount_of(self, position: usize, places: &Places) -> Amount {
-        let count = places.len() as u64;
-        let shares = places.iter().filter(|(_, part)| part.is_share());
-        let Some(&(address, part)) = shares.clone().max_by_key(|(_, part)| part.steps()) else {
-            return count.into();
-        };
-        let share = Total::of_share(part.steps());
-        match shares.count() as u64 {
-            all if all == count => {}
-            1 => return Amount::at_most(Total::from(count - 1) + share),
-            // No amount is several wholes and several shares.
-            _ => return count.into(),
-        }
-        let layout = self.stock.resources[position].layout();
-        let exact = layout
-            .units_in(address, part.steps())
-            .filter(|&it| layout.charge_for(it, address) == part.steps());
-        let units = part.basis().units().or(exact).map(|units| Amount::units(units.into()));
-        let profile = self.partition_of(part).and_then(|it| Amount::profile(it.profile()).ok());
-        Amount::each(count, profile.or(units).unwrap_or(Amount::at_most(share)))
-            .unwrap_or(count.into())
-    }
-}
-
 /// Names a grant. No two grants in a process ever share an id, so a stale, repeated or foreign
 /// release is always caught. Ids of one allocator order by age; they mean nothing after a restart.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -228,7 +226,6 @@ pub struct GrantId {
 
 impl GrantId {
     /// A small number that no other live grant of its host has.
-    #[inline]
     pub(crate) fn slot(self) -> usize {
         self.cell as usize
     }

@@ -34,7 +34,7 @@ pub(super) fn fewest_groups(claims: &[Claim<'_>], limit: u32) -> Option<Groups> 
     let largest =
         claims.iter().max_by_key(|it| (it.count(), it.pool().position())).filter(|_| limit > 1)?;
     let candidates = candidates(claims, largest);
-    let tallies: SmallVec<[GroupCounts; 4]> =
+    let tallies: SmallVec<[GroupCounts; 8]> =
         claims.iter().map(|it| GroupCounts::new(it, &candidates)).collect();
     let pairs = || claims.iter().zip(&tallies);
     let sizes = 2..=limit.min(largest.count()).min(candidates.len() as u32);
@@ -48,11 +48,9 @@ pub(super) fn fewest_groups(claims: &[Claim<'_>], limit: u32) -> Option<Groups> 
 /// Whether parts that serve the claims also keep to the rule for a limit on groups.
 pub(super) fn keeps_within(claims: &[Claim<'_>], parts: &[Part], limit: u32) -> bool {
     let groups_of = |claim: &Claim<'_>| {
-        let own = parts
-            .iter()
-            .filter(|part| part.is_of(&claim.positions()))
-            .flat_map(|part| part.shares());
-        distinct(own.filter_map(|(address, _)| claim.layout().group_of(address)).collect())
+        let own = parts.iter().filter(|part| part.is_of(&claim.positions()));
+        let addresses = own.flat_map(|part| part.bits().addresses());
+        distinct(addresses.filter_map(|address| claim.layout().group_of(address)).collect())
     };
     let each: Vec<_> = claims.iter().map(groups_of).collect();
     let used = distinct(each.concat()).len();
@@ -72,12 +70,11 @@ fn distinct(mut groups: Vec<u32>) -> Vec<u32> {
 /// The groups that have something for the largest claim, in the order of preference. Of too many,
 /// those that serve the most claims are kept, and then those with most room.
 fn candidates(claims: &[Claim<'_>], largest: &Claim<'_>) -> Groups {
-    let supply =
-        |claim: &Claim<'_>, group| claim.count_in(claim.easiest_role(), claim.group(group));
+    let room = |claim: &Claim<'_>, group| claim.count_in(claim.easiest_role(), claim.group(group));
     let mut best = SmallVec::<[_; 2 * MAX_LIMITED_GROUPS]>::new();
-    for &group in largest.layout().groups().iter().filter(|&&group| supply(largest, group) > 0) {
-        let served = claims.iter().filter(|claim| supply(claim, group) > 0).count();
-        let entry = (Reverse((served, supply(largest, group))), group);
+    for &group in largest.layout().groups().iter().filter(|&&group| room(largest, group) > 0) {
+        let served = claims.iter().filter(|claim| room(claim, group) > 0).count();
+        let entry = (Reverse((served, room(largest, group))), group);
         best.insert(best.partition_point(|earlier| *earlier < entry), entry);
         best.truncate(MAX_LIMITED_GROUPS);
     }

@@ -8,7 +8,7 @@ use super::acquire::Picker;
 use super::bits::{Bits, Scope, bit};
 use super::claim::Claim;
 use super::need::{Cost, Lane};
-use super::part::{Basis, Part};
+use super::part::Basis;
 use super::pool::Strategy;
 use super::supply::{Ranked, Supply};
 use crate::amount::Amount;
@@ -45,13 +45,8 @@ impl<'a> EvenClaim<'a> {
         let claim = Claim::from(Lane::as_asked(pool, amount)?);
         let (Claim { wholes, shares, .. }, (steps, _)) = (claim, claim.even()?);
         let group_masks = &pool.layout().group_masks;
-        (!pool.traits.rounds && !pool.has_topology()).then_some(Self {
-            pool,
-            group_masks,
-            wholes,
-            shares,
-            steps,
-        })
+        let is_bare = !pool.traits.rounds && !pool.has_topology();
+        is_bare.then_some(Self { pool, group_masks, wholes, shares, steps })
     }
 }
 
@@ -76,19 +71,18 @@ impl Picker {
         &mut self,
         claims: &mut [impl Grouped<'a>],
         limit: Option<u32>,
-        kept: &[Part],
     ) -> Option<()> {
         let start = self.parts.len();
-        let Some(group) = self.pick_in_best_group(claims, kept) else {
+        let Some(group) = self.pick_in_best_group(claims) else {
             let mut spanning = self.spanning.take().unwrap_or_default();
-            let outcome = spanning.pick(self, claims, limit, kept);
+            let outcome = spanning.pick(self, claims, limit);
             self.spanning = Some(spanning);
             return outcome;
         };
         if claims.iter().any(|it| it.claim().has_cores()) {
             self.parts.truncate(start);
             for it in claims {
-                self.pick_by_call(it.claim(), it.claim().group(group), kept)?;
+                self.pick_by_call(it.claim(), it.claim().group(group))?;
             }
         }
         Some(())
@@ -96,11 +90,7 @@ impl Picker {
 
     /// Serves the claims from the group with the least demerit, and returns it. Ties go to the first.
     #[inline(never)]
-    fn pick_in_best_group<'a>(
-        &mut self,
-        claims: &[impl Grouped<'a>],
-        kept: &[Part],
-    ) -> Option<usize> {
+    fn pick_in_best_group<'a>(&mut self, claims: &[impl Grouped<'a>]) -> Option<usize> {
         let start = self.parts.len();
         let mut best: Option<(usize, Demerit)> = None;
         for &group in claims.first()?.claim().layout().groups() {
@@ -109,7 +99,7 @@ impl Picker {
                 continue;
             }
             let end = self.parts.len();
-            let Some(mut demerit) = self.pick_in_group(claims, group, kept) else {
+            let Some(mut demerit) = self.pick_in_group(claims, group) else {
                 self.parts.truncate(end);
                 continue;
             };
@@ -135,19 +125,14 @@ impl Picker {
     /// Serves every claim from one group. The demerit lacks `free`. Cores are overlooked, since they
     /// are dear to heed and have no say in which group is best.
     #[inline(always)]
-    fn pick_in_group<'a>(
-        &mut self,
-        claims: &[impl Grouped<'a>],
-        group: usize,
-        kept: &[Part],
-    ) -> Option<Demerit> {
+    fn pick_in_group<'a>(&mut self, claims: &[impl Grouped<'a>], group: usize) -> Option<Demerit> {
         let mut demerit = Demerit::default();
         for it in claims {
             let mut claim = it.claim();
             claim.has_topology &= !claim.has_cores();
             match it.in_small_pool(group) {
                 Some(bits) => self.pick_in_block(&claim, bits, &mut demerit)?,
-                None => self.pick(&claim, claim.group(group), kept, &mut demerit)?,
+                None => self.pick(&claim, claim.group(group), &mut demerit)?,
             }
             if claim.pool().traits.keeps_groups_whole {
                 demerit.add_free(&claim, claim.group(group));

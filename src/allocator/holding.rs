@@ -44,6 +44,11 @@ impl HoldingEntry {
         Self { resource, address, amount, units: None, partition: None, pool: None }
     }
 
+    /// Nothing yet, of an address.
+    fn at(resource: impl AsRef<str>, address: impl AsRef<str>) -> Self {
+        Self::new(Name::new(resource.as_ref()), Some(address.as_ref()), Total::ZERO)
+    }
+
     pub(super) fn is_empty(&self) -> bool {
         self.amount.is_zero() && self.units.unwrap_or(0) == 0 && self.partition.is_none()
     }
@@ -86,11 +91,7 @@ impl Holding {
         address: impl AsRef<str>,
         share: impl Into<Total>,
     ) -> Self {
-        self.with(HoldingEntry::new(
-            Name::new(resource.as_ref()),
-            Some(address.as_ref()),
-            share.into(),
-        ))
+        self.with(HoldingEntry { amount: share.into(), ..HoldingEntry::at(resource, address) })
     }
 
     /// Adds units, such as MiB, of one address. Its share is known only once it is restored.
@@ -100,9 +101,7 @@ impl Holding {
         address: impl AsRef<str>,
         units: u32,
     ) -> Self {
-        let entry =
-            HoldingEntry::new(Name::new(resource.as_ref()), Some(address.as_ref()), Total::ZERO);
-        self.with(HoldingEntry { units: Some(units), ..entry })
+        self.with(HoldingEntry { units: Some(units), ..HoldingEntry::at(resource, address) })
     }
 
     /// Adds a partition of one address. Its share is known only once it is restored.
@@ -112,9 +111,10 @@ impl Holding {
         address: impl AsRef<str>,
         partition: Partition,
     ) -> Self {
-        let entry =
-            HoldingEntry::new(Name::new(resource.as_ref()), Some(address.as_ref()), Total::ZERO);
-        self.with(HoldingEntry { partition: Some(partition), ..entry })
+        self.with(HoldingEntry {
+            partition: Some(partition),
+            ..HoldingEntry::at(resource, address)
+        })
     }
 
     /// Adds some of a quantity.

@@ -50,12 +50,8 @@ impl Clone for Allocator {
 impl Allocator {
     /// A host with no grants.
     pub(super) fn of(stock: Stock) -> Self {
-        Self {
-            stock,
-            ledger: Ledger::default(),
-            edition: Edition::new(),
-            picker: Picker::default(),
-        }
+        let (ledger, picker) = Default::default();
+        Self { stock, ledger, edition: Edition::new(), picker }
     }
 
     /// Releases every grant with this tag, as when its owner has died, and returns their ids.
@@ -131,21 +127,15 @@ impl Allocator {
         self.stock.find(resource).map_or(Total::ZERO, |at| self.stock.free(at))
     }
 
-    #[inline]
     pub(crate) fn stock(&self) -> &Stock {
         &self.stock
     }
 
-    /// The stock with nothing held. Disabled addresses stay disabled.
-    pub(crate) fn idle_stock(&self) -> Stock {
+    /// The same host with nothing held. Disabled addresses stay disabled.
+    pub(crate) fn idle_copy(&self) -> Self {
         let mut stock = self.stock.clone();
         stock.give_back_all(self.ledger.all_parts());
-        stock
-    }
-
-    /// The same host with nothing held.
-    pub(crate) fn idle_copy(&self) -> Self {
-        Self::of(self.idle_stock())
+        Self::of(stock)
     }
 
     /// The same host with nothing held and every address enabled.

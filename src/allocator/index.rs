@@ -12,14 +12,14 @@ use super::pool::Strategy;
 use crate::amount::STEPS;
 
 /// Which blocks have idle addresses, and which enabled addresses are partly used.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) struct Index {
     /// A bit for each block that has an idle address that is enabled.
     has_idle: [u64; MAX_ADDRESSES / 64 / 64],
     partial: Partial,
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 enum Partial {
     Tightest(SizeClasses),
     Roomiest(MaxTree),
@@ -39,7 +39,7 @@ impl Index {
 
     #[inline(always)]
     pub(super) fn set_has_idle(&mut self, block: usize, has_idle: bool) {
-        let word = &mut self.has_idle[block / 64 % 16];
+        let word = &mut self.has_idle[block / 64];
         *word = *word & !bit(block) | u64::from(has_idle) << (block % 64);
     }
 
@@ -74,18 +74,17 @@ impl Index {
     /// Visits partly used addresses with room for a share, among them the `wanted` best.
     pub(super) fn visit_best(
         &self,
-        (steps, wanted): (u64, usize),
+        steps: u64,
+        wanted: usize,
         free: &[u64],
         frontier: &mut Frontier,
         visit: impl FnMut(usize),
     ) {
         match &self.partial {
             Partial::Tightest(classes) => classes.visit_tightest(steps, wanted, free, visit),
-            Partial::Roomiest(tree) => {
-                tree.best_first(steps, |free| free, frontier).take(wanted).for_each(visit);
-            }
-            Partial::First(tree) => {
-                tree.best_first(steps, |_| 0, frontier).take(wanted).for_each(visit);
+            Partial::Roomiest(tree) | Partial::First(tree) => {
+                let by_room = matches!(self.partial, Partial::Roomiest(_));
+                tree.best_first(steps, by_room, frontier).take(wanted).for_each(visit);
             }
         }
     }
@@ -100,14 +99,16 @@ impl Index {
 
     /// Panics unless it agrees with one that was made afresh.
     #[cfg(any(test, feature = "audit"))]
-    pub(super) fn audit(&self, fresh: &Self) {
-        assert_eq!(self.has_idle, fresh.has_idle, "the blocks with idle addresses");
-        match (&self.partial, &fresh.partial) {
-            (Partial::Tightest(classes), Partial::Tightest(fresh)) => classes.audit(fresh),
-            (Partial::Roomiest(tree), Partial::Roomiest(fresh))
-            | (Partial::First(tree), Partial::First(fresh)) => assert_eq!(tree, fresh),
-            _ => panic!("the index is for another strategy"),
+    pub(super) fn audit(&self, mut fresh: Self) {
+        if let (Partial::Tightest(ours), Partial::Tightest(fresh)) =
+            (&self.partial, &mut fresh.partial)
+        {
+            // A class that is empty, or has been mixed, says nothing of its members.
+            let pairs = ours.classes.iter().zip(&mut fresh.classes);
+            let silent = pairs.filter(|(ours, _)| ours.runs == 0 || ours.common == 0);
+            silent.for_each(|(ours, fresh)| fresh.common = ours.common);
         }
+        assert_eq!(*self, fresh);
     }
 }
 
@@ -120,7 +121,7 @@ const CLASS_BITS: u32 = 9;
 ///
 /// Workloads use few sizes, so a class's members nearly always have the same amount free, and its
 /// first member is then the answer. A mixed class is scanned.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 struct SizeClasses {
     classes: Box<[SizeClass]>,
     /// A bitmap of addresses for each class, `stride` words long.
@@ -135,7 +136,7 @@ struct SizeClasses {
     run_shift: u32,
 }
 
-#[derive(Debug, Clone, Copy, Default)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 struct SizeClass {
     /// What every member has free, or zero if they have differed since the class was last empty.
     common: u64,
@@ -283,19 +284,6 @@ impl SizeClasses {
         let runs = Bits { block: 0, mask: self.classes[number].runs }.addresses();
         runs.flat_map(move |run| self.run(number, run)).flat_map(Bits::addresses)
     }
-
-    #[cfg(any(test, feature = "audit"))]
-    fn audit(&self, expected: &Self) {
-        assert_eq!(self.members, expected.members, "the members of size classes");
-        assert_eq!(
-            (self.occupied, self.occupied_words),
-            (expected.occupied, expected.occupied_words)
-        );
-        for (class, expected) in self.classes.iter().zip(&expected.classes) {
-            assert_eq!(class.runs, expected.runs, "the runs of a size class");
-            assert!(class.runs == 0 || class.common == 0 || class.common == expected.common);
-        }
-    }
 }
 
 /// The branches that a walk has yet to open: each one's priority, first leaf and node.
@@ -341,18 +329,17 @@ impl MaxTree {
         Some(node - self.leaves())
     }
 
-    /// The addresses with at least `steps` free, by falling `priority` of what they have and then
-    /// in order. A larger amount must never have a lower priority.
-    fn best_first<'a>(
-        &'a self,
+    /// The addresses with at least `steps` free, in order, or `by_room` the roomiest first.
+    fn best_first(
+        &self,
         steps: u64,
-        priority: impl Fn(u64) -> u64 + 'a,
-        frontier: &'a mut Frontier,
-    ) -> impl Iterator<Item = usize> + 'a {
+        by_room: bool,
+        frontier: &mut Frontier,
+    ) -> impl Iterator<Item = usize> {
         let entry = move |node: usize| {
             let first_leaf = node << (self.leaves().ilog2() - node.ilog2());
             let free = self.nodes[node];
-            (free >= steps).then(|| (priority(free), Reverse(first_leaf), node))
+            (free >= steps).then_some((if by_room { free } else { 0 }, Reverse(first_leaf), node))
         };
         frontier.clear();
         frontier.extend(entry(1));

@@ -61,7 +61,6 @@ impl Cut {
 
     /// The steps in `count` parts, rounded down so that all the parts fit. The fraction's error is
     /// below 2⁻³², too little to reach the next step, so this is exact without a division.
-    #[inline(always)]
     pub(super) fn steps_in(self, count: u32) -> u64 {
         let (whole, fraction) = self.steps;
         u64::from(count) * whole + ((u128::from(count) * u128::from(fraction)) >> 64) as u64
@@ -299,7 +298,6 @@ impl Layout {
 
 /// Reading.
 impl Layout {
-    #[inline]
     pub(super) fn len(&self) -> usize {
         self.names.len()
     }
@@ -331,7 +329,6 @@ impl Layout {
     }
 
     /// The largest size, in a sized pool.
-    #[inline(always)]
     pub(super) fn largest_size(&self) -> Option<u32> {
         self.sizes.as_ref().map(|_| self.size_range.1)
     }

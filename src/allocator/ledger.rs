@@ -223,7 +223,6 @@ impl Tags {
     }
 
     /// False if the grant surely has no tag.
-    #[inline]
     pub(super) fn may_have(&self, id: GrantId) -> bool {
         (id.cell as usize) < self.by_cell.len()
     }

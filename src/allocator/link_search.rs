@@ -32,7 +32,6 @@ const WIDE_SCORE_SHIFT: u32 = i128::BITS - 2 - SUM_BITS;
 impl Merit for i64 {
     const WORST: Self = Self::MIN;
 
-    #[inline(always)]
     fn new(score: u32, _: u64, lost: u32) -> Self {
         (Self::from(score) << SUM_BITS) - Self::from(lost)
     }
@@ -45,7 +44,6 @@ impl Merit for i64 {
 impl Merit for i128 {
     const WORST: Self = Self::MIN;
 
-    #[inline(always)]
     fn new(score: u32, rank: u64, lost: u32) -> Self {
         (Self::from(score) << WIDE_SCORE_SHIFT) - (Self::from(rank) << SUM_BITS) - Self::from(lost)
     }
@@ -131,7 +129,7 @@ fn best_set(
     }
     let only_shares = if claim.wholes > 0 { all.mask & !wholes.mask } else { 0 };
     let candidates = Candidates { all: all.mask, count, only_shares, beside };
-    Some(match (matrix.stride(), claim.shares) {
+    Some(match (matrix.stride, claim.shares) {
         (8, 0) => best_of::<i64, 8>(claim, matrix, candidates, demerit),
         (8, _) => best_of::<i128, 8>(claim, matrix, candidates, demerit),
         (16, 0) => best_of::<i64, 16>(claim, matrix, candidates, demerit),
@@ -184,7 +182,6 @@ fn best_of<M: Merit, const N: usize>(
 }
 
 impl<M: Merit, const N: usize> SetSearch<'_, M, N> {
-    #[inline(always)]
     fn is_allowed(&self, members: u64) -> bool {
         let shares = members & self.only_shares;
         shares & shares.wrapping_sub(1) == 0

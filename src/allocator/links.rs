@@ -117,16 +117,18 @@ fn score_of(label: &str) -> Option<u16> {
 /// Square and symmetric, with zeros on the diagonal.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub(super) struct Matrix {
-    /// Each row is padded with zeros to the [stride](Self::stride), so that rows add as vectors.
+    /// Each row is padded with zeros to the `stride`, so that rows add as vectors.
     scores: Box<[u32]>,
     side: usize,
+    /// 8, 16 or [`MAX_LINKED`].
+    pub(super) stride: usize,
     pub(super) highest: u32,
     /// For up to eight addresses.
     pub(super) best_sets: Option<BestSets>,
 }
 
-/// What `link_search` finds for whole addresses, for each set of idle ones and each
-/// count. Looking it up is nine times as quick, for 2 KB a layout.
+/// What `link_search` finds for whole addresses, for each set of idle ones and each count.
+/// It takes 2 KB a layout, and spares the search.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub(super) struct BestSets(Box<[[u8; 8]]>);
 
@@ -183,24 +185,16 @@ impl Matrix {
                 "{a} to {b} scores {there}, but {back} back; give a pair one score"
             ));
         }
-        Ok(Self::from_fn(addresses, |a, b| rows[a][b].into()))
-    }
-
-    fn from_fn(side: usize, score: impl Fn(usize, usize) -> u32) -> Self {
-        let stride = stride_for(side);
-        let pairs = (0..stride).flat_map(|a| (0..stride).map(move |b| (a, b)));
-        let scores = pairs.map(|(a, b)| if a == b || a.max(b) >= side { 0 } else { score(a, b) });
-        let scores: Box<[u32]> = scores.collect();
+        let stride = [8, 16].into_iter().find(|&it| addresses <= it).unwrap_or(MAX_LINKED);
+        let mut scores: Box<[u32]> = vec![0; stride * stride].into();
+        pairs()
+            .filter(|(a, b)| a != b)
+            .for_each(|(a, b)| scores[a * stride + b] = rows[a][b].into());
         let highest = scores.iter().copied().max().unwrap_or(0);
-        let matrix = Self { highest, scores, side, best_sets: None };
-        let best_sets = (1..=8).contains(&side).then(|| BestSets::new(side, matrix.rows()));
-        Self { best_sets, ..matrix }
-    }
-
-    /// 8, 16 or [`MAX_LINKED`].
-    #[inline]
-    pub(super) fn stride(&self) -> usize {
-        stride_for(self.side)
+        let matrix = Self { scores, side: addresses, stride, highest, best_sets: None };
+        let best_sets =
+            (1..=8).contains(&addresses).then(|| BestSets::new(addresses, matrix.rows()));
+        Ok(Self { best_sets, ..matrix })
     }
 
     /// The score from each address to each. `N` is the stride.
@@ -210,15 +204,7 @@ impl Matrix {
     }
 
     pub(super) fn describe(&self) -> Links {
-        let rows = self.scores.chunks(self.stride()).take(self.side);
+        let rows = self.scores.chunks(self.stride).take(self.side);
         Links::scores(rows.map(|row| row[..self.side].iter().map(|&score| score as u16)))
-    }
-}
-
-fn stride_for(side: usize) -> usize {
-    match side {
-        ..=8 => 8,
-        9..=16 => 16,
-        _ => MAX_LINKED,
     }
 }

@@ -16,7 +16,9 @@
 //! | lane | A member of a family, with what a request wants of it |
 //! | claim | What a request wants of one family: so many whole addresses, and so many shares |
 //! | terms | What ties a request's asks together or to some addresses: further capacities, and rules |
-//! | part | A piece of a grant. Choosing yields parts, and the stock and the ledger take them. |
+//! | simple | A pool with no groups, slots, partitions, links, cores or further capacities |
+//! | lone | A request for one share of a simple pool, or for a few whole addresses of it |
+//! | part | A piece of a grant. Choosing yields parts; the ledger takes them from the stock. |
 //! | room | The parts of one request, in a `trial` |
 
 mod acquire;

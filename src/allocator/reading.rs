@@ -22,7 +22,8 @@ pub(super) struct Reading<'a> {
     /// One for each pool that is asked for, or of which a further capacity is. In the request's order.
     pub(super) claims: Claims<'a>,
     pub(super) max_groups: Option<u32>,
-    /// The place of the first ask that this host cannot make sense of, and why. The lists leave such asks out.
+    /// The place of the first ask that this host cannot make sense of, and why. The lists leave
+    /// such asks out.
     pub(super) fault: Option<(usize, Cause)>,
 }
 
@@ -55,7 +56,7 @@ impl Stock {
     /// Calls `then` with the reading of a request, which borrows from this call's stack.
     #[inline(never)]
     pub(super) fn read<T>(&self, request: &Request, then: impl FnOnce(&Reading<'_>) -> T) -> T {
-        let (mut further, barred) = (Lanes::new(), &mut SmallVec::<[Barred; 4]>::new());
+        let (mut further, barred) = (Lanes::new(), &mut SmallVec::<[Barred; 8]>::new());
         let (quantities, claims) = (SmallVec::new(), Claims::new());
         let mut reading =
             Reading { quantities, claims, max_groups: request.max_groups(), fault: None };

@@ -70,11 +70,9 @@ impl Stock {
             let position = self.position(&ask.name).ok_or(ask)?;
             let amount = match reading.claim_on(position) {
                 Some(&claim) => {
-                    let shortfall = shortfalls.entry(claim.pool().position());
-                    rest_of(
-                        ask.amount,
-                        shortfall.or_insert_with(|| keep(claim, old, kept)).ok_or(ask)?,
-                    )
+                    let entry = shortfalls.entry(claim.pool().position());
+                    let shortfall = entry.or_insert_with(|| keep(claim, old, kept)).ok_or(ask)?;
+                    rest_of(ask.amount, shortfall)
                 }
                 None => keep_quantity(position, ask.amount, old, kept),
             };
@@ -100,7 +98,8 @@ impl Stock {
         homes.sort_unstable();
         let from = |source: &Stock| {
             let mut picker = Picker::default();
-            picker.choose_by_reading(source, rest, None, kept)?;
+            picker.kept = kept.into();
+            picker.choose(source, rest)?;
             let mut parts = picker.parts;
             parts.extend_from_slice(kept);
             part::normalize(&mut parts);

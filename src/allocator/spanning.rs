@@ -13,7 +13,7 @@ use super::claim::{Claim, Claims};
 use super::group_limit;
 use super::groups::{Demerit, Grouped};
 use super::need::Role;
-use super::part::{self, Part};
+use super::part;
 
 /// What the other pools of a request make of a group. The least is the best.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -76,7 +76,6 @@ impl Spanning {
         picker: &mut Picker,
         claims: &mut [impl Grouped<'a>],
         limit: Option<u32>,
-        kept: &[Part],
     ) -> Option<()> {
         let lawful = match limit {
             Some(limit) => {
@@ -97,7 +96,7 @@ impl Spanning {
                 None => self.use_fewest(claim, turn > 0, follows),
             }
             let start = picker.parts.len();
-            self.pick_from_sources(picker, claim, kept)?;
+            self.pick_from_sources(picker, claim)?;
             part::sort_by_block(&mut picker.parts[start..]);
             // A device has a part in each of its lanes, and counts once.
             let lane =
@@ -153,7 +152,9 @@ impl Spanning {
                 sources.push(Source::new(claim, group, standings[group].leader.0));
             }
             sources.sort_unstable_by_key(|source| (Reverse(source.weight), source.group));
-            sources.truncate(if sources.len() > 1 { usize::MAX } else { 0 });
+            if sources.len() == 1 {
+                sources.clear();
+            }
         }
         let followed = sources.len();
         if sources.iter().map(|source| source.room).sum::<u32>() >= claim.count() {
@@ -189,9 +190,7 @@ impl Spanning {
             counted_on.extend((sum < wanted).then_some(source.gives));
             sum += if sum < wanted { source.gives } else { 0 };
         }
-        others.sort_unstable_by(|a, b| {
-            (&standings[a.group], a.group).cmp(&(&standings[b.group], b.group))
-        });
+        others.sort_unstable_by_key(|source| (&standings[source.group], source.group));
         let mut spare = sum - wanted;
         sources.retain(|source| {
             while counted_on.pop_if(|gives| *gives == 0).is_some() {}
@@ -210,12 +209,7 @@ impl Spanning {
         });
     }
 
-    fn pick_from_sources(
-        &mut self,
-        picker: &mut Picker,
-        claim: &Claim<'_>,
-        kept: &[Part],
-    ) -> Option<()> {
+    fn pick_from_sources(&mut self, picker: &mut Picker, claim: &Claim<'_>) -> Option<()> {
         let Self { sources, scope, .. } = self;
         let (layout, Claim { wholes, shares, .. }) = (claim.layout(), *claim);
         // Links and the strategy choose across the groups, unless each group's number is set.
@@ -223,23 +217,22 @@ impl Spanning {
             scope.clear();
             scope.extend(sources.iter().flat_map(|source| layout.group(source.group)));
             bits::merge(scope);
-            return picker.pick_by_call(*claim, scope, kept);
+            return picker.pick_by_call(*claim, scope);
         }
         let mut wanted = allot_in_proportion(sources, if wholes > 0 { wholes } else { shares });
         sources.iter_mut().for_each(|source| wanted -= source.allot(wanted));
         let odd_share = (wholes > 0 && shares > 0).then(|| home_of_odd_share(claim, sources));
-        sources.iter().try_for_each(|&Source { group, allotted, .. }| {
+        for &Source { group, allotted, .. } in &*sources {
             let claim = match odd_share {
                 Some(home) => claim.with_counts(allotted, u32::from(home? == group)),
                 None if wholes > 0 => claim.with_counts(allotted, 0),
                 None => claim.with_counts(0, allotted),
             };
-            if claim.count() == 0 {
-                Some(())
-            } else {
-                picker.pick_by_call(claim, layout.group(group), kept)
+            if claim.count() > 0 {
+                picker.pick_by_call(claim, layout.group(group))?;
             }
-        })
+        }
+        Some(())
     }
 }
 
@@ -265,10 +258,9 @@ fn count_odd_share(claim: &Claim<'_>, sources: &mut [Source]) {
 /// Returns how many are left for want of room.
 fn allot_in_proportion(sources: &mut [Source], mut wanted: u32) -> u32 {
     let is_open = |source: &Source| source.weight > 0 && source.allotted < source.room;
-    sources
-        .iter_mut()
-        .filter(|it| is_open(it))
-        .for_each(|source| wanted -= source.allot(wanted.min(1)));
+    for source in sources.iter_mut().filter(|source| is_open(source)) {
+        wanted -= source.allot(wanted.min(1));
+    }
     while wanted > 0 && sources.iter().any(is_open) {
         let open = sources.iter().filter(|source| is_open(source));
         let (addresses, weights) = open.fold((u64::from(wanted), 0), |(addresses, weights), it| {

@@ -23,7 +23,6 @@ pub(crate) struct Stock {
 }
 
 impl Stock {
-    #[inline]
     pub(crate) fn resources(&self) -> &[Supply] {
         &self.resources
     }
@@ -108,10 +107,8 @@ impl Stock {
         let blocks = layout.everything().iter().map(|&bits| allowed(pool.enabled_of(bits)));
         blocks.flat_map(Bits::addresses).fold((Total::ZERO, 0), |(share, units), at| {
             let free = self.unheld_at(position, at);
-            (
-                share + Total::of_share(free),
-                units + u64::from(layout.units_in(at, free).unwrap_or(0)),
-            )
+            let free_units = layout.units_in(at, free).map_or(0, u64::from);
+            (share + Total::of_share(free), units + free_units)
         })
     }
 
@@ -182,9 +179,7 @@ impl Stock {
     pub(super) fn give_back_all(&mut self, parts: impl IntoIterator<Item = Part>) {
         parts.into_iter().for_each(|part| self.give_back(part));
     }
-}
 
-impl Stock {
     /// Whether an acquire would succeed.
     #[inline]
     pub(crate) fn fits(&self, request: &Request) -> bool {

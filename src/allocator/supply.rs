@@ -108,9 +108,9 @@ pub(super) struct Traits {
     /// There is an index or there are slices to keep up. Without that it is at most one block.
     has_upkeep: bool,
     /// It is a pool with no groups, rounding, topology or further capacities.
-    pub(super) is_plain: bool,
-    /// It is a plain pool of one block.
-    pub(super) is_small_and_plain: bool,
+    pub(super) is_simple: bool,
+    /// It is a simple pool of one block.
+    pub(super) is_small_and_simple: bool,
 }
 
 /// An address for a share, and how the strategy likes it: the lower the better.
@@ -223,7 +223,7 @@ impl Supply {
         };
         let (is_grouped, rounds) = (!layout.groups().is_empty(), layout.slots.is_some());
         let has_topology = layout.links.is_some() || layout.cores.is_some();
-        let is_plain = !(is_grouped || rounds || has_topology || self.family.len() > 1);
+        let is_simple = !(is_grouped || rounds || has_topology || self.family.len() > 1);
         self.traits = Traits {
             flip,
             keep,
@@ -233,8 +233,8 @@ impl Supply {
             rounds,
             has_topology,
             has_upkeep: self.index.is_some() || layout.profiles.is_some(),
-            is_plain,
-            is_small_and_plain: is_plain && new <= 64,
+            is_simple,
+            is_small_and_simple: is_simple && new <= 64,
         };
     }
 
@@ -266,7 +266,6 @@ pub(super) fn unheld_in_all(lanes: &[Supply]) -> Total {
 
 /// Reading.
 impl Supply {
-    #[inline]
     pub(crate) fn name(&self) -> &Name {
         &self.name
     }
@@ -275,7 +274,6 @@ impl Supply {
         self.position.into()
     }
 
-    #[inline(always)]
     pub(crate) fn is_pool(&self) -> bool {
         self.layout.is_some()
     }
@@ -286,41 +284,34 @@ impl Supply {
         self.layout.as_deref().expect("the resource is a pool")
     }
 
-    #[inline(always)]
     pub(super) fn layout_if_pool(&self) -> Option<&Layout> {
         self.layout.as_deref()
     }
 
     /// The lanes that its name stands for: all of a pool's, and a further capacity's own.
-    #[inline(always)]
     pub(super) fn lanes_named(&self) -> Range<usize> {
         let (position, is_pool) = (self.position(), self.family.start == u16::from(self.position));
         position..if is_pool { self.family.end.into() } else { position + 1 }
     }
 
     /// The number of addresses.
-    #[inline(always)]
     pub(crate) fn len(&self) -> usize {
         self.unshared.len()
     }
 
-    #[inline]
     pub(crate) fn is_grouped(&self) -> bool {
         self.traits.is_grouped
     }
 
     /// Whether links or cores decide among its addresses.
-    #[inline]
     pub(crate) fn has_topology(&self) -> bool {
         self.traits.has_topology
     }
 
-    #[inline]
     pub(crate) fn capacity(&self) -> Total {
         self.capacity
     }
 
-    #[inline]
     pub(crate) fn held(&self) -> Total {
         self.held
     }
@@ -512,7 +503,6 @@ impl Supply {
 /// The strategy. Idle addresses are all alike to it, so only the first of them can win.
 impl Supply {
     /// The rank of a charge on an address that has `free`: [`NO_FIT`] or more if it is too large.
-    #[inline(always)]
     pub(super) fn rank(&self, free: u64, charge: u64) -> u64 {
         (free.wrapping_sub(charge) ^ self.traits.flip) & self.traits.keep
     }
@@ -573,27 +563,24 @@ impl Supply {
         if partial.rank < self.rank(STEPS, steps) {
             return Some(partial.address);
         }
-        Some(
-            self.first_idle_block().pop().map_or(partial, |idle| partial.min(ranked(idle))).address,
-        )
+        let idle = self.first_idle_block().pop().map(ranked);
+        Some(idle.map_or(partial, |idle| partial.min(idle)).address)
     }
 
     /// Lists addresses of an indexed pool that have room for a share, among them the `wanted` best.
-    /// The scope may leave out only idle addresses.
     pub(super) fn options_by_index(
         &self,
         steps: u64,
         wanted: usize,
-        scope: &Scope,
         frontier: &mut Frontier,
         options: &mut Vec<Ranked>,
     ) {
         let (index, free) = (self.index.as_ref().expect("the pool is indexed"), &self.unshared);
         let mut add =
             |at: usize| options.push(Ranked { rank: self.rank(free[at], steps), address: at });
-        index.visit_best((steps, wanted), free, frontier, &mut add);
-        let idle = self.skip_to_idle(scope).iter().flat_map(|&bits| self.idle_of(bits).addresses());
-        idle.take(wanted).for_each(add);
+        index.visit_best(steps, wanted, free, frontier, &mut add);
+        let blocks = self.skip_to_idle(self.layout().everything()).iter();
+        blocks.flat_map(|&bits| self.idle_of(bits).addresses()).take(wanted).for_each(add);
     }
 }
 
@@ -641,10 +628,7 @@ impl Supply {
             }
             Piece::Share { address, steps, .. } if IS_TAKEN => {
                 let (free, bit) = (&mut self.unshared[address], bit(address));
-                debug_assert!(
-                    (block.idle | block.partial) & bit != 0,
-                    "an address is oversubscribed"
-                );
+                debug_assert!((block.idle | block.partial) & bit != 0, "the address is full");
                 self.idle -= u32::from(*free == STEPS);
                 *free = free.strict_sub(steps);
                 block.idle &= !bit;
@@ -770,7 +754,7 @@ impl Supply {
         let mut fresh = self.clone();
         fresh.index_afresh();
         assert_eq!(self.index.is_some(), fresh.index.is_some());
-        self.index.iter().zip(&fresh.index).for_each(|(index, fresh)| index.audit(fresh));
+        self.index.iter().zip(fresh.index).for_each(|(index, fresh)| index.audit(*fresh));
     }
 
     fn state(&self) -> impl Eq + Hash {

@@ -207,51 +207,12 @@ struct Ways {
     is_all_read: bool,
 }
 
-impl Ways {
-    fn next(
-        &mut self,
-        stock: &Stock,
-        likeness: &Likeness,
-        request: &Request,
-        budget: &Budget,
-    ) -> Option<Room> {
-        if self.batch.is_empty() && !self.is_all_read {
-            // Each batch lists the earlier ones again. Growing fourfold keeps that a small part.
-            let (mut seen, end) = (0, 4 * self.read + 1);
-            let steps = STEPS_PER_ROOM * stock.steps_per_try();
-            let flow = stock.ways(likeness, request, |room| {
-                seen += 1;
-                if seen > self.read {
-                    self.batch.push(room);
-                }
-                let goes_on = seen < end && budget.spend(steps).is_some();
-                if goes_on { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
-            });
-            self.batch.reverse();
-            (self.read, self.is_all_read) = (seen, seen < end || flow.is_continue());
-            if seen < end && flow.is_break() {
-                budget.give_up_proof();
-            }
-        }
-        self.batch.pop()
-    }
-}
-
 impl<'a> Backtracking<'a> {
     fn new(trial: &'a mut Trial, kinds: &'a Kinds, budget: &'a Budget) -> Self {
         let groups_bind = kinds.iter().any(|(request, _)| request.max_groups().is_some());
-        let (failed, likeness) =
-            (HashSet::new(), Likeness::among(trial.stock(), kinds.iter().map(|it| it.0)));
-        Self {
-            trial,
-            kinds,
-            budget,
-            taken: Vec::new(),
-            left: kinds.all(),
-            failed,
-            groups_bind,
-            likeness,
-        }
+        let likeness = Likeness::among(trial.stock(), kinds.iter().map(|it| it.0));
+        let (taken, left, failed) = (Vec::new(), kinds.all(), HashSet::new());
+        Self { trial, kinds, budget, taken, left, failed, groups_bind, likeness }
     }
 
     /// The rooms, kind by kind. The caller undoes the trial.
@@ -262,10 +223,7 @@ impl<'a> Backtracking<'a> {
         // One for each member that is placed, and one for the next.
         let mut levels = vec![Ways::default()];
         while let Some(&kind) = order.get(self.taken.len()) {
-            let request = self.kinds.request(kind);
-            let Some(room) =
-                levels.last_mut()?.next(self.trial.stock(), &self.likeness, request, self.budget)
-            else {
+            let Some(room) = self.next_way(levels.last_mut()?, self.kinds.request(kind)) else {
                 levels.pop();
                 self.budget.spend(STEPS_PER_OUTLINE * self.trial.stock().steps_per_try())?;
                 self.failed.insert(self.outline());
@@ -285,6 +243,28 @@ impl<'a> Backtracking<'a> {
             }
         }
         Some(self.taken.into_iter().map(|(_, room, _)| room).collect())
+    }
+
+    fn next_way(&self, ways: &mut Ways, request: &Request) -> Option<Room> {
+        if ways.batch.is_empty() && !ways.is_all_read {
+            // Each batch lists the earlier ones again. Growing fourfold keeps that a small part.
+            let (mut seen, end) = (0, 4 * ways.read + 1);
+            let steps = STEPS_PER_ROOM * self.trial.stock().steps_per_try();
+            let flow = self.trial.stock().ways(&self.likeness, request, |room| {
+                seen += 1;
+                if seen > ways.read {
+                    ways.batch.push(room);
+                }
+                let goes_on = seen < end && self.budget.spend(steps).is_some();
+                if goes_on { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+            });
+            ways.batch.reverse();
+            (ways.read, ways.is_all_read) = (seen, seen < end || flow.is_continue());
+            if seen < end && flow.is_break() {
+                self.budget.give_up_proof();
+            }
+        }
+        ways.batch.pop()
     }
 
     fn take_back(&mut self) -> Option<()> {
@@ -423,11 +403,10 @@ impl Allocator {
         // The trial has the stock itself, which spares a copy.
         let mut trial = Trial::of(std::mem::take(&mut self.stock));
         let rooms = trial.fit_or_refuse(&kinds.wanted(&kinds.all()), &requests, &mut self.picker);
-        self.stock = trial.into_stock();
+        self.stock = trial.stock;
         let rooms = requests.iter().zip(kinds.in_given_order(rooms?));
-        Ok(rooms
-            .map(|(request, room)| self.ledger.open_for(request, &room.0, &mut self.stock))
-            .collect())
+        let grant = |(it, room): (&&_, Room)| self.ledger.open_for(it, &room.0, &mut self.stock);
+        Ok(rooms.map(grant).collect())
     }
 
     /// Grants the first of the alternatives that fits, and says which that was.
@@ -468,8 +447,8 @@ impl Allocator {
 }
 
 impl Trial {
-    /// Room for each member, kind by kind, or why there is none. The trial is left as it was. `wanted` counts the
-    /// `requests`.
+    /// Room for each member, kind by kind, or why there is none. The trial is left as it was.
+    /// `wanted` is the same members as `requests`, by kind.
     fn fit_or_refuse(
         &mut self,
         wanted: &Wanted<'_>,

@@ -27,10 +27,6 @@ impl Room {
         Self(SmallVec::from_slice(&parts))
     }
 
-    pub(super) fn normalized(&self) -> Self {
-        Self::of(self.0.to_vec())
-    }
-
     /// How much it has of the resource at a position.
     pub(crate) fn size_of(&self, position: usize) -> Total {
         self.parts_of(position).map(Part::size).sum()
@@ -38,7 +34,7 @@ impl Room {
 
     /// How much of the resource at a position it keeps from others. Of a pool with further
     /// capacities, that is on each address the largest share that it has of any of them.
-    pub(crate) fn footprint(&self, stock: &Stock, position: usize) -> Total {
+    fn footprint(&self, stock: &Stock, position: usize) -> Total {
         let lanes = stock.lanes_named(position);
         if lanes.len() == 1 {
             return self.size_of(position);
@@ -102,11 +98,7 @@ impl Room {
 impl Stock {
     /// Where an acquire would put the request.
     pub(crate) fn choose(&self, request: &Request) -> Option<Room> {
-        self.choose_steered(request, None)
-    }
-
-    pub(crate) fn choose_steered(&self, request: &Request, steer: Option<Steer>) -> Option<Room> {
-        self.choose_by(&mut Picker::default(), request, steer)
+        self.choose_by(&mut Picker::default(), request, None)
     }
 
     /// A picker that is used again spares allocations.
@@ -116,7 +108,10 @@ impl Stock {
         request: &Request,
         steer: Option<Steer>,
     ) -> Option<Room> {
-        picker.choose(self, request, steer)?;
+        match steer {
+            Some(_) => picker.choose_by_reading(self, request, steer)?,
+            None => picker.choose(self, request)?,
+        }
         Some(Room(SmallVec::from_slice(&picker.parts)))
     }
 
@@ -165,11 +160,6 @@ impl Stock {
         self.resources.iter_mut().zip(&other.resources).for_each(|(ours, it)| ours.keep_common(it));
     }
 
-    /// Disables a device, on such a copy.
-    pub(crate) fn close(&mut self, position: usize, address: usize) {
-        self.set_enabled(position, address, false);
-    }
-
     /// Disables the devices that would charge any request as one of another host's does.
     pub(crate) fn close_like(&mut self, other: &Self, position: usize, address: usize) {
         let Some(own) = self.position(other.resources[position].name()) else { return };
@@ -180,7 +170,7 @@ impl Stock {
         let like = kind(other, position, address);
         for at in 0..self.resources[own].len() {
             if kind(self, own, at) == like {
-                self.close(own, at);
+                self.set_enabled(own, at, false);
             }
         }
     }
@@ -203,7 +193,7 @@ impl Stock {
                 |&at: &usize| stock.resources[pool].is_enabled(at) && other.is_idle(pool, at);
             let idle: SmallVec<[_; 8]> =
                 (0..self.resources[pool].len()).filter(is_spared).collect();
-            idle.iter().for_each(|&at| stock.close(pool, at));
+            idle.iter().for_each(|&at| stock.set_enabled(pool, at, false));
             for at in idle {
                 if stock.fits(request) {
                     break;
@@ -232,10 +222,8 @@ impl Stock {
             if !resource.is_pool() {
                 return room.size_of(position) <= resource.free();
             }
-            let slices = part
-                .basis()
-                .partition()
-                .map_or(0, |it| resource.layout().partitions().slices_of(it));
+            let partition = part.basis().partition();
+            let slices = partition.map_or(0, |it| resource.layout().partitions().slices_of(it));
             part.shares().all(|(at, steps)| {
                 at < resource.len()
                     && steps <= resource.available(at)
@@ -278,7 +266,7 @@ impl Allocator {
 /// A stock from which room can be taken, and put back as it was at any [`Checkpoint`].
 #[derive(Debug, Clone)]
 pub(crate) struct Trial {
-    stock: Stock,
+    pub(super) stock: Stock,
     log: SmallVec<[Part; 16]>,
 }
 
@@ -293,10 +281,6 @@ impl Trial {
 
     pub(crate) fn stock(&self) -> &Stock {
         &self.stock
-    }
-
-    pub(super) fn into_stock(self) -> Stock {
-        self.stock
     }
 
     /// Takes room that nobody holds.

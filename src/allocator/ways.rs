@@ -103,7 +103,7 @@ impl Stock {
         request: &Request,
         mut visit: impl FnMut(Room) -> ControlFlow<()>,
     ) -> ControlFlow<()> {
-        let Some(first) = self.choose(request).map(|room| room.normalized()) else {
+        let Some(first) = self.choose(request).map(|room| Room::of(room.0.to_vec())) else {
             return Continue(());
         };
         visit(first.clone())?;
@@ -191,37 +191,28 @@ struct Dial<'a> {
 impl<'a> Dial<'a> {
     fn new(claim: Claim<'a>, scope: &Scope, features: impl Fn(usize) -> Features) -> Self {
         let mut alike = BTreeMap::<_, Vec<usize>>::new();
-        for at in scope.iter().flat_map(|&bits| claim.able(claim.easiest_role(), bits).addresses())
-        {
+        let able =
+            scope.iter().flat_map(|&bits| claim.able(claim.easiest_role(), bits).addresses());
+        for at in able {
             let can_be_whole = claim.wholes > 0 && claim.rank(Role::Whole, at).is_some();
-            alike
-                .entry((can_be_whole, features(at), claim.layout().group_of(at)))
-                .or_default()
-                .push(at);
+            let likeness = (can_be_whole, features(at), claim.layout().group_of(at));
+            alike.entry(likeness).or_default().push(at);
         }
         let mut left = alike.values().map(Vec::len).sum();
-        let mut dial = Self {
-            claim,
-            classes: Vec::new(),
-            wholes: Vec::new(),
-            shares: Vec::new(),
-            digits: Vec::new(),
-        };
-        for (class, ((can_be_whole, Features { slices, .. }, _), addresses)) in
-            alike.into_iter().enumerate()
-        {
+        let row = claim.profile(Role::Share).map(|it| claim.layout().partitions().row(it));
+        let (mut classes, mut wholes, mut shares) = (Vec::new(), Vec::new(), Vec::new());
+        for (class, ((can_be_whole, features, _), addresses)) in alike.into_iter().enumerate() {
             let choice = |start| Digit { class, start };
-            dial.wholes.extend(can_be_whole.then(|| choice(0)));
-            match claim.profile(Role::Share) {
-                Some(it) => dial
-                    .shares
-                    .extend(claim.layout().partitions().row(it).open_starts(slices).map(choice)),
-                None => dial.shares.push(choice(0)),
+            wholes.extend(can_be_whole.then(|| choice(0)));
+            match row {
+                Some(row) => shares.extend(row.open_starts(features.slices).map(choice)),
+                None => shares.push(choice(0)),
             }
             let from_here = left;
             left -= addresses.len();
-            dial.classes.push(AlikeAddresses { addresses, used: 0, from_here });
+            classes.push(AlikeAddresses { addresses, used: 0, from_here });
         }
+        let mut dial = Self { claim, classes, wholes, shares, digits: Vec::new() };
         dial.fill();
         dial
     }

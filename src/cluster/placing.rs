@@ -9,7 +9,7 @@ use super::members::{NodeId, NodeKey};
 use super::node::{NodeView, Placement, PlacementId};
 use super::state::Cluster;
 use crate::allocator::{
-    Allocator, GrantId, Refusal, ResizeError, Room, Steer, Stock, UnknownGrant,
+    Allocator, GrantId, Picker, Refusal, ResizeError, Room, Steer, Stock, UnknownGrant,
 };
 use crate::request::Request;
 
@@ -268,7 +268,8 @@ impl Cluster {
 
     /// The room that committing the choice would take.
     pub(crate) fn room_for(&self, choice: &NodeChoice, request: &Request) -> Room {
-        let room = self.nodes.members[choice.node].stock().choose_steered(request, choice.steer);
+        let stock = self.nodes.members[choice.node].stock();
+        let room = stock.choose_by(&mut Picker::default(), request, choice.steer);
         room.expect("a chosen node serves the request")
     }
 

@@ -49,6 +49,7 @@ impl Asks {
     pub(super) fn with(self, resource: &str, amount: Amount) -> Self {
         let Self { len, few, many } = self;
         let [first, second, third] = ManuallyDrop::into_inner(few).map(ManuallyDrop::new);
+        // A third name is in use only when `few` is full, so two are enough to compare.
         let is_new = |name: &Name| !first.name.may_equal(name) && !second.name.may_equal(name);
         let of = |len, few: [_; FEW], many| Self {
             len,

@@ -169,7 +169,7 @@ impl<'a> Ground<'a> {
                 && stocks.len() <= FEW_NODES;
             for (other, stock) in stocks.iter_mut() {
                 match one_by_one {
-                    true if *other == node => stock.to_mut().close(position, address),
+                    true if *other == node => stock.to_mut().set_enabled(position, address, false),
                     true => {}
                     false => {
                         stock.to_mut().close_like(&self.nodes[node].vacated, position, address)

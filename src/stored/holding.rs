@@ -77,7 +77,7 @@ struct BinaryEntryV1 {
     amount: AmountText,
 }
 
-/// An [`StoredEntry`] with no field left out.
+/// A [`StoredEntry`] with no field left out.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(transparent)]
 struct BinaryEntryV2(#[serde(with = "EveryField")] StoredEntry);
