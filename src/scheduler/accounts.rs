@@ -16,7 +16,7 @@ use crate::support::arena::{Arena, Key};
 
 /// Uses that differ by less than one part in this many are equal, so that rounding decides no turn.
 const RESOLUTION: f64 = (1u64 << 40) as f64;
-/// The order looks ahead by a half-life over this.
+/// The order takes use as it will be after a half-life divided by this.
 const LOOK_AHEAD: u64 = 64;
 
 #[derive(Clone, Default)]
@@ -249,8 +249,8 @@ impl Accounts {
         self[key].quota.as_mut().expect("the account is a quota's")
     }
 
-    /// Works out a quota's bounds from its terms.
-    pub(super) fn read_terms(&mut self, key: AccountKey, meters: &Meters) {
+    /// Turns the amounts that a quota was given into bounds on meters.
+    pub(super) fn read_bounds(&mut self, key: AccountKey, meters: &Meters) {
         let quota = self.quota_mut(key);
         (quota.owed, quota.has_guarantee) =
             (meters.bounds(quota.given.owed()), quota.given.has_guarantee());
@@ -285,7 +285,7 @@ impl Accounts {
         }
     }
 
-    /// Gives the quotas above one that has moved its turn, if they have had none.
+    /// Must follow moving a quota. Those above it that have had no turn yet take its turn as theirs.
     pub(super) fn inherit_turn(&mut self, key: AccountKey) {
         for above in self.path(key).collect::<Vec<_>>() {
             if self[above].turn == 0 {
@@ -348,17 +348,18 @@ impl Accounts {
         let quotas: Vec<_> = self.quotas.values().copied().collect();
         let size = |quota: &QuotaState| scale.dominant_share(quota.owed.iter());
         // For each parent: whether a child is given a weight, and else the least guarantee.
-        let mut families = HashMap::<_, (bool, f64)>::new();
+        let mut by_parent = HashMap::<_, (bool, f64)>::new();
         for &key in &quotas {
             let (quota, size) = (self.quota(key), size(self.quota(key)));
-            let family = families.entry(self[key].parent).or_insert((false, f64::MAX));
-            family.0 |= quota.given.weight.is_some();
-            family.1 = if size > 0.0 { family.1.min(size) } else { family.1 };
+            let (is_weighted, least) =
+                by_parent.entry(self[key].parent).or_insert((false, f64::MAX));
+            *is_weighted |= quota.given.weight.is_some();
+            *least = if size > 0.0 { least.min(size) } else { *least };
             self.quota_mut(key).leads_to_guarantee = false;
         }
         self.has_guarantees = false;
         for &key in &quotas {
-            let (is_weighted, least) = families[&self[key].parent];
+            let (is_weighted, least) = by_parent[&self[key].parent];
             let quota = self.quota_mut(key);
             let by_guarantee = if is_weighted { 1.0 } else { (size(quota) / least).max(1.0) };
             quota.weight = quota.given.weight.map_or(by_guarantee, f64::from);

@@ -5,7 +5,7 @@ use super::charge::{Meter, Sums};
 use super::counts::Counts;
 use super::dispatch::Purpose;
 use super::ledger::{Headcount, Sheet, Sign, Stage};
-use super::nodes::Holder;
+use super::nodes::Occupant;
 use super::order::Order;
 use super::state::Scheduler;
 use super::tasks::Phase;
@@ -57,10 +57,10 @@ impl Scheduler {
                     .all(|(it, _)| charge.get(it) == run.charge.get(it))
             );
             for ((_, tenant), (member, at)) in
-                self.tenancies(Holder::Run(key)).zip(run.members.iter().zip(0..))
+                self.tenancies(Occupant::Run(key)).zip(run.members.iter().zip(0..))
             {
-                let expected = (Holder::Run(key), at, member.0.grant_id(), run.end);
-                assert_eq!((tenant.holder, tenant.member, tenant.grant, tenant.end), expected);
+                let expected = (Occupant::Run(key), at, member.0.grant_id(), run.end);
+                assert_eq!((tenant.occupant, tenant.member, tenant.grant, tenant.end), expected);
             }
         }
     }

@@ -3,9 +3,10 @@
 //! A node is fullest either now or when a reservation begins, so its calendar keeps its stock at only
 //! those times. The stock at any other is the one before, with what has ended since given back.
 //!
-//! A reservation with no known start may take over at any moment: the holders in its way go, and it
+//! A reservation with no known start may take over at any moment: the occupants in its way go, and it
 //! takes its room. So at each of those times the node may be in several *states*, one more for each such
-//! reservation. A task may use only what is free in every state during its span.
+//! reservation. A task may use only what is free in every state during its span. Say GPUs 0 and 1 are busy,
+//! and a reservation waits for GPUs 0 to 2. One state has 2 and 3 free, the other only 3, so a task may take 3.
 
 use std::borrow::Cow;
 use std::ops::Range;
@@ -13,7 +14,7 @@ use std::sync::OnceLock;
 
 use smallvec::SmallVec;
 
-use super::nodes::Holder;
+use super::nodes::Occupant;
 use super::sites::{Ground, Place};
 use super::store::{Table, TaskKey};
 use super::task::Demand;
@@ -33,7 +34,7 @@ struct Untimed {
     rooms: SmallVec<[Room; 1]>,
     until: Time,
     /// Each with when it is due to end.
-    in_way: Vec<(Holder, Time, Room)>,
+    in_way: Vec<(Occupant, Time, Room)>,
 }
 
 #[derive(Default)]
@@ -171,7 +172,7 @@ impl Calendar {
         }
     }
 
-    /// Takes room for a span that begins at one of its times.
+    /// Takes room from each stock in a span. There must be a stock at its start.
     fn take(&mut self, span: &Range<Time>, room: &Room) {
         let later = self.stocks.partition_point(|it| it.0 < span.start);
         let during = self.stocks[later..].iter_mut().take_while(|it| it.0 < span.end);
@@ -194,17 +195,17 @@ struct State {
     ended_by: Option<Time>,
     stock: Stock,
     /// Rising.
-    gone: Vec<Holder>,
+    gone: Vec<Occupant>,
 }
 
 impl State {
     #[inline]
-    fn has(&self, holder: Holder, end: Time) -> bool {
-        Some(end) > self.ended_by && self.gone.binary_search(&holder).is_err()
+    fn has(&self, occupant: Occupant, end: Time) -> bool {
+        Some(end) > self.ended_by && self.gone.binary_search(&occupant).is_err()
     }
 }
 
-/// The states that one node may be in during a span. A search can take holders away from them all.
+/// The states that one node may be in during a span. A search can take occupants away from them all.
 pub(super) struct States(SmallVec<[State; 1]>);
 
 impl States {
@@ -213,10 +214,15 @@ impl States {
         Self([State { ended_by: None, stock, gone: Vec::new() }].into())
     }
 
-    /// Frees a holder's room wherever it would hold it, or takes that back.
+    /// Frees an occupant's room wherever it would hold it, or takes that back.
     #[inline]
-    pub(super) fn set_gone(&mut self, is_gone: bool, (holder, end): (Holder, Time), room: &Room) {
-        for state in self.0.iter_mut().filter(|state| state.has(holder, end)) {
+    pub(super) fn set_gone(
+        &mut self,
+        is_gone: bool,
+        (occupant, end): (Occupant, Time),
+        room: &Room,
+    ) {
+        for state in self.0.iter_mut().filter(|state| state.has(occupant, end)) {
             if is_gone { state.stock.give_back_room(room) } else { state.stock.take_room(room) }
         }
     }
@@ -339,18 +345,18 @@ impl Calendars {
             .then(|| calendar.states(stock, &(ground.now..until), Some(task)))
     }
 
-    /// A node's stock once its reservations with no known start have taken over, and more holders,
+    /// A node's stock once its reservations with no known start have taken over, and more occupants,
     /// which must rise, have gone.
-    pub(super) fn afterwards(&self, node: NodeId, gone: &[Holder], ground: Ground<'_>) -> Stock {
+    pub(super) fn afterwards(&self, node: NodeId, gone: &[Occupant], ground: Ground<'_>) -> Stock {
         let (host, now) = (ground.node(node).host(), ground.now);
         let mut states = match self.get(node) {
             Some(calendar) => calendar.states(host.stock().clone(), &(now..now), None),
             None => States::of(host.stock().clone()),
         };
         for tenant in
-            ground.nodes[node].tenants.iter().filter(|it| gone.binary_search(&it.holder).is_ok())
+            ground.nodes[node].tenants.iter().filter(|it| gone.binary_search(&it.occupant).is_ok())
         {
-            states.set_gone(true, (tenant.holder, tenant.end), &host.room_of(tenant.grant));
+            states.set_gone(true, (tenant.occupant, tenant.end), &host.room_of(tenant.grant));
         }
         states.0.pop().expect("a node is in some state").stock
     }
@@ -428,7 +434,7 @@ impl Calendars {
         None
     }
 
-    /// The next start after that of a span, for which a node would have other room for as long.
+    /// Slides a span later, and gives the first start at which the room that a node has during it changes.
     pub(super) fn next_change(
         &mut self,
         node: NodeId,
@@ -486,11 +492,11 @@ impl Calendars {
         }
     }
 
-    /// Reserves a place from whenever the holders `in_way` have gone, which must rise.
+    /// Reserves a place from whenever the occupants `in_way` have gone, which must rise.
     pub(super) fn reserve_untimed(
         &mut self,
         task: TaskKey,
-        (place, in_way): (&Place, &[Holder]),
+        (place, in_way): (&Place, &[Occupant]),
         until: Time,
         ground: Ground<'_>,
     ) {
@@ -499,9 +505,9 @@ impl Calendars {
         for together in spots.chunk_by(|a, b| a.node == b.node) {
             let node = together[0].node;
             let tenants = ground.nodes[node].tenants.iter();
-            let going = tenants.filter(|it| in_way.binary_search(&it.holder).is_ok());
+            let going = tenants.filter(|it| in_way.binary_search(&it.occupant).is_ok());
             let host = ground.node(node).host();
-            let in_way = going.map(|it| (it.holder, it.end, host.room_of(it.grant))).collect();
+            let in_way = going.map(|it| (it.occupant, it.end, host.room_of(it.grant))).collect();
             let rooms = together.iter().map(|spot| spot.room.clone()).collect();
             let calendar = self.open(node, ground);
             calendar.untimed.push(Untimed { task, rooms, until, in_way });

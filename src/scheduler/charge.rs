@@ -10,7 +10,7 @@ use std::collections::HashMap;
 use smallvec::SmallVec;
 
 use super::ledger::Sign;
-use super::settings::{Allowance, Measure};
+use super::settings::{Allowance, CountedIn};
 use crate::amount::Total;
 use crate::name::Name;
 use crate::support::digest::Seeded;
@@ -69,7 +69,7 @@ impl Meters {
     /// `None` for a resource that no node has had, of which nothing can be charged.
     pub(super) fn of(&self, resource: &str, allowance: &Allowance) -> Option<Meter> {
         let meter = self.find(&Name::new(resource))?;
-        Some(if allowance.measure == Measure::Units { meter.in_units() } else { meter })
+        Some(if allowance.measure == CountedIn::Units { meter.in_units() } else { meter })
     }
 
     pub(super) fn bounds<'a>(

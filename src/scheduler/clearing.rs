@@ -1,8 +1,9 @@
-//! The cheapest holders whose going would give a task room: those in a reservation's way, or victims.
+//! The cheapest occupants whose going would give a task room: those in a reservation's way, or victims.
 //!
-//! Nodes are ranked by what it costs to clear each for one member. All that may go is taken off the best
-//! of them, and off twice as many each time, until the task has a place. Then each holder is reprieved
-//! if the rest are enough, the dearest first, so that none is spare. Among few, every set is tried.
+//! Nodes are ranked by what it costs to clear each for one member. Every occupant that may go is taken off
+//! the best node, then off the next two, four and so on, until the task has a place. Then the occupants are
+//! *reprieved*, the dearest first: each is put back if the task still has a place. So none goes in vain.
+//! Among few, every set is tried instead.
 
 use std::borrow::Cow;
 use std::cmp::Reverse;
@@ -14,7 +15,7 @@ use smallvec::SmallVec;
 
 use super::calendar::{Calendars, States};
 use super::charge::{Charge, Meter, Terms};
-use super::nodes::Holder;
+use super::nodes::Occupant;
 use super::runs::Rank;
 use super::sites::{Ground, Place, Sites};
 use super::state::Scheduler;
@@ -25,10 +26,10 @@ use crate::allocator::Room;
 use crate::cluster::NodeId;
 use crate::support::digest::{KeyMap, KeySet};
 
-/// Among so few holders, the answer is exact.
+/// Among so few occupants, the answer is exact.
 pub(super) const FEW: usize = 10;
 
-/// What it costs for some holders to go. Less is better.
+/// What it costs for some occupants to go. Less is better.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Price {
     /// The highest among victims. One that is ending anyway has none.
@@ -55,8 +56,8 @@ impl Price {
 /// Figures, each with the position of an open node, rising.
 pub(super) type SortedNodes<K> = Arc<Vec<(K, u32)>>;
 
-/// Open nodes from the best, each under a bound on its figure that is raised as it is found too low.
-/// Equal figures go by joining order.
+/// Open nodes, the lowest figure first, and equal ones in joining order. Each is listed under a lower bound,
+/// and its true figure is worked out only when it comes first. If that is higher, it is listed again.
 #[derive(Clone)]
 pub(super) struct Ranking<K> {
     /// Nodes that were in order already, and how many of them have been taken.
@@ -108,8 +109,8 @@ impl<K: Ord + Copy> Ranking<K> {
 
     /// Takes out the best node, with its figure and its position among the open ones.
     ///
-    /// `floor` is a quick bound, and `exact` is given the best one so far. A node for which that has no
-    /// answer is dropped.
+    /// `floor` gives a quick lower bound for a node. If that leaves it first, `exact` is given the bound and
+    /// works out the true figure, or gives `None` to drop the node for good.
     #[inline]
     pub(super) fn pop<T>(
         &mut self,
@@ -150,36 +151,36 @@ pub(super) struct Cleared {
     pub(super) alternative: usize,
     pub(super) place: Place,
     /// Rising.
-    pub(super) in_way: Vec<Holder>,
+    pub(super) in_way: Vec<Occupant>,
     pub(super) price: Price,
 }
 
 /// One node, with enough gone for one member.
 pub(super) struct ClearedNode {
     pub(super) price: Price,
-    in_way: SmallVec<[Holder; 8]>,
+    in_way: SmallVec<[Occupant; 8]>,
     states: States,
 }
 
-/// Holders are reprieved from the greatest down: by rank, and then by cost for what they would free.
+/// Occupants are reprieved from the greatest down: by rank, and then by cost for what they would free.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Candidate {
     rank: Option<Rank>,
     cost_for_size: u64,
     price: Price,
-    holder: Holder,
+    occupant: Occupant,
 }
 
-/// What victims may do besides freeing room on nodes.
+/// How victims free room under a task's ceilings, besides that on nodes.
 pub(super) struct Relief<'a> {
-    /// The task's terms if some holders were gone.
-    pub(super) terms: &'a dyn Fn(&[Holder]) -> Terms,
+    /// The task's terms if some occupants were gone.
+    pub(super) terms: &'a dyn Fn(&[Occupant]) -> Terms,
     /// No place costs less than this.
     pub(super) least: &'a Charge,
     /// These are taken off before any node is.
-    pub(super) first: Vec<Holder>,
+    pub(super) first: Vec<Occupant>,
     /// These are taken off as nodes are, the cheapest first.
-    pub(super) more: &'a mut dyn Iterator<Item = Holder>,
+    pub(super) more: &'a mut dyn Iterator<Item = Occupant>,
 }
 
 pub(super) struct Clearing<'a> {
@@ -190,9 +191,9 @@ pub(super) struct Clearing<'a> {
     beside: Option<(TaskKey, &'a Calendars)>,
     /// Until when the room is needed.
     until: Time,
-    /// `None` for a holder that stays.
-    price: &'a dyn Fn(Holder) -> Option<Price>,
-    /// What a holder's size is measured on.
+    /// `None` for an occupant that stays.
+    price: &'a dyn Fn(Occupant) -> Option<Price>,
+    /// What an occupant's size is measured on.
     meter: Option<Meter>,
 }
 
@@ -202,7 +203,7 @@ impl<'a> Clearing<'a> {
         calendars: &'a Calendars,
         (task, alternative): (TaskKey, usize),
         until: Time,
-        price: &'a dyn Fn(Holder) -> Option<Price>,
+        price: &'a dyn Fn(Occupant) -> Option<Price>,
     ) -> Self {
         let demand = &s.shapes.demands(s.tasks[task].shape)[alternative];
         Self {
@@ -216,21 +217,21 @@ impl<'a> Clearing<'a> {
     pub(super) fn unreserved(
         s: &'a Scheduler,
         demand: &'a Demand,
-        price: &'a dyn Fn(Holder) -> Option<Price>,
+        price: &'a dyn Fn(Occupant) -> Option<Price>,
     ) -> Self {
         let meter = s.ground().deciding_asks(&demand.members()[0]).next();
         let meter = meter.and_then(|ask| s.nodes.meters.find(&ask.name));
         Self { s, demand, alternative: 0, beside: None, until: Time::NEVER, price, meter }
     }
 
-    fn candidate(&self, holder: Holder) -> Option<Candidate> {
-        let price = (self.price)(holder)?;
+    fn candidate(&self, occupant: Occupant) -> Option<Candidate> {
+        let price = (self.price)(occupant)?;
         let size =
-            holder.run().zip(self.meter).map(|(run, meter)| self.s.runs[run].charge.get(meter));
+            occupant.run().zip(self.meter).map(|(run, meter)| self.s.runs[run].charge.get(meter));
         // These are not negative, so their bits order as they do.
         let cost_for_size =
             (price.cost as f64 / size.map_or(1.0, |it| 1.0 + it.roughly())).to_bits();
-        Some(Candidate { rank: price.rank, cost_for_size, price, holder })
+        Some(Candidate { rank: price.rank, cost_for_size, price, occupant })
     }
 
     /// `None` if the node can take no further reservation.
@@ -247,7 +248,7 @@ impl<'a> Clearing<'a> {
         record.position.is_some() && record.window_in(&(now..now + length)).is_none()
     }
 
-    /// The holders that must leave one node for one member, of which none is spare.
+    /// The occupants that must leave one node for one member, of which none is spare.
     pub(super) fn on_node(&self, node: NodeId, until: Time) -> Option<ClearedNode> {
         let (ground, mut states) = (self.s.ground(), self.states(node, until)?);
         let (host, tenants) = (ground.node(node).host(), &ground.nodes[node].tenants);
@@ -255,11 +256,11 @@ impl<'a> Clearing<'a> {
         let going = tenants
             .iter()
             .enumerate()
-            .filter_map(|(at, it)| Some((self.candidate(it.holder)?, at)));
+            .filter_map(|(at, it)| Some((self.candidate(it.occupant)?, at)));
         let mut going: SmallVec<[_; 16]> = going.collect();
-        let set_gone = |states: &mut States, is_gone, holders: &[(Candidate, usize)]| {
-            for &(candidate, at) in holders {
-                states.set_gone(is_gone, (candidate.holder, tenants[at].end), &rooms[at]);
+        let set_gone = |states: &mut States, is_gone, occupants: &[(Candidate, usize)]| {
+            for &(candidate, at) in occupants {
+                states.set_gone(is_gone, (candidate.occupant, tenants[at].end), &rooms[at]);
             }
         };
         let serves = |states: &States| states.pass(|stock| ground.serves(node, stock, self.demand));
@@ -267,12 +268,12 @@ impl<'a> Clearing<'a> {
         serves(&states).then_some(())?;
         going.sort_unstable_by_key(|it| Reverse(it.0));
         let (mut price, mut in_way) = (Price::default(), SmallVec::new());
-        for members in going.chunk_by(|a, b| a.0.holder == b.0.holder) {
+        for members in going.chunk_by(|a, b| a.0.occupant == b.0.occupant) {
             set_gone(&mut states, false, members);
             if !serves(&states) {
                 set_gone(&mut states, true, members);
                 price = price.plus(members[0].0.price);
-                in_way.push(members[0].0.holder);
+                in_way.push(members[0].0.occupant);
             }
         }
         Some(ClearedNode { price, in_way, states })
@@ -307,7 +308,7 @@ impl<'a> Clearing<'a> {
         Some(Cleared { alternative: self.alternative, place, in_way, price: cleared.price })
     }
 
-    /// Holders for a lone request to wait for on one node.
+    /// Occupants for a lone request to wait for on one node.
     pub(super) fn only_on(&self, node: NodeId, terms: &Terms) -> Option<Cleared> {
         let cleared = self.on_node(node, self.until)?;
         self.lone_place(node, &cleared, terms)
@@ -315,11 +316,11 @@ impl<'a> Clearing<'a> {
     }
 
     fn awaiting(&self, nodes: &mut dyn Iterator<Item = NodeId>, terms: &Terms) -> Option<Cleared> {
-        let (terms, least) = (&|_: &[Holder]| terms.clone(), &Charge::default());
+        let (terms, least) = (&|_: &[Occupant]| terms.clone(), &Charge::default());
         self.among(nodes, Relief { terms, least, first: Vec::new(), more: &mut [].into_iter() })
     }
 
-    /// Holders to wait for. They free nothing under the task's ceilings.
+    /// Occupants to wait for. They free nothing under the task's ceilings.
     pub(super) fn for_reservation(
         &self,
         ranking: &mut Ranking<u64>,
@@ -342,7 +343,7 @@ impl<'a> Clearing<'a> {
         )
     }
 
-    /// Victims. The ranking is shared by tasks of any length, so it goes by the shortest.
+    /// The cheapest victims. Tasks of any length share the ranking, so it prices nodes for the shortest.
     pub(super) fn for_advice(
         &self,
         ranking: &mut Ranking<Price>,
@@ -364,7 +365,7 @@ impl<'a> Clearing<'a> {
     ) -> Option<Cleared> {
         let (ground, Relief { terms, least, first, more }) = (self.s.ground(), relief);
         let sites = Sites::new(ground, self.demand);
-        let mut trial = Rehearsal {
+        let mut rehearsal = Rehearsal {
             clearing: self,
             states: KeyMap::default(),
             sites,
@@ -373,56 +374,59 @@ impl<'a> Clearing<'a> {
             least,
         };
         for node in self.demand.kinds().flat_map(|request| ground.cluster.serving(request)) {
-            trial.change(node.id(), |_| {});
+            rehearsal.change(node.id(), |_| {});
         }
         let (mut candidates, mut seen) = (Vec::new(), KeySet::default());
-        let (mut holders, mut batch) = (first, self.demand.members().len());
+        let (mut occupants, mut batch) = (first, self.demand.members().len());
         for round in 0.. {
             let tenants = nodes.take(batch).flat_map(|node| &ground.nodes[node].tenants);
-            holders.extend(tenants.map(|it| it.holder));
-            holders.extend(more.take(if round == 0 { 0 } else { batch }));
-            if holders.is_empty() && round > 0 {
+            occupants.extend(tenants.map(|it| it.occupant));
+            occupants.extend(more.take(if round == 0 { 0 } else { batch }));
+            if occupants.is_empty() && round > 0 {
                 return None;
             }
-            for candidate in
-                holders.drain(..).filter(|&it| seen.insert(it)).filter_map(|it| self.candidate(it))
+            for candidate in occupants
+                .drain(..)
+                .filter(|&it| seen.insert(it))
+                .filter_map(|it| self.candidate(it))
             {
-                trial.set_gone(true, candidate.holder);
+                rehearsal.set_gone(true, candidate.occupant);
                 candidates.push(candidate);
             }
-            if trial.place().is_some() {
+            if rehearsal.place().is_some() {
                 break;
             }
             batch = batch.saturating_mul(2);
         }
         candidates.sort_unstable_by(|a, b| b.cmp(a));
-        // Counts nearly always tell as well as a search, and what they leave has nothing to spare.
+        // Reprieve by counts of room first, which is quick. If that leaves no real place, do it again with a
+        // search for a place after each step.
         [false, true].into_iter().find_map(|searches| {
-            let in_way = trial.reprieve(&candidates, searches);
-            let Some(place) = trial.place() else {
+            let in_way = rehearsal.reprieve(&candidates, searches);
+            let Some(place) = rehearsal.place() else {
                 let staying = candidates
                     .iter()
                     .filter(|it| in_way.binary_search_by(|other| it.cmp(&other)).is_err());
-                staying.for_each(|it| trial.set_gone(true, it.holder));
+                staying.for_each(|it| rehearsal.set_gone(true, it.occupant));
                 return None;
             };
-            let place = trial.sites.spare(place, &terms(&trial.gone));
+            let place = rehearsal.sites.spare(place, &terms(&rehearsal.gone));
             let price = in_way.iter().fold(Price::default(), |sum, it| sum.plus(it.price));
-            let mut in_way = std::mem::take(&mut trial.gone);
+            let mut in_way = std::mem::take(&mut rehearsal.gone);
             in_way.sort_unstable();
             Some(Cleared { alternative: self.alternative, place, in_way, price })
         })
     }
 }
 
-/// The nodes with some holders taken off.
+/// The nodes with some occupants taken off.
 struct Rehearsal<'a> {
     clearing: &'a Clearing<'a>,
     /// `None` for a node that the task may not use.
     states: KeyMap<NodeId, Option<States>>,
     sites: Sites<'a>,
-    gone: Vec<Holder>,
-    terms: &'a dyn Fn(&[Holder]) -> Terms,
+    gone: Vec<Occupant>,
+    terms: &'a dyn Fn(&[Occupant]) -> Terms,
     least: &'a Charge,
 }
 
@@ -441,15 +445,15 @@ impl Rehearsal<'_> {
         }
     }
 
-    fn set_gone(&mut self, is_gone: bool, holder: Holder) {
+    fn set_gone(&mut self, is_gone: bool, occupant: Occupant) {
         let s = self.clearing.s;
-        for (node, tenant) in s.tenancies(holder) {
+        for (node, tenant) in s.tenancies(occupant) {
             let room = s.ground().node(node).host().room_of(tenant.grant);
-            self.change(node, |states| states.set_gone(is_gone, (holder, tenant.end), &room));
+            self.change(node, |states| states.set_gone(is_gone, (occupant, tenant.end), &room));
         }
         if is_gone {
-            self.gone.push(holder);
-        } else if let Some(at) = self.gone.iter().rposition(|&it| it == holder) {
+            self.gone.push(occupant);
+        } else if let Some(at) = self.gone.iter().rposition(|&it| it == occupant) {
             self.gone.swap_remove(at);
         }
     }
@@ -478,13 +482,13 @@ impl Rehearsal<'_> {
             candidates
                 .iter()
                 .filter(|it| !in_way.contains(it))
-                .for_each(|it| self.set_gone(false, it.holder));
+                .for_each(|it| self.set_gone(false, it.occupant));
             return in_way;
         }
         let must_go = |it: &Candidate| {
-            self.set_gone(false, it.holder);
+            self.set_gone(false, it.occupant);
             let must_go = !self.is_enough(searches);
-            must_go.then(|| self.set_gone(true, it.holder)).is_some()
+            must_go.then(|| self.set_gone(true, it.occupant)).is_some()
         };
         candidates.iter().copied().filter(must_go).collect()
     }
@@ -504,11 +508,11 @@ impl Rehearsal<'_> {
         let Some((&next, rest)) = rest.split_first() else {
             return *best = Some((price, chosen.clone()));
         };
-        self.set_gone(false, next.holder);
+        self.set_gone(false, next.occupant);
         if self.is_enough(searches) {
             self.try_all(rest, chosen, best, searches);
         }
-        self.set_gone(true, next.holder);
+        self.set_gone(true, next.occupant);
         chosen.push(next);
         self.try_all(rest, chosen, best, searches);
         chosen.pop();

@@ -43,7 +43,7 @@ pub(super) enum Fate {
 }
 
 /// The blocked tasks whose wait is over, oldest first.
-pub(super) type Settled = SmallVec<[(TaskKey, Fate); 2]>;
+pub(super) type Fates = SmallVec<[(TaskKey, Fate); 2]>;
 
 fn edge(task: TaskId, kind: Dependency) -> Edge {
     Edge { serial: task.0.serial, key: task.key(), kind }
@@ -78,34 +78,34 @@ impl Tasks {
         unmet.dedup();
         unmet.shrink_to_fit();
         for dependency in &unmet {
-            self.links(dependency.key).dependants.push(edge(task, dependency.kind));
+            self.ties(dependency.key).dependants.push(edge(task, dependency.kind));
         }
-        let links = self.links(task.key());
-        (links.unmet, links.dependencies, links.failed) = (unmet.len() as u32, unmet, failed);
+        let ties = self.ties(task.key());
+        (ties.unmet, ties.dependencies, ties.failed) = (unmet.len() as u32, unmet, failed);
         Fate::Wait
     }
 
-    /// Must follow the end of a task. Adds the dependants that it settles to `settled`.
-    pub(super) fn unlink(&mut self, task: TaskKey, settled: &mut Settled) {
-        let Some(links) = self[task].links.take() else { return };
-        for &dependency in &links.dependencies {
+    /// Must follow the end of a task. Adds the dependants whose wait it ends to `fates`.
+    pub(super) fn unlink(&mut self, task: TaskKey, fates: &mut Fates) {
+        let Some(ties) = self[task].ties.take() else { return };
+        for &dependency in &ties.dependencies {
             self.drop_dependant(dependency);
         }
         let (id, end) = (self[task].id, self[task].phase);
-        for &dependant in &links.dependants {
+        for &dependant in &ties.dependants {
             if !self.is_blocked(dependant) {
                 continue;
             }
             match (end, dependant.kind) {
                 (Phase::Succeeded, _) | (_, Dependency::End) => {
-                    let links = self.links(dependant.key);
-                    links.unmet -= 1;
-                    if links.unmet == 0 && links.failed.is_none() {
-                        links.dependencies = SmallVec::new();
-                        settled.push((dependant.key, Fate::Queue));
+                    let ties = self.ties(dependant.key);
+                    ties.unmet -= 1;
+                    if ties.unmet == 0 && ties.failed.is_none() {
+                        ties.dependencies = SmallVec::new();
+                        fates.push((dependant.key, Fate::Queue));
                     }
                 }
-                (_, Dependency::Cascade) => settled.push((dependant.key, Fate::End(end))),
+                (_, Dependency::Cascade) => fates.push((dependant.key, Fate::End(end))),
                 _ => self.block_for_good(dependant.key, id),
             }
         }
@@ -116,14 +116,14 @@ impl Tasks {
         if self.at(dependency).is_none_or(TaskRecord::has_ended) {
             return;
         }
-        let links = self.links(dependency.key);
-        links.ended_dependants += 1;
-        if 2 * links.ended_dependants as usize >= links.dependants.len() {
-            links.ended_dependants = 0;
-            let mut dependants = std::mem::take(&mut links.dependants);
+        let ties = self.ties(dependency.key);
+        ties.ended_dependants += 1;
+        if 2 * ties.ended_dependants as usize >= ties.dependants.len() {
+            ties.ended_dependants = 0;
+            let mut dependants = std::mem::take(&mut ties.dependants);
             dependants.retain(|dependant| self.is_blocked(*dependant));
             dependants.shrink_to_fit();
-            self.links(dependency.key).dependants = dependants;
+            self.ties(dependency.key).dependants = dependants;
         }
     }
 
@@ -132,8 +132,8 @@ impl Tasks {
         let mut unmarked = vec![task];
         while let Some(task) = unmarked.pop() {
             if self[task].failed().is_none() {
-                self.links(task).failed = Some(cause);
-                let dependants = self[task].links.iter().flat_map(|links| &links.dependants);
+                self.ties(task).failed = Some(cause);
+                let dependants = self[task].ties.iter().flat_map(|ties| &ties.dependants);
                 let follows = |it: &&Edge| it.kind != Dependency::End && self.is_blocked(**it);
                 unmarked.extend(dependants.filter(follows).map(|dependant| dependant.key));
             }
@@ -142,7 +142,7 @@ impl Tasks {
 
     #[cfg(feature = "serde")]
     pub(super) fn set_failed(&mut self, task: TaskKey, cause: TaskId) {
-        self.links(task).failed = Some(cause);
+        self.ties(task).failed = Some(cause);
     }
 
     /// The tasks that one is still waiting for, oldest first.
@@ -150,7 +150,7 @@ impl Tasks {
         &self,
         task: &TaskRecord,
     ) -> impl Iterator<Item = (TaskId, Dependency)> {
-        let edges = task.links.iter().flat_map(|links| &links.dependencies);
+        let edges = task.ties.iter().flat_map(|ties| &ties.dependencies);
         edges.filter_map(|&edge| Some((self.at(edge).filter(|it| !it.has_ended())?.id, edge.kind)))
     }
 
@@ -160,15 +160,15 @@ impl Tasks {
             let awaited = self.awaited_by(task).count();
             let is_blocked = awaited > 0 || task.failed().is_some();
             assert_eq!(task.phase == Phase::Blocked, is_blocked, "task {} waits", task.id);
-            if let Some(links) = task.links.as_ref().filter(|it| it.failed.is_none()) {
+            if let Some(ties) = task.ties.as_ref().filter(|it| it.failed.is_none()) {
                 assert_eq!(
-                    links.unmet as usize, awaited,
+                    ties.unmet as usize, awaited,
                     "task {} counts its dependencies",
                     task.id
                 );
             }
             for (dependency, kind) in self.awaited_by(task) {
-                let dependants = self[dependency.key()].links.as_ref().map(|it| &it.dependants);
+                let dependants = self[dependency.key()].ties.as_ref().map(|it| &it.dependants);
                 assert!(dependants.is_some_and(|all| all.contains(&edge(task.id, kind))));
             }
         }
@@ -182,14 +182,14 @@ impl Tasks {
         self.at(edge).is_some_and(|task| task.phase == Phase::Blocked)
     }
 
-    fn links(&mut self, task: TaskKey) -> &mut Ties {
-        self[task].links.get_or_insert_default()
+    fn ties(&mut self, task: TaskKey) -> &mut Ties {
+        self[task].ties.get_or_insert_default()
     }
 }
 
 impl TaskRecord {
     /// The failed or cancelled task that keeps this one from ever running.
     pub(super) fn failed(&self) -> Option<TaskId> {
-        self.links.as_ref()?.failed
+        self.ties.as_ref()?.failed
     }
 }

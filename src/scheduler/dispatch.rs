@@ -1,9 +1,9 @@
 //! The walk down the queue, which starts each task that fits beside all that is kept and reserved for
 //! the tasks before it. [`Walk::judge`] is what happens to one task.
 //!
-//! Two things make it quick, and change nothing that starts. A reservation is planned only once it could
-//! stand in the way of a later task that is about to start. And room only shrinks during a walk, so what one task has shown to be
-//! hopeless is not tried for the tasks that are like it.
+//! Two things make it quick, and change nothing that starts. A reservation is planned only when a later
+//! task is about to start and might take its room. And room only shrinks during a walk, so once a task
+//! has failed, tasks of its family that are as large and as long are not tried.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -89,7 +89,7 @@ pub(super) enum Purpose {
     Preempt(Box<Preempting>),
     /// Every task is judged.
     Report,
-    /// Nodes have room for all.
+    /// Nodes are taken to have room for all, so that only ceilings and the order decide.
     LineUp,
 }
 
@@ -101,7 +101,7 @@ pub(super) enum Verdict {
     OverCeiling(Excess),
     /// It may only start covered, and cannot be now.
     LacksCover,
-    /// It would run into a window that has no end, wherever it went.
+    /// Every node that could take it has a window with no end, which it would run into.
     TooLate,
     LacksRoom,
 }
@@ -110,7 +110,7 @@ pub(super) enum Verdict {
 pub(super) struct Found {
     pub(super) alternative: usize,
     pub(super) place: Place,
-    /// What the policy learns from, if the place is wholly its choice.
+    /// The policy's own choice, if no reservation narrowed it. The policy learns from that.
     pub(super) choice: Option<NodeChoice>,
 }
 
@@ -134,12 +134,13 @@ pub(super) struct Tried {
     stuck: RuledOut<Context>,
     /// These find no victims.
     pub(super) futile: RuledOut<Context>,
-    /// One of its tasks has advice, and so sees room that the others do not.
-    pub(super) is_advised: bool,
+    /// One of its tasks has advice. That one may use its own reserved room, so another's failure says
+    /// nothing about it.
+    pub(super) has_advice: bool,
 }
 
-/// Tasks of a family in the last context that came up: all that have at least one of these lengths
-/// together with its size.
+/// The lengths and sizes with which tasks of a family have failed. If one of 2 hours and 8 GB has, so will
+/// any of at least 2 hours and 8 GB in the same context. Only the latest context is remembered.
 #[derive(Clone)]
 pub(super) struct RuledOut<C> {
     context: Option<C>,
@@ -174,22 +175,22 @@ pub(super) struct Walk {
     pub(super) as_covered: bool,
     pub(super) kept: Kept,
     pub(super) reservations: Reservations,
-    /// The tasks whose victims have all gone, the last first.
-    pub(super) cleared: Vec<TaskKey>,
+    /// The tasks whose victims have all gone. They are judged before any other, from the end of this list.
+    pub(super) victims_gone: Vec<TaskKey>,
     /// The task being judged is one of those.
     pub(super) is_before_its_turn: bool,
-    /// The tasks that lack room on nodes, as far as they may reserve it.
+    /// The first `depth` tasks that lack room on nodes. Only these get a reservation.
     lacking: KeySet<TaskKey>,
     /// One of them has no time limit.
     pub(super) has_endless: bool,
     /// Those of them whose reservations are yet to be planned.
     pub(super) unplanned: VecDeque<(TaskKey, Terms)>,
-    /// How often a task has passed those without their being planned.
+    /// How many tasks have started while some of those were left unplanned.
     pub(super) put_off: usize,
     depth: usize,
     tried: Table<FamilyKey, Option<Tried>>,
     tried_families: Vec<FamilyKey>,
-    /// Something that was held for a task is not any more.
+    /// Room that was held for a task has been let go, so tasks that were passed over may fit now.
     pub(super) must_restart: bool,
     is_over: bool,
 }
@@ -234,14 +235,14 @@ impl Walk {
             self.keep_room(s, task, &terms)
         };
         if let Some(verdict) = verdict {
-            let shown = match verdict {
+            let alike = match verdict {
                 Verdict::TooLate | Verdict::OverCeiling(Excess { kept_for: Some(_), .. }) => {
-                    self.shown_by(s, task)
+                    self.alike_from(s, task)
                 }
                 _ => (self.context(s, task), Time::ZERO),
             };
             let Outline { family, size, .. } = s.outline(&s.tasks[task]);
-            self.tried(family).stuck.add(shown, size);
+            self.tried(family).stuck.add(alike, size);
             let holds_all = |&limit: &AccountKey| {
                 s.accounts[limit].is_at_limit() && s.accounts[limit].members == s.jobs.records.len()
             };
@@ -259,8 +260,8 @@ impl Walk {
         Verdict::LacksRoom
     }
 
-    /// A task's terms. With backfill they turn on when the tasks that keep room from it will start, so
-    /// if kept room is all that stands in its way, their reservations are planned first.
+    /// A task's terms. With backfill, it may use room that is kept for another task if it ends before that
+    /// one starts. So if only kept room stands in its way, the keepers' reservations are planned first.
     fn terms(&mut self, s: &mut Scheduler, task: TaskKey) -> Terms {
         let terms = self.kept.terms(s, task, self.as_covered, &[]);
         let is_unplanned = |walk: &Self, s: &Scheduler| {
@@ -281,7 +282,8 @@ impl Walk {
         self.kept.terms(s, task, self.as_covered, &[])
     }
 
-    /// Ends the walk at a task that lacks room. If that was as covered, it still has its turn as a borrower.
+    /// Under `Strict`, ends the walk at a task that lacks room. If it was tried as covered, it is first
+    /// tried as a borrower too.
     fn end_strictly(&mut self, s: &mut Scheduler, task: TaskKey) -> Option<Found> {
         self.is_over = true;
         std::mem::take(&mut self.as_covered).then_some(())?;
@@ -315,7 +317,7 @@ impl Walk {
         self.start_by(s, task, found, |s, found| s.start(task, found))
     }
 
-    /// Does what the walk must do around a `start`.
+    /// Brings the walk up to date for a task's start, which `start` makes: for real, or only in the accounts.
     #[inline]
     pub(super) fn start_by<T>(
         &mut self,
@@ -346,7 +348,7 @@ impl Walk {
         started
     }
 
-    /// Whether a task has had a turn already, as covered, in which it reserved or kept something.
+    /// Whether a task reserved or kept something earlier in this walk, at the front or as covered.
     pub(super) fn holds_room_for(&self, s: &Scheduler, task: TaskKey) -> bool {
         self.lacking.contains(&task) || self.kept.is_for(s, task)
     }
@@ -356,8 +358,8 @@ impl Walk {
     /// begins again if something that was held has been given up.
     pub(super) fn next(&mut self, s: &mut Scheduler) -> Option<TaskKey> {
         loop {
-            self.is_before_its_turn = !self.cleared.is_empty();
-            if let Some(task) = self.cleared.pop() {
+            self.is_before_its_turn = !self.victims_gone.is_empty();
+            if let Some(task) = self.victims_gone.pop() {
                 return Some(task);
             }
             if self.must_restart {
@@ -369,9 +371,9 @@ impl Walk {
                 return None;
             }
             let Scheduler { order, accounts, families, runs, .. } = s;
-            let sieve =
-                |account, priority| self.sieve((account, priority), accounts, families, runs);
-            match order.next(accounts, &sieve) {
+            let filter =
+                |account, priority| self.filter((account, priority), accounts, families, runs);
+            match order.next(accounts, &filter) {
                 Some(task)
                     if self.as_covered && s.accounts.guarantee(s.account_of(task)).is_none() => {}
                 None if self.as_covered => {
@@ -383,15 +385,15 @@ impl Walk {
         }
     }
 
-    /// Which of the tasks that an account lists, of a priority or less, are worth judging; `None` if none
-    /// under it is.
-    fn sieve<'a>(
+    /// The filter for the tasks that an account lists, once the sweep has come down to a priority. `None`
+    /// if no task under the account is worth judging.
+    fn filter<'a>(
         &'a self,
         (key, priority): (AccountKey, i32),
         accounts: &Accounts,
         families: &'a Families,
         runs: &Runs,
-    ) -> Option<Sieve<'a>> {
+    ) -> Option<TaskFilter<'a>> {
         let (as_covered, account) = (self.as_covered, &accounts[key]);
         let guarantee = as_covered.then(|| accounts.guarantee(key)).flatten();
         let is_in_sweep = !as_covered || guarantee.is_some();
@@ -419,7 +421,7 @@ impl Walk {
             self.depth == 0 || self.may_reserve() || ceilings.any(|it| !self.kept.is_taken(it));
         let account = Self::account_of_context(accounts, key);
         let judges_all = could_hold || !matches!(self.purpose, Purpose::Dispatch);
-        Some(Sieve { walk: self, families, account, is_in_sweep, could_hold, judges_all })
+        Some(TaskFilter { walk: self, families, account, is_in_sweep, could_hold, judges_all })
     }
 
     #[inline]
@@ -437,7 +439,8 @@ impl Walk {
         }
     }
 
-    /// The shortest length that would meet the same reservations and windows as a task's own.
+    /// The shortest length that reaches into the same reservations and windows as a task's own. If the last
+    /// of those that a task of 5 hours meets begins in 2 hours, it is just over 2 hours.
     pub(super) fn shortest_alike(&self, s: &Scheduler, task: TaskKey) -> Time {
         let end = s.now() + s.tasks[task].settings.length();
         let window = s.window_edges.range(..end).next_back().map(|it| *it.0);
@@ -445,8 +448,8 @@ impl Walk {
         last.unwrap_or_default().since(s.now()) + Time::INSTANT
     }
 
-    /// The context, and the lengths from one up, that would meet the same terms and the same room.
-    pub(super) fn shown_by(&self, s: &Scheduler, task: TaskKey) -> (Context, Time) {
+    /// To whom a task's failure carries over: tasks in this context that have at least this length.
+    pub(super) fn alike_from(&self, s: &Scheduler, task: TaskKey) -> (Context, Time) {
         let from = match self.kept.depends_on_length(s) {
             true => s.tasks[task].settings.length(),
             false => self.shortest_alike(s, task),
@@ -473,38 +476,38 @@ impl Walk {
 }
 
 /// What decides which of the tasks that one account lists are worth judging.
-struct Sieve<'a> {
+struct TaskFilter<'a> {
     walk: &'a Walk,
     families: &'a Families,
     /// That of their [`Context`].
     account: AccountKey,
     is_in_sweep: bool,
-    /// One that has no room could still keep or reserve some.
+    /// A task that cannot start could still keep or reserve room, so it must be judged.
     could_hold: bool,
     judges_all: bool,
 }
 
-impl Sieve<'_> {
+impl TaskFilter<'_> {
     #[inline]
     fn may_have_room(&self, task: &Outline) -> bool {
         task.length <= self.families.longest(task.family)
     }
 }
 
-impl Wants for Sieve<'_> {
+impl Wants for TaskFilter<'_> {
     #[inline]
-    fn at_a_glance(&self, task: &Outline) -> bool {
+    fn passes_quick_test(&self, task: &Outline) -> bool {
         self.may_have_room(task) || self.judges_all
     }
 
-    fn after_all(&self, task: &Outline) -> bool {
+    fn passes_full_test(&self, task: &Outline) -> bool {
         let (walk, account) = (self.walk, self.account);
         let Some(tried) = walk.tried_of(task.family) else { return self.is_in_sweep };
         let context =
             Context { account, as_covered: walk.as_covered, is_protected: task.is_protected };
         let is_wanted = (self.could_hold
             || self.may_have_room(task) && !tried.roomless.has((), task))
-            && (tried.is_advised || !tried.stuck.has(context, task));
+            && (tried.has_advice || !tried.stuck.has(context, task));
         self.is_in_sweep
             && match walk.purpose {
                 Purpose::Dispatch => is_wanted,

@@ -30,7 +30,7 @@ const LARGE: u64 = 1024;
 
 /// What the shapes of a family have in common.
 #[derive(Clone, PartialEq, Eq, Hash)]
-enum Likeness {
+enum Traits {
     Alone(ShapeKey),
     /// All but the size, which is a number of wholes, or of units on each of `parts` devices.
     Sized {
@@ -62,10 +62,10 @@ pub(super) struct Families {
     /// A large partition may have a free start when a small one has none, so then units make no family.
     pub(super) has_partitions: bool,
     /// A family's users are its shapes.
-    all: Registry<FamilyKey, Likeness, Family>,
+    all: Registry<FamilyKey, Traits, Family>,
     /// From when a shape first has a task in the order, until it is gone.
     shapes: Table<ShapeKey, Option<Membership>>,
-    /// No longer task of the family can start in this walk. It is zero while the family sleeps.
+    /// The greatest length with which a task of the family may still start in this walk. Zero while it sleeps.
     longest: Table<FamilyKey, Time>,
     /// The families for which a walk has lowered that.
     lowered: Vec<FamilyKey>,
@@ -107,15 +107,15 @@ impl Families {
 
     #[cold]
     fn admit(&mut self, shape: ShapeKey, alternatives: &[Demand]) {
-        let (likeness, size) = self.likeness(alternatives).unwrap_or((Likeness::Alone(shape), 0));
-        let family = self.all.join(&likeness).unwrap_or_else(|| {
+        let (traits, size) = self.traits(alternatives).unwrap_or((Traits::Alone(shape), 0));
+        let family = self.all.join(&traits).unwrap_or_else(|| {
             let queued = Sorted::default();
-            self.all.create(likeness, Family { queued, shortest: Time::NEVER, is_asleep: false })
+            self.all.create(traits, Family { queued, shortest: Time::NEVER, is_asleep: false })
         });
         self.shapes[shape] = Some(Membership { family, size, queued: 0 });
     }
 
-    fn likeness(&self, alternatives: &[Demand]) -> Option<(Likeness, u64)> {
+    fn traits(&self, alternatives: &[Demand]) -> Option<(Traits, u64)> {
         let [Demand::One(request)] = alternatives else { return None };
         // Under a limit of several groups, a larger amount may reach more of them.
         (request.max_groups() <= Some(1)).then_some(())?;
@@ -127,7 +127,7 @@ impl Families {
         let (ask, size) = sized.max_by_key(|it| it.1).filter(|it| it.1 >= LARGE)?;
         let rest = Arc::new(request.clone().with(ask.name.as_str(), 0));
         let (resource, parts) = (ask.name.clone(), ask.amount.part_count());
-        Some((Likeness::Sized { rest, resource, parts }, size))
+        Some((Traits::Sized { rest, resource, parts }, size))
     }
 
     /// Must go with the end of a shape.
@@ -202,7 +202,7 @@ impl Families {
         self.change(key, |family, longest| (family.is_asleep, *longest) = (true, Time::ZERO));
     }
 
-    /// Until the next walk, no task of the family has room that is at least this long.
+    /// Notes that until the next walk, the family's tasks of this length or more have no room.
     pub(super) fn rule_out(&mut self, key: FamilyKey, length: Time) {
         self.change(key, |_, longest| *longest = length.since(Time::INSTANT).min(*longest));
         self.lowered.push(key);

@@ -17,7 +17,8 @@ use crate::support::digest::KeyMap;
 
 /// A gang of this many members is likely to meet any reservation.
 const WIDE: usize = 32;
-/// For so many starts, a walk asks whether it can do without planning. Then planning is the cheaper.
+/// Up to this many tasks of a walk start while reservations are unplanned. Each has to check them all, so
+/// after that it is cheaper to plan them.
 const MOST_PUT_OFF: usize = 8;
 
 /// Why a task found no place now.
@@ -50,15 +51,15 @@ impl Walk {
         }
     }
 
-    /// How many reservations to plan before asking again whether a task may have a place. None are needed
-    /// once all the rest are sure to have known starts, and none could begin there before the task ends.
+    /// How many of the unplanned reservations must be planned before a task may take a place: those up to the
+    /// first that could begin on its nodes before it ends. It is all of them unless each is sure to be timed.
     fn plans_that_matter(&mut self, s: &Scheduler, task: TaskKey, place: &Place) -> usize {
         let end = s.now() + s.tasks[task].settings.limit;
         let may_put_off = self.put_off < MOST_PUT_OFF && end != Time::NEVER && !self.has_endless;
         if self.unplanned.is_empty() || !may_put_off || !s.will_be_idle() {
             return self.unplanned.len();
         }
-        // For each shape, the least length that could not.
+        // For each shape, the least length that was found unable to begin there.
         let mut too_long = KeyMap::default();
         let could_begin = |&(other, _): &(TaskKey, Terms)| {
             let (shape, length) = (s.tasks[other].shape, s.tasks[other].settings.length());
@@ -156,7 +157,7 @@ impl Walk {
         true
     }
 
-    /// Notes what a miss shows of the task's family.
+    /// Notes which other tasks of its family must fail now that this one has.
     fn learn(&mut self, s: &mut Scheduler, task: TaskKey, miss: Miss) {
         let Outline { family, size, .. } = s.outline(&s.tasks[task]);
         let (shape, smallest) = (s.tasks[task].shape, s.families.smallest(family));
@@ -165,10 +166,10 @@ impl Walk {
         }
         let from = self.shortest_alike(s, task);
         match miss {
-            _ if self.tried_of(family).is_some_and(|it| it.is_advised) => {}
+            _ if self.tried_of(family).is_some_and(|it| it.has_advice) => {}
             Miss::TooDear => {
-                let shown = self.shown_by(s, task);
-                self.tried(family).too_dear.add(shown, size);
+                let alike = self.alike_from(s, task);
+                self.tried(family).too_dear.add(alike, size);
             }
             Miss::Room
                 if shape != smallest
@@ -239,7 +240,7 @@ impl Walk {
         };
 
         let ground = Ground { cluster, nodes, now };
-        let meter: Option<Meter> = match ground.price(spots, terms) {
+        let meter: Option<Meter> = match ground.place_of(spots, terms) {
             Ok(place) => return Ok(Found { alternative, place, choice }),
             Err((_, meter)) => meter,
         };

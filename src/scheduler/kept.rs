@@ -12,7 +12,7 @@ use std::sync::OnceLock;
 
 use super::accounts::Ceiling;
 use super::charge::{Bounds, Charge, Meter, Terms};
-use super::nodes::Holder;
+use super::nodes::Occupant;
 use super::preempt::Advice;
 use super::runs::Run;
 use super::state::Scheduler;
@@ -107,7 +107,7 @@ impl Kept {
         s: &Scheduler,
         ceiling: Ceiling,
         task: TaskKey,
-        gone: &[Holder],
+        gone: &[Occupant],
     ) -> Bounds {
         self.left_beside(s, ceiling, s.advice.get(task), gone)
     }
@@ -121,11 +121,11 @@ impl Kept {
         s: &Scheduler,
         ceiling: Ceiling,
         own: Option<&Advice>,
-        gone: &[Holder],
+        gone: &[Occupant],
     ) -> Bounds {
-        let sum = |runs: &[Holder], is_counted: &dyn Fn(RunKey) -> bool| {
+        let sum = |runs: &[Occupant], is_counted: &dyn Fn(RunKey) -> bool| {
             let mut sum = Charge::default();
-            let runs = runs.iter().filter_map(Holder::run).filter(|&it| is_counted(it));
+            let runs = runs.iter().filter_map(Occupant::run).filter(|&it| is_counted(it));
             let under = runs.map(|it| &s.runs[it]).filter(|run| s.counts_against(run, ceiling));
             under.for_each(|run| sum.add_all(&run.charge));
             sum
@@ -165,7 +165,7 @@ impl Kept {
         s: &Scheduler,
         ceiling: Ceiling,
         task: TaskKey,
-        gone: &[Holder],
+        gone: &[Occupant],
     ) -> Bounds {
         let left = self.left(s, ceiling, task, gone);
         let Some(first) = self.first.get(&ceiling).filter(|it| it.task != task) else {
@@ -210,7 +210,7 @@ impl Kept {
         s: &Scheduler,
         task: TaskKey,
         as_covered: bool,
-        gone: &[Holder],
+        gone: &[Occupant],
     ) -> Terms {
         s.terms_by(task, as_covered, |it| self.beside_kept(s, it, task, gone))
     }

@@ -9,7 +9,7 @@ use std::collections::BTreeSet;
 use smallvec::SmallVec;
 
 use super::counts::{Counts, Tally};
-use super::settings::{Allowance, Measure};
+use super::settings::{Allowance, CountedIn};
 use super::store::{AccountKey, ColumnKey, GroupKey, Registry};
 use crate::name::Name;
 use crate::request::Request;
@@ -58,7 +58,7 @@ impl Sign {
     }
 }
 
-type Heading = (Name, Measure);
+type Heading = (Name, CountedIn);
 
 /// Some tasks, and what they ask for.
 #[derive(Debug, Clone, Default)]
@@ -224,7 +224,8 @@ impl Headcount {
     #[cfg(feature = "serde")]
     pub(super) fn restore(&mut self, sheet: Option<&mut Sheet>, stage: Stage, tally: &Tally) {
         let maps = [&tally.totals, &tally.units, &tally.partitions];
-        let maps = maps.into_iter().zip([Measure::Total, Measure::Units, Measure::Partitions]);
+        let maps =
+            maps.into_iter().zip([CountedIn::Total, CountedIn::Units, CountedIn::Partitions]);
         let sizes = maps.flat_map(|(map, measure)| {
             let sizes = map.iter().filter(|(_, size)| !size.is_zero());
             sizes.map(move |(name, &amount)| (Name::new(name), Allowance { amount, measure }))
@@ -271,9 +272,9 @@ fn counts<'a>(
         sums[QUEUED].subtract(held_sum);
         for (tally, sum) in tallies.iter_mut().zip(sums).chain([(&mut held, held_sum)]) {
             let map = match heading.1 {
-                Measure::Total => &mut tally.totals,
-                Measure::Units => &mut tally.units,
-                Measure::Partitions => &mut tally.partitions,
+                CountedIn::Total => &mut tally.totals,
+                CountedIn::Units => &mut tally.units,
+                CountedIn::Partitions => &mut tally.partitions,
             };
             if sum != Sum::ZERO {
                 map.insert(heading.0.as_str().to_owned(), sum.total());

@@ -1,8 +1,8 @@
 //! What waits directly under one account, in order.
 //!
-//! A walk that does not want the least child of one *kind* wants none of them. So where it has passed
-//! over many children in a row, the list is indexed by kind, and the walk goes straight to the first of a
-//! kind that it may want.
+//! Children that are much alike form a *class*, and a walk that does not want the least of a class wants
+//! none of it. So once a walk has passed over many children in a row, the list is indexed by class, and the
+//! walk goes straight to the first child of a class that it may want.
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
@@ -14,8 +14,8 @@ use crate::support::digest::Seeded;
 
 /// Passing this many children one by one costs more than keeping an index.
 const LONG_SCAN: usize = 256;
-/// About so many are passed in the time that it takes to look at one kind.
-const CHILDREN_PER_KIND: usize = 4;
+/// Looking at one class takes about as long as passing this many children.
+const CHILDREN_PER_CLASS: usize = 4;
 
 /// What a walk needs to know of a waiting task in order to pass it over unread.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -29,6 +29,7 @@ pub(super) struct Outline {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Position {
     pub(super) priority: Reverse<i32>,
+    /// An account's use for its weight. Zero for a task.
     pub(super) level: u64,
     /// An account's turn, or a task's arrival.
     pub(super) tick: u64,
@@ -56,9 +57,9 @@ pub(super) enum Child {
 }
 
 impl Child {
-    /// Tasks are of a kind if they are alike but for sizes and lengths within a power of two, and accounts if they
-    /// have the same limit.
-    fn kind(self) -> Self {
+    /// Tasks are in one class if only their sizes and lengths differ, and those within a power of two.
+    /// Accounts are if they have the same limit.
+    fn class(self) -> Self {
         match self {
             Self::Task(_, outline) => {
                 let round = |number: u64| number.checked_ilog2().map_or(0, |it| 1 << it);
@@ -70,7 +71,7 @@ impl Child {
     }
 }
 
-/// The children of one kind.
+/// The children of one class.
 #[derive(Debug, Clone)]
 struct Alike {
     /// With the least size and length that there have been.
@@ -80,18 +81,18 @@ struct Alike {
 }
 
 #[derive(Debug, Clone, Default)]
-struct ByKind(HashMap<Child, Alike, Seeded>);
+struct ByClass(HashMap<Child, Alike, Seeded>);
 
-impl ByKind {
+impl ByClass {
     fn of(children: &Sorted<Position, Child>) -> Box<Self> {
-        let mut by_kind = Box::<Self>::default();
-        children.iter().for_each(|&(position, child)| by_kind.insert(position, child));
-        by_kind
+        let mut by_class = Box::<Self>::default();
+        children.iter().for_each(|&(position, child)| by_class.insert(position, child));
+        by_class
     }
 
     fn insert(&mut self, position: Position, child: Child) {
         let new = || Alike { least: child, positions: Sorted::default() };
-        let alike = self.0.entry(child.kind()).or_insert_with(new);
+        let alike = self.0.entry(child.class()).or_insert_with(new);
         let mut account = AccountKey::default();
         match (&mut alike.least, child) {
             (Child::Task(_, least), Child::Task(_, it)) => {
@@ -104,15 +105,15 @@ impl ByKind {
     }
 
     fn remove(&mut self, position: Position, child: Child) {
-        if let Some(alike) = self.0.get_mut(&child.kind())
+        if let Some(alike) = self.0.get_mut(&child.class())
             && alike.positions.remove(position).is_some()
             && alike.positions.is_empty()
         {
-            self.0.remove(&child.kind());
+            self.0.remove(&child.class());
         }
     }
 
-    /// The first position after another of any kind that is wanted.
+    /// The first position after another of any class that is wanted.
     fn first(&self, after: Position, is_wanted: &dyn Fn(&Child) -> bool) -> Option<Position> {
         let first_of = |Alike { least, positions }: &Alike| {
             let first = || positions.first_after(Some(after));
@@ -131,7 +132,7 @@ impl ByKind {
 #[derive(Debug, Clone, Default)]
 pub(super) struct List {
     children: Sorted<Position, Child>,
-    by_kind: Option<Box<ByKind>>,
+    by_class: Option<Box<ByClass>>,
     /// Where the account is listed itself.
     pub(super) listed: Option<(AccountKey, Position, Child)>,
     /// The walk is done with the children up to here.
@@ -147,8 +148,8 @@ impl List {
     #[inline]
     pub(super) fn insert(&mut self, position: Position, child: Child) {
         self.children.insert(position, child);
-        if let Some(by_kind) = &mut self.by_kind {
-            by_kind.insert(position, child);
+        if let Some(by_class) = &mut self.by_class {
+            by_class.insert(position, child);
         }
     }
 
@@ -156,9 +157,9 @@ impl List {
     pub(super) fn remove(&mut self, position: Position) {
         let child = self.children.remove(position);
         if self.children.is_empty() {
-            self.by_kind = None;
-        } else if let Some((by_kind, child)) = self.by_kind.as_mut().zip(child) {
-            by_kind.remove(position, child);
+            self.by_class = None;
+        } else if let Some((by_class, child)) = self.by_class.as_mut().zip(child) {
+            by_class.remove(position, child);
         }
     }
 
@@ -167,8 +168,8 @@ impl List {
         self.children.first_after(self.cursor).map(|it| it.0.priority)
     }
 
-    /// The first child after the cursor that is wanted, or is of a lower priority. A task must be hopeful
-    /// too, which is a quick test that most fail.
+    /// The first child after the cursor that is wanted, or is of a lower priority. Tasks are put to
+    /// `is_hopeful` first, which is quick and which most of them fail.
     #[inline]
     pub(super) fn find(
         &mut self,
@@ -180,8 +181,8 @@ impl List {
         };
         let mut after = self.cursor;
         loop {
-            let kinds = self.by_kind.as_ref().map_or(0, |it| it.0.len());
-            let patience = LONG_SCAN + CHILDREN_PER_KIND * kinds;
+            let classes = self.by_class.as_ref().map_or(0, |it| it.0.len());
+            let patience = LONG_SCAN + CHILDREN_PER_CLASS * classes;
             let is_next = |it: &(Position, _)| it.0.priority > priority || is_wanted(&it.1);
             match self.children.find_after(after, patience, is_next) {
                 Ok(found) => return found.copied(),
@@ -190,7 +191,7 @@ impl List {
         }
     }
 
-    /// The first position after another that is of a kind that is wanted, or of a lower priority.
+    /// The first position after another that is of a class that is wanted, or of a lower priority.
     #[cold]
     fn skip(
         &mut self,
@@ -198,9 +199,9 @@ impl List {
         priority: Reverse<i32>,
         is_wanted: &dyn Fn(&Child) -> bool,
     ) -> Option<Position> {
-        let by_kind = self.by_kind.get_or_insert_with(|| ByKind::of(&self.children));
+        let by_class = self.by_class.get_or_insert_with(|| ByClass::of(&self.children));
         let lower = self.children.first_after(Some(Position::after(priority))).map(|it| it.0);
-        by_kind.first(after, is_wanted).into_iter().chain(lower).min()
+        by_class.first(after, is_wanted).into_iter().chain(lower).min()
     }
 
     /// Panics unless it lists what `fresh` does, and its index is true.
@@ -210,12 +211,13 @@ impl List {
             (&self.children, self.listed, self.cursor),
             (&fresh.children, fresh.listed, fresh.cursor)
         );
-        let Some(by_kind) = &self.by_kind else { return };
-        let fresh = ByKind::of(&self.children);
-        assert_eq!(by_kind.0.len(), fresh.0.len());
-        for (kind, Alike { least, positions }) in &fresh.0 {
-            assert_eq!(by_kind.0[kind].positions, *positions);
-            if let (Child::Task(_, ours), Child::Task(_, least)) = (by_kind.0[kind].least, least) {
+        let Some(by_class) = &self.by_class else { return };
+        let fresh = ByClass::of(&self.children);
+        assert_eq!(by_class.0.len(), fresh.0.len());
+        for (class, Alike { least, positions }) in &fresh.0 {
+            assert_eq!(by_class.0[class].positions, *positions);
+            if let (Child::Task(_, ours), Child::Task(_, least)) = (by_class.0[class].least, least)
+            {
                 assert!(ours.size <= least.size && ours.length <= least.length);
             }
         }

@@ -5,35 +5,54 @@
 
 // Start at `dispatch`, which is the one walk down the queue. `preempt` and the reports use it too.
 //
-//   calls/ ──> transitions ──> state: tasks, runs, accounts, order, shapes, nodes      what is known
-//                 ^                        │        └──> ledger, snapshot, saved/
-//                 └──── dispatch <─────────┘                                           who starts
-//                         ├── kept                                          under limits and quotas
-//                         ├── fit ──────────────────────────────┐                          on nodes
-//                         ├── reserve ──> survey ───┐           v
-//                         └── preempt ──> victims ──┴─> clearing ──> calendar, sites
+//   What is known   calls/ ──> transitions ──> state ──> snapshot, saved/
+//                                   ^            ├── tasks, dependencies, runs, nodes, accounts, ledger
+//                                   │            └── order ──> list ──> families ──> shapes
+//   Who starts      reports/ ──> dispatch
+//                                   ├── kept                      room under limits and quotas
+//                                   ├── fit ─────────────────────────────────┐
+//                                   ├── reserve ──> survey ───┐              v
+//                                   └── preempt ──> victims ──┴─> clearing ──> calendar, sites
 //
-// The terms:
+// What a task asks for:
 //
-// - A *charge* is what a task costs where it goes: an amount on each *meter*.
+// - A *shape* is all that a task asks for, shared by the tasks that ask alike. Each alternative of it is
+//   a *demand*: a request or a gang. A gang's equal members are of one *kind*.
+// - Shapes that differ only in one large amount, their *size*, are a *family*. A family *sleeps* while
+//   its smallest shape has no room on any node.
+// - A task's *length* is its time limit, and is endless if it has none.
+// - A *place* is exact room for a task on nodes: a *spot* for each member.
+// - A *charge* is what a task costs in a place: an amount on each *meter*.
+//
+// What it may take:
+//
 // - An *account* sums charges. Jobs, quotas and the root form a tree, and named limits stand beside it.
 // - A *ceiling* is an account's limit and maxima, or its guarantee. A task's *terms* are what its
 //   ceilings have left.
 // - A task is *covered* if its guarantee has room for its charge, and otherwise *borrows*. Its *rank*
 //   is cover and then priority.
-// - A *shape* is what a task asks for, shared by the tasks that ask alike. Each alternative of it is a
-//   *demand*: a request or a gang. Shapes that differ only in one *size* are a *family*.
 // - A task that could not start on an idle cluster is *set aside*, and is not in the order.
-// - A walk is one *sweep* of the order, or two if there are guarantees. A task's *turn* is when a sweep
-//   comes to it.
-// - A *holder* is a run, or a placement of the caller's that will end.
-// - A *place* is exact room for a task on nodes. A *reservation* holds one for a task that waits, from
-//   a known time or from when the tasks *in its way* have ended.
-// - Room is *kept* under a ceiling by counting a task that waits as if it ran.
-// - *Advice* is a reservation that `preempt` made. The tasks in its way are its *victims*. Other
-//   reservations last for one walk.
 //
-// What is saved decides every start. Whatever else is stored only spares work, and changes no answer.
+// When it is judged:
+//
+// - A *tick* numbers an arrival or a start. An account's *turn* is the tick of its last start.
+// - A *walk* is one *sweep* of the order. If there are guarantees, another goes before it, in which
+//   tasks are tried only *as covered*.
+// - The oldest task of a priority goes to the *front* of it once many starts have passed it. If as many
+//   again pass it there, it *gives up* the front and its reservation, which is a *setback*.
+//
+// What is held for it while it waits:
+//
+// - A *run* is an attempt that holds room. An *occupant* is a run, or the work that was restored on a
+//   node before that joined. Each placement of an occupant is a *tenant* of its node.
+// - A *reservation* holds a place. A *timed* one begins at a known time, and an *untimed* one whenever
+//   the occupants *in its way* have ended. A *survey* ranks the nodes for reservations.
+// - Room is *kept* under a ceiling by counting a task that waits as if it ran.
+// - *Advice* is an untimed reservation that `preempt` made, and the runs in its way are its *victims*.
+//   It stands until its task starts or its reason goes. Other reservations last for one walk.
+//
+// What is saved decides every start. Whatever else is stored only spares work, and must change no answer.
+// Loading gives out keys afresh and reorders each node's tenants, so neither order may decide anything.
 
 mod accounts;
 #[cfg(any(test, feature = "audit"))]

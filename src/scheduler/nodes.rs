@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 
 use super::charge::{Charge, Meter, Meters, Scale, Sums};
 use super::ledger::Sign;
-use super::settings::Measure;
+use super::settings::CountedIn;
 use super::store::{RunKey, Table};
 use super::time::Time;
 use crate::allocator::{GrantId, Room, Stock};
@@ -19,14 +19,14 @@ use crate::name::Name;
 
 /// Who holds room that will be free some day.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(super) enum Holder {
+pub(super) enum Occupant {
     Run(RunKey),
     /// All that was restored on a node before it joined. It is work from before a restart, which no
     /// task owns.
     Restored(NodeId),
 }
 
-impl Holder {
+impl Occupant {
     #[inline]
     pub(super) fn run(&self) -> Option<RunKey> {
         if let Self::Run(run) = *self { Some(run) } else { None }
@@ -36,7 +36,7 @@ impl Holder {
 /// One placement that will end.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Tenant {
-    pub(super) holder: Holder,
+    pub(super) occupant: Occupant,
     /// Its position among its run's members.
     pub(super) member: u32,
     pub(super) grant: GrantId,
@@ -119,7 +119,7 @@ pub(super) struct Nodes {
     pub(super) overcharged: u64,
     /// How many have partitions.
     pub(super) partitioned: u64,
-    /// How many have [restored](Holder::Restored) tenants.
+    /// How many have [restored](Occupant::Restored) tenants.
     pub(super) restored: u64,
     /// Changes whenever what an idle cluster could hold might.
     pub(super) version: u64,
@@ -130,11 +130,12 @@ pub(super) struct Nodes {
 }
 
 impl Nodes {
-    /// Must follow a node's joining, and be followed by a [survey](Self::survey).
+    /// Must follow a node's joining, and be followed by a [`take_stock`](Self::take_stock).
     pub(super) fn join(&mut self, node: NodeView<'_>) {
-        let (holder, record) = (Holder::Restored(node.id()), &mut self.records[node.id().key()]);
+        let (occupant, record) =
+            (Occupant::Restored(node.id()), &mut self.records[node.id().key()]);
         for grant in node.host().grants() {
-            let tenant = Tenant { holder, member: 0, grant: grant.id(), end: Time::NEVER };
+            let tenant = Tenant { occupant, member: 0, grant: grant.id(), end: Time::NEVER };
             match grant.was_restored() {
                 true => record.tenants.push(tenant),
                 false => record.permanent.push(grant.id()),
@@ -147,8 +148,8 @@ impl Nodes {
         self[node] = NodeRecord::default();
     }
 
-    /// Must follow every change to what a node could hold.
-    pub(super) fn survey(&mut self, node: NodeView<'_>) {
+    /// Works out what a node could hold once vacated. Must follow every change to that.
+    pub(super) fn take_stock(&mut self, node: NodeView<'_>) {
         self.count(Sign::Minus, node.id());
         let record = &mut self.records[node.id().key()];
         let mut stock = node.stock().clone();
@@ -172,7 +173,7 @@ impl Nodes {
         let is_cut = node.stock().resources().iter().any(|it| it.held() > it.capacity());
         record.may_be_overcharged = is_cut || record.further != Charge::default();
         record.has_partitions = stock.has_partitions();
-        record.has_restored = record.tenants.iter().any(|it| it.holder.run().is_none());
+        record.has_restored = record.tenants.iter().any(|it| it.occupant.run().is_none());
         record.vacated = Arc::new(stock);
         self.count(Sign::Plus, node.id());
     }
@@ -211,8 +212,8 @@ impl Nodes {
     }
 
     /// Whether some node has a resource in a form that a quota cannot count in a measure.
-    pub(super) fn miscount(&self, resource: &str, measure: Measure) -> bool {
-        let nodes = if measure == Measure::Total { &self.further } else { &self.plain };
+    pub(super) fn miscount(&self, resource: &str, measure: CountedIn) -> bool {
+        let nodes = if measure == CountedIn::Total { &self.further } else { &self.plain };
         self.meters.find(&Name::new(resource)).is_some_and(|it| !nodes.get(it).is_zero())
     }
 

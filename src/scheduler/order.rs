@@ -9,6 +9,9 @@
 //! under the next of them, and so is one whose use a start has raised. Either only moves it later, so
 //! the walk misses nothing. [`Order::rewind`] undoes all that.
 //!
+//! That order could pass one task for ever. So the oldest task of each priority counts the starts that pass
+//! it, and after enough of them goes to the *front*, before all others of its priority.
+//!
 //! Cover depends on the place, so the tree is swept twice: for the tasks that could be covered, and
 //! then for all as borrowers.
 
@@ -24,13 +27,13 @@ use crate::support::digest::KeySet;
 
 /// How many starts may pass the oldest task of a priority before it goes to the front.
 const PASSES: u32 = 32;
-/// How many more it then waits for, for each task that is running.
+/// How many more may pass it at the front before it gives that up, for each task that is running.
 const PATIENCE: u64 = 4;
 
 /// Which tasks a walk wants to judge: those that pass both tests.
 pub(super) trait Wants {
-    fn at_a_glance(&self, task: &Outline) -> bool;
-    fn after_all(&self, task: &Outline) -> bool;
+    fn passes_quick_test(&self, task: &Outline) -> bool;
+    fn passes_full_test(&self, task: &Outline) -> bool;
 }
 
 /// Orders the tasks of each priority from the one that has waited longest.
@@ -49,7 +52,7 @@ pub(super) struct Order {
     fading: KeySet<AccountKey>,
     /// The accounts that have a cursor.
     walked: Vec<AccountKey>,
-    /// Those of them whose listing goes by it.
+    /// Those of them that were listed again under a lower priority, which a rewind must undo.
     moved: Vec<AccountKey>,
     /// The list that gave the last task, and that task's priority. The next comes from there too if it
     /// has one, unless a task has started since.
@@ -166,8 +169,8 @@ impl Order {
 
     /// Counts a start against the oldest task of its priority and of each higher one.
     ///
-    /// One that has been at the front for too long gives it up, unless it `has_start`. This tells
-    /// whether one did.
+    /// One that has been at the front for too long gives it up, unless `has_start` says that its
+    /// reservation is timed. This tells whether one gave up.
     pub(super) fn count_start(
         &mut self,
         (started, priority): (TaskKey, i32),
@@ -206,19 +209,20 @@ impl Order {
 
     /// The next task of this sweep.
     ///
-    /// Given an account and the priority that has been reached, `sieve` says which of the tasks that it
-    /// lists are wanted, or `None` if nothing under it is. If it wants a task, it must want a smaller or shorter one
-    /// that is otherwise alike, and it must say the same of jobs under one limit.
-    /// What it does not want is passed for good. Tasks at the front are always given, and may come again
-    /// in their usual turn.
+    /// `filter` is given an account and the priority that the sweep has reached. It says which of the
+    /// account's tasks are wanted, or `None` if nothing under it is, and the others are passed for the rest of
+    /// the sweep. Lists skip whole classes on its word. So if it wants a task, it must want any smaller or
+    /// shorter one that is otherwise alike, and it must answer alike for sibling jobs under one named limit.
+    ///
+    /// Tasks at the front are given unfiltered, and may come again at their usual position.
     pub(super) fn next<F: Wants>(
         &mut self,
         accounts: &Accounts,
-        sieve: &impl Fn(AccountKey, i32) -> Option<F>,
+        filter: &impl Fn(AccountKey, i32) -> Option<F>,
     ) -> Option<TaskKey> {
         if let Some((key, priority)) = self.current.take()
-            && let Some(wants) = sieve(key, priority.0)
-            && let Ok(task) = self.next_under(key, priority, wants, accounts, sieve)
+            && let Some(wants) = filter(key, priority.0)
+            && let Ok(task) = self.next_under(key, priority, wants, accounts, filter)
         {
             return Some(task);
         }
@@ -230,30 +234,32 @@ impl Order {
                 self.front_cursor = Some(age);
                 return Some(task);
             }
-            let wants = sieve(root(), priority?.0)?;
-            if let Ok(task) = self.next_under(root(), priority?, wants, accounts, sieve) {
+            let wants = filter(root(), priority?.0)?;
+            if let Ok(task) = self.next_under(root(), priority?, wants, accounts, filter) {
                 return Some(task);
             }
         }
     }
 
-    /// The next task of one priority under an account. The error says whether it has lower ones.
+    /// The next task of one priority under an account. If there is none, the error says whether the account
+    /// has tasks of lower priorities left.
     fn next_under<F: Wants>(
         &mut self,
         key: AccountKey,
         priority: Reverse<i32>,
         wants: F,
         accounts: &Accounts,
-        sieve: &impl Fn(AccountKey, i32) -> Option<F>,
+        filter: &impl Fn(AccountKey, i32) -> Option<F>,
     ) -> Result<TaskKey, bool> {
         loop {
             let is_wanted = |child: &Child| match *child {
-                Child::Task(_, ref task) => wants.after_all(task),
+                Child::Task(_, ref task) => wants.passes_full_test(task),
                 Child::Account(child, limit) => {
-                    limit.is_none() || sieve(child, priority.0).is_some()
+                    limit.is_none() || filter(child, priority.0).is_some()
                 }
             };
-            let found = self.lists[key].find(priority, (|it| wants.at_a_glance(it), &is_wanted));
+            let found =
+                self.lists[key].find(priority, (|it| wants.passes_quick_test(it), &is_wanted));
             let Some((position, child)) = found.filter(|it| it.0.priority <= priority) else {
                 self.pass(key, Position::after(found.map_or(Reverse(i32::MIN), |_| priority)));
                 return Err(found.is_some());
@@ -267,8 +273,8 @@ impl Order {
                 }
             };
             self.pass(key, position.just_before());
-            let under = sieve(child, priority.0)
-                .map(|it| self.next_under(child, priority, it, accounts, sieve));
+            let under = filter(child, priority.0)
+                .map(|it| self.next_under(child, priority, it, accounts, filter));
             match under {
                 Some(Ok(task)) => return Ok(task),
                 Some(Err(true)) => drop(self.relist_one(child, key, accounts)),

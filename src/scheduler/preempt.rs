@@ -9,7 +9,7 @@ use super::charge::{Charge, Meter, Terms};
 use super::clearing::{Cleared, Price, Ranking};
 use super::dispatch::{Found, Purpose, Verdict, Walk};
 use super::ids::{AttemptId, TaskId};
-use super::nodes::Holder;
+use super::nodes::Occupant;
 use super::runs::Rank;
 use super::sites::Place;
 use super::state::Scheduler;
@@ -56,7 +56,7 @@ pub(super) struct Advice {
     pub(super) alternative: usize,
     pub(super) place: Place,
     /// Those that are still running, rising.
-    pub(super) victims: Vec<Holder>,
+    pub(super) victims: Vec<Occupant>,
     /// Smaller for advice that was given earlier.
     pub(super) serial: u64,
 }
@@ -95,7 +95,7 @@ impl AllAdvice {
         task: TaskKey,
         alternative: usize,
         place: Place,
-        victims: Vec<Holder>,
+        victims: Vec<Occupant>,
     ) {
         self.given += 1;
         self.insert(task, Advice { alternative, place, victims, serial: self.given });
@@ -105,14 +105,14 @@ impl AllAdvice {
         advice
             .victims
             .iter()
-            .filter_map(Holder::run)
+            .filter_map(Occupant::run)
             .for_each(|it| *self.named.entry(it).or_default() += 1);
         self.by_task.insert(task, advice);
     }
 
     pub(super) fn remove(&mut self, task: TaskKey) -> Option<Advice> {
         let advice = self.by_task.remove(&task)?;
-        for run in advice.victims.iter().filter_map(Holder::run) {
+        for run in advice.victims.iter().filter_map(Occupant::run) {
             let count = self.named.get_mut(&run).expect("a victim is named");
             *count -= 1;
             if *count == 0 {
@@ -128,21 +128,21 @@ impl AllAdvice {
         if !self.named.is_empty() && self.named.remove(&run).is_some() {
             self.by_task
                 .values_mut()
-                .for_each(|it| it.victims.retain(|&it| it != Holder::Run(run)));
+                .for_each(|it| it.victims.retain(|&it| it != Occupant::Run(run)));
         }
     }
 }
 
 /// What a walk needs in order to look for victims.
 pub(super) struct Preempting {
-    /// Runs that started after this tick have only done so on a copy.
+    /// Runs that started after this tick exist only on a copy, so they cannot be victims.
     pub(super) last_tick: u64,
     /// If only some may be stopped.
     pub(super) only: Option<KeySet<RunKey>>,
     /// Each task is advised once, so that the walk ends.
     advised: KeySet<TaskKey>,
-    /// For an alternative of a shape, its guarantee and whether it is covered. Later tasks may stop only
-    /// fewer, so what was learnt of a node for one is a bound for the next.
+    /// The nodes by the price of their victims. Later tasks rank no higher and so may stop no more, which
+    /// makes a node's price for one task a lower bound for the next that has the same key.
     pub(super) rankings: KeyMap<(ShapeKey, usize, Option<AccountKey>, bool), Ranking<Price>>,
 }
 
@@ -213,13 +213,14 @@ impl Scheduler {
         listed.filter(|it| !it.victims.is_empty()).collect()
     }
 
-    /// A later task's victim may leave enough for an earlier task too, whose own are then spare.
+    /// Advice in which no victim is spare. Say a task of 1 GPU names a victim of 1, and then a task of 4
+    /// names one of 8. That leaves enough for both, so the walk is tried again without the first victim.
     fn advice_without_spares(&mut self) -> AllAdvice {
         let mut advice = self.advice_from(None);
         let fresh = advice.in_order().into_iter().filter(|it| it.1.serial > self.advice.given);
         let (mut doubtful, mut frees_more) = (Vec::new(), false);
         for (_, Advice { place, victims, .. }) in fresh.rev() {
-            let runs = victims.iter().filter_map(Holder::run);
+            let runs = victims.iter().filter_map(Occupant::run);
             doubtful.extend(runs.clone().filter(|&run| frees_more && !self.advice.names(run)));
             let mut freed = Charge::default();
             runs.for_each(|run| freed.add_all(&self.runs[run].charge));
@@ -310,7 +311,7 @@ impl Scheduler {
         advice
             .victims
             .iter()
-            .filter_map(Holder::run)
+            .filter_map(Occupant::run)
             .filter(move |&run| self.may_stop(standing, run))
     }
 
@@ -351,14 +352,14 @@ impl Walk {
         loop {
             self.reservations.clear();
             self.kept.clear();
-            self.cleared.clear();
+            self.victims_gone.clear();
             if s.advice.is_empty() {
                 return;
             }
             s.review_all_cover();
             let stale = self.reserve_advice(s);
             if stale.is_empty() {
-                return self.cleared.reverse();
+                return self.victims_gone.reverse();
             }
             stale.into_iter().for_each(|task| drop(s.advice.remove(task)));
         }
@@ -374,13 +375,13 @@ impl Walk {
         for &(task, advice) in &all {
             let calendars = &self.reservations.calendars;
             if s.could_use(task, advice)
-                && advice.victims.iter().filter_map(Holder::run).all(is_ending)
+                && advice.victims.iter().filter_map(Occupant::run).all(is_ending)
                 && is_free(&advice.place, |node| {
                     calendars.afterwards(node, &advice.victims, s.ground())
                 })
             {
                 self.reserve_for_advice(s, task, advice);
-                self.cleared.extend(advice.victims.is_empty().then_some(task));
+                self.victims_gone.extend(advice.victims.is_empty().then_some(task));
             } else {
                 stale.push(task);
             }
@@ -404,7 +405,7 @@ impl Walk {
             s.ground(),
         );
         self.kept.expect(s, task, advice);
-        self.tried(s.outline(&s.tasks[task]).family).is_advised = true;
+        self.tried(s.outline(&s.tasks[task]).family).has_advice = true;
     }
 
     /// Where a task that has advice can start now.
@@ -417,7 +418,8 @@ impl Walk {
             return Some(Found { alternative: *alternative, place: place.clone(), choice: None });
         }
         // If another task counts on its victims, they must be stopped in any case.
-        let is_shared = victims.iter().filter_map(Holder::run).any(|run| s.advice.named[&run] > 1);
+        let is_shared =
+            victims.iter().filter_map(Occupant::run).any(|run| s.advice.named[&run] > 1);
         if is_shared || self.is_before_its_turn {
             return None;
         }
@@ -439,13 +441,14 @@ impl Walk {
                 found.into_iter().chain(self.victims_for(s, task, false)).min_by_key(|it| it.price);
         }
         let Some(Cleared { alternative, place, in_way, .. }) = found else {
-            let shown = self.shown_by(s, task);
-            self.tried(outline.family).futile.add(shown, outline.size);
+            let alike = self.alike_from(s, task);
+            self.tried(outline.family).futile.add(alike, outline.size);
             return false;
         };
         // A task that only has to wait for what is ending anyway gets no advice.
         let standing = s.standing(task, place.is_covered);
-        let stops_any = in_way.iter().filter_map(Holder::run).any(|run| s.may_stop(standing, run));
+        let stops_any =
+            in_way.iter().filter_map(Occupant::run).any(|run| s.may_stop(standing, run));
         let Purpose::Preempt(preempting) = &mut self.purpose else { return false };
         if !stops_any || !preempting.advised.insert(task) {
             if !self.may_reserve() {
@@ -458,7 +461,7 @@ impl Walk {
             in_way.iter().flat_map(|&it| s.tenancies(it)).filter_map(|it| s.nodes[it.0].position);
         let nodes: Vec<_> = nodes.map(|at| (Price::default(), at)).collect();
         preempting.rankings.values_mut().for_each(|it| it.extend(nodes.iter().copied()));
-        let fresh = in_way.iter().filter_map(Holder::run).filter(|&run| !s.advice.names(run));
+        let fresh = in_way.iter().filter_map(Occupant::run).filter(|&run| !s.advice.names(run));
         fresh.for_each(|victim| self.kept.expect_end(s, victim));
         self.must_restart |= self.holds_room_for(s, task);
         s.advice.give(task, alternative, place, in_way);

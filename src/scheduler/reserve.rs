@@ -4,9 +4,9 @@
 //! it is where the fewest tasks are in its way, and it holds from now, since they may end at any moment.
 //! Either is a search for the best node, which a `survey` guides.
 //!
-//! Most reservations are on nodes that no other task is about to use. So where nodes are plenty, a lone
-//! request with no known start only *picks* the best that has no reservation yet. Its room there is worked
-//! out when that matters.
+//! Most reservations are on nodes that no other task is about to use. So where nodes are plenty, an untimed
+//! reservation for a lone request only *picks* the best node that has none yet. Its exact room there is worked
+//! out once a later task wants that node.
 
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, HashMap};
@@ -17,7 +17,7 @@ use smallvec::SmallVec;
 use super::calendar::Calendars;
 use super::charge::{Charge, Terms};
 use super::clearing::{Cleared, Clearing, Price, Ranking};
-use super::nodes::Holder;
+use super::nodes::Occupant;
 use super::sites::{Place, Sites};
 use super::state::Scheduler;
 use super::store::{ShapeKey, TaskKey};
@@ -27,7 +27,7 @@ use crate::cluster::{NodeId, Spot};
 use crate::request::Request;
 use crate::support::digest::{KeyMap, KeySet, Seeded};
 
-/// The holders that a reservation with no known start may wait for.
+/// The occupants that a reservation with no known start may wait for.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Awaiting {
     /// Those that it has been waiting for, so that they can only become fewer.
@@ -37,28 +37,28 @@ enum Awaiting {
     Later,
 }
 
-/// What each holder costs a task that awaits it. `None` if there is none to await.
+/// What each occupant costs a task that awaits it. `None` if there is none to await.
 fn pricing(
     s: &Scheduler,
     task: TaskKey,
     awaiting: Awaiting,
-) -> Option<impl Fn(Holder) -> Option<Price>> {
+) -> Option<impl Fn(Occupant) -> Option<Price>> {
     let (record, extras) = (&s.tasks[task], s.tasks[task].extras());
     if awaiting == Awaiting::TheSame && !extras.in_way.iter().any(|it| s.runs.is_still(it.0, it.1))
     {
         return None;
     }
-    Some(move |holder: Holder| {
-        let tick = tick_of(s, holder);
-        let is_awaited = match (awaiting, holder) {
-            (Awaiting::TheSame, Holder::Run(run)) => {
+    Some(move |occupant: Occupant| {
+        let tick = tick_of(s, occupant);
+        let is_awaited = match (awaiting, occupant) {
+            (Awaiting::TheSame, Occupant::Run(run)) => {
                 extras.in_way.binary_search(&(run, tick)).is_ok()
             }
             (Awaiting::Later, _) => tick > record.waits_since,
             _ => true,
         };
         let by_age = Price { cost: s.tick - tick, count: 1, ..Price::default() };
-        is_awaited.then(|| if extras.setbacks == 0 { price_by_count(s, holder) } else { by_age })
+        is_awaited.then(|| if extras.setbacks == 0 { price_by_count(s, occupant) } else { by_age })
     })
 }
 
@@ -71,13 +71,13 @@ pub(super) struct Reservations {
     timed: KeyMap<TaskKey, Time>,
     /// The first of those starts, with what its task is charged.
     pub(super) first_timed: Option<(Time, Charge)>,
-    /// The latest such reservation, until it matters and is entered in the calendars.
+    /// The latest timed reservation. It enters the calendars only once another task wants one of its nodes.
     unentered: Option<(TaskKey, Place, Range<Time>)>,
-    /// The nodes of the other reservations, advice aside.
+    /// The nodes on which untimed reservations, other than advice, keep room idle.
     idled: KeySet<NodeId>,
     /// Those of them that are picked, each for an alternative of a task.
     picked: Vec<(NodeId, (TaskKey, usize), Terms)>,
-    /// For an alternative of a shape: the nodes to pick from.
+    /// For an alternative of a shape: the nodes that are left to pick from.
     by_survey: KeyMap<(ShapeKey, usize), Ranking<u64>>,
     /// For a kind of member, and lengths from each power of two up: when each node has room.
     by_opening: HashMap<Request, Vec<(u32, Ranking<u64>)>, Seeded>,
@@ -159,9 +159,9 @@ impl Reservations {
     }
 
     /// Notes what a task waits for, so that it goes on waiting for the same.
-    fn remember(&self, s: &mut Scheduler, task: TaskKey, in_way: &[Holder]) {
+    fn remember(&self, s: &mut Scheduler, task: TaskKey, in_way: &[Occupant]) {
         if self.remembers && !(in_way.is_empty() && s.tasks[task].extras().in_way.is_empty()) {
-            let runs = in_way.iter().filter_map(Holder::run).map(|run| (run, s.runs[run].tick));
+            let runs = in_way.iter().filter_map(Occupant::run).map(|run| (run, s.runs[run].tick));
             s.tasks[task].extras_mut().in_way = runs.collect();
         }
     }
@@ -309,8 +309,8 @@ impl Reservations {
                 );
                 events.extend(from.map(|from| Reverse((from, at))));
             }
-            // A gang takes the nodes that come last, which leaves the idle ones to backfill. So it waits
-            // for all that happens at one time, unless that only frees room and is enough already.
+            // A gang takes the nodes that came in last, which leaves the idle ones to backfill. So a place is
+            // tried only after all the events of one time, unless they only free room and are enough already.
             let has_enough = only_frees && at_once >= demand.members().len();
             if events.peek().is_none_or(|Reverse(next)| next.0 > time || has_enough)
                 && let Some(place) = if events.is_empty() {
@@ -340,7 +340,7 @@ impl Reservations {
         Some((time, place?))
     }
 
-    /// A place behind the fewest holders or, once the task has given up, the youngest.
+    /// A place behind the fewest occupants or, once the task has given up, the youngest.
     fn least_crowded(
         &mut self,
         s: &Scheduler,
@@ -362,7 +362,8 @@ impl Reservations {
             more.sort_unstable();
             more.dedup();
             more.retain(|node| !self.idled.contains(node));
-            let has_passed = |&holder: &Holder| tick_of(s, holder) > s.tasks[task].waits_since;
+            let has_passed =
+                |&occupant: &Occupant| tick_of(s, occupant) > s.tasks[task].waits_since;
             if self.idled.len() + more.len() <= most
                 || self.idled.is_empty() && found.in_way.iter().all(has_passed)
             {

@@ -171,12 +171,12 @@ impl Quota {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Allowance {
     pub(super) amount: Total,
-    pub(super) measure: Measure,
+    pub(super) measure: CountedIn,
 }
 
 /// Amounts in different measures have no common size until they meet a host.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) enum Measure {
+pub(super) enum CountedIn {
     Total,
     Units,
     Partitions,
@@ -184,7 +184,7 @@ pub(super) enum Measure {
 
 impl From<Total> for Allowance {
     fn from(amount: Total) -> Self {
-        Self { amount, measure: Measure::Total }
+        Self { amount, measure: CountedIn::Total }
     }
 }
 
@@ -198,9 +198,9 @@ impl From<Amount> for Allowance {
     fn from(amount: Amount) -> Self {
         let parts = amount.part_count();
         let (amount, measure) = match (amount.total(), amount.part_units()) {
-            (Some(total), _) => (total, Measure::Total),
-            (None, Some(units)) => (Total::from(units).saturating_mul(parts), Measure::Units),
-            (None, None) => (parts.into(), Measure::Partitions),
+            (Some(total), _) => (total, CountedIn::Total),
+            (None, Some(units)) => (Total::from(units).saturating_mul(parts), CountedIn::Units),
+            (None, None) => (parts.into(), CountedIn::Partitions),
         };
         Self { amount, measure }
     }

@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 
 use super::charge::{Bounds, Charge, Meter, Terms};
 use super::ledger::{Bundle, Headcount};
-use super::settings::{Allowance, Measure};
+use super::settings::{Allowance, CountedIn};
 use super::sites::Ground;
 use super::store::{Registry, ShapeKey};
 use super::task::Demand;
@@ -79,7 +79,7 @@ impl Shapes {
         self.all[key][at].usual.as_ref()
     }
 
-    /// Makes a charge, or none, the only one that an alternative can have until the nodes change.
+    /// Takes an alternative to cost just this, or with `None` to have no place, until the nodes change.
     pub(super) fn assume(
         &mut self,
         key: ShapeKey,
@@ -122,7 +122,7 @@ impl Shapes {
         let asked = match ground.nodes.meters.name(meter) {
             None => Total::ONE,
             Some(name) => {
-                let measure = if meter.is_in_units() { Measure::Units } else { Measure::Total };
+                let measure = if meter.is_in_units() { CountedIn::Units } else { CountedIn::Total };
                 let asks = demand.members().iter().flat_map(Request::asks);
                 let asked = asks.filter(|it| it.name == *name).map(|it| Allowance::from(it.amount));
                 asked.filter(|it| it.measure == measure).map(|it| it.amount).sum()

@@ -65,7 +65,7 @@ impl<'a> Ground<'a> {
 
     /// The place of these spots, or the meter on which it costs too much.
     #[inline]
-    pub(super) fn price(
+    pub(super) fn place_of(
         self,
         spots: SmallVec<[Spot; 1]>,
         terms: &Terms,
@@ -81,10 +81,11 @@ impl<'a> Ground<'a> {
     pub(super) fn idle_place(self, demand: &'a Demand, terms: &Terms) -> Option<Place> {
         let mut sites = Sites::new(self, demand);
         // Each kind takes a node in turn, so that one with few nodes does not wait for the others.
-        let mut holders: Vec<_> = demand.kinds().map(|it| self.cluster.could_hold(it)).collect();
-        while !holders.is_empty() {
+        let mut nodes_by_kind: Vec<_> =
+            demand.kinds().map(|it| self.cluster.could_hold(it)).collect();
+        while !nodes_by_kind.is_empty() {
             let mut place = None;
-            holders.retain_mut(|nodes| {
+            nodes_by_kind.retain_mut(|nodes| {
                 let Some(node) = nodes.next() else { return false };
                 let record = &self.nodes[node.id()];
                 if place.is_none() && record.will_open(node, self.now) {
@@ -151,7 +152,7 @@ impl<'a> Ground<'a> {
         terms: &Terms,
     ) -> Option<Place> {
         loop {
-            let (spots, meter) = match self.price(self.arrange(demand, stocks)?, terms) {
+            let (spots, meter) = match self.place_of(self.arrange(demand, stocks)?, terms) {
                 Ok(place) => return Some(place),
                 Err((spots, meter)) => (spots, meter?),
             };
@@ -192,8 +193,8 @@ impl<'a> Ground<'a> {
         Some(self.spare(place, demand, terms, |_| stock))
     }
 
-    /// The same place with as few devices as can be that are idle now, since a reservation keeps
-    /// others from them. `stock_of` gives the stocks that it was found on.
+    /// Moves a place, within its nodes, onto devices that are busy now where it can, since a reservation
+    /// would keep idle ones idle. `stock_of` gives the stocks that it was found on.
     fn spare<'s>(
         self,
         place: Place,
@@ -221,7 +222,7 @@ impl<'a> Ground<'a> {
                 }
             }
         }
-        let spared = spots.and_then(|spots| self.price(spots, terms).ok());
+        let spared = spots.and_then(|spots| self.place_of(spots, terms).ok());
         spared.filter(|it| it.is_covered >= place.is_covered).unwrap_or(place)
     }
 }
@@ -357,7 +358,8 @@ impl<'a> Sites<'a> {
         last.or_else(|| (first > 0).then(|| self.choose(terms))?)
     }
 
-    /// The same, but tries grow rarer as they fail, so that all of them cost a few times the last.
+    /// The same, if a sixteenth more stocks have been set than at the last try. So a search that gathers many
+    /// nodes does not try again after each.
     pub(super) fn try_now_and_then(&mut self, terms: &Terms) -> Option<Place> {
         let is_due = self.may_suffice() && self.changes > self.tried_at + self.tried_at / 16;
         is_due.then(|| self.tried_at = self.changes).and_then(|()| self.choose_last(terms))

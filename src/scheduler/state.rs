@@ -14,7 +14,7 @@ use super::ids::TaskId;
 use super::kept::Kept;
 use super::ledger::Headcount;
 use super::list::Outline;
-use super::nodes::{Holder, Nodes, Tenant};
+use super::nodes::{Nodes, Occupant, Tenant};
 use super::order::Order;
 use super::preempt::AllAdvice;
 use super::reports::Reports;
@@ -95,7 +95,7 @@ pub struct Scheduler {
     /// Nothing has happened since the last dispatch. Time alone is no event, until a task's time is up
     /// or has come, or a window begins or ends.
     pub(super) is_settled: bool,
-    /// The same since the last `preempt`, for which the end of a minimum run time is an event too.
+    /// Nothing has happened since the last `preempt`. Here the end of a minimum run time is an event too.
     pub(super) is_advised: bool,
     pub(super) stale: Stale,
     /// The dependants that the last call which ended a task ended with it.
@@ -127,7 +127,7 @@ impl Scheduler {
         let mut nodes = Nodes::default();
         for node in cluster.nodes() {
             nodes.join(node);
-            nodes.survey(node);
+            nodes.take_stock(node);
         }
         Self {
             cluster,
@@ -209,11 +209,11 @@ impl Scheduler {
         Outline { family, size, length: settings.length(), is_protected: settings.is_protected }
     }
 
-    /// Each placement of a holder, with its node.
-    pub(super) fn tenancies(&self, holder: Holder) -> impl Iterator<Item = (NodeId, &Tenant)> {
-        let (members, restored) = match holder {
-            Holder::Run(run) => (&self.runs[run].members[..], None),
-            Holder::Restored(node) => (&[][..], Some(node)),
+    /// Each placement of an occupant, with its node.
+    pub(super) fn tenancies(&self, occupant: Occupant) -> impl Iterator<Item = (NodeId, &Tenant)> {
+        let (members, restored) = match occupant {
+            Occupant::Run(run) => (&self.runs[run].members[..], None),
+            Occupant::Restored(node) => (&[][..], Some(node)),
         };
         let members = members
             .iter()
@@ -221,7 +221,7 @@ impl Scheduler {
         let restored = restored
             .into_iter()
             .flat_map(|node| self.nodes[node].tenants.iter().map(move |it| (node, it)));
-        members.chain(restored.filter(move |it| it.1.holder == holder))
+        members.chain(restored.filter(move |it| it.1.occupant == occupant))
     }
 }
 

@@ -1,6 +1,8 @@
-//! How good each node would be for a reservation if nothing were reserved, and the nodes in that order.
-//! Reservations only make a node worse, so the figures are bounds, and a search looks only at the nodes with
-//! the best of them. A survey outlasts a walk, and is brought up to date for the nodes that have changed.
+//! The nodes, in the order of how good each would be for a reservation if nothing else were reserved.
+//!
+//! A node's *figure* says how good: when it will have room, or how many occupants are in the way. Other
+//! reservations only make a node worse, so a search starts from the best figure, and stops once no figure
+//! beats the best node that it has seen. A survey outlasts a walk, and only changed nodes are figured again.
 
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -8,7 +10,7 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use super::clearing::{Clearing, Price, Ranking, SortedNodes};
-use super::nodes::Holder;
+use super::nodes::Occupant;
 use super::sites::Ground;
 use super::state::Scheduler;
 use super::store::ShapeKey;
@@ -21,7 +23,7 @@ use crate::request::Request;
 const SURVEYS: usize = 32;
 /// The figure of a node that will never do.
 pub(super) const HOPELESS: u64 = u64::MAX;
-/// On a node that has room now, something that is reserved must be in the way.
+/// No crowd counts as less. If a node has room now, the task failed there because a reservation is in its way.
 pub(super) const LEAST_CROWD: u64 = 1;
 /// Up to so many nodes are moved in the order one by one. For more, it is sorted again.
 const FEW_CHANGED: usize = 16;
@@ -30,7 +32,7 @@ const FEW_CHANGED: usize = 16;
 pub(super) enum Figure {
     /// When it will have room.
     Opening,
-    /// How many holders are in the way.
+    /// How many occupants are in the way.
     Crowd,
 }
 
@@ -63,7 +65,7 @@ impl Survey {
         let figure = match self.figure {
             Figure::Opening => opening(node, &self.demand.members()[0], s.ground()).map(|it| it.0),
             Figure::Crowd => {
-                let price = |holder| Some(price_by_count(s, holder));
+                let price = |occupant| Some(price_by_count(s, occupant));
                 let clearing = Clearing::unreserved(s, &self.demand, &price);
                 clearing.on_node(node, Time::NEVER).map(|it| it.price.cost.max(LEAST_CROWD))
             }
@@ -94,8 +96,8 @@ impl Survey {
         }
         let is_few = self.outdated.len() <= FEW_CHANGED;
         while let Some(at) = self.outdated.pop() {
-            // A search stops at the first node whose crowd is the least that can be, so most crowds are
-            // never needed. It has to pass every opening that is unknown.
+            // Crowds are left unknown, since a search stops at the first node with the least possible one.
+            // Openings are worked out now, since a search would have to look at every unknown one.
             let (old, mut figure) = self.figures[at as usize];
             if figure.is_none() && self.figure == Figure::Opening {
                 figure = Some(self.work_out(nodes.open[at as usize], s));
@@ -197,11 +199,11 @@ fn opening(node: NodeId, request: &Request, ground: Ground<'_>) -> Option<Time> 
     })
 }
 
-pub(super) fn tick_of(s: &Scheduler, holder: Holder) -> u64 {
-    holder.run().map_or(0, |run| s.runs[run].tick)
+pub(super) fn tick_of(s: &Scheduler, occupant: Occupant) -> u64 {
+    occupant.run().map_or(0, |run| s.runs[run].tick)
 }
 
 /// Of equally many, the oldest are likely to end first.
-pub(super) fn price_by_count(s: &Scheduler, holder: Holder) -> Price {
-    Price { cost: 1, count: 1, tie: tick_of(s, holder), ..Price::default() }
+pub(super) fn price_by_count(s: &Scheduler, occupant: Occupant) -> Price {
+    Price { cost: 1, count: 1, tie: tick_of(s, occupant), ..Price::default() }
 }

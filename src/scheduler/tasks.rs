@@ -33,7 +33,7 @@ pub(super) struct TaskRecord {
     pub(super) waits_since: u64,
     /// How many starts have passed it since, while it was the oldest of its priority.
     pub(super) passed: u32,
-    pub(super) links: Option<Box<Ties>>,
+    pub(super) ties: Option<Box<Ties>>,
     pub(super) extras: Option<Box<Extras>>,
 }
 

@@ -6,11 +6,11 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use super::charge::Charge;
-use super::dependencies::{Fate, Settled};
+use super::dependencies::{Fate, Fates};
 use super::dispatch::Found;
 use super::ids::{AttemptId, TaskId};
 use super::ledger::{Sign, Stage};
-use super::nodes::{Holder, Tenant};
+use super::nodes::{Occupant, Tenant};
 use super::runs::{Rank, Run};
 use super::state::Scheduler;
 use super::store::{JobKey, RunKey, TaskKey};
@@ -43,7 +43,7 @@ impl Scheduler {
             arrival,
             waits_since: arrival,
             passed: 0,
-            links: None,
+            ties: None,
             extras: None,
         };
         record.set_times(task.not_before, task.min_run_time);
@@ -269,7 +269,7 @@ impl Scheduler {
             let (node, grant) = (placement.node_id(), placement.grant_id());
             run.members.push((placement, self.nodes[node].tenants.len() as u32));
             self.nodes[node].tenants.push(Tenant {
-                holder: Holder::Run(key),
+                occupant: Occupant::Run(key),
                 member,
                 grant,
                 end: run.end,
@@ -342,7 +342,7 @@ impl Scheduler {
         self.cluster.release(placement).expect("a tenant's placement is live");
         let tenants = &mut self.nodes[node].tenants;
         tenants.swap_remove(at);
-        if let Some(&Tenant { holder: Holder::Run(run), member, .. }) = tenants.get(at) {
+        if let Some(&Tenant { occupant: Occupant::Run(run), member, .. }) = tenants.get(at) {
             self.runs[run].members[member as usize].1 = at as u32;
         }
         self.nodes.touch(node);
@@ -381,16 +381,16 @@ impl Scheduler {
 
     /// Ends a task, and those of its dependants that end with it.
     pub(super) fn end(&mut self, task: TaskKey, last: Phase) {
-        let (mut settled, mut next) = (Settled::new(), 0);
-        self.end_alone(task, last, &mut settled);
-        while let Some(&(dependant, fate)) = settled.get(next) {
+        let (mut fates, mut next) = (Fates::new(), 0);
+        self.end_alone(task, last, &mut fates);
+        while let Some(&(dependant, fate)) = fates.get(next) {
             match fate {
                 _ if self.tasks[dependant].phase != Phase::Blocked => {}
                 Fate::Wait => {}
                 Fate::Queue => self.enqueue(dependant),
                 Fate::End(last) => {
                     self.ended.push(self.tasks[dependant].id);
-                    self.end_alone(dependant, last, &mut settled);
+                    self.end_alone(dependant, last, &mut fates);
                 }
             }
             next += 1;
@@ -398,7 +398,7 @@ impl Scheduler {
         self.changed();
     }
 
-    fn end_alone(&mut self, task: TaskKey, last: Phase, settled: &mut Settled) {
+    fn end_alone(&mut self, task: TaskKey, last: Phase, fates: &mut Fates) {
         if let Some(run) = self.tasks[task].run() {
             self.end_attempt(run, |s| s.set_phase(task, last, s.runs[run].alternative as usize));
         } else {
@@ -408,6 +408,6 @@ impl Scheduler {
             }
             self.set_phase(task, last, 0);
         }
-        self.tasks.unlink(task, settled);
+        self.tasks.unlink(task, fates);
     }
 }

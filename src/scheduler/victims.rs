@@ -6,7 +6,7 @@ use super::accounts::{Ceiling, root};
 use super::charge::{Charge, Terms};
 use super::clearing::{Cleared, Clearing, FEW, Price, Ranking, Relief};
 use super::dispatch::{Purpose, Walk};
-use super::nodes::Holder;
+use super::nodes::Occupant;
 use super::preempt::Preempting;
 use super::runs::Rank;
 use super::state::Scheduler;
@@ -80,8 +80,8 @@ impl VictimSearch<'_> {
         self.s.runs[run].stop.is_some() || self.s.advice.names(run)
     }
 
-    fn price(&self, holder: Holder) -> Option<Price> {
-        let (s, key) = (self.s, holder.run()?);
+    fn price(&self, occupant: Occupant) -> Option<Price> {
+        let (s, key) = (self.s, occupant.run()?);
         let run = &s.runs[key];
         let free = Price { count: 1, tie: s.tick - run.tick, ..Price::default() };
         if run.tick > self.preempting.last_tick {
@@ -104,59 +104,59 @@ impl VictimSearch<'_> {
     }
 
     /// The runs that the task may stop, some of which may be ending anyway.
-    fn stoppable(&self) -> impl Iterator<Item = Holder> {
+    fn stoppable(&self) -> impl Iterator<Item = Occupant> {
         let ((rank, guarantee), runs) = (self.standing, &self.s.runs);
         let borrowers = runs.ranked(root(), Rank::LOWEST..rank.min(Rank::LOWEST_COVERED));
         let team = guarantee.filter(|_| rank.is_covered).into_iter();
         let all =
             borrowers.chain(team.flat_map(move |it| runs.ranked(it, Rank::LOWEST_COVERED..rank)));
-        all.filter(|&run| self.s.may_stop(self.standing, run)).map(Holder::Run)
+        all.filter(|&run| self.s.may_stop(self.standing, run)).map(Occupant::Run)
     }
 
     /// Those that are ending, and that it could not stop itself.
-    fn ending(&self) -> impl Iterator<Item = Holder> {
+    fn ending(&self) -> impl Iterator<Item = Occupant> {
         let stopping = self.s.runs.stopping().filter(|&run| !self.s.advice.names(run));
         let all = self.s.advice.named.keys().copied().chain(stopping);
-        all.filter(|&run| !self.s.may_stop(self.standing, run)).map(Holder::Run)
+        all.filter(|&run| !self.s.may_stop(self.standing, run)).map(Occupant::Run)
     }
 
     /// The candidates that count against a ceiling: of the lowest ranks the cheapest first, and then the
     /// rest by rank. No task is stopped to free a place under a limit.
-    fn under(&self, ceiling: Ceiling) -> Option<impl Iterator<Item = Holder>> {
+    fn under(&self, ceiling: Ceiling) -> Option<impl Iterator<Item = Occupant>> {
         let (s, rank) = (self.s, self.standing.0);
         let (quota, lowest) = match ceiling {
             Ceiling::Guarantee(quota) => (quota, Rank::LOWEST_COVERED.min(rank)),
             Ceiling::Max(quota) => (quota, Rank::LOWEST),
         };
         s.accounts[quota].quota.as_ref()?;
-        // Among many, the room of victims that are named is nearly all promised.
+        // Once many victims are named, nearly all that they free is promised, so they are not tried again.
         let reuses_victims = s.advice.named.len() <= COMPARED;
         let counts =
-            move |it: &Holder| it.run().is_some_and(|it| s.counts_against(&s.runs[it], ceiling));
+            move |it: &Occupant| it.run().is_some_and(|it| s.counts_against(&s.runs[it], ceiling));
         let ending = reuses_victims.then(|| self.ending().filter(counts)).into_iter().flatten();
         let runs = s
             .runs
             .ranked(quota, lowest..rank)
             .filter(move |&it| reuses_victims || !s.advice.names(it));
         let mut priced =
-            ending.chain(runs.map(Holder::Run)).filter_map(|it| Some((self.price(it)?, it)));
+            ending.chain(runs.map(Occupant::Run)).filter_map(|it| Some((self.price(it)?, it)));
         let mut first: Vec<_> = priced.by_ref().take(2 * COMPARED).collect();
         first.sort_unstable();
         Some(first.into_iter().chain(priced).map(|it| it.1))
     }
 
-    fn terms(&self, gone: &[Holder]) -> Terms {
+    fn terms(&self, gone: &[Occupant]) -> Terms {
         self.walk.kept.terms(self.s, self.task, self.standing.0.is_covered, gone)
     }
 
     /// Enough of the cheapest candidates for the task's ceilings to allow its least charge.
-    fn relief(&self, least: &Charge) -> Option<Vec<Holder>> {
+    fn relief(&self, least: &Charge) -> Option<Vec<Occupant>> {
         let mut gone = Vec::new();
         for ceiling in
             self.s.accounts.ceilings(self.s.account_of(self.task), self.standing.0.is_covered)
         {
             let left =
-                |gone: &[Holder]| self.walk.kept.beside_kept(self.s, ceiling, self.task, gone);
+                |gone: &[Occupant]| self.walk.kept.beside_kept(self.s, ceiling, self.task, gone);
             let mut under = None;
             while left(&gone).exceeded_by(least).is_some() {
                 let under = under.get_or_insert_with(|| self.under(ceiling)).as_mut()?;
@@ -179,7 +179,7 @@ impl VictimSearch<'_> {
         rankings: &mut KeyMap<(ShapeKey, usize, Option<AccountKey>, bool), Ranking<Price>>,
     ) -> Option<Cleared> {
         let (s, record, first) = (self.s, &self.s.tasks[self.task], self.relief(least)?);
-        let (price, terms) = (|it| self.price(it), &|gone: &[Holder]| self.terms(gone));
+        let (price, terms) = (|it| self.price(it), &|gone: &[Occupant]| self.terms(gone));
         let until = s.now() + record.settings.length();
         let clearing = Clearing::new(
             s,

@@ -13,7 +13,7 @@ use crate::scheduler::error::{MAX_DEPTH, MAX_RECORDS, SchedulerError};
 use crate::scheduler::ids::JobId;
 use crate::scheduler::ledger::{Sheet, Sign, Stage};
 use crate::scheduler::runs::Rank;
-use crate::scheduler::settings::{Allowance, Backfill, Job, Limit, Measure, Quota};
+use crate::scheduler::settings::{Allowance, Backfill, CountedIn, Job, Limit, Quota};
 use crate::scheduler::state::Scheduler;
 use crate::scheduler::store::AccountKey;
 use crate::scheduler::tasks::{JobRecord, Phase};
@@ -245,12 +245,12 @@ impl Scheduler {
     /// Whether each resource that some node has is given in a measure that counts it.
     fn check_measures(&self, quota: &Quota) -> Result<(), SchedulerError> {
         let is_wrong = |&(resource, it): &(&String, &Allowance)| {
-            it.measure == Measure::Partitions
+            it.measure == CountedIn::Partitions
                 || !it.amount.is_zero() && self.nodes.miscount(resource, it.measure)
         };
         let Some((resource, it)) = quota.allowances().find(is_wrong) else { return Ok(()) };
         Err(match it.measure {
-            Measure::Total => {
+            CountedIn::Total => {
                 SchedulerError::QuotaNeedsUnits { resource: resource.clone(), amount: it.amount }
             }
             _ => SchedulerError::QuotaNeedsNumber { resource: resource.clone() },
@@ -279,7 +279,7 @@ impl Scheduler {
         let runs: Vec<_> = self.runs.all_under(key).take_while(|_| !keeps_cover).collect();
         runs.iter().for_each(|&run| self.count_run(Sign::Minus, run));
         self.accounts.quota_mut(key).given = quota;
-        self.accounts.read_terms(key, &self.nodes.meters);
+        self.accounts.read_bounds(key, &self.nodes.meters);
         if old_parent != Some(parent) {
             self.accounts.set_parent(key, Some(parent));
             self.accounts.inherit_turn(key);

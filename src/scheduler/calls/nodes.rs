@@ -8,9 +8,9 @@ use crate::cluster::{Cluster, Node, NodeError, NodeId, PlacementId, Policy, Spot
 use crate::scheduler::error::SchedulerError;
 use crate::scheduler::ids::AttemptId;
 use crate::scheduler::ledger::Sign;
-use crate::scheduler::nodes::Holder;
+use crate::scheduler::nodes::Occupant;
 use crate::scheduler::runs::Stop;
-use crate::scheduler::settings::Measure;
+use crate::scheduler::settings::CountedIn;
 use crate::scheduler::state::Scheduler;
 use crate::scheduler::store::RunKey;
 use crate::scheduler::tasks::Phase;
@@ -41,7 +41,7 @@ impl Scheduler {
         for (position, resource) in stock.resources().iter().enumerate() {
             let (name, is_further) =
                 (resource.name().as_str(), stock.family(position).start != position);
-            let wrong = if is_further { Measure::Total } else { Measure::Units };
+            let wrong = if is_further { CountedIn::Total } else { CountedIn::Units };
             if !is_further && resource.size_at(0).is_some() || self.nodes.miscount(name, wrong) {
                 continue;
             }
@@ -84,7 +84,7 @@ impl Scheduler {
     pub fn remove_node(&mut self, name: &str) -> Result<Vec<AttemptId>, NodeError> {
         let node = self.node_named(name)?;
         let mut runs: Vec<_> =
-            self.nodes[node].tenants.iter().filter_map(|it| it.holder.run()).collect();
+            self.nodes[node].tenants.iter().filter_map(|it| it.occupant.run()).collect();
         runs.sort_unstable_by_key(|&run| self.runs[run].tick);
         runs.dedup();
         let lost = runs.iter().map(|&run| self.runs[run].attempt).collect();
@@ -254,11 +254,11 @@ impl Scheduler {
         self.cluster.placement(placement).map_err(unknown)?;
         let (node, grant) = (placement.node_id(), placement.grant_id());
         let tenant = self.nodes[node].tenants.iter().zip(0..).find(|it| it.0.grant == grant);
-        match tenant.map(|(tenant, at)| (tenant.holder, at)) {
-            Some((Holder::Run(run), _)) => {
+        match tenant.map(|(tenant, at)| (tenant.occupant, at)) {
+            Some((Occupant::Run(run), _)) => {
                 return Err(SchedulerError::PlacementOwned { task: self.runs[run].attempt.task });
             }
-            Some((Holder::Restored(_), at)) => self.evict(placement, at),
+            Some((Occupant::Restored(_), at)) => self.evict(placement, at),
             None => {
                 self.cluster.release(placement).map_err(unknown)?;
                 self.nodes[node].permanent.retain(|&it| it != grant);
@@ -285,10 +285,10 @@ impl Scheduler {
     /// Must follow every change to what a node could hold, which `may_shrink`.
     pub(in crate::scheduler) fn node_changed(&mut self, node: NodeId, may_shrink: bool) {
         let meters = self.nodes.meters.len();
-        self.nodes.survey(self.cluster.view_at(node.key()));
+        self.nodes.take_stock(self.cluster.view_at(node.key()));
         if self.nodes.meters.len() != meters {
             for quota in self.accounts.by_age(&self.accounts.quotas) {
-                self.accounts.read_terms(quota, &self.nodes.meters);
+                self.accounts.read_bounds(quota, &self.nodes.meters);
             }
         }
         self.families.room_freed(node);

@@ -82,8 +82,8 @@ impl Scheduler {
         events.into_iter().flatten().min()?.finite()
     }
 
-    /// The next time at which a task's time has come, a window begins or ends, or a run's time is up that
-    /// was not before `ends_from`.
+    /// When a deferred task is next due, a window begins or ends, or a run's time is up. Runs whose time was
+    /// up before `ends_from` do not count.
     fn next_event(&self, ends_from: Time) -> Option<Time> {
         let end = self.runs.ending_from(ends_from).next().map(|it| it.0.max(self.now()));
         let edge = self.window_edges.range(self.now() + Time::INSTANT..).next().map(|it| *it.0);

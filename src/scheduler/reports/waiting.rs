@@ -10,7 +10,7 @@ use crate::scheduler::dispatch::{Purpose, Verdict, Walk};
 use crate::scheduler::error::SchedulerError;
 use crate::scheduler::ids::{AttemptId, TaskId};
 use crate::scheduler::kept::Excess;
-use crate::scheduler::nodes::Holder;
+use crate::scheduler::nodes::Occupant;
 use crate::scheduler::settings::Backfill;
 use crate::scheduler::state::Scheduler;
 use crate::scheduler::store::{AccountKey, ShapeKey, TaskKey};
@@ -194,7 +194,7 @@ impl serde::Serialize for Wait {
 /// listing asks only once for each.
 pub(super) type Refusals = KeyMap<ShapeKey, Option<Refusal>>;
 
-/// What a walk says of the tasks that it has something to say of.
+/// The reasons that a walk found. A task that has none here lacks room, or is only behind others.
 pub(super) type Waits = KeyMap<TaskKey, Wait>;
 
 impl Scheduler {
@@ -336,7 +336,7 @@ impl Scheduler {
     }
 
     fn victim_of(&self, task: TaskKey) -> Option<Wait> {
-        let victims = self.advice.get(task)?.victims.iter().filter_map(Holder::run);
+        let victims = self.advice.get(task)?.victims.iter().filter_map(Occupant::run);
         Some(Wait::Victim { attempt: victims.map(|run| self.runs[run].attempt).min()? })
     }
 

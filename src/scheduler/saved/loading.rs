@@ -13,7 +13,7 @@ use crate::scheduler::dependencies::Fate;
 use crate::scheduler::ids::{JobId, TaskId};
 use crate::scheduler::kept::Kept;
 use crate::scheduler::ledger::Stage;
-use crate::scheduler::nodes::{Holder, Tenant};
+use crate::scheduler::nodes::{Occupant, Tenant};
 use crate::scheduler::runs::Stop;
 use crate::scheduler::settings::{Job, Limit, Quota};
 use crate::scheduler::sites::Place;
@@ -154,7 +154,7 @@ impl Loader {
                 .permanent
                 .push(placement.ok_or("a permanent placement is missing")?.grant_id());
         }
-        self.s.nodes.survey(self.s.cluster.view_at(node.key()));
+        self.s.nodes.take_stock(self.s.cluster.view_at(node.key()));
         self.nodes.push((node, placements));
         Ok(())
     }
@@ -232,7 +232,7 @@ impl Loader {
         }
         for (node, placements) in &self.nodes {
             let tenant = |it: &PlacementId| Tenant {
-                holder: Holder::Restored(*node),
+                occupant: Occupant::Restored(*node),
                 member: 0,
                 grant: it.grant_id(),
                 end: Time::NEVER,
@@ -430,7 +430,7 @@ impl Loader {
             Ok(Spot { node, room: room.ok_or("room is being made that its node does not have")? })
         };
         let spots: SmallVec<_> = spots.iter().map(spot).collect::<Result<_, Fault>>()?;
-        let victims = self.runs(&victims)?.into_iter().map(Holder::Run).collect();
+        let victims = self.runs(&victims)?.into_iter().map(Occupant::Run).collect();
         let place = Place { charge: self.s.nodes.charge(&spots), spots, is_covered };
         self.s.advice.give(task, alternative, place, victims);
         Ok(())

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
-use crate::scheduler::settings::{Allowance, Backfill, Measure, Quota};
+use crate::scheduler::settings::{Allowance, Backfill, CountedIn, Quota};
 use crate::scheduler::task::Dependency;
 use crate::stored::{AmountText, Fault, Totals, known_version, stored_as};
 
@@ -22,9 +22,9 @@ pub(super) struct StoredQuota {
 impl StoredQuota {
     pub(super) fn of(quota: &Quota) -> Self {
         let text = |Allowance { amount, measure }: &Allowance| match measure {
-            Measure::Total => AmountText::of(amount),
-            Measure::Units => AmountText::of(format_args!("{amount} units")),
-            Measure::Partitions => AmountText::of(format_args!("{amount} partitions")),
+            CountedIn::Total => AmountText::of(amount),
+            CountedIn::Units => AmountText::of(format_args!("{amount} units")),
+            CountedIn::Partitions => AmountText::of(format_args!("{amount} partitions")),
         };
         let all = |given: &BTreeMap<String, _>| given.iter().map(|it| (it.0, text(it.1))).collect();
         Self { guarantee: all(&quota.guarantee), max: all(&quota.max) }
@@ -37,9 +37,9 @@ impl StoredQuota {
     ) -> Result<Quota, Fault> {
         let allowance = |(name, text): (&String, &AmountText)| {
             let (number, measure) = match text.as_str().rsplit_once(' ') {
-                Some((number, "units")) => (&AmountText::of(number), Measure::Units),
-                Some((number, "partitions")) => (&AmountText::of(number), Measure::Partitions),
-                _ => (text, Measure::Total),
+                Some((number, "units")) => (&AmountText::of(number), CountedIn::Units),
+                Some((number, "partitions")) => (&AmountText::of(number), CountedIn::Partitions),
+                _ => (text, CountedIn::Total),
             };
             Ok((name.clone(), Allowance { amount: number.build_for(name)?, measure }))
         };
@@ -70,7 +70,7 @@ impl Serialize for Quota {
     fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
         let (StoredQuota { mut guarantee, max }, within, weight) =
             (StoredQuota::of(self), self.within.clone(), self.weight);
-        let is_plain = self.allowances().all(|it| it.1.measure == Measure::Total);
+        let is_plain = self.allowances().all(|it| it.1.measure == CountedIn::Total);
         let version = (!is_plain || within.is_some() || weight.is_some()).then_some(2);
         if to.is_human_readable() {
             return QuotaText { guarantee, max, within, weight, version }.serialize(to);
