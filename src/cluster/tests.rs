@@ -57,12 +57,21 @@ fn in_zone(zone: usize) -> Request {
 fn a_wasteful_search_is_not_repeated() {
     let mut cluster = zoned(1000);
     assert!((90..=101).contains(&probes(&cluster, &in_zone(9))));
-    // Each search marks as many dead ends as the zone has nodes.
-    for _ in 0..12 {
-        cluster.place(&in_zone(9).tagged("first")).unwrap();
-    }
+    cluster.place(&in_zone(9).tagged("first")).unwrap();
     assert!(probes(&cluster, &in_zone(9).tagged("second")) < 16);
     assert!(probes(&cluster, &in_zone(9).with("cpu", 0).with("gpu", 1)) < 16);
+    cluster.audit();
+}
+
+#[test]
+fn rules_hold_while_their_mark_is_taken_through_a_large_cluster() {
+    let mut cluster = zoned(5000);
+    let last_zones = one("cpu", 1).on_label("zone", ["48", "49"]);
+    for placed in 0..6 {
+        let id = cluster.place(&last_zones).unwrap();
+        assert_eq!(cluster.placement(id).unwrap().node(), (4800 + placed / 2).to_string());
+    }
+    assert_eq!(probes(&cluster, &last_zones), 1);
     cluster.audit();
 }
 

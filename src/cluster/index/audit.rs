@@ -80,7 +80,9 @@ impl Tree {
         let member = members.get(node).expect("a leaf holds a current node");
         assert_eq!(self.leaf_cells[node.index()], here, "{} knows its cell", member.name);
         self.marks.audit(marks, member);
-        let unmarked = self.marks.barring(member) & !self.pages[here.page()].marks[here.cell()];
-        assert_eq!(unmarked, 0, "{} has the mark of every rule that bars it", member.name);
+        let unmarked = self.marks.barring(member)
+            & self.marks.complete
+            & !self.pages[here.page()].marks[here.cell()];
+        assert_eq!(unmarked, 0, "{} has every complete mark that bars it", member.name);
     }
 }

@@ -8,6 +8,8 @@
 use super::marks::{DeadEnds, Marks, Query, Question};
 use super::tree::{CellRef, Page, PageKey, Tree};
 use crate::cluster::members::{Members, NodeKey};
+use crate::request::Request;
+use crate::support::arena::Key;
 
 /// A request gets a mark once one search has met this many dead ends.
 const WORTH_A_MARK: usize = 8;
@@ -54,48 +56,62 @@ impl Tree {
         Ok(None)
     }
 
-    /// Marks the dead ends of one search. `mark` is its own, if it has one yet.
+    /// Marks the dead ends of one search. `own` is its mark, if it has one yet.
     pub(super) fn mark(
         &mut self,
         query: &Query<'_>,
-        mut mark: Option<u64>,
+        own: Option<u64>,
         dead_ends: &[(Question, CellRef)],
         members: &Members,
     ) {
-        let Query { mut question, request, .. } = *query;
-        if mark.is_none() {
-            if dead_ends.len() < WORTH_A_MARK {
-                return;
-            }
-            // Rules get a mark first, since that one serves whatever amounts are asked.
-            if request.is_restricted() && self.marks.own(Question::Allowed, query).is_none() {
-                question = Question::Allowed;
-            }
-            mark = self.marks.remember(question, query);
-            if let Some(mark) = mark.filter(|_| question == Question::Allowed) {
-                let barred = |key: NodeKey| if members[key].admits(request) { 0 } else { mark };
-                return self.remark(self.root, !0, &barred);
-            }
+        // Rules come first, since their mark serves whatever amounts are asked.
+        let of_rules = (query.request.is_restricted() && own.is_none())
+            .then(|| self.marks.own(Question::Allowed, query));
+        let (question, mark) = match of_rules {
+            Some(mark) if mark.unwrap_or(0) & self.marks.complete == 0 => (Question::Allowed, mark),
+            _ => (query.question, own),
+        };
+        if mark.is_none() && dead_ends.len() < WORTH_A_MARK {
+            return;
         }
-        if let Some(mark) = mark {
-            dead_ends.iter().for_each(|(_, at)| self.pages[at.page()].marks[at.cell()] |= mark);
-        } else if self.marks.are_outdated_by(dead_ends.len(), members.len()) {
-            self.marks = Marks::default();
-            self.remark(self.root, 0, &|_| 0);
+        match mark.or_else(|| self.marks.remember(question, query)) {
+            Some(mark) if question == Question::Allowed => {
+                self.mark_barred(mark, query.request, members)
+            }
+            Some(mark) => {
+                dead_ends.iter().for_each(|(_, at)| self.pages[at.page()].marks[at.cell()] |= mark)
+            }
+            None if self.marks.are_outdated_by(dead_ends.len(), members.len()) => {
+                self.marks = Marks::default();
+                self.clear_marks_below(self.root);
+            }
+            None => {}
         }
     }
 
-    /// Keeps only some of the marks under a page, and gives each node there its `added` ones.
-    fn remark(&mut self, at: PageKey, kept: u64, added: &dyn Fn(NodeKey) -> u64) {
+    /// Gives the mark of a request's rules to those of the next batch of nodes that the rules bar.
+    fn mark_barred(&mut self, mark: u64, request: &Request, members: &Members) {
+        for key in self.marks.next_batch(mark, self.leaf_cells.len()).map(NodeKey::at) {
+            if members.get(key).is_some_and(|member| !member.admits(request)) {
+                let mut at = self.leaf_cells[key.index()];
+                loop {
+                    let page = &mut self.pages[at.page()];
+                    page.marks[at.cell()] |= mark;
+                    if at.page() == self.root || page.common_marks() & mark == 0 {
+                        break;
+                    }
+                    at = page.parent;
+                }
+            }
+        }
+    }
+
+    fn clear_marks_below(&mut self, at: PageKey) {
         for cell in self.pages[at].cells_from(0) {
-            let added = if self.pages[at].is_leaf {
-                added(self.pages[at].node(cell))
-            } else {
-                let child = self.pages[at].child(cell);
-                self.remark(child, kept, added);
-                self.pages[child].common_marks()
-            };
-            self.pages[at].marks[cell] = self.pages[at].marks[cell] & kept | added;
+            self.pages[at].marks[cell] = 0;
+            if !self.pages[at].is_leaf {
+                self.clear_marks_below(self.pages[at].child(cell));
+            }
         }
     }
 }

@@ -93,9 +93,10 @@ impl IndexedNodes {
         request: &Request,
     ) -> Option<(NodeKey, GrantId)> {
         let (marks, mut query) = (&self.by_rank.marks, self.query(Question::Fits, request));
-        // With a mark for its rules, the descent meets only nodes that they allow.
+        // With a complete mark for its rules, the descent meets only nodes that they allow.
         if request.is_restricted() {
-            query.applying = marks.own(Question::Allowed, &query)?;
+            query.applying =
+                marks.own(Question::Allowed, &query).filter(|it| it & marks.complete != 0)?;
         }
         // Other marks seldom know more than a request's own, and take longer to compare.
         let own = marks.own(Question::Fits, &query);

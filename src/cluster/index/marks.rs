@@ -4,8 +4,8 @@
 //! depends on nothing but the node and the request, so a node keeps a mark, wherever it moves in the
 //! tree, until it changes in a way that could turn that no into a yes.
 //!
-//! Most marks are made as searches meet dead ends. Those of a request's rules are complete: every
-//! node that the rules bar has the mark, so the tree knows of the labels that are in demand.
+//! Most marks are made as searches meet dead ends. That of a request's rules is also taken to every
+//! node, a batch at a time. It is then *complete*: a node without it is one that the rules allow.
 //!
 //! A mark also serves every larger request, except where a larger one may fit though a smaller does
 //! not. With further capacities, naming one can lower its charge; with partitions, a larger share
@@ -14,6 +14,7 @@
 
 use std::hash::{BuildHasher, BuildHasherDefault, Hasher};
 use std::num::NonZeroU64;
+use std::ops::Range;
 
 use smallvec::SmallVec;
 
@@ -90,6 +91,9 @@ pub(in crate::cluster) enum NodeChange {
 /// The cells that searches for one request entered in vain. They hold until a node next changes.
 pub(crate) type DeadEnds = SmallVec<[(Question, CellRef); 16]>;
 
+/// The nodes that one call tests against new rules, so that no call reads a whole large cluster.
+const BATCH: usize = 2048;
+
 /// A mark is a bit, and a set of them is a word.
 const MOST_MARKS: usize = u64::BITS as usize;
 
@@ -117,6 +121,8 @@ struct Remembered {
     /// These two tell most requests from it, and are quicker to compare.
     needed: Headroom,
     signature: u64,
+    /// For [`Question::Allowed`]: the nodes with keys below this have the mark if its rules bar them.
+    tested: usize,
 }
 
 impl Remembered {
@@ -146,8 +152,9 @@ pub(super) struct Marks {
     remembered: Vec<Remembered>,
     /// Of each one's amounts and signature, side by side for a quick scan.
     digests: Vec<u64>,
-    /// Those of [`Question::Allowed`].
+    /// Those of [`Question::Allowed`], and those of them that are complete.
     pub(super) of_rules: u64,
+    pub(super) complete: u64,
     /// Those of [`Question::Fits`] that stay true of a node with less room.
     lasting: u64,
     /// Dead ends met by requests for which there was no bit left.
@@ -215,8 +222,17 @@ impl Marks {
         }
         let request = Box::new(request.with_asks(question.amounts_of(request).to_vec()));
         self.digests.push(digest_of_amounts(request.asks()) ^ signature);
-        self.remembered.push(Remembered { question, request, needed, signature });
+        self.remembered.push(Remembered { question, request, needed, signature, tested: 0 });
         Some(mark)
+    }
+
+    /// The keys that a mark of rules is to be taken to next, of those below `end`.
+    pub(super) fn next_batch(&mut self, mark: u64, end: usize) -> Range<usize> {
+        let tested = &mut self.remembered[mark.trailing_zeros() as usize].tested;
+        let start = *tested;
+        *tested = end.min(start + BATCH);
+        self.complete |= if *tested == end { mark } else { 0 };
+        start..*tested
     }
 
     /// Counts dead ends that got no mark. True once they have cost more than marking all again could.
