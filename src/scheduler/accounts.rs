@@ -234,9 +234,19 @@ impl Accounts {
     #[inline]
     pub(super) fn terms(&self, job: AccountKey, left: impl Fn(Ceiling) -> Bounds) -> Terms {
         let mut terms = Terms::default();
-        self.bounding(job).for_each(|it| terms.most.tighten(&left(Ceiling::Max(it))));
-        if let Some(quota) = self.guarantee(job) {
-            terms.cover = left(Ceiling::Guarantee(quota));
+        let (mut next, limits) = (Some(job), &self[job].limits);
+        while let Some(key) = next {
+            let account = &self[key];
+            if !account.max.is_empty() {
+                terms.most.tighten(&left(Ceiling::Max(key)));
+            }
+            if account.has_guarantee() {
+                terms.cover = left(Ceiling::Guarantee(key));
+            }
+            next = account.parent;
+        }
+        for &limit in limits.iter().filter(|&&it| !self[it].max.is_empty()) {
+            terms.most.tighten(&left(Ceiling::Max(limit)));
         }
         terms
     }

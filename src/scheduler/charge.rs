@@ -80,9 +80,14 @@ impl Meters {
     }
 }
 
+/// Packed, since charges and terms are copied often, and padding would be a third of them.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[repr(Rust, packed(4))]
+struct OnMeter(Meter, Total);
+
 /// An amount on each of some meters.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub(super) struct Charge(SmallVec<[(Meter, Total); 4]>);
+pub(super) struct Charge(SmallVec<[OnMeter; 4]>);
 
 impl Charge {
     pub(super) fn of_one_task() -> Self {
@@ -99,9 +104,9 @@ impl Charge {
     #[inline]
     pub(super) fn add(&mut self, meter: Meter, amount: Total) {
         match self.0.iter_mut().find(|it| it.0 == meter) {
-            Some((_, sum)) => *sum += amount,
+            Some(sum) => sum.1 = sum.1 + amount,
             None if amount.is_zero() => {}
-            None => self.0.push((meter, amount)),
+            None => self.0.push(OnMeter(meter, amount)),
         }
     }
 
@@ -115,13 +120,13 @@ impl Charge {
 
     #[inline]
     pub(super) fn iter(&self) -> impl Iterator<Item = (Meter, Total)> {
-        self.0.iter().copied()
+        self.0.iter().map(|it| (it.0, it.1))
     }
 }
 
 /// The most that may be charged on each of some meters. The others are not bounded.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub(super) struct Bounds(SmallVec<[(Meter, Total); 2]>);
+pub(super) struct Bounds(SmallVec<[OnMeter; 2]>);
 
 impl Bounds {
     #[inline]
@@ -130,7 +135,7 @@ impl Bounds {
     }
 
     pub(super) fn iter(&self) -> impl Iterator<Item = (Meter, Total)> {
-        self.0.iter().copied()
+        self.0.iter().map(|it| (it.0, it.1))
     }
 
     pub(super) fn get(&self, meter: Meter) -> Option<Total> {
@@ -140,8 +145,8 @@ impl Bounds {
     pub(super) fn tighten(&mut self, other: &Self) {
         for (meter, most) in other.iter() {
             match self.0.iter_mut().find(|it| it.0 == meter) {
-                Some((_, ours)) => *ours = most.min(*ours),
-                None => self.0.push((meter, most)),
+                Some(ours) => ours.1 = most.min(ours.1),
+                None => self.0.push(OnMeter(meter, most)),
             }
         }
     }
@@ -172,7 +177,7 @@ impl Bounds {
 
 impl FromIterator<(Meter, Total)> for Bounds {
     fn from_iter<I: IntoIterator<Item = (Meter, Total)>>(bounds: I) -> Self {
-        Self(bounds.into_iter().collect())
+        Self(bounds.into_iter().map(|(meter, most)| OnMeter(meter, most)).collect())
     }
 }
 

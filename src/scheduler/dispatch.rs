@@ -12,10 +12,9 @@ use smallvec::SmallVec;
 
 use super::accounts::{Accounts, Ceiling, root};
 use super::charge::Terms;
-use super::families::Families;
+use super::families::{Families, FamilySet};
 use super::kept::{Excess, Kept};
-use super::list::Outline;
-use super::order::Wants;
+use super::list::{Outline, Wants};
 use super::preempt::Preempting;
 use super::reserve::Reservations;
 use super::runs::{Rank, Runs};
@@ -366,7 +365,8 @@ impl Walk {
                 self.begin(s);
                 continue;
             }
-            let can_start = s.families.hopeful > 0 && !s.accounts[root()].is_at_limit();
+            let can_start =
+                s.families.hopeful != FamilySet::NONE && !s.accounts[root()].is_at_limit();
             if self.is_over || matches!(self.purpose, Purpose::Dispatch) && !can_start {
                 return None;
             }
@@ -495,6 +495,11 @@ impl TaskFilter<'_> {
 }
 
 impl Wants for TaskFilter<'_> {
+    #[inline]
+    fn families(&self) -> FamilySet {
+        if self.judges_all { FamilySet::ALL } else { self.families.hopeful }
+    }
+
     #[inline]
     fn passes_quick_test(&self, task: &Outline) -> bool {
         self.may_have_room(task) || self.judges_all

@@ -21,12 +21,37 @@ use super::time::Time;
 use crate::cluster::{Cluster, NodeId, NodeView};
 use crate::name::Name;
 use crate::request::{Ask, Request, Subject};
+use crate::support::arena::Key;
 use crate::support::digest::KeySet;
 
 /// If room has freed on more nodes than this, every family wakes untried.
 const FEW_FREED: usize = 8;
 /// Smaller amounts, such as numbers of CPUs, come in few sizes anyway.
 const LARGE: u64 = 1024;
+
+/// A set of families that may have more in it than were put in, since families share its 64 bits.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(super) struct FamilySet(u64);
+
+impl FamilySet {
+    pub(super) const NONE: Self = Self(0);
+    pub(super) const ALL: Self = Self(u64::MAX);
+
+    #[inline]
+    pub(super) fn of(family: FamilyKey) -> Self {
+        Self(1 << (family.index() % 64))
+    }
+
+    #[inline]
+    pub(super) fn and(self, other: Self) -> Self {
+        Self(self.0 | other.0)
+    }
+
+    #[inline]
+    pub(super) fn meets(self, other: Self) -> bool {
+        self.0 & other.0 != 0
+    }
+}
 
 /// What the shapes of a family have in common.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -69,8 +94,10 @@ pub(super) struct Families {
     longest: Table<FamilyKey, Time>,
     /// The families for which a walk has lowered that.
     lowered: Vec<FamilyKey>,
-    /// How many families have a task that may be short enough.
-    pub(super) hopeful: usize,
+    /// The families that have a task which may be short enough.
+    pub(super) hopeful: FamilySet,
+    /// How many of them each bit of that stands for.
+    hopeful_by_bit: Table<u32, u32>,
     /// The families that have tasks in the order: by the names that they need, or else in `anywhere`.
     by_name: HashMap<String, KeySet<FamilyKey>>,
     anywhere: KeySet<FamilyKey>,
@@ -178,9 +205,14 @@ impl Families {
     fn change(&mut self, key: FamilyKey, change: impl FnOnce(&mut Family, &mut Time)) {
         let (family, longest) = (&mut self.all[key], &mut self.longest[key]);
         let is_hopeful = |it: &Family, longest| !it.queued.is_empty() && it.shortest <= longest;
-        self.hopeful -= usize::from(is_hopeful(family, *longest));
+        let was_hopeful = is_hopeful(family, *longest);
         change(family, longest);
-        self.hopeful += usize::from(is_hopeful(family, *longest));
+        if was_hopeful != is_hopeful(family, *longest) {
+            let bit = FamilySet::of(key).0;
+            let count = &mut self.hopeful_by_bit[bit.ilog2()];
+            *count = if was_hopeful { *count - 1 } else { *count + 1 };
+            self.hopeful.0 = if *count == 0 { self.hopeful.0 & !bit } else { self.hopeful.0 | bit };
+        }
     }
 
     /// Changes each set in which the family of these alternatives belongs.
@@ -261,7 +293,10 @@ impl Families {
         }
         assert_eq!(counted, queued.len());
         let awake = self.all.iter().filter(|(_, it)| !it.queued.is_empty() && !it.is_asleep);
-        assert_eq!(self.hopeful, awake.count());
+        assert_eq!(
+            self.hopeful,
+            awake.fold(FamilySet::NONE, |set, it| set.and(FamilySet::of(it.0)))
+        );
     }
 }
 

@@ -7,6 +7,7 @@
 use std::cmp::Reverse;
 use std::collections::HashMap;
 
+use super::families::FamilySet;
 use super::sorted::Sorted;
 use super::store::{AccountKey, FamilyKey, TaskKey};
 use super::time::Time;
@@ -24,6 +25,13 @@ pub(super) struct Outline {
     pub(super) size: u64,
     pub(super) length: Time,
     pub(super) is_protected: bool,
+}
+
+/// Which tasks a walk wants to judge: those that pass three tests, each finer and slower than the last.
+pub(super) trait Wants {
+    fn families(&self) -> FamilySet;
+    fn passes_quick_test(&self, task: &Outline) -> bool;
+    fn passes_full_test(&self, task: &Outline) -> bool;
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -57,6 +65,11 @@ pub(super) enum Child {
 }
 
 impl Child {
+    #[inline]
+    fn families(&self) -> FamilySet {
+        if let Self::Task(_, task) = self { FamilySet::of(task.family) } else { FamilySet::ALL }
+    }
+
     /// Tasks are in one class if only their sizes and lengths differ, and those within a power of two.
     /// Accounts are if they have the same limit.
     fn class(self) -> Self {
@@ -133,6 +146,9 @@ impl ByClass {
 pub(super) struct List {
     children: Sorted<Position, Child>,
     by_class: Option<Box<ByClass>>,
+    /// Those of the children, and of any that have left since the list was last read in vain.
+    families: FamilySet,
+    has_lost_children: bool,
     /// Where the account is listed itself.
     pub(super) listed: Option<(AccountKey, Position, Child)>,
     /// The walk is done with the children up to here.
@@ -148,6 +164,7 @@ impl List {
     #[inline]
     pub(super) fn insert(&mut self, position: Position, child: Child) {
         self.children.insert(position, child);
+        self.families = self.families.and(child.families());
         if let Some(by_class) = &mut self.by_class {
             by_class.insert(position, child);
         }
@@ -156,6 +173,7 @@ impl List {
     #[inline]
     pub(super) fn remove(&mut self, position: Position) {
         let child = self.children.remove(position);
+        self.has_lost_children = true;
         if self.children.is_empty() {
             self.by_class = None;
         } else if let Some((by_class, child)) = self.by_class.as_mut().zip(child) {
@@ -168,27 +186,38 @@ impl List {
         self.children.first_after(self.cursor).map(|it| it.0.priority)
     }
 
-    /// The first child after the cursor that is wanted, or is of a lower priority. Tasks are put to
-    /// `is_hopeful` first, which is quick and which most of them fail.
+    /// The first child after the cursor that is wanted, or is of a lower priority. `wants_account` is
+    /// asked only about jobs that are under a named limit.
     #[inline]
     pub(super) fn find(
         &mut self,
         priority: Reverse<i32>,
-        (is_hopeful, is_wanted): (impl Fn(&Outline) -> bool, &dyn Fn(&Child) -> bool),
+        wants: &impl Wants,
+        wants_account: &impl Fn(AccountKey) -> bool,
     ) -> Option<(Position, Child)> {
-        let is_wanted = |child: &Child| {
-            !matches!(child, Child::Task(_, task) if !is_hopeful(task)) && is_wanted(child)
+        let is_wanted = |child: &Child| match child {
+            Child::Task(_, task) => wants.passes_quick_test(task) && wants.passes_full_test(task),
+            &Child::Account(key, limit) => limit.is_none() || wants_account(key),
         };
         let mut after = self.cursor;
+        if !self.families.meets(wants.families()) {
+            return self.children.first_after(after.max(Some(Position::after(priority)))).copied();
+        }
         loop {
             let classes = self.by_class.as_ref().map_or(0, |it| it.0.len());
             let patience = LONG_SCAN + CHILDREN_PER_CLASS * classes;
             let is_next = |it: &(Position, _)| it.0.priority > priority || is_wanted(&it.1);
             match self.children.find_after(after, patience, is_next) {
-                Ok(found) => return found.copied(),
+                Ok(Some(&found)) => return Some(found),
+                Ok(None) => break,
                 Err(last) => after = Some(self.skip(last, priority, &is_wanted)?.just_before()),
             }
         }
+        if self.children.len() < LONG_SCAN && std::mem::take(&mut self.has_lost_children) {
+            let families = self.children.iter().map(|it| it.1.families());
+            self.families = families.fold(FamilySet::NONE, FamilySet::and);
+        }
+        None
     }
 
     /// The first position after another that is of a class that is wanted, or of a lower priority.
@@ -211,6 +240,7 @@ impl List {
             (&self.children, self.listed, self.cursor),
             (&fresh.children, fresh.listed, fresh.cursor)
         );
+        assert!(self.children.iter().all(|it| self.families.and(it.1.families()) == self.families));
         let Some(by_class) = &self.by_class else { return };
         let fresh = ByClass::of(&self.children);
         assert_eq!(by_class.0.len(), fresh.0.len());

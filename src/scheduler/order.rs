@@ -18,7 +18,7 @@
 use std::cmp::Reverse;
 
 use super::accounts::{Accounts, root};
-use super::list::{Child, List, Outline, Position};
+use super::list::{Child, List, Outline, Position, Wants};
 use super::sorted::Sorted;
 use super::store::{AccountKey, Table, TaskKey};
 use super::tasks::{TaskRecord, Tasks};
@@ -29,12 +29,6 @@ use crate::support::digest::KeySet;
 const PASSES: u32 = 32;
 /// How many more may pass it at the front before it gives that up, for each task that is running.
 const PATIENCE: u64 = 4;
-
-/// Which tasks a walk wants to judge: those that pass both tests.
-pub(super) trait Wants {
-    fn passes_quick_test(&self, task: &Outline) -> bool;
-    fn passes_full_test(&self, task: &Outline) -> bool;
-}
 
 /// Orders the tasks of each priority from the one that has waited longest.
 type Age = (Reverse<i32>, u64, u64);
@@ -252,14 +246,8 @@ impl Order {
         filter: &impl Fn(AccountKey, i32) -> Option<F>,
     ) -> Result<TaskKey, bool> {
         loop {
-            let is_wanted = |child: &Child| match *child {
-                Child::Task(_, ref task) => wants.passes_full_test(task),
-                Child::Account(child, limit) => {
-                    limit.is_none() || filter(child, priority.0).is_some()
-                }
-            };
-            let found =
-                self.lists[key].find(priority, (|it| wants.passes_quick_test(it), &is_wanted));
+            let wants_account = |child| filter(child, priority.0).is_some();
+            let found = self.lists[key].find(priority, &wants, &wants_account);
             let Some((position, child)) = found.filter(|it| it.0.priority <= priority) else {
                 self.pass(key, Position::after(found.map_or(Reverse(i32::MIN), |_| priority)));
                 return Err(found.is_some());

@@ -7,7 +7,10 @@ use std::fmt;
 
 use smallvec::SmallVec;
 
-const PAGE: usize = 128;
+const PAGE: usize = 64;
+/// A page is searched in strides of this length, and then one by one. That mispredicts fewer branches than
+/// bisection.
+const STRIDE: usize = 8;
 
 #[derive(Clone)]
 pub(super) struct Sorted<K, V = ()> {
@@ -50,8 +53,11 @@ impl<K: Ord + Copy, V> Sorted<K, V> {
         let page = self.pages[1..].partition_point(|page| page[0].0 <= key);
         let at = match &self.pages[page][..] {
             all @ [.., last] if last.0 <= key => all.len(),
-            [first, ..] if first.0 == key => 1,
-            all => all.partition_point(|it| it.0 <= key),
+            all => {
+                let strides = all.chunks_exact(STRIDE).take_while(|it| it[STRIDE - 1].0 <= key);
+                let passed = STRIDE * strides.count();
+                passed + all[passed..].iter().take_while(|it| it.0 <= key).count()
+            }
         };
         (page, at)
     }
