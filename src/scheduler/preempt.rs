@@ -196,7 +196,6 @@ impl Scheduler {
             self.advice = advice;
             if tasks(self) != before {
                 self.changed();
-                self.review_all_cover();
             }
             self.is_advised = true;
         }
@@ -356,7 +355,6 @@ impl Walk {
             if s.advice.is_empty() {
                 return;
             }
-            s.review_all_cover();
             let stale = self.reserve_advice(s);
             if stale.is_empty() {
                 return self.victims_gone.reverse();

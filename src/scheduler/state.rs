@@ -386,18 +386,13 @@ impl Scheduler {
         }
     }
 
-    /// Must follow the withdrawing of advice, which may have held cover or named a borrower.
-    pub(super) fn review_all_cover(&mut self) {
-        let quotas = self.accounts.quotas.values().filter(|&&it| self.accounts[it].has_guarantee());
-        self.stale.cover.extend(quotas);
-    }
-
     /// Covers the running borrowers that their guarantee has room for, by priority and then age.
     pub(super) fn cover_borrowers(&mut self, kept: &Kept) {
         if self.stale.cover.is_empty() {
             return;
         }
-        for quota in std::mem::take(&mut self.stale.cover) {
+        let quotas = std::mem::take(&mut self.stale.cover);
+        for &quota in &quotas {
             let mut left = kept.left_for_running(self, Ceiling::Guarantee(quota));
             let mut covered = Vec::new();
             for run in self.runs.ranked(quota, Rank::LOWEST..Rank::LOWEST_COVERED).rev() {
@@ -413,7 +408,10 @@ impl Scheduler {
                 .into_iter()
                 .for_each(|run| self.change_run(run, |run| run.rank.is_covered = true));
         }
-        self.stale.cover.clear();
+        // Advice may hold cover or name a borrower, so these are looked at again until it has all gone.
+        if !self.advice.is_empty() {
+            self.stale.cover = quotas;
+        }
         self.refresh_usage();
     }
 }

@@ -403,9 +403,7 @@ impl Scheduler {
             self.end_attempt(run, |s| s.set_phase(task, last, s.runs[run].alternative as usize));
         } else {
             self.dequeue(task);
-            if self.advice.remove(task).is_some() {
-                self.review_all_cover();
-            }
+            self.advice.remove(task);
             self.set_phase(task, last, 0);
         }
         self.tasks.unlink(task, fates);

@@ -164,3 +164,17 @@ fn within_a_team_at_its_maximum_a_higher_priority_stops_a_lower_one() {
     assert_eq!(follow_advice(&mut scheduler), 1);
     assert_eq!([sweep, paper].map(|job| running(&scheduler, job)), [1, 1]);
 }
+
+#[test]
+fn a_victim_that_is_let_off_is_covered_if_its_guarantee_has_room_by_then() {
+    let (mut scheduler, _) = pool(&[4, 4]);
+    team(&mut scheduler, "vision", guarantee(4), &[4, 4]);
+    let [covered, borrower] = dispatch(&mut scheduler)[..] else { panic!("both start") };
+    team(&mut scheduler, "speech", guarantee(4), &[4]);
+    assert_eq!(scheduler.preempt()[0].victims()[0].task(), borrower);
+    succeed(&mut scheduler, covered);
+    assert_eq!(dispatch(&mut scheduler).len(), 1);
+
+    urgent(&mut scheduler, Task::new(&slots(4)));
+    assert_eq!(scheduler.preempt(), []);
+}

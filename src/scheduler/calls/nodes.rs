@@ -220,7 +220,6 @@ impl Scheduler {
                 advice.place.spots[at] = Spot { node, room };
                 self.advice.insert(task, advice);
             }
-            self.review_all_cover();
         }
         Ok(())
     }

@@ -20,7 +20,6 @@ impl Scheduler {
     /// A copy that has no advice, and on which all that is stale has been worked out.
     fn reviewed_copy(&self) -> Self {
         let mut copy = Self { advice: AllAdvice::default(), ..self.clone() };
-        copy.review_all_cover();
         copy.review();
         copy
     }
