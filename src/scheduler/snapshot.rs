@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
-use super::accounts::{Account, Accounts, root};
+use super::accounts::{Accounts, root};
 use super::charge::Meters;
 use super::counts::Counts;
 use super::ids::JobId;
@@ -62,7 +62,7 @@ pub struct QuotaSnapshot {
     running: u64,
 }
 
-/// Each is by serial number, which is oldest first.
+/// Each is by its account's serial number, which is oldest first.
 #[derive(Debug, Clone, Default)]
 struct Tables {
     jobs: Trie<JobRow>,
@@ -92,27 +92,32 @@ pub(super) struct TableCache {
 }
 
 impl TableCache {
+    /// A job's starts and finishes move its named limits and its quotas too.
+    fn mark_over(&mut self, job: AccountKey, accounts: &Accounts) {
+        accounts.over(job).skip(1).for_each(|it| self.accounts.mark(it));
+    }
+}
+
+/// What the calls tell the cache, if there is one.
+impl Scheduler {
+    #[inline]
     pub(super) fn job_changed(&mut self, job: JobKey) {
-        self.jobs.mark(job);
+        self.snapshots.iter_mut().for_each(|cache| cache.jobs.mark(job));
     }
 
     pub(super) fn account_changed(&mut self, account: AccountKey) {
-        self.accounts.mark(account);
+        self.snapshots.iter_mut().for_each(|cache| cache.accounts.mark(account));
     }
 
-    /// A job's starts and finishes move its named limits and its quotas too.
-    fn mark_over(&mut self, job: &JobRecord, accounts: &Accounts) {
-        accounts.over(job.account).skip(1).for_each(|it| self.accounts.mark(it));
-    }
-
-    pub(super) fn job_forgotten(&mut self, job: &JobRecord, accounts: &Accounts) {
-        self.tables.jobs.replace(job.id.0.serial.get(), None);
-        self.mark_over(job, accounts);
-    }
-
-    pub(super) fn account_forgotten(&mut self, account: &Account) {
-        self.tables.limits.replace(account.serial, None);
-        self.tables.quotas.replace(account.serial, None);
+    /// Must go before the account of a job, a named limit or a quota is closed.
+    pub(super) fn account_closing(&mut self, key: AccountKey) {
+        let Some(cache) = &mut self.snapshots else { return };
+        let (Tables { jobs, limits, quotas }, serial) =
+            (&mut cache.tables, self.accounts[key].serial);
+        jobs.replace(serial, None);
+        limits.replace(serial, None);
+        quotas.replace(serial, None);
+        cache.mark_over(key, &self.accounts);
     }
 }
 
@@ -132,7 +137,7 @@ impl Scheduler {
         jobs.clean(|job| {
             if let Some(job) = self.jobs.records.get(job) {
                 cache.tables.write_job(job, &self.accounts);
-                cache.mark_over(job, &self.accounts);
+                cache.mark_over(job.account, &self.accounts);
             }
         });
         cache.jobs = jobs;
@@ -167,7 +172,7 @@ impl Scheduler {
 
 impl Tables {
     fn write_job(&mut self, job: &JobRecord, accounts: &Accounts) {
-        self.jobs.replace(job.id.0.serial.get(), Some(JobRow::of(job, accounts)));
+        self.jobs.replace(accounts[job.account].serial, Some(JobRow::of(job, accounts)));
     }
 
     /// Does nothing unless the key is still that of a named limit or a quota.

@@ -91,9 +91,7 @@ impl Scheduler {
                 None => {}
             }
         }
-        if let Some(snapshots) = &mut self.snapshots {
-            snapshots.job_changed(record.job);
-        }
+        self.job_changed(self.tasks[task].job);
     }
 
     /// Makes a task wait whose dependencies are met, and which is in no list.

@@ -1,7 +1,7 @@
 //! Snapshots, alone and through `Shared`.
 
 use slotwise::Shared;
-use slotwise::scheduler::{Job, Limit, SchedulerSnapshot};
+use slotwise::scheduler::{Job, Limit, Quota, SchedulerSnapshot, Task};
 
 use crate::support::*;
 
@@ -64,4 +64,17 @@ fn a_snapshot_serialises_its_jobs_limits_and_counts() {
     let job = &json["jobs"][1];
     assert_eq!(json!([job["id"], job["name"], job["priority"]]), json!([2, "render", 3]));
     assert_eq!(job["counts"]["held"]["tasks"], 1);
+}
+
+#[test]
+fn a_refreshed_snapshot_shows_what_a_gang_still_holds_once_it_has_lost_a_node() {
+    let (mut scheduler, _) = pool(&[4, 4]);
+    let job = team(&mut scheduler, "team", Quota::new(), &[]);
+    add(&mut scheduler, job, Task::gang(across(2, 4)));
+    dispatch(&mut scheduler);
+    let shared = Shared::new(scheduler);
+    let used = || shared.snapshot().quotas().next().unwrap().used().next().unwrap().1;
+    assert_eq!(used(), 8.into());
+    shared.update(|it| it.remove_node("n1")).unwrap();
+    assert_eq!(used(), 4.into());
 }

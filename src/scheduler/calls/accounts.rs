@@ -56,7 +56,7 @@ impl Scheduler {
         let (priority, sheet, tasks) = (job.priority, Sheet::default(), SmallVec::new());
         self.jobs.records.insert(JobRecord { id, priority, account, group, sheet, tasks });
         self.jobs.by_name.insert(name, id);
-        self.job_changed(id);
+        self.job_changed(id.key());
         Ok(id)
     }
 
@@ -87,7 +87,7 @@ impl Scheduler {
                 _ => {}
             }
         }
-        self.job_changed(job);
+        self.job_changed(job.key());
         self.changed();
         Ok(())
     }
@@ -105,30 +105,16 @@ impl Scheduler {
         let record = self.jobs.records.remove(job.key());
         record.tasks.iter().for_each(|&task| self.destroy(task));
         record.group.into_iter().for_each(|group| drop(self.ledger.groups.leave(group)));
-        if let Some(snapshots) = &mut self.snapshots {
-            snapshots.job_forgotten(&record, &self.accounts);
-        }
         let name = self.close_account(record.account);
         self.jobs.by_name.remove(&name);
         Ok(())
     }
 
     fn close_account(&mut self, key: AccountKey) -> Arc<str> {
+        self.account_closing(key);
         self.order.relist(key, &self.accounts);
         self.order.forget(key);
         self.accounts.close(key).name
-    }
-
-    fn job_changed(&mut self, job: JobId) {
-        if let Some(snapshots) = &mut self.snapshots {
-            snapshots.job_changed(job.key());
-        }
-    }
-
-    fn account_changed(&mut self, key: AccountKey) {
-        if let Some(snapshots) = &mut self.snapshots {
-            snapshots.account_changed(key);
-        }
     }
 
     fn named_limit(&self, name: &str) -> Result<AccountKey, SchedulerError> {
@@ -167,7 +153,7 @@ impl Scheduler {
             self.accounts.mark_stale(key);
             if let Limit::Job(job) = limit {
                 self.follow_limit(job.key(), was_at_limit);
-                self.job_changed(job);
+                self.job_changed(job.key());
             }
             self.stale.aside |= before == Some(0);
             self.stale.queued |= max == Some(0);
@@ -203,9 +189,6 @@ impl Scheduler {
     fn forget_account(&mut self, key: AccountKey) -> Result<(), SchedulerError> {
         if self.accounts[key].members > 0 {
             return Err(SchedulerError::InUse { name: self.accounts[key].name.to_string() });
-        }
-        if let Some(snapshots) = &mut self.snapshots {
-            snapshots.account_forgotten(&self.accounts[key]);
         }
         self.close_account(key);
         Ok(())

@@ -124,6 +124,7 @@ impl Scheduler {
         self.retime(run, |run| {
             (run.charge, run.stop) = (charge, run.stop.or(Some(Stop::LostNode)))
         });
+        self.job_changed(self.tasks[self.runs[run].task()].job);
     }
 
     /// Starts no more tasks on a node. Those that are running there carry on.
