@@ -24,9 +24,9 @@ impl Meter {
     /// A limit is a maximum on this meter.
     pub(super) const TASKS: Self = Self(0);
 
-    /// The meter of the same resource in units.
-    pub(super) fn in_units(self) -> Self {
-        Self(self.0 | 1)
+    /// This meter or, for units, that of the same resource in units.
+    pub(super) fn counted_in(self, measure: CountedIn) -> Self {
+        Self(self.0 | u32::from(measure == CountedIn::Units))
     }
 
     pub(super) fn is_in_units(self) -> bool {
@@ -68,8 +68,7 @@ impl Meters {
 
     /// `None` for a resource that no node has had, of which nothing can be charged.
     pub(super) fn of(&self, resource: &str, allowance: &Allowance) -> Option<Meter> {
-        let meter = self.find(&Name::new(resource))?;
-        Some(if allowance.measure == CountedIn::Units { meter.in_units() } else { meter })
+        Some(self.find(&Name::new(resource))?.counted_in(allowance.measure))
     }
 
     pub(super) fn bounds<'a>(

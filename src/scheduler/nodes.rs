@@ -60,10 +60,8 @@ pub(super) struct NodeRecord {
     /// The positions of the resources whose addresses have sizes.
     sized: Vec<usize>,
     capacity: Charge,
-    /// One on the meter of each further capacity.
-    further: Charge,
-    /// One on the meter of each resource that has no sizes.
-    plain: Charge,
+    /// One on each meter that is [uncountable] here.
+    uncountable: Charge,
     may_be_overcharged: bool,
     has_partitions: bool,
     has_restored: bool,
@@ -91,8 +89,20 @@ impl NodeRecord {
             charge.add(self.meters[position], size)
         });
         for &position in &self.sized {
-            charge.add(self.meters[position].in_units(), room.units(&self.vacated, position));
+            charge.add(
+                self.meters[position].counted_in(CountedIn::Units),
+                room.units(&self.vacated, position),
+            );
         }
+    }
+}
+
+/// How a quota must not give the resource at a position: a further capacity as a bare number, which would
+/// count devices, or a resource without sizes in units.
+pub(super) fn uncountable(stock: &Stock, position: usize) -> Option<CountedIn> {
+    match stock.family(position).start == position {
+        true => stock.resources()[position].size_at(0).is_none().then_some(CountedIn::Units),
+        false => Some(CountedIn::Total),
     }
 }
 
@@ -104,10 +114,8 @@ pub(super) struct Nodes {
     pub(super) capacity: Sums,
     /// That of `capacity`, as of the last [`list`](Self::list).
     pub(super) scale: Scale,
-    /// On how many nodes each resource is a further capacity.
-    pub(super) further: Sums,
-    /// On how many it has no sizes.
-    pub(super) plain: Sums,
+    /// On how many nodes each meter is [uncountable].
+    uncountable: Sums,
     /// Those that will open, in the order they joined, as of the last [`list`](Self::list).
     pub(super) open: Vec<NodeId>,
     /// How often that list has been made.
@@ -154,24 +162,24 @@ impl Nodes {
         let record = &mut self.records[node.id().key()];
         let mut stock = node.stock().clone();
         record.tenants.iter().for_each(|it| stock.give_back_room(&node.host().room_of(it.grant)));
-        (record.meters, record.sized, record.capacity, record.further, record.plain) =
-            Default::default();
+        (record.meters, record.sized, record.capacity, record.uncountable) = Default::default();
         for (position, resource) in stock.resources().iter().enumerate() {
             let meter = self.meters.find_or_add(resource.name());
             let sizes = (0..resource.len()).map_while(|address| resource.size_at(address));
             record.meters.push(meter);
             record.sized.extend(resource.size_at(0).map(|_| position));
             record.capacity.add(meter, resource.capacity());
-            record.capacity.add(meter.in_units(), sizes.map(u64::from).sum::<u64>().into());
-            if resource.size_at(0).is_none() {
-                record.plain.add(meter, Total::ONE);
-            }
-            if stock.family(position).start != position {
-                record.further.add(meter, Total::ONE);
-            }
+            record
+                .capacity
+                .add(meter.counted_in(CountedIn::Units), sizes.map(u64::from).sum::<u64>().into());
+            let wrong = uncountable(&stock, position);
+            wrong
+                .into_iter()
+                .for_each(|it| record.uncountable.add(meter.counted_in(it), Total::ONE));
         }
         let is_cut = node.stock().resources().iter().any(|it| it.held() > it.capacity());
-        record.may_be_overcharged = is_cut || record.further != Charge::default();
+        record.may_be_overcharged =
+            is_cut || record.uncountable.iter().any(|it| !it.0.is_in_units());
         record.has_partitions = stock.has_partitions();
         record.has_restored = record.tenants.iter().any(|it| it.occupant.run().is_none());
         record.vacated = Arc::new(stock);
@@ -187,8 +195,7 @@ impl Nodes {
     fn count(&mut self, sign: Sign, node: NodeId) {
         let record = &self.records[node.key()];
         self.capacity.change(sign, &record.capacity);
-        self.further.change(sign, &record.further);
-        self.plain.change(sign, &record.plain);
+        self.uncountable.change(sign, &record.uncountable);
         sign.count(&mut self.windowed, (!record.windows.is_empty()).into());
         sign.count(&mut self.overcharged, record.may_be_overcharged.into());
         sign.count(&mut self.partitioned, record.has_partitions.into());
@@ -211,10 +218,10 @@ impl Nodes {
         Some(&self.changed[self.changed.len().checked_sub((self.changes - changes) as usize)?..])
     }
 
-    /// Whether some node has a resource in a form that a quota cannot count in a measure.
+    /// Whether some node has a resource that is [uncountable] in this way.
     pub(super) fn miscount(&self, resource: &str, measure: CountedIn) -> bool {
-        let nodes = if measure == CountedIn::Total { &self.further } else { &self.plain };
-        self.meters.find(&Name::new(resource)).is_some_and(|it| !nodes.get(it).is_zero())
+        let meter = self.meters.find(&Name::new(resource)).map(|it| it.counted_in(measure));
+        meter.is_some_and(|it| !self.uncountable.get(it).is_zero())
     }
 
     /// Makes the list of open nodes anew.

@@ -4,7 +4,7 @@ use slotwise::cluster::NodeError;
 use slotwise::scheduler::{
     Backfill, Quota, QuotaSnapshot, SLOTS, Scheduler, SchedulerError, Task, Wait, slots,
 };
-use slotwise::{Allocator, Amount, Pool, Total};
+use slotwise::{Allocator, Amount, Change, Pool, Total};
 
 use crate::support::*;
 
@@ -133,6 +133,20 @@ fn a_node_is_refused_while_a_quota_gives_its_capacity_as_a_bare_number() {
     scheduler.set_quota("team", memory(80)).unwrap();
     scheduler.add_node("a", cards(&[80, 80])).unwrap();
     assert_eq!(dispatch(&mut scheduler), tasks[..1]);
+}
+
+#[test]
+fn a_change_is_refused_if_it_brings_a_resource_that_a_quota_cannot_count() {
+    let (mut scheduler, _) = pool(&[4]);
+    let quota = Quota::new().max("gpu_memory", 40).max("disk", Amount::units(40));
+    scheduler.set_quota("team", quota).unwrap();
+    let gpus = Change::add_addresses("gpu", Pool::numbered(1).capacity("gpu_memory", [80]));
+    assert!(matches!(scheduler.apply("n0", &gpus), Err(NodeError::QuotaNeedsUnits { .. })));
+    let disk = Change::set_quantity("disk", 100);
+    assert!(matches!(scheduler.apply("n0", &disk), Err(NodeError::QuotaNeedsNumber { .. })));
+
+    scheduler.set_quota("team", Quota::new()).unwrap();
+    assert_eq!([gpus, disk].map(|it| scheduler.apply("n0", &it)), [Ok(()), Ok(())]);
 }
 
 #[test]

@@ -8,7 +8,7 @@ use crate::cluster::{Cluster, Node, NodeError, NodeId, PlacementId, Policy, Spot
 use crate::scheduler::error::SchedulerError;
 use crate::scheduler::ids::AttemptId;
 use crate::scheduler::ledger::Sign;
-use crate::scheduler::nodes::Occupant;
+use crate::scheduler::nodes::{Occupant, uncountable};
 use crate::scheduler::runs::Stop;
 use crate::scheduler::settings::CountedIn;
 use crate::scheduler::state::Scheduler;
@@ -36,24 +36,21 @@ impl Scheduler {
         self.join(name.as_ref(), node).map(drop)
     }
 
-    /// Whether every quota could count a new node's resources. Those that are like a present node's can be.
+    /// Whether every quota could count a stock's resources. Those that a present node has too were checked.
     fn check_resources(&self, stock: &Stock) -> Result<(), NodeError> {
         for (position, resource) in stock.resources().iter().enumerate() {
-            let (name, is_further) =
-                (resource.name().as_str(), stock.family(position).start != position);
-            let wrong = if is_further { CountedIn::Total } else { CountedIn::Units };
-            if !is_further && resource.size_at(0).is_some() || self.nodes.miscount(name, wrong) {
-                continue;
-            }
+            let name = resource.name().as_str();
+            let wrong = uncountable(stock, position).filter(|&it| !self.nodes.miscount(name, it));
+            let Some(wrong) = wrong else { continue };
             for quota in self.accounts.by_age(&self.accounts.quotas) {
                 let mut given =
                     self.accounts.quota(quota).given.allowances().filter(|it| it.0 == name);
                 if given.any(|(_, it)| it.measure == wrong && !it.amount.is_zero()) {
                     let (quota, resource) =
                         (self.accounts[quota].name.to_string(), name.to_owned());
-                    return Err(match is_further {
-                        true => NodeError::QuotaNeedsUnits { quota, resource },
-                        false => NodeError::QuotaNeedsNumber { quota, resource },
+                    return Err(match wrong {
+                        CountedIn::Total => NodeError::QuotaNeedsUnits { quota, resource },
+                        _ => NodeError::QuotaNeedsNumber { quota, resource },
                     });
                 }
             }
@@ -201,18 +198,19 @@ impl Scheduler {
     /// Changes a node's resources, as [`Cluster::apply`] does. No task is evicted.
     ///
     /// # Errors
-    /// As for that call.
+    /// As for that call, or if a quota could not count a new resource, as for [`add_node`](Self::add_node).
     pub fn apply(&mut self, name: &str, change: &Change) -> Result<(), NodeError> {
-        // Removing an address moves the others, so the room of advice is carried over by their names.
         let node = self.node_named(name)?;
+        let host = self.ground().node(node).host();
+        let mut changed = host.clone();
+        if changed.apply(change).is_ok() {
+            self.check_resources(changed.stock())?;
+        }
+        // Removing an address moves the others, so the room of advice is carried over by their names.
         let mut carried = Vec::new();
         for (task, advice) in self.advice.in_order() {
             let there = advice.place.spots.iter().enumerate().filter(|it| it.1.node == node);
-            carried.extend(
-                there.map(|(at, it)| {
-                    (task, at, self.ground().node(node).host().holding_of(&it.room))
-                }),
-            );
+            carried.extend(there.map(|(at, it)| (task, at, host.holding_of(&it.room))));
         }
         self.change_node(name, |cluster, name| cluster.apply(name, change))?;
         for (task, at, holding) in carried {
