@@ -100,8 +100,8 @@ pub(super) enum Verdict {
     OverCeiling(Excess),
     /// It may only start covered, and cannot be now.
     LacksCover,
-    /// Every node that could take it has a window with no end, which it would run into.
-    TooLate,
+    /// It would run into a window on every node that could take it.
+    ShutOut,
     LacksRoom,
 }
 
@@ -129,7 +129,7 @@ pub(super) struct Tried {
     pub(super) roomless: RuledOut<()>,
     /// These find only room that costs too much.
     pub(super) too_dear: RuledOut<Context>,
-    /// These are over a ceiling, lack cover or are too late.
+    /// These are over a ceiling, lack cover or are shut out.
     stuck: RuledOut<Context>,
     /// These find no victims.
     pub(super) futile: RuledOut<Context>,
@@ -226,16 +226,16 @@ impl Walk {
         if matches!(self.purpose, Purpose::Preempt(_)) && self.advise(s, task, &terms) {
             return Verdict::AwaitsVictims;
         }
-        // 4. It keeps room under its ceilings. If one of them holds it back, it reserves no node. Nor
-        //    does it if every node that could take it closes for good too soon.
-        let verdict = if s.is_too_late(task) {
-            Some(Verdict::TooLate)
+        // 4. It keeps room under its ceilings. If one of them holds it back, it reserves no node. If
+        //    windows shut it out, it does neither.
+        let verdict = if s.is_shut_out(task) {
+            Some(Verdict::ShutOut)
         } else {
             self.keep_room(s, task, &terms)
         };
         if let Some(verdict) = verdict {
             let alike = match verdict {
-                Verdict::TooLate | Verdict::OverCeiling(Excess { kept_for: Some(_), .. }) => {
+                Verdict::ShutOut | Verdict::OverCeiling(Excess { kept_for: Some(_), .. }) => {
                     self.alike_from(s, task)
                 }
                 _ => (self.context(s, task), Time::ZERO),

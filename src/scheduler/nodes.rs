@@ -129,7 +129,7 @@ pub(super) struct Nodes {
     pub(super) partitioned: u64,
     /// How many have [restored](Occupant::Restored) tenants.
     pub(super) restored: u64,
-    /// Changes whenever what an idle cluster could hold might.
+    /// Changes whenever what an idle cluster could hold, or until when, might.
     pub(super) version: u64,
     /// How often a node or its tenants have changed.
     pub(super) changes: u64,

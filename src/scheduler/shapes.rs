@@ -6,22 +6,27 @@ use smallvec::SmallVec;
 
 use super::charge::{Bounds, Charge, Meter, Terms};
 use super::ledger::{Bundle, Headcount};
+use super::nodes::NodeRecord;
 use super::settings::{Allowance, CountedIn};
 use super::sites::Ground;
 use super::store::{Registry, ShapeKey};
 use super::task::Demand;
+use super::time::Time;
 use crate::amount::Total;
 use crate::request::Request;
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 struct Alternative {
     load: Bundle,
-    /// The version of the nodes for which the two below hold.
+    /// The version of the nodes for which the rest holds.
     version: Option<u64>,
     /// Its charge in the first place on an idle cluster, if it has one.
     usual: Option<Charge>,
     /// The least that it is charged in any such place, on the meters that were asked about.
     floors: Bounds,
+    /// The latest end that windows were found to allow it, and the earliest that they were found to forbid.
+    allowed_end: Time,
+    forbidden_end: Option<Time>,
 }
 
 #[derive(Clone, Default)]
@@ -36,9 +41,7 @@ impl Shapes {
         self.all.join(alternatives).unwrap_or_else(|| {
             let alternative = |demand: &Demand| Alternative {
                 load: ledger.load_of(demand.members()),
-                version: None,
-                usual: None,
-                floors: Bounds::default(),
+                ..Alternative::default()
             };
             self.all.create(alternatives.into(), alternatives.iter().map(alternative).collect())
         })
@@ -71,10 +74,7 @@ impl Shapes {
     ) -> Option<&Charge> {
         if self.all[key][at].version != Some(ground.nodes.version) {
             let place = ground.idle_place(&self.all.name(key)[at], &Terms::default());
-            let alternative = &mut self.all[key][at];
-            alternative.version = Some(ground.nodes.version);
-            (alternative.usual, alternative.floors) =
-                (place.map(|it| it.charge), Bounds::default());
+            self.reset((key, at), place.map(|it| it.charge), Bounds::default(), ground);
         }
         self.all[key][at].usual.as_ref()
     }
@@ -87,9 +87,46 @@ impl Shapes {
         charge: Option<Charge>,
         ground: Ground<'_>,
     ) {
-        let alternative = &mut self.all[key][at];
-        alternative.floors = charge.iter().flat_map(Charge::iter).collect();
-        (alternative.version, alternative.usual) = (Some(ground.nodes.version), charge);
+        let floors = charge.iter().flat_map(Charge::iter).collect();
+        self.reset((key, at), charge, floors, ground);
+    }
+
+    fn reset(
+        &mut self,
+        (key, at): (ShapeKey, usize),
+        usual: Option<Charge>,
+        floors: Bounds,
+        ground: Ground<'_>,
+    ) {
+        let (alternative, version) = (&mut self.all[key][at], Some(ground.nodes.version));
+        let load = std::mem::take(&mut alternative.load);
+        *alternative = Alternative { load, version, usual, floors, ..Alternative::default() };
+    }
+
+    /// Whether an idle cluster has a place for an alternative, on nodes that no window closes before `end`.
+    /// If it `may_wait`, only windows that have no end count.
+    pub(super) fn has_time(
+        &mut self,
+        (key, at): (ShapeKey, usize),
+        end: Time,
+        may_wait: bool,
+        ground: Ground<'_>,
+    ) -> bool {
+        self.usual(key, at, ground);
+        let Alternative { allowed_end, forbidden_end, .. } = self.all[key][at];
+        if allowed_end < end && forbidden_end.is_none_or(|it| end < it) {
+            let is_open = |node: &NodeRecord| match may_wait {
+                true => {
+                    node.windows.last().is_none_or(|it| it.end != Time::NEVER || end <= it.start)
+                }
+                false => node.window_in(&(ground.now..end)).is_none(),
+            };
+            match ground.idle_place_on(&self.all.name(key)[at], &Terms::default(), is_open) {
+                Some(_) => self.all[key][at].allowed_end = end,
+                None => self.all[key][at].forbidden_end = Some(end),
+            }
+        }
+        end <= self.all[key][at].allowed_end
     }
 
     /// The [usual](Self::usual) charge within some terms, which may take cheaper devices than usual.

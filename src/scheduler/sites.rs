@@ -9,7 +9,7 @@ use std::borrow::Cow;
 use smallvec::SmallVec;
 
 use super::charge::{Charge, Meter, Terms};
-use super::nodes::Nodes;
+use super::nodes::{NodeRecord, Nodes};
 use super::task::Demand;
 use super::time::Time;
 use crate::allocator::{Picker, Stock, has_enough};
@@ -79,6 +79,16 @@ impl<'a> Ground<'a> {
 
     /// A place on the first nodes that would do, once all their tenants have gone.
     pub(super) fn idle_place(self, demand: &'a Demand, terms: &Terms) -> Option<Place> {
+        self.idle_place_on(demand, terms, |_| true)
+    }
+
+    /// The same, on the nodes that pass a test.
+    pub(super) fn idle_place_on(
+        self,
+        demand: &'a Demand,
+        terms: &Terms,
+        may_use: impl Fn(&NodeRecord) -> bool,
+    ) -> Option<Place> {
         let mut sites = Sites::new(self, demand);
         // Each kind takes a node in turn, so that one with few nodes does not wait for the others.
         let mut nodes_by_kind: Vec<_> =
@@ -88,7 +98,7 @@ impl<'a> Ground<'a> {
             nodes_by_kind.retain_mut(|nodes| {
                 let Some(node) = nodes.next() else { return false };
                 let record = &self.nodes[node.id()];
-                if place.is_none() && record.will_open(node, self.now) {
+                if place.is_none() && record.will_open(node, self.now) && may_use(record) {
                     place = sites.offer(node.id(), Cow::Borrowed(&record.vacated), terms);
                 }
                 true

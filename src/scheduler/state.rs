@@ -288,17 +288,17 @@ impl Scheduler {
         self.nodes[node].window_in(&span).is_some()
     }
 
-    /// Whether every node that could take a task has a window with no end, that it would run into.
+    /// Whether windows shut a task out of every node that could take it, so that room held for it would stand
+    /// idle in vain. Backfill can reserve the time after a window, so there only those with no end count.
     #[inline]
-    pub(super) fn is_too_late(&self, task: TaskKey) -> bool {
-        self.nodes.windowed > 0 && self.window_edges.contains_key(&Time::NEVER) && {
-            let (record, free) = (&self.tasks[task], Terms::default());
-            let last = (self.now() + record.settings.length()).since(Time::INSTANT);
-            let ground = Ground { now: last, ..self.ground() };
-            self.shapes
-                .demands(record.shape)
-                .iter()
-                .all(|it| ground.idle_place(it, &free).is_none())
+    pub(super) fn is_shut_out(&mut self, task: TaskKey) -> bool {
+        let may_wait = self.backfill.is_some();
+        self.nodes.windowed > 0 && (!may_wait || self.window_edges.contains_key(&Time::NEVER)) && {
+            let (shape, end) =
+                (self.tasks[task].shape, self.now() + self.tasks[task].settings.length());
+            let (shapes, ground) = self.shapes_and_ground();
+            !(0..shapes.demands(shape).len())
+                .any(|at| shapes.has_time((shape, at), end, may_wait, ground))
         }
     }
 

@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use slotwise::cluster::NodeError;
-use slotwise::scheduler::{Backfill, JobId, Scheduler, Task, TaskId, TaskState, Wait, slots};
+use slotwise::scheduler::{
+    Backfill, JobId, Quota, SLOTS, Scheduler, Task, TaskId, TaskState, Wait, slots,
+};
 
 use crate::support::*;
 
@@ -69,4 +71,33 @@ fn wrong_windows_are_refused_and_the_old_ones_stay() {
     let task = lasting(&mut scheduler, job, 1);
     assert_eq!(dispatch_at(&mut scheduler, 9), []);
     assert_eq!(dispatch_at(&mut scheduler, 10), [task]);
+}
+
+#[test]
+fn without_backfill_a_task_keeps_its_quota_only_while_some_node_is_open_to_it() {
+    let (mut scheduler, _) = pool(&[8]);
+    scheduler.set_windows("n0", [seconds(100)..seconds(200)]).unwrap();
+    let job = team(&mut scheduler, "team", Quota::new().max(SLOTS, 2), &[]);
+    let endless = submit(&mut scheduler, job, &[2])[0];
+    let short = [(); 3].map(|()| lasting(&mut scheduler, job, 50));
+    assert_eq!(dispatch_at(&mut scheduler, 0), short[..2]);
+    assert!(matches!(why(&scheduler, endless), Wait::Quota { .. }));
+
+    succeed(&mut scheduler, short[0]);
+    assert_eq!(dispatch_at(&mut scheduler, 200), []);
+    succeed(&mut scheduler, short[1]);
+    assert_eq!(dispatch(&mut scheduler), [endless]);
+}
+
+#[test]
+fn tasks_that_a_window_closes_out_leave_the_reservations_to_others() {
+    let (mut scheduler, job) = pool(&[2]);
+    scheduler.set_windows("n0", [seconds(100)..seconds(200)]).unwrap();
+    submit(&mut scheduler, job, &[1; 50]);
+    let first = lasting(&mut scheduler, job, 10);
+    let wide = add(&mut scheduler, job, Task::new(&slots(2)).time_limit(seconds(10)));
+    lasting(&mut scheduler, job, 10);
+    assert_eq!(dispatch_at(&mut scheduler, 0), [first]);
+    succeed(&mut scheduler, first);
+    assert_eq!(dispatch_at(&mut scheduler, 10), [wide]);
 }

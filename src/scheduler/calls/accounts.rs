@@ -377,6 +377,7 @@ impl Scheduler {
     /// ```
     pub fn set_backfill(&mut self, backfill: Option<Backfill>) {
         if std::mem::replace(&mut self.backfill, backfill) != backfill {
+            self.nodes.version += 1;
             self.changed();
         }
     }

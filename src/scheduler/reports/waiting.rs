@@ -9,7 +9,7 @@ use crate::scheduler::accounts::root;
 use crate::scheduler::dispatch::{Purpose, Verdict, Walk};
 use crate::scheduler::error::SchedulerError;
 use crate::scheduler::ids::{AttemptId, TaskId};
-use crate::scheduler::kept::Excess;
+use crate::scheduler::kept::{Excess, Kept};
 use crate::scheduler::nodes::Occupant;
 use crate::scheduler::settings::Backfill;
 use crate::scheduler::state::Scheduler;
@@ -294,7 +294,7 @@ impl Scheduler {
                 Verdict::AwaitsVictims => self.victim_of(task),
                 Verdict::OverCeiling(excess) => self.excess_wait(excess),
                 Verdict::LacksCover => self.cover_wait(task).filter(|_| !walk.as_covered),
-                Verdict::TooLate => self.window_wait(task),
+                Verdict::ShutOut => self.idle_wait(task),
                 Verdict::LacksRoom if Backfill::depth(self.backfill) == 0 => {
                     for other in self.order.tasks().filter(|&it| it != task) {
                         waits.entry(other).or_insert(Wait::Reserved { task: self.tasks[task].id });
@@ -319,20 +319,21 @@ impl Scheduler {
             waits.extend(wait.filter(|_| !waits.contains_key(&task)).map(|wait| (task, wait)));
         }
         for task in self.aside.iter().copied().collect::<Vec<_>>() {
-            let Some(charge) = self.idle_charge(task, &Default::default()) else {
-                waits.extend(self.window_wait(task).map(|wait| (task, wait)));
-                continue;
-            };
-            let mut maxima = self.accounts.bounding(self.account_of(task));
-            let over = maxima.find_map(|account| {
-                Some((account, self.accounts[account].max.exceeded_by(&charge)?))
-            });
-            let wait = over.map(|(account, meter)| {
-                self.excess_wait(Excess { account, meter, kept_for: None })
-            });
-            waits.extend(wait.unwrap_or_else(|| self.cover_wait(task)).map(|wait| (task, wait)));
+            waits.extend(self.idle_wait(task).map(|wait| (task, wait)));
         }
         waits
+    }
+
+    /// Why a task could not start even if the nodes were idle: a ceiling, or else a window.
+    fn idle_wait(&mut self, task: TaskKey) -> Option<Wait> {
+        let is_over = self.idle_charge(task, &self.present_terms(task, false)).is_none();
+        let Some(charge) = self.idle_charge(task, &Default::default()).filter(|_| is_over) else {
+            return self.window_wait(task);
+        };
+        match Kept::default().hold_back(self, task, &charge) {
+            Some(excess) => self.excess_wait(excess),
+            None => self.cover_wait(task),
+        }
     }
 
     fn victim_of(&self, task: TaskKey) -> Option<Wait> {
