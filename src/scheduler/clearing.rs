@@ -20,6 +20,7 @@ use super::runs::Rank;
 use super::sites::{Ground, Place, Sites};
 use super::state::Scheduler;
 use super::store::TaskKey;
+use super::survey::tick_of;
 use super::task::Demand;
 use super::time::Time;
 use crate::allocator::Room;
@@ -385,6 +386,8 @@ impl<'a> Clearing<'a> {
             if occupants.is_empty() && round > 0 {
                 return None;
             }
+            // Their order decides which nodes a wide gang fills, so it must not be that of keys or tenants.
+            occupants.sort_by_key(|&it| tick_of(self.s, it));
             for candidate in occupants
                 .drain(..)
                 .filter(|&it| seen.insert(it))

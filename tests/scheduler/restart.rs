@@ -1,8 +1,8 @@
 //! Saving and loading. `simulation` also restarts a scheduler at random steps of a random run.
 
 use serde_json::Value;
-use slotwise::scheduler::{Scheduler, TaskId, TaskState, Wait};
-use slotwise::{Allocator, Change, Pool};
+use slotwise::scheduler::{JobId, Scheduler, Task, TaskId, TaskState, Wait, slots};
+use slotwise::{Allocator, Change, Gang, Pool};
 
 use crate::support::*;
 
@@ -111,4 +111,31 @@ fn a_pool_that_has_lost_its_last_address_stays_grouped() {
     let saved = serde_json::to_string(&scheduler).unwrap();
     let mut loaded: Scheduler = serde_json::from_str(&saved).unwrap();
     assert_eq!(loaded.apply("a", &Change::add_addresses("gpu", gpu())), Ok(()));
+}
+
+/// The nodes on which 40 tasks of one slot start after `change`, which must be the same after a restart.
+fn nodes_taken(scheduler: Scheduler, change: impl Fn(&mut Scheduler, JobId)) -> Vec<String> {
+    let loaded = serde_json::from_str(&serde_json::to_string(&scheduler).unwrap()).unwrap();
+    let [ours, theirs] = [scheduler, loaded].map(|mut scheduler| {
+        let job = scheduler.find_job("job").unwrap();
+        change(&mut scheduler, job);
+        submit(&mut scheduler, job, &[1; 40]);
+        Vec::from_iter(dispatch(&mut scheduler).iter().map(|&it| node_of(&scheduler, it).into()))
+    });
+    assert_eq!(ours, theirs);
+    ours
+}
+
+fn one_slot_on(nodes: impl IntoIterator<Item = u32>) -> Task {
+    Task::gang(Gang::new(nodes.into_iter().map(|at| slots(1).on_node(format!("n{at}")))))
+}
+
+#[test]
+fn a_gang_reserves_the_same_nodes_though_loading_reorders_those_in_its_way() {
+    let (mut scheduler, job) = pool(&[&[3][..], &[2; 20], &[0; 20]].concat());
+    add(&mut scheduler, job, one_slot_on(0..=10));
+    add(&mut scheduler, job, one_slot_on([0].into_iter().chain(11..=20)).priority(1));
+    assert_eq!(dispatch(&mut scheduler).len(), 2);
+    let taken = nodes_taken(scheduler, |it, job| _ = add(it, job, Task::gang(across(15, 2))));
+    assert!((6..=7).contains(&taken.len()), "15 of 21 nodes are reserved: {taken:?}");
 }
