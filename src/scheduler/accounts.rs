@@ -1,7 +1,6 @@
 //! The accounts: what each job, quota and limit holds, may hold, and has used.
 
 use std::collections::HashMap;
-use std::ops::{Index, IndexMut};
 use std::sync::Arc;
 
 use smallvec::SmallVec;
@@ -9,7 +8,7 @@ use smallvec::SmallVec;
 use super::charge::{Bounds, Charge, Meter, Meters, Scale, Sums, Terms};
 use super::ledger::Sign;
 use super::settings::Quota;
-use super::store::AccountKey;
+use super::store::{AccountKey, index_records};
 use super::time::Time;
 use crate::amount::Total;
 use crate::support::arena::{Arena, Key};
@@ -384,18 +383,4 @@ impl Accounts {
     }
 }
 
-impl Index<AccountKey> for Accounts {
-    type Output = Account;
-
-    #[inline]
-    fn index(&self, key: AccountKey) -> &Account {
-        &self.records[key]
-    }
-}
-
-impl IndexMut<AccountKey> for Accounts {
-    #[inline]
-    fn index_mut(&mut self, key: AccountKey) -> &mut Account {
-        &mut self.records[key]
-    }
-}
+index_records!(Accounts[AccountKey] -> Account);

@@ -132,31 +132,40 @@ impl Kept {
         };
         let ((bounds, held), freed) = (s.accounts.under(ceiling), sum(gone, &|_| true));
         let now = bounds.less(|meter| held(meter).saturating_sub(freed.get(meter)));
-        let Some(Foreseen { coming, going }) = self.changes.get(&ceiling) else { return now };
-        let freed = sum(gone, &|run| !s.advice.names(run));
+        if !self.changes.contains_key(&ceiling) {
+            return now;
+        }
+        // A task that starts elsewhere lets its own victims off.
         let staying = own.map(|it| sum(&it.victims, &|_| true)).unwrap_or_default();
-        let own = own.filter(|it| it.place.is_covered || matches!(ceiling, Ceiling::Max(_)));
-        let mut left = bounds.less(|meter| {
-            let own = own.map(|it| it.place.charge.get(meter)).unwrap_or_default();
-            let used = held(meter) + coming.get(meter) + staying.get(meter);
-            used.saturating_sub(going.get(meter) + freed.get(meter) + own)
-        });
+        let freed = sum(gone, &|run| !s.advice.names(run));
+        let mut left = self.afterwards(s, ceiling, own, [&staying, &freed]);
         left.tighten(&now);
         left
     }
 
+    /// What a ceiling will have left once all advice has been followed, but for the start of the `own` task, if
+    /// so much more were `staying` and so much more `freed`.
+    fn afterwards(
+        &self,
+        s: &Scheduler,
+        ceiling: Ceiling,
+        own: Option<&Advice>,
+        [staying, freed]: [&Charge; 2],
+    ) -> Bounds {
+        let ((bounds, held), none) = (s.accounts.under(ceiling), Foreseen::default());
+        let Foreseen { coming, going } = self.changes.get(&ceiling).unwrap_or(&none);
+        let own = own.filter(|it| it.place.is_covered || matches!(ceiling, Ceiling::Max(_)));
+        bounds.less(|meter| {
+            let own = own.map(|it| it.place.charge.get(meter)).unwrap_or_default();
+            let used = held(meter) + coming.get(meter) + staying.get(meter);
+            used.saturating_sub(going.get(meter) + freed.get(meter) + own)
+        })
+    }
+
     /// The terms of a task that has advice, once all other advice has been followed.
     pub(super) fn terms_afterwards(&self, s: &Scheduler, task: TaskKey, advice: &Advice) -> Terms {
-        s.terms_by(task, advice.place.is_covered, |ceiling| {
-            let (bounds, held) = s.accounts.under(ceiling);
-            let is_own = advice.place.is_covered || matches!(ceiling, Ceiling::Max(_));
-            let (none, own) = (Foreseen::default(), is_own.then_some(&advice.place.charge));
-            let Foreseen { coming, going } = self.changes.get(&ceiling).unwrap_or(&none);
-            bounds.less(|meter| {
-                let own = own.map(|it| it.get(meter)).unwrap_or_default();
-                (held(meter) + coming.get(meter)).saturating_sub(going.get(meter) + own)
-            })
-        })
+        let left = |ceiling| self.afterwards(s, ceiling, Some(advice), [&Charge::default(); 2]);
+        s.terms_by(task, advice.place.is_covered, left)
     }
 
     /// The same as [`left`](Self::left), less what is kept for another task.

@@ -1,7 +1,7 @@
 //! What the scheduler knows of each node beyond what the cluster does: who is on it and until when,
 //! what it will hold once they have ended, and when it is closed.
 
-use std::ops::{Index, IndexMut, Range};
+use std::ops::Range;
 use std::sync::Arc;
 
 use smallvec::SmallVec;
@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 use super::charge::{Charge, Meter, Meters, Scale, Sums};
 use super::ledger::Sign;
 use super::settings::CountedIn;
-use super::store::{RunKey, Table};
+use super::store::{RunKey, Table, index_records};
 use super::time::Time;
 use crate::allocator::{GrantId, Room, Stock};
 use crate::amount::Total;
@@ -245,18 +245,4 @@ impl Nodes {
     }
 }
 
-impl Index<NodeId> for Nodes {
-    type Output = NodeRecord;
-
-    #[inline]
-    fn index(&self, node: NodeId) -> &NodeRecord {
-        &self.records[node.key()]
-    }
-}
-
-impl IndexMut<NodeId> for Nodes {
-    #[inline]
-    fn index_mut(&mut self, node: NodeId) -> &mut NodeRecord {
-        &mut self.records[node.key()]
-    }
-}
+index_records!(Nodes[NodeId.key()] -> NodeRecord);

@@ -6,17 +6,18 @@
 
 use super::accounts::root;
 use super::charge::{Charge, Meter, Terms};
-use super::clearing::{Cleared, Price, Ranking};
+use super::clearing::{Cleared, Price};
 use super::dispatch::{Found, Purpose, Verdict, Walk};
 use super::ids::{AttemptId, TaskId};
 use super::nodes::Occupant;
 use super::runs::Rank;
 use super::sites::Place;
 use super::state::Scheduler;
-use super::store::{AccountKey, RunKey, ShapeKey, TaskKey};
+use super::store::{AccountKey, RunKey, TaskKey};
 use super::task::Demand;
 use super::tasks::Phase;
 use super::time::Time;
+use super::victims::Rankings;
 use crate::allocator::Stock;
 use crate::cluster::{NodeId, Spot};
 use crate::support::digest::{KeyMap, KeySet};
@@ -61,6 +62,12 @@ pub(super) struct Advice {
     pub(super) serial: u64,
 }
 
+impl Advice {
+    pub(super) fn runs(&self) -> impl Iterator<Item = RunKey> {
+        self.victims.iter().filter_map(Occupant::run)
+    }
+}
+
 #[derive(Clone, Default)]
 pub(super) struct AllAdvice {
     by_task: KeyMap<TaskKey, Advice>,
@@ -102,17 +109,13 @@ impl AllAdvice {
     }
 
     pub(super) fn insert(&mut self, task: TaskKey, advice: Advice) {
-        advice
-            .victims
-            .iter()
-            .filter_map(Occupant::run)
-            .for_each(|it| *self.named.entry(it).or_default() += 1);
+        advice.runs().for_each(|it| *self.named.entry(it).or_default() += 1);
         self.by_task.insert(task, advice);
     }
 
     pub(super) fn remove(&mut self, task: TaskKey) -> Option<Advice> {
         let advice = self.by_task.remove(&task)?;
-        for run in advice.victims.iter().filter_map(Occupant::run) {
+        for run in advice.runs() {
             let count = self.named.get_mut(&run).expect("a victim is named");
             *count -= 1;
             if *count == 0 {
@@ -141,9 +144,14 @@ pub(super) struct Preempting {
     pub(super) only: Option<KeySet<RunKey>>,
     /// Each task is advised once, so that the walk ends.
     advised: KeySet<TaskKey>,
-    /// The nodes by the price of their victims. Later tasks rank no higher and so may stop no more, which
-    /// makes a node's price for one task a lower bound for the next that has the same key.
-    pub(super) rankings: KeyMap<(ShapeKey, usize, Option<AccountKey>, bool), Ranking<Price>>,
+    pub(super) rankings: Rankings,
+}
+
+/// What decides whom a waiting task may stop.
+#[derive(Clone, Copy)]
+pub(super) struct Claimant {
+    pub(super) rank: Rank,
+    pub(super) guarantee: Option<AccountKey>,
 }
 
 impl Preempting {
@@ -192,8 +200,7 @@ impl Scheduler {
             // Beginning a walk withdraws the advice that no longer stands.
             let walk = self.begin_walk(Purpose::Report);
             self.end_walk(walk);
-            let advice = self.advice_without_spares();
-            self.advice = advice;
+            self.advice = self.advice_without_spares();
             if tasks(self) != before {
                 self.changed();
             }
@@ -218,14 +225,13 @@ impl Scheduler {
         let mut advice = self.advice_from(None);
         let fresh = advice.in_order().into_iter().filter(|it| it.1.serial > self.advice.given);
         let (mut doubtful, mut frees_more) = (Vec::new(), false);
-        for (_, Advice { place, victims, .. }) in fresh.rev() {
-            let runs = victims.iter().filter_map(Occupant::run);
-            doubtful.extend(runs.clone().filter(|&run| frees_more && !self.advice.names(run)));
+        for (_, given) in fresh.rev() {
+            doubtful.extend(given.runs().filter(|&run| frees_more && !self.advice.names(run)));
             let mut freed = Charge::default();
-            runs.for_each(|run| freed.add_all(&self.runs[run].charge));
+            given.runs().for_each(|run| freed.add_all(&self.runs[run].charge));
             frees_more |= freed
                 .iter()
-                .any(|(meter, it)| meter != Meter::TASKS && it > place.charge.get(meter));
+                .any(|(meter, it)| meter != Meter::TASKS && it > given.place.charge.get(meter));
         }
         doubtful.sort_unstable_by_key(|&run| self.runs[run].attempt);
         doubtful.dedup();
@@ -277,22 +283,13 @@ impl Scheduler {
     }
 
     fn outranks_a_borrower(&self, task: TaskKey) -> bool {
-        let rank = self.rank_of(task, false);
+        let rank = self.claimant(task, false).rank;
         self.advice.get(task).is_some()
             || self.runs.ranked(root(), Rank::LOWEST..rank).next().is_some()
     }
 
-    fn rank_of(&self, task: TaskKey, is_covered: bool) -> Rank {
-        Rank { is_covered, priority: self.priority(&self.tasks[task]) }
-    }
-
-    /// Whether a task of this rank and guarantee may stop a run.
     #[inline]
-    pub(super) fn may_stop(
-        &self,
-        (rank, guarantee): (Rank, Option<AccountKey>),
-        run: RunKey,
-    ) -> bool {
+    pub(super) fn may_stop(&self, Claimant { rank, guarantee }: Claimant, run: RunKey) -> bool {
         let run = &self.runs[run];
         let is_teammate = guarantee.is_some() && guarantee == self.accounts.guarantee(run.account);
         let is_fair =
@@ -300,18 +297,15 @@ impl Scheduler {
         run.rank < rank && is_fair && run.safe_until <= self.now() && run.safe_until != Time::NEVER
     }
 
-    pub(super) fn standing(&self, task: TaskKey, is_covered: bool) -> (Rank, Option<AccountKey>) {
-        (self.rank_of(task, is_covered), self.accounts.guarantee(self.account_of(task)))
+    pub(super) fn claimant(&self, task: TaskKey, is_covered: bool) -> Claimant {
+        let rank = Rank { is_covered, priority: self.priority(&self.tasks[task]) };
+        Claimant { rank, guarantee: self.accounts.guarantee(self.account_of(task)) }
     }
 
     /// Those of its victims that a task may stop itself. The others are ending anyway.
     fn may_stop_of(&self, task: TaskKey, advice: &Advice) -> impl Iterator<Item = RunKey> {
-        let standing = self.standing(task, advice.place.is_covered);
-        advice
-            .victims
-            .iter()
-            .filter_map(Occupant::run)
-            .filter(move |&run| self.may_stop(standing, run))
+        let claimant = self.claimant(task, advice.place.is_covered);
+        advice.runs().filter(move |&run| self.may_stop(claimant, run))
     }
 
     /// Whether a task still waits, and may still use the nodes of its advice.
@@ -373,7 +367,7 @@ impl Walk {
         for &(task, advice) in &all {
             let calendars = &self.reservations.calendars;
             if s.could_use(task, advice)
-                && advice.victims.iter().filter_map(Occupant::run).all(is_ending)
+                && advice.runs().all(is_ending)
                 && is_free(&advice.place, |node| {
                     calendars.afterwards(node, &advice.victims, s.ground())
                 })
@@ -408,7 +402,7 @@ impl Walk {
 
     /// Where a task that has advice can start now.
     pub(super) fn follow_advice(&mut self, s: &mut Scheduler, task: TaskKey) -> Option<Found> {
-        let Advice { alternative, place, victims, .. } = s.advice.get(task)?;
+        let advice @ Advice { alternative, place, victims, .. } = s.advice.get(task)?;
         if victims.is_empty()
             && s.present_terms(task, place.is_covered).check(&place.charge).is_ok()
             && is_free(place, |node| s.ground().node(node).stock().clone())
@@ -416,8 +410,7 @@ impl Walk {
             return Some(Found { alternative: *alternative, place: place.clone(), choice: None });
         }
         // If another task counts on its victims, they must be stopped in any case.
-        let is_shared =
-            victims.iter().filter_map(Occupant::run).any(|run| s.advice.named[&run] > 1);
+        let is_shared = advice.runs().any(|run| s.advice.named[&run] > 1);
         if is_shared || self.is_before_its_turn {
             return None;
         }
@@ -444,9 +437,9 @@ impl Walk {
             return false;
         };
         // A task that only has to wait for what is ending anyway gets no advice.
-        let standing = s.standing(task, place.is_covered);
+        let claimant = s.claimant(task, place.is_covered);
         let stops_any =
-            in_way.iter().filter_map(Occupant::run).any(|run| s.may_stop(standing, run));
+            in_way.iter().filter_map(Occupant::run).any(|run| s.may_stop(claimant, run));
         let Purpose::Preempt(preempting) = &mut self.purpose else { return false };
         if !stops_any || !preempting.advised.insert(task) {
             if !self.may_reserve() {

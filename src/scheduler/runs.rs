@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
-use std::ops::{Index, IndexMut, Range};
+use std::ops::Range;
 
 use smallvec::SmallVec;
 
@@ -11,7 +11,7 @@ use super::charge::Charge;
 use super::ids::AttemptId;
 use super::ledger::Sign;
 use super::sorted::Sorted;
-use super::store::{AccountKey, RunKey, TaskKey};
+use super::store::{AccountKey, RunKey, TaskKey, index_records};
 use super::tasks::TaskRecord;
 use super::time::Time;
 use crate::cluster::PlacementId;
@@ -172,18 +172,4 @@ impl Runs {
     }
 }
 
-impl Index<RunKey> for Runs {
-    type Output = Run;
-
-    #[inline]
-    fn index(&self, run: RunKey) -> &Run {
-        &self.records[run]
-    }
-}
-
-impl IndexMut<RunKey> for Runs {
-    #[inline]
-    fn index_mut(&mut self, run: RunKey) -> &mut Run {
-        &mut self.records[run]
-    }
-}
+index_records!(Runs[RunKey] -> Run);

@@ -79,7 +79,8 @@ impl Shapes {
         self.all[key][at].usual.as_ref()
     }
 
-    /// Takes an alternative to cost just this, or with `None` to have no place, until the nodes change.
+    /// Takes an alternative to cost just this, whatever the windows, or with `None` to have no place,
+    /// until the nodes change.
     pub(super) fn assume(
         &mut self,
         key: ShapeKey,
@@ -89,6 +90,7 @@ impl Shapes {
     ) {
         let floors = charge.iter().flat_map(Charge::iter).collect();
         self.reset((key, at), charge, floors, ground);
+        self.all[key][at].allowed_end = Time::NEVER;
     }
 
     fn reset(

@@ -24,6 +24,28 @@ key! {
     pub(super) struct GroupKey;
 }
 
+/// Lets a struct be indexed as its field `records` is, by a key or by what a method makes of that.
+macro_rules! index_records {
+    ($table:ident[$key:ident $(.$to_key:ident())?] -> $record:ty) => {
+        impl std::ops::Index<$key> for $table {
+            type Output = $record;
+
+            #[inline]
+            fn index(&self, key: $key) -> &$record {
+                &self.records[key$(.$to_key())?]
+            }
+        }
+
+        impl std::ops::IndexMut<$key> for $table {
+            #[inline]
+            fn index_mut(&mut self, key: $key) -> &mut $record {
+                &mut self.records[key$(.$to_key())?]
+            }
+        }
+    };
+}
+pub(super) use index_records;
+
 /// A value for each key. Writing to a key gives it the default value first if it had none.
 #[derive(Clone)]
 pub(super) struct Table<K, T> {

@@ -1,7 +1,6 @@
 //! What is remembered of each task and job.
 
 use std::collections::HashMap;
-use std::ops::{Index, IndexMut};
 use std::sync::Arc;
 
 use smallvec::SmallVec;
@@ -10,7 +9,7 @@ use super::dependencies::Ties;
 use super::error::SchedulerError;
 use super::ids::{Issuer, JobId, TaskId};
 use super::ledger::{Sheet, Stage};
-use super::store::{AccountKey, GroupKey, JobKey, RunKey, ShapeKey, TaskKey};
+use super::store::{AccountKey, GroupKey, JobKey, RunKey, ShapeKey, TaskKey, index_records};
 use super::task::TaskSettings;
 use super::time::Time;
 use crate::cluster::NodeId;
@@ -142,21 +141,7 @@ impl Tasks {
     }
 }
 
-impl Index<TaskKey> for Tasks {
-    type Output = TaskRecord;
-
-    #[inline]
-    fn index(&self, task: TaskKey) -> &TaskRecord {
-        &self.records[task]
-    }
-}
-
-impl IndexMut<TaskKey> for Tasks {
-    #[inline]
-    fn index_mut(&mut self, task: TaskKey) -> &mut TaskRecord {
-        &mut self.records[task]
-    }
-}
+index_records!(Tasks[TaskKey] -> TaskRecord);
 
 #[derive(Clone)]
 pub(super) struct JobRecord {
@@ -191,18 +176,4 @@ impl Jobs {
     }
 }
 
-impl Index<JobKey> for Jobs {
-    type Output = JobRecord;
-
-    #[inline]
-    fn index(&self, job: JobKey) -> &JobRecord {
-        &self.records[job]
-    }
-}
-
-impl IndexMut<JobKey> for Jobs {
-    #[inline]
-    fn index_mut(&mut self, job: JobKey) -> &mut JobRecord {
-        &mut self.records[job]
-    }
-}
+index_records!(Jobs[JobKey] -> JobRecord);

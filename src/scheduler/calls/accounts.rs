@@ -1,6 +1,6 @@
 //! Jobs, limits, quotas, and the settings of the whole queue.
 
-use std::collections::HashMap;
+use std::iter::successors;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,7 +12,6 @@ use crate::scheduler::charge::Scale;
 use crate::scheduler::error::{MAX_DEPTH, MAX_RECORDS, SchedulerError};
 use crate::scheduler::ids::JobId;
 use crate::scheduler::ledger::{Sheet, Sign, Stage};
-use crate::scheduler::runs::Rank;
 use crate::scheduler::settings::{Allowance, Backfill, CountedIn, Job, Limit, Quota};
 use crate::scheduler::state::Scheduler;
 use crate::scheduler::store::AccountKey;
@@ -271,14 +270,11 @@ impl Scheduler {
             }
         }
         for run in runs {
-            self.runs[run].rank = Rank { is_covered: false, ..self.runs[run].rank };
+            self.runs[run].rank.is_covered = false;
             self.count_run(Sign::Plus, run);
         }
-        let changed = self
-            .accounts
-            .path(key)
-            .chain(old_parent.into_iter().flat_map(|it| self.accounts.path(it)));
-        changed.collect::<Vec<_>>().into_iter().for_each(|it| self.account_changed(it));
+        let changed = [key].into_iter().chain(old_parent).flat_map(|it| self.accounts.path(it));
+        Vec::from_iter(changed).into_iter().for_each(|it| self.account_changed(it));
         self.stale.weights = true;
         self.stale.aside |= known.is_some();
         self.stale.queued |= known.is_some();
@@ -293,31 +289,23 @@ impl Scheduler {
         quota: &Quota,
         parent: AccountKey,
     ) -> Result<(), SchedulerError> {
-        let (accounts, above) = (&self.accounts, self.accounts.path(parent));
-        let mut depths: HashMap<_, _> = known.map(|key| (key, 1)).into_iter().collect();
-        let (mut below, mut next) = (Vec::from_iter(known), 0);
-        while let Some(&key) = below.get(next) {
-            let (children, depth) = (&accounts.quota(key).children, depths[&key]);
-            depths.extend(children.iter().map(|&child| (child, depth + 1)));
-            below.extend(children);
-            next += 1;
-        }
-        let depth = above.clone().count() + depths.values().max().unwrap_or(&1);
+        let accounts = &self.accounts;
+        let next_level = |level: &Vec<AccountKey>| {
+            let children = level.iter().flat_map(|&it| &accounts.quota(it).children);
+            Some(Vec::from_iter(children.copied())).filter(|it| !it.is_empty())
+        };
+        let below = Vec::from_iter(successors(next_level(&Vec::from_iter(known)), next_level));
         let within = || accounts[parent].name.to_string();
-        if depths.contains_key(&parent) {
+        if accounts.path(parent).any(|it| Some(it) == known) {
             return Err(SchedulerError::QuotaCycle { name: name.to_owned(), within: within() });
-        } else if depth > MAX_DEPTH {
+        } else if accounts.path(parent).count() + 1 + below.len() > MAX_DEPTH {
             return Err(SchedulerError::QuotaTooDeep { name: name.to_owned(), within: within() });
         }
         let name_of = |key: AccountKey| accounts[key].name.to_string();
-        let inner = below.into_iter().skip(1).find(|&it| accounts[it].has_guarantee());
+        let inner = below.into_iter().flatten().find(|&it| accounts[it].has_guarantee());
         let own = quota.has_guarantee().then(|| name.to_owned());
-        let mut guarantees = accounts
-            .guarantee(parent)
-            .map(name_of)
-            .into_iter()
-            .chain(own)
-            .chain(inner.map(name_of));
+        let outer = accounts.guarantee(parent).map(name_of);
+        let mut guarantees = [outer, own, inner.map(name_of)].into_iter().flatten();
         match (guarantees.next(), guarantees.next()) {
             (Some(outer), Some(inner)) => Err(SchedulerError::NestedGuarantees { outer, inner }),
             _ => Ok(()),

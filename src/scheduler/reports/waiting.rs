@@ -10,7 +10,6 @@ use crate::scheduler::dispatch::{Purpose, Verdict, Walk};
 use crate::scheduler::error::SchedulerError;
 use crate::scheduler::ids::{AttemptId, TaskId};
 use crate::scheduler::kept::{Excess, Kept};
-use crate::scheduler::nodes::Occupant;
 use crate::scheduler::settings::Backfill;
 use crate::scheduler::state::Scheduler;
 use crate::scheduler::store::{AccountKey, ShapeKey, TaskKey};
@@ -302,18 +301,11 @@ impl Scheduler {
                     self.blocker(task, &walk)
                 }
                 Verdict::LacksRoom => {
-                    let key = (self.tasks[task].shape, self.tasks[task].settings.limit);
-                    if blockers
-                        .get(&key)
-                        .is_none_or(|it: &(_, u64)| it.1 != walk.reservations.planned)
-                    {
-                        blockers
-                            .insert(key, (self.blocker(task, &walk), walk.reservations.planned));
-                    }
-                    blockers[&key]
-                        .0
-                        .clone()
-                        .filter(|it| *it != Wait::Reserved { task: self.tasks[task].id })
+                    // Like tasks meet the same blocker until another reservation is planned.
+                    let TaskRecord { id, shape, settings, .. } = self.tasks[task];
+                    let key = (shape, settings.limit, walk.reservations.planned);
+                    let blocker = blockers.entry(key).or_insert_with(|| self.blocker(task, &walk));
+                    blocker.clone().filter(|it| *it != Wait::Reserved { task: id })
                 }
             };
             waits.extend(wait.filter(|_| !waits.contains_key(&task)).map(|wait| (task, wait)));
@@ -337,7 +329,7 @@ impl Scheduler {
     }
 
     fn victim_of(&self, task: TaskKey) -> Option<Wait> {
-        let victims = self.advice.get(task)?.victims.iter().filter_map(Occupant::run);
+        let victims = self.advice.get(task)?.runs();
         Some(Wait::Victim { attempt: victims.map(|run| self.runs[run].attempt).min()? })
     }
 

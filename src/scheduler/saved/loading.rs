@@ -265,13 +265,13 @@ impl Loader {
         Ok(runs)
     }
 
-    /// `ticks` has those that other tasks have, each with whether it is an arrival.
+    /// `ticks` has those that other tasks have.
     fn add_task(
         &mut self,
         saved: &SavedTask,
         more: &TaskAddendum,
         needs: &[Task],
-        ticks: &mut HashSet<(u64, bool)>,
+        ticks: &mut HashSet<u64>,
     ) -> Result<TaskKey, Fault> {
         let need = needs
             .get(saved.need)
@@ -311,16 +311,13 @@ impl Loader {
             SavedState::Failed => Phase::Failed,
             _ => Phase::Cancelled,
         };
-        let mut is_own = |tick, is_arrival| {
-            (1..=self.last_tick).contains(&tick) && ticks.insert((tick, is_arrival))
-        };
-        match &saved.state {
+        let start = match saved.state {
             SavedState::Succeeded | SavedState::Failed | SavedState::Cancelled => return Ok(task),
-            SavedState::Running { turn, .. } => {
-                ensure(is_own(*turn, false) && is_own(arrival, true), "its turn is not its own")?
-            }
-            _ => ensure(is_own(arrival, true), "its turn is not its own")?,
-        }
+            SavedState::Running { turn, .. } => Some(turn),
+            _ => None,
+        };
+        let is_own = |tick| (1..=self.last_tick).contains(&tick) && ticks.insert(tick);
+        ensure(start.into_iter().chain([arrival]).all(is_own), "its turn is not its own")?;
         need.alternatives[0].members().iter().for_each(|it| self.s.cluster.observe(it));
         self.s.set_phase(task, Phase::Blocked, 0);
         match &saved.state {

@@ -7,7 +7,6 @@ use super::settings::{StoredBackfill, StoredDependency, StoredQuota};
 use crate::cluster::{NodeId, NodeView, PlacementId, Spot};
 use crate::scheduler::accounts::{Usage, root};
 use crate::scheduler::counts::{Counts, Tally};
-use crate::scheduler::nodes::Occupant;
 use crate::scheduler::preempt::Advice;
 use crate::scheduler::runs::{Run, Stop};
 use crate::scheduler::state::Scheduler;
@@ -241,7 +240,7 @@ impl Scheduler {
             alternative: advice.alternative,
             is_covered: advice.place.is_covered,
             spots: advice.place.spots.iter().map(spot).collect::<Option<_>>()?,
-            victims: self.numbers(advice.victims.iter().filter_map(Occupant::run)),
+            victims: self.numbers(advice.runs()),
         })
     }
 }
