@@ -121,3 +121,21 @@ fn cores_spanning_and_address_terms_allocate_nothing_after_the_peak() {
         }
     }
 }
+
+#[test]
+fn eight_pools_and_further_capacities_allocate_nothing_after_the_peak() {
+    let names = ["a", "b", "c", "d", "e", "f", "g", "gpu"];
+    let grouped = || Pool::numbered(4).groups([0, 0, 1, 1]);
+    let pools = names.iter().fold(Allocator::builder(), |host, name| host.pool(name, grouped()));
+    let of_each = |amount| names.iter().fold(Request::new(), |all, name| all.with(name, amount));
+    let quarter = Amount::ratio(1, 4).unwrap();
+    let requests = [
+        of_each(quarter),
+        of_each(quarter).avoiding_addresses("a", ["0"]),
+        of_each(3.into()).within_groups(2),
+    ];
+    assert_only_the_first_filling_allocates(pools.build().unwrap(), &requests);
+
+    let cards = names[..7].iter().fold(Pool::numbered(4), |pool, name| pool.capacity(name, [80]));
+    assert_only_the_first_filling_allocates(host_of(cards), &[of_each(quarter)]);
+}
