@@ -160,7 +160,7 @@ impl<T: Shareable> Drop for Watch<'_, T> {
     }
 }
 
-/// What [`Shared`](crate::Shared) can hold: an allocator, a cluster or a scheduler. It is sealed.
+/// What [`Shared`] can hold: an allocator, a cluster or a scheduler. It is sealed.
 #[expect(private_bounds, reason = "the private supertrait is the seal")]
 pub trait Shareable: Refresh<Self::Snapshot> {
     /// The owned copy that readers get.
@@ -232,7 +232,7 @@ impl Shared<Scheduler> {
     }
 }
 
-/// An owned, consistent copy of a [`Shared`](crate::Shared) value at one moment.
+/// An owned, consistent copy of a [`Shared`] value at one moment.
 ///
 /// It dereferences to the snapshot of the allocator, cluster or scheduler inside, so it reads the
 /// same way. With the `serde` feature it serialises as that snapshot's fields plus `version` and,
@@ -264,7 +264,7 @@ impl<S> SharedSnapshot<S> {
     }
 
     /// A number that starts at 0 and rises with every change. Two snapshots of one
-    /// [`Shared`](crate::Shared) with the same version show the same state.
+    /// [`Shared`] with the same version show the same state.
     pub fn version(&self) -> u64 {
         self.version
     }
