@@ -49,7 +49,7 @@ impl Scheduler {
             timed.time_by(task);
             assert_eq!((task.phase, self.priority(task)), (Phase::Running(key), run.rank.priority));
             assert_eq!((timed.end, timed.safe_until), (run.end, run.safe_until));
-            let charge = self.charge_of(run.members.iter().map(|it| it.0));
+            let charge = self.charge_of(run.placements());
             assert!(
                 charge
                     .iter()
@@ -57,9 +57,9 @@ impl Scheduler {
                     .all(|(it, _)| charge.get(it) == run.charge.get(it))
             );
             for ((_, tenant), (member, at)) in
-                self.tenancies(Occupant::Run(key)).zip(run.members.iter().zip(0..))
+                self.tenancies(Occupant::Run(key)).zip(run.placements().zip(0..))
             {
-                let expected = (Occupant::Run(key), at, member.0.grant_id(), run.end);
+                let expected = (Occupant::Run(key), at, member.grant_id(), run.end);
                 assert_eq!((tenant.occupant, tenant.member, tenant.grant, tenant.end), expected);
             }
         }

@@ -253,7 +253,7 @@ impl Walk {
         if self.depth == 0 {
             return self.end_strictly(s, task).map_or(Verdict::LacksRoom, Verdict::Start);
         } else if self.may_reserve() && self.lacking.insert(task) {
-            self.has_endless |= s.tasks[task].settings.limit == Time::NEVER;
+            self.has_endless |= s.tasks[task].settings.time_limit == Time::NEVER;
             self.unplanned.push_back((task, terms));
         }
         Verdict::LacksRoom
@@ -270,7 +270,7 @@ impl Walk {
             })
         };
         if !self.kept.depends_on_length(s)
-            || s.tasks[task].settings.limit == Time::NEVER
+            || s.tasks[task].settings.time_limit == Time::NEVER
             || !is_unplanned(self, s)
             || !s.has_room_for(s.tasks[task].shape)
             || s.idle_charge(task, &terms).is_some()
@@ -333,7 +333,8 @@ impl Walk {
             found.place.is_covered |= left.cover(&found.place.charge);
         }
         if !self.must_restart {
-            self.reservations.started(&found.place.spots, s.now() + s.tasks[task].settings.limit);
+            self.reservations
+                .started(&found.place.spots, s.now() + s.tasks[task].settings.time_limit);
         }
         // With backfill, a reservation is left unplanned only if it is sure to have a known start.
         let (has_room, is_timed) = (matches!(self.purpose, Purpose::LineUp), s.backfill.is_some());

@@ -9,9 +9,12 @@ use crate::cluster::PlacementId;
 
 /// Where a record is kept, and which of that place's occupants it is.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize), serde(transparent))]
 pub(super) struct Handle<K> {
     pub(super) serial: NonZeroU64,
+    #[cfg_attr(feature = "serde", serde(skip))]
     scheduler: u32,
+    #[cfg_attr(feature = "serde", serde(skip))]
     pub(super) key: K,
 }
 
@@ -62,10 +65,12 @@ impl Clone for Issuer {
 
 /// Names a job. Ids order, display and serialise by the job's number, counted from 1.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize), serde(transparent))]
 pub struct JobId(pub(super) Handle<JobKey>);
 
 /// Names a task. Ids order, display and serialise by the task's number, counted from 1.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize), serde(transparent))]
 pub struct TaskId(pub(super) Handle<TaskKey>);
 
 /// Names one run of a task. It displays and serialises as `7.2`, the second run of task 7.
@@ -128,24 +133,8 @@ impl fmt::Display for AttemptId {
 }
 
 #[cfg(feature = "serde")]
-mod wire {
-    use serde::{Serialize, Serializer};
-
-    impl Serialize for super::JobId {
-        fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-            self.0.serial.serialize(serializer)
-        }
-    }
-
-    impl Serialize for super::TaskId {
-        fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-            self.0.serial.serialize(serializer)
-        }
-    }
-
-    impl Serialize for super::AttemptId {
-        fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-            serializer.collect_str(self)
-        }
+impl serde::Serialize for AttemptId {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
     }
 }

@@ -38,8 +38,8 @@
 // - A *tick* numbers an arrival or a start. An account's *turn* is the tick of its last start.
 // - A *walk* is one *sweep* of the order. If there are guarantees, another goes before it, in which
 //   tasks are tried only *as covered*.
-// - The oldest task of a priority goes to the *front* of it once many starts have passed it. If as many
-//   again pass it there, it *gives up* the front and its reservation, which is a *setback*.
+// - The oldest task of a priority goes to the *front* of it once many starts have passed it. If many
+//   more pass it there, it *gives up* the front and its reservation, which is a *setback*.
 //
 // What is held for it while it waits:
 //

@@ -31,10 +31,15 @@ const PASSES: u32 = 32;
 const PATIENCE: u64 = 4;
 
 /// Orders the tasks of each priority from the one that has waited longest.
-type Age = (Reverse<i32>, u64, u64);
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Age {
+    priority: Reverse<i32>,
+    waits_since: u64,
+    arrival: u64,
+}
 
 fn age(task: &TaskRecord, priority: i32) -> Age {
-    (Reverse(priority), task.waits_since, task.arrival)
+    Age { priority: Reverse(priority), waits_since: task.waits_since, arrival: task.arrival }
 }
 
 #[derive(Clone, Default)]
@@ -175,28 +180,30 @@ impl Order {
         let mut gave_up = false;
         self.current = None;
         let mut next = self.by_age.first().copied();
-        while let Some(((Reverse(level), ..), key)) = next.filter(|it| it.0.0.0 >= priority) {
-            let task = &mut tasks[key];
+        while let Some((oldest, key)) = next.filter(|(age, _)| age.priority <= Reverse(priority)) {
+            let (task, its_priority) = (&mut tasks[key], oldest.priority.0);
             if key != started {
                 task.passed = task.passed.saturating_add(1);
                 if task.passed == PASSES {
-                    self.front.insert(age(task, level), key);
+                    self.front.insert(age(task, its_priority), key);
                     self.front_cursor = None;
                 }
                 let patience = (PATIENCE * running).max(PASSES.into());
                 let patience = patience << task.extras().setbacks.min(24);
                 if u64::from(task.passed) >= u64::from(PASSES) + patience && !has_start(key) {
-                    self.remove_age(task, level);
+                    self.remove_age(task, its_priority);
                     (task.waits_since, task.passed) = (tick, 0);
                     let extras = task.extras_mut();
                     extras.setbacks = extras.setbacks.saturating_add(1);
                     extras.in_way.clear();
-                    self.insert_age(task, level);
+                    self.insert_age(task, its_priority);
                     gave_up = true;
                 }
             }
-            let youngest = (level > priority).then_some((Reverse(level), u64::MAX, u64::MAX));
-            next = youngest.and_then(|it| self.by_age.first_after(Some(it)).copied());
+            let youngest = Some(Age { waits_since: u64::MAX, ..oldest });
+            next = (its_priority > priority)
+                .then(|| self.by_age.first_after(youngest).copied())
+                .flatten();
         }
         gave_up
     }
@@ -223,7 +230,7 @@ impl Order {
         loop {
             let priority = self.lists.get(root())?.next_priority();
             if let Some(&(age, task)) = self.front.first_after(self.front_cursor)
-                && priority.is_none_or(|it| age.0 <= it)
+                && priority.is_none_or(|it| age.priority <= it)
             {
                 self.front_cursor = Some(age);
                 return Some(task);

@@ -44,15 +44,14 @@ fn pricing(
     awaiting: Awaiting,
 ) -> Option<impl Fn(Occupant) -> Option<Price>> {
     let (record, extras) = (&s.tasks[task], s.tasks[task].extras());
-    if awaiting == Awaiting::TheSame && !extras.in_way.iter().any(|it| s.runs.is_still(it.0, it.1))
-    {
+    if awaiting == Awaiting::TheSame && s.runs.live(&extras.in_way).next().is_none() {
         return None;
     }
     Some(move |occupant: Occupant| {
         let tick = tick_of(s, occupant);
         let is_awaited = match (awaiting, occupant) {
             (Awaiting::TheSame, Occupant::Run(run)) => {
-                extras.in_way.binary_search(&(run, tick)).is_ok()
+                extras.in_way.binary_search(&s.runs.stamp(run)).is_ok()
             }
             (Awaiting::Later, _) => tick > record.waits_since,
             _ => true,
@@ -161,7 +160,7 @@ impl Reservations {
     /// Notes what a task waits for, so that it goes on waiting for the same.
     fn remember(&self, s: &mut Scheduler, task: TaskKey, in_way: &[Occupant]) {
         if self.remembers && !(in_way.is_empty() && s.tasks[task].extras().in_way.is_empty()) {
-            let runs = in_way.iter().filter_map(Occupant::run).map(|run| (run, s.runs[run].tick));
+            let runs = in_way.iter().filter_map(Occupant::run).map(|run| s.runs.stamp(run));
             s.tasks[task].extras_mut().in_way = runs.collect();
         }
     }
@@ -186,10 +185,8 @@ impl Reservations {
                 && (terms.are_free()
                     || ground.sparing_place(node, &record.vacated, demand, terms).is_some())
         };
-        let awaited = extras.in_way.iter().find(|&&(run, tick)| s.runs.is_still(run, tick));
-        let awaited = awaited.and_then(|it| {
-            if let [one] = s.runs[it.0].members[..] { Some(one.0.node_id()) } else { None }
-        });
+        let awaited = s.runs.live(&extras.in_way).next().map(|run| &s.runs[run]);
+        let awaited = awaited.filter(|run| run.members.len() == 1).and_then(|it| it.nodes().next());
         let Self { calendars, idled, by_survey, surveys, .. } = self;
         let is_free = |node| !idled.contains(&node) && calendars.get(node).is_none();
         if let Some(node) = awaited {
@@ -393,15 +390,8 @@ impl Reservations {
             is_usual.then(|| surveys.of(Figure::Crowd, (record.shape, at), s)).flatten();
         let rank = || match awaiting {
             Awaiting::TheSame => {
-                let runs = extras
-                    .in_way
-                    .iter()
-                    .filter(|it| s.runs.is_still(it.0, it.1))
-                    .map(|it| &s.runs[it.0]);
-                Ranking::among(
-                    runs.flat_map(|run| &run.members).map(|it| (it.0.node_id(), 0)),
-                    ground,
-                )
+                let nodes = s.runs.live(&extras.in_way).flat_map(|run| s.runs[run].nodes());
+                Ranking::among(nodes.map(|node| (node, 0)), ground)
             }
             _ if is_full => Ranking::among(idled.iter().map(|&node| (node, LEAST_CROWD)), ground),
             _ if let Some(survey) = &survey => survey.ranking(demand, s),

@@ -14,7 +14,7 @@ use super::sorted::Sorted;
 use super::store::{AccountKey, RunKey, TaskKey, index_records};
 use super::tasks::TaskRecord;
 use super::time::Time;
-use crate::cluster::PlacementId;
+use crate::cluster::{NodeId, PlacementId};
 use crate::support::arena::Arena;
 
 /// Who goes first, and who may stop whom.
@@ -47,8 +47,21 @@ pub(super) struct Run {
     pub(super) safe_until: Time,
     pub(super) stop: Option<Stop>,
     pub(super) charge: Charge,
-    /// Each placement, with its position among its node's tenants.
-    pub(super) members: SmallVec<[(PlacementId, u32); 1]>,
+    pub(super) members: SmallVec<[RunMember; 1]>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct RunMember {
+    pub(super) placement: PlacementId,
+    /// Its position among its node's tenants.
+    pub(super) tenant: u32,
+}
+
+/// Names a run even after it has ended and another has its key.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct RunStamp {
+    key: RunKey,
+    tick: u64,
 }
 
 /// Why a run only waits for the caller to finish it.
@@ -64,11 +77,19 @@ impl Run {
         self.attempt.task.key()
     }
 
+    pub(super) fn placements(&self) -> impl Iterator<Item = PlacementId> {
+        self.members.iter().map(|it| it.placement)
+    }
+
+    pub(super) fn nodes(&self) -> impl Iterator<Item = NodeId> {
+        self.placements().map(PlacementId::node_id)
+    }
+
     /// Works out its times from its task's settings.
     #[inline]
     pub(super) fn time_by(&mut self, task: &TaskRecord) {
         let since = self.since.unwrap_or_default();
-        self.end = if self.stop.is_some() { Time::ZERO } else { since + task.settings.limit };
+        self.end = if self.stop.is_some() { Time::ZERO } else { since + task.settings.time_limit };
         self.safe_until = match task.extras().min_run_time {
             _ if task.settings.is_protected => Time::NEVER,
             Time::ZERO => Time::ZERO,
@@ -147,9 +168,15 @@ impl Runs {
         self.by_end.len() == self.records.len()
     }
 
-    /// Whether a key is still that of the run which started at a tick.
-    pub(super) fn is_still(&self, run: RunKey, tick: u64) -> bool {
-        self.records.get(run).is_some_and(|it| it.tick == tick)
+    pub(super) fn stamp(&self, key: RunKey) -> RunStamp {
+        RunStamp { key, tick: self[key].tick }
+    }
+
+    /// Those of some runs that have not ended.
+    pub(super) fn live(&self, runs: &[RunStamp]) -> impl Iterator<Item = RunKey> {
+        let is_live =
+            |it: &&RunStamp| self.records.get(it.key).is_some_and(|run| run.tick == it.tick);
+        runs.iter().filter(is_live).map(|it| it.key)
     }
 
     pub(super) fn stopping(&self) -> impl Iterator<Item = RunKey> {

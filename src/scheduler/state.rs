@@ -215,9 +215,10 @@ impl Scheduler {
             Occupant::Run(run) => (&self.runs[run].members[..], None),
             Occupant::Restored(node) => (&[][..], Some(node)),
         };
-        let members = members
-            .iter()
-            .map(|&(it, at)| (it.node_id(), &self.nodes[it.node_id()].tenants[at as usize]));
+        let members = members.iter().map(|it| {
+            let node = it.placement.node_id();
+            (node, &self.nodes[node].tenants[it.tenant as usize])
+        });
         let restored = restored
             .into_iter()
             .flat_map(|node| self.nodes[node].tenants.iter().map(move |it| (node, it)));

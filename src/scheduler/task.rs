@@ -38,7 +38,7 @@ pub struct Task {
 /// What every decision about a task reads.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) struct TaskSettings {
-    pub(super) limit: Time,
+    pub(super) time_limit: Time,
     pub(super) priority: Option<i32>,
     pub(super) stop_cost: u32,
     pub(super) is_protected: bool,
@@ -48,7 +48,7 @@ pub(super) struct TaskSettings {
 impl TaskSettings {
     /// How long it is planned to hold its room.
     pub(super) fn length(self) -> Time {
-        self.limit.max(Time::INSTANT)
+        self.time_limit.max(Time::INSTANT)
     }
 }
 
@@ -66,7 +66,7 @@ impl Task {
 
     fn needing(demand: Demand) -> Self {
         let settings = TaskSettings {
-            limit: Time::NEVER,
+            time_limit: Time::NEVER,
             priority: None,
             stop_cost: 1,
             is_protected: false,
@@ -98,13 +98,13 @@ impl Task {
     /// with. Nothing is stopped at its limit: see [`overdue`](super::Scheduler::overdue).
     /// A limit above 584 years is the same as none.
     pub fn time_limit(mut self, limit: Duration) -> Self {
-        self.settings.limit = Time::of(limit);
+        self.settings.time_limit = Time::of(limit);
         self
     }
 
     /// Its [time limit](Self::time_limit), for an [update](super::Scheduler::update) that extends it.
     pub fn limit(&self) -> Option<Duration> {
-        self.settings.limit.finite()
+        self.settings.time_limit.finite()
     }
 
     /// Gives the task a priority of its own, in place of its [job's](super::Job::priority).

@@ -9,6 +9,7 @@ use super::dependencies::Ties;
 use super::error::SchedulerError;
 use super::ids::{Issuer, JobId, TaskId};
 use super::ledger::{Sheet, Stage};
+use super::runs::RunStamp;
 use super::store::{AccountKey, GroupKey, JobKey, RunKey, ShapeKey, TaskKey, index_records};
 use super::task::TaskSettings;
 use super::time::Time;
@@ -45,8 +46,8 @@ pub(super) struct Extras {
     pub(super) min_run_time: Time,
     /// How often it has given up the front.
     pub(super) setbacks: u32,
-    /// The runs that its last reservation with no known start waited for, each with its tick.
-    pub(super) in_way: Vec<(RunKey, u64)>,
+    /// The runs that its last reservation with no known start waited for, rising.
+    pub(super) in_way: Vec<RunStamp>,
     /// The nodes of the attempt that was requeued.
     pub(super) last_nodes: Vec<NodeId>,
 }

@@ -11,7 +11,7 @@ use super::dispatch::Found;
 use super::ids::{AttemptId, TaskId};
 use super::ledger::{Sign, Stage};
 use super::nodes::{Occupant, Tenant};
-use super::runs::{Rank, Run};
+use super::runs::{Rank, Run, RunMember};
 use super::state::Scheduler;
 use super::store::{JobKey, RunKey, TaskKey};
 use super::task::{Demand, Started, Task};
@@ -265,7 +265,8 @@ impl Scheduler {
         let key = self.runs.records.next_key();
         for (&placement, member) in placements.iter().zip(0..) {
             let (node, grant) = (placement.node_id(), placement.grant_id());
-            run.members.push((placement, self.nodes[node].tenants.len() as u32));
+            run.members
+                .push(RunMember { placement, tenant: self.nodes[node].tenants.len() as u32 });
             self.nodes[node].tenants.push(Tenant {
                 occupant: Occupant::Run(key),
                 member,
@@ -328,20 +329,20 @@ impl Scheduler {
             run.time_by(&record);
         });
         let run = &self.runs[key];
-        for &(placement, at) in &run.members {
-            self.nodes[placement.node_id()].tenants[at as usize].end = run.end;
+        for &RunMember { placement, tenant } in &run.members {
+            self.nodes[placement.node_id()].tenants[tenant as usize].end = run.end;
             self.nodes.touch(placement.node_id());
         }
     }
 
     /// Ends the placement of a node's tenant.
-    pub(super) fn evict(&mut self, placement: PlacementId, at: u32) {
-        let (node, at) = (placement.node_id(), at as usize);
+    pub(super) fn evict(&mut self, RunMember { placement, tenant }: RunMember) {
+        let (node, at) = (placement.node_id(), tenant as usize);
         self.cluster.release(placement).expect("a tenant's placement is live");
         let tenants = &mut self.nodes[node].tenants;
         tenants.swap_remove(at);
         if let Some(&Tenant { occupant: Occupant::Run(run), member, .. }) = tenants.get(at) {
-            self.runs[run].members[member as usize].1 = at as u32;
+            self.runs[run].members[member as usize].tenant = tenant;
         }
         self.nodes.touch(node);
         self.families.room_freed(node);
@@ -351,8 +352,7 @@ impl Scheduler {
     fn end_attempt(&mut self, key: RunKey, then: impl FnOnce(&mut Self)) {
         self.count_run(Sign::Minus, key);
         for member in 0..self.runs[key].members.len() {
-            let (placement, at) = self.runs[key].members[member];
-            self.evict(placement, at);
+            self.evict(self.runs[key].members[member]);
         }
         self.advice.ended(key);
         then(self);
@@ -367,7 +367,7 @@ impl Scheduler {
             let (arrival, record) = (self.next_tick(), &mut self.tasks[task]);
             (record.arrival, record.waits_since) = (arrival, arrival);
             let nodes = &mut record.extras_mut().last_nodes;
-            nodes.extend(self.runs[key].members.iter().map(|it| it.0.node_id()));
+            nodes.extend(self.runs[key].nodes());
             nodes.sort_unstable();
             nodes.dedup();
         } else if self.accounts[account].turn == tick {

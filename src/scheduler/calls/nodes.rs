@@ -9,7 +9,7 @@ use crate::scheduler::error::SchedulerError;
 use crate::scheduler::ids::AttemptId;
 use crate::scheduler::ledger::Sign;
 use crate::scheduler::nodes::{Occupant, uncountable};
-use crate::scheduler::runs::Stop;
+use crate::scheduler::runs::{RunMember, Stop};
 use crate::scheduler::settings::CountedIn;
 use crate::scheduler::state::Scheduler;
 use crate::scheduler::store::RunKey;
@@ -88,10 +88,8 @@ impl Scheduler {
         self.ended.clear();
         // The latest first, so that a job's turn is taken back as far as it can be.
         for run in runs.into_iter().rev() {
-            match (
-                self.runs[run].members.iter().all(|it| it.0.node_id() == node),
-                self.runs[run].stop,
-            ) {
+            let is_wholly_there = self.runs[run].nodes().all(|it| it == node);
+            match (is_wholly_there, self.runs[run].stop) {
                 (true, Some(Stop::Cancelled)) => self.end(self.runs[run].task(), Phase::Cancelled),
                 (true, _) => self.requeue(run, true),
                 (false, _) => self.lose_members(run, node),
@@ -107,17 +105,17 @@ impl Scheduler {
 
     /// Ends a gang's members on one node, and marks the rest as stopping.
     fn lose_members(&mut self, run: RunKey, node: NodeId) {
-        for member in 0..self.runs[run].members.len() {
-            let (placement, at) = self.runs[run].members[member];
-            if placement.node_id() == node {
-                self.evict(placement, at);
+        for at in 0..self.runs[run].members.len() {
+            let member = self.runs[run].members[at];
+            if member.placement.node_id() == node {
+                self.evict(member);
             }
         }
-        self.runs[run].members.retain(|it| it.0.node_id() != node);
-        for (&(placement, at), member) in self.runs[run].members.iter().zip(0..) {
-            self.nodes[placement.node_id()].tenants[at as usize].member = member;
+        self.runs[run].members.retain(|it| it.placement.node_id() != node);
+        for (it, member) in self.runs[run].members.iter().zip(0..) {
+            self.nodes[it.placement.node_id()].tenants[it.tenant as usize].member = member;
         }
-        let charge = self.charge_of(self.runs[run].members.iter().map(|it| it.0));
+        let charge = self.charge_of(self.runs[run].placements());
         self.retime(run, |run| {
             (run.charge, run.stop) = (charge, run.stop.or(Some(Stop::LostNode)))
         });
@@ -256,7 +254,7 @@ impl Scheduler {
             Some((Occupant::Run(run), _)) => {
                 return Err(SchedulerError::PlacementOwned { task: self.runs[run].attempt.task });
             }
-            Some((Occupant::Restored(_), at)) => self.evict(placement, at),
+            Some((Occupant::Restored(_), tenant)) => self.evict(RunMember { placement, tenant }),
             None => {
                 self.cluster.release(placement).map_err(unknown)?;
                 self.nodes[node].permanent.retain(|&it| it != grant);

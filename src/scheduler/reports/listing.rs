@@ -60,7 +60,7 @@ impl Scheduler {
 
     fn row_of(&self, task: &TaskRecord, refusals: &mut Refusals) -> TaskSnapshot {
         let run = task.run().map(|run| &self.runs[run]);
-        let held = |&(placement, _): &(_, u32)| {
+        let held = |placement| {
             let placement = self.cluster.placement(placement).expect("a run's placement is live");
             MemberRow { node: placement.node().to_owned(), holding: placement.grant().to_holding() }
         };
@@ -72,7 +72,7 @@ impl Scheduler {
                 Some(_) => self.describe(task).alternatives.into_iter().collect(),
                 None => Arc::clone(self.shapes.demands(task.shape)),
             },
-            time_limit: task.settings.limit.finite(),
+            time_limit: task.settings.time_limit.finite(),
             priority: self.priority(task),
             paused: task.settings.is_paused,
             attempts: task.attempts,
@@ -81,7 +81,7 @@ impl Scheduler {
             expected_start: self.forecast_of(task),
             since: run.and_then(|run| Some(run.since?.duration())),
             alternative: run.map(|run| run.alternative as usize),
-            placements: run.iter().flat_map(|run| &run.members).map(held).collect(),
+            placements: run.iter().flat_map(|run| run.placements()).map(held).collect(),
         }
     }
 }

@@ -82,7 +82,7 @@ impl Scheduler {
     /// If the task is unknown.
     pub fn placements(&self, task: TaskId) -> Result<Vec<PlacementId>, SchedulerError> {
         let run = self.tasks.get(task)?.run();
-        Ok(run.iter().flat_map(|&run| &self.runs[run].members).map(|it| it.0).collect())
+        Ok(run.into_iter().flat_map(|run| self.runs[run].placements()).collect())
     }
 
     /// The task with this [number](TaskId::number), unless it has been forgotten.

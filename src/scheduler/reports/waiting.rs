@@ -303,7 +303,7 @@ impl Scheduler {
                 Verdict::LacksRoom => {
                     // Like tasks meet the same blocker until another reservation is planned.
                     let TaskRecord { id, shape, settings, .. } = self.tasks[task];
-                    let key = (shape, settings.limit, walk.reservations.planned);
+                    let key = (shape, settings.time_limit, walk.reservations.planned);
                     let blocker = blockers.entry(key).or_insert_with(|| self.blocker(task, &walk));
                     blocker.clone().filter(|it| *it != Wait::Reserved { task: id })
                 }

@@ -242,8 +242,7 @@ impl Loader {
         }
         for (task, more) in queued {
             if !more.in_way.is_empty() {
-                let runs =
-                    self.runs(&more.in_way)?.into_iter().map(|run| (run, self.s.runs[run].tick));
+                let runs = self.runs(&more.in_way)?.into_iter().map(|run| self.s.runs.stamp(run));
                 self.s.tasks[task].extras_mut().in_way = runs.collect();
             }
             self.s.enqueue(task);
@@ -292,7 +291,7 @@ impl Loader {
         (settings.priority, settings.is_paused) = (more.priority, more.is_paused);
         (settings.stop_cost, settings.is_protected) =
             (saved.stop_cost.unwrap_or(1), saved.stop_cost.is_none());
-        settings.limit = saved.time_limit.map_or(Time::NEVER, Time::of);
+        settings.time_limit = saved.time_limit.map_or(Time::NEVER, Time::of);
         (record.attempts, record.passed) = (saved.attempts, more.passed);
         (record.arrival, record.waits_since) = (arrival, more.gave_up_at.unwrap_or(arrival));
         record.set_times(Time::of(more.not_before), Time::of(more.min_run_time));

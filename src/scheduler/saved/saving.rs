@@ -172,11 +172,10 @@ impl Scheduler {
             },
             Phase::Deferred | Phase::Aside | Phase::Queued => SavedState::Queued,
             Phase::Running(run) => {
-                let Run { alternative, tick, since, ref members, .. } = self.runs[run];
-                let placements =
-                    members.iter().map(|it| (at.nodes[&it.0.node_id()], at.placements[&it.0]));
-                let (since, placements) =
-                    (since.unwrap_or_default().duration(), placements.collect());
+                let Run { alternative, tick, since, .. } = self.runs[run];
+                let address = |it: PlacementId| (at.nodes[&it.node_id()], at.placements[&it]);
+                let since = since.unwrap_or_default().duration();
+                let placements = self.runs[run].placements().map(address).collect();
                 SavedState::Running { alternative, turn: tick, since, placements }
             }
             Phase::Succeeded => SavedState::Succeeded,
@@ -188,7 +187,7 @@ impl Scheduler {
             job: self.jobs[task.job].id.0.serial,
             need,
             tag: task.extras().tag.as_ref().map(|tag| tag.to_string()),
-            time_limit: task.settings.limit.finite(),
+            time_limit: task.settings.time_limit.finite(),
             stop_cost: (!task.settings.is_protected).then_some(task.settings.stop_cost),
             attempts: task.attempts,
             ticket: task.arrival.cast_signed(),
@@ -198,7 +197,6 @@ impl Scheduler {
 
     fn task_addendum(&self, task: &TaskRecord, at: &Addresses) -> TaskAddendum {
         let extras = task.extras();
-        let in_way = extras.in_way.iter().filter(|&&(run, tick)| self.runs.is_still(run, tick));
         TaskAddendum {
             priority: task.settings.priority,
             is_paused: task.settings.is_paused,
@@ -207,7 +205,7 @@ impl Scheduler {
             gave_up_at: (task.waits_since != task.arrival).then_some(task.waits_since),
             setbacks: extras.setbacks,
             passed: task.passed,
-            in_way: self.numbers(in_way.map(|it| it.0)),
+            in_way: self.numbers(self.runs.live(&extras.in_way)),
             last_nodes: extras
                 .last_nodes
                 .iter()
