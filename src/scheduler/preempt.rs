@@ -169,7 +169,7 @@ impl Scheduler {
     /// [`Preempted`](super::Outcome::Preempted), and dispatch. Until then it holds its room and every
     /// call names it again, unless the reason has gone. No other task takes the room that is being made.
     ///
-    /// The victims are those with the lowest highest rank, then the least
+    /// Victims come from the lowest ranks that make room. Among those, it is the set with the least
     /// [cost](super::Task::stop_cost), and then the least work lost. If stopping tasks would not make
     /// room, none is named.
     ///

@@ -43,7 +43,8 @@ impl Forecast {
 
 impl Scheduler {
     /// With backfill, when a task will start if every task runs to its time limit and succeeds, and
-    /// nothing arrives or is preempted. Tasks often end sooner, so it is an estimate.
+    /// nothing arrives or is preempted. Tasks often end sooner, so it is an estimate. A named victim may
+    /// yet be let off, so it counts as running to its limit until it is finished.
     ///
     /// It is `None` without backfill, for a task that is not waiting, and for one that would never
     /// start, as behind a task that has no limit. It looks only so far down a long queue. The answers
