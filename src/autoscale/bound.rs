@@ -59,7 +59,8 @@ fn needs_of<'a>(items: &[&TaskBatch<'a>], resources: &[&'a Name]) -> Vec<(Measur
         needs.push((Measure::Volume(name), volume.fold(0, u128::saturating_add)));
 
         // `2x0.3` is as large as 0.6, but needs no address with that much.
-        let tasks = |item: &TaskBatch<'_>| if item.is_split(name) { 0 } else { item.count };
+        let tasks =
+            |item: &TaskBatch<'_>| if item.amounts[at].part_count() > 1 { 0 } else { item.count };
         let mut sizes: Vec<_> = items.iter().map(|item| (item.sizes[at], tasks(item))).collect();
         sizes.retain(|&(size, _)| size > 0);
         sizes.sort_unstable_by_key(|&(size, _)| Reverse(size));

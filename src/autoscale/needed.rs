@@ -105,7 +105,7 @@ pub fn nodes_needed<'a>(
     let Node { host, labels } = shape.into();
     let template = Template::new(Node { host: host.idle_copy(), labels });
     let (tasks, unfit): (Vec<_>, _) =
-        merged(tasks).into_iter().partition(|it| template.holds(it.0));
+        merged(tasks, 0).into_iter().partition(|it| template.holds(it.0));
     let unfit = unfit.into_iter().map(|(it, count)| Unfit {
         request: it.untagged(),
         count,
@@ -156,14 +156,14 @@ pub fn nodes_needed_by(scheduler: &Scheduler, shape: impl Into<Node>) -> NodesNe
         }
     }
     let (busy, idle) = fleet.busy_and_idle();
-    let tasks = merged(loose.iter().copied().flat_map(members));
+    let tasks = merged(loose.iter().copied().flat_map(members), startable.len());
     let (mut needed, mut misfits) = solve(&template, &tasks, &busy, &idle);
     needed.to_add = needed.to_add.saturating_add(fleet.added());
     if gangs.iter().any(|&(_, count)| count > 0) {
         // Without their rules, the gangs could only take fewer nodes.
         let (busy, idle): (Vec<_>, Vec<_>) =
             cluster.nodes().partition(|&node| scheduler.is_busy(node));
-        let all = merged(gangs.into_iter().chain(loose).flat_map(members));
+        let all = merged(gangs.into_iter().chain(loose).flat_map(members), startable.len());
         let (relaxed, _) = solve(&template, &all, &busy, &idle);
         needed.lower_bound = relaxed.lower_bound.max(fewest).min(needed.nodes);
     }
@@ -212,8 +212,13 @@ fn untagged(request: &Request) -> Untagged<'_> {
 }
 
 /// Adds up the counts of requests that differ only in their tags, in the order that they first come.
-fn merged<'a>(tasks: impl IntoIterator<Item = (&'a Request, u64)>) -> Vec<(&'a Request, u64)> {
-    let (mut counts, mut positions) = (Vec::new(), HashMap::with_hasher(Seeded::default()));
+fn merged<'a>(
+    tasks: impl IntoIterator<Item = (&'a Request, u64)>,
+    expected: usize,
+) -> Vec<(&'a Request, u64)> {
+    // Growing the table would read every request again.
+    let mut positions = HashMap::with_capacity_and_hasher(expected, Seeded::default());
+    let mut counts = Vec::new();
     for (request, count) in tasks.into_iter().filter(|&(_, count)| count > 0) {
         let at = *positions.entry(untagged(request)).or_insert(counts.len());
         match counts.get_mut(at) {

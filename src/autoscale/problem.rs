@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, HashSet};
 use smallvec::SmallVec;
 
 use crate::allocator::{Stock, Supply};
+use crate::amount::Amount;
 use crate::cluster::{Node, NodeView};
 use crate::name::Name;
 use crate::request::Request;
@@ -55,17 +56,11 @@ pub(super) struct Problem<'a> {
 pub(super) struct TaskBatch<'a> {
     pub(super) request: &'a Request,
     pub(super) count: u64,
-    /// For each of the problem's resources, the fewest steps that a task takes on any node.
+    /// For each of the problem's resources: what a task asks, and the fewest steps that this takes on
+    /// any node.
+    pub(super) amounts: SmallVec<[Amount; 3]>,
     pub(super) sizes: SmallVec<[u128; 3]>,
     pub(super) fits_template: bool,
-}
-
-impl TaskBatch<'_> {
-    /// Whether it asks for shares of several addresses of the resource, as `2x0.3` does.
-    pub(super) fn is_split(&self, resource: &Name) -> bool {
-        let mut asks = self.request.asks().iter();
-        asks.any(|ask| ask.name == *resource && ask.amount.part_count() > 1)
-    }
 }
 
 /// The nodes that a packing uses, besides the busy ones.
@@ -101,12 +96,14 @@ impl<'a> Problem<'a> {
         let present = busy.iter().chain(&odd).map(|node| node.stock());
         let kinds = kinds_of(present.chain([&template.stock]), &resources);
         let item = |&(request, count): &(&'a Request, u64)| {
-            let size = |(name, kinds): (&&Name, &HashSet<Supply, _>)| {
-                let ask = request.asks().iter().find(|ask| ask.name == **name)?;
-                kinds.iter().map(|kind| kind.least_charge(ask.amount).steps()).min()
+            let amounts: SmallVec<_> =
+                resources.iter().map(|it| request.amount(it.as_str())).collect();
+            let size = |(&amount, kinds): (&Amount, &HashSet<Supply, _>)| {
+                let asked_of = kinds.iter().filter(|_| !amount.is_zero());
+                asked_of.map(|kind| kind.least_charge(amount).steps()).min().unwrap_or(0)
             };
-            let sizes = resources.iter().zip(&kinds).map(|it| size(it).unwrap_or(0)).collect();
-            TaskBatch { request, count, sizes, fits_template: template.holds(request) }
+            let sizes = amounts.iter().zip(&kinds).map(size).collect();
+            TaskBatch { request, count, amounts, sizes, fits_template: template.holds(request) }
         };
         let mut items: Vec<_> = tasks.iter().map(item).collect();
         let mut problem = Self { template, items: Vec::new(), resources, busy, odd };

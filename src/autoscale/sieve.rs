@@ -4,7 +4,7 @@ use smallvec::SmallVec;
 
 use super::problem::{Problem, TaskBatch};
 use crate::allocator::Stock;
-use crate::amount::{Amount, STEPS, Total};
+use crate::amount::{STEPS, Total};
 use crate::name::Name;
 
 /// A figure that must be no larger for a task than for the node it goes to.
@@ -40,16 +40,13 @@ impl<'a> Sieve<'a> {
         let extents =
             |(at, &name)| [Extent::Total, Extent::Share, Extent::Units].map(|it| (name, at, it));
         let mut measures: Vec<_> = problem.resources.iter().enumerate().flat_map(extents).collect();
-        measures.retain(|&(name, at, extent)| {
-            items().any(|(_, item)| extent.needed(item, at, name) > 0)
-        });
+        measures.retain(|&(_, at, extent)| items().any(|(_, item)| extent.needed(item, at) > 0));
 
         let leaves = items().next_back().map_or(1, |(at, _)| (at + 1).next_power_of_two());
         let width = measures.len() + 1;
         let mut least = vec![ABSENT; 2 * leaves * width];
         for (at, item) in items() {
-            let needs =
-                measures.iter().map(|&(name, at, extent)| rough(extent.needed(item, at, name)));
+            let needs = measures.iter().map(|&(_, at, extent)| rough(extent.needed(item, at)));
             let row = least[(leaves + at) * width..].iter_mut();
             row.zip(needs.chain([0])).for_each(|(least, need)| *least = need);
         }
@@ -96,9 +93,8 @@ impl<'a> Sieve<'a> {
 }
 
 impl Extent {
-    fn needed(self, item: &TaskBatch<'_>, resource: usize, name: &Name) -> u128 {
-        let ask = item.request.asks().iter().find(|ask| ask.name == *name);
-        let amount = ask.map_or(Amount::ZERO, |ask| ask.amount);
+    fn needed(self, item: &TaskBatch<'_>, resource: usize) -> u128 {
+        let amount = item.amounts[resource];
         match self {
             Self::Total => item.sizes[resource],
             Self::Share if amount.whole_count() > 0 => STEPS.into(),

@@ -155,7 +155,7 @@ impl Cluster {
     }
 }
 
-// Choose, then commit: the one road to a placement.
+// Choose, then commit. Only `admit` has a short cut, for a policy that takes the first node.
 //
 // Choosing changes only caches and returns a `NodeChoice`, which holds until the cluster next changes.
 // It may be dropped, and later placements are then as if it had never been made. Committing takes
@@ -280,11 +280,8 @@ impl Cluster {
         request: &Request,
         room: &Room,
     ) -> PlacementId {
-        self.commit_room_for(
-            NodeChoice { node: node.key(), steer: None, findings: None },
-            request,
-            room,
-        )
+        let choice = NodeChoice { node: node.key(), steer: None, findings: None };
+        self.commit_room_for(choice, request, room)
     }
 
     /// The same for the room of a choice, which the policy learns from.

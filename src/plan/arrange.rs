@@ -18,7 +18,7 @@ use crate::cluster::members::{NodeId, NodeKey};
 use crate::gang::Gang;
 use crate::support::arena::Key;
 
-/// At most this many of a gang's unmet preferences narrow its nodes, which bounds the depth of the search.
+/// At most this many unmet preferences narrow a gang's nodes, which bounds the search's depth.
 const MOST_LEVELS: usize = 4;
 
 impl Cluster {

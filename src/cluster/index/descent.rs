@@ -23,6 +23,7 @@ pub(super) enum NodeAnswer {
     Withheld,
 }
 
+/// A descent has met too many dead ends.
 pub(super) struct GaveUp;
 
 impl Tree {
@@ -37,6 +38,7 @@ impl Tree {
     ) -> Result<Option<NodeKey>, GaveUp> {
         let Query { question, needed, .. } = *query;
         let mut may_enter = |page: &Page, cell: usize| {
+            // Not `&&`: one branch that the processor cannot foresee is cheaper than two.
             let marks = page.marks[cell];
             (page.headrooms[cell].covers(needed) & (marks & query.applying == 0))
                 && (marks & !query.compared == 0 || !self.marks.compare(marks, query))
@@ -48,6 +50,7 @@ impl Tree {
             match node.map(&mut answer) {
                 Some(NodeAnswer::Yes) => return Ok(node),
                 Some(NodeAnswer::Withheld) => withheld_depth = cursor.depth,
+                // It has come back from a page.
                 None if cursor.depth < withheld_depth => withheld_depth = cursor.depth,
                 _ if dead_ends.len() - before == patience => return Err(GaveUp),
                 _ => dead_ends.push((question, cell)),
