@@ -147,7 +147,7 @@ impl Policy {
     }
 }
 
-/// Why [`Policy::with_weights`](crate::Policy::with_weights) refused the weights.
+/// Why [`Policy::with_weights`] refused the weights.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 #[expect(missing_docs, reason = "each message says what its fields are")]
@@ -168,7 +168,7 @@ pub enum PolicyError {
     Unweighted,
 }
 
-/// A node's score under a [`Policy`](crate::Policy), as an exact fraction. The lowest goes first.
+/// A node's score under a [`Policy`], as an exact fraction. The lowest goes first.
 ///
 /// It is from 0 to 1 unless a quantity was cut below its use. It displays in lowest terms: `3/5`.
 #[derive(Clone)]

@@ -30,9 +30,8 @@ impl Harm {
 
 /// What to stop or move so that a gang fits, and where it would then go.
 ///
-/// A plan is advice: nothing has changed, and no room is kept for it. `Id` is a
-/// [`GrantId`] on one host and a [`PlacementId`](crate::cluster::PlacementId) in a
-/// cluster.
+/// A plan is advice: nothing has changed, and no room is kept for it. `Id` is a [`GrantId`] on one
+/// host and a [`PlacementId`] in a cluster.
 #[derive(Debug, Clone)]
 #[must_use]
 pub struct Plan<Id> {
