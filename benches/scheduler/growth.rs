@@ -12,11 +12,12 @@ use crate::workloads::{cluster, gpu_host, slots_host};
 pub(crate) type Work = Box<dyn FnOnce()>;
 pub(crate) type Case = (&'static str, fn(usize) -> Work);
 
-pub(crate) const CASES: [Case; 5] = [
+pub(crate) const CASES: [Case; 6] = [
     ("4n tasks, pinned to n nodes", pinned),
     ("4n tasks, each for two racks of 4 nodes", labelled),
     ("n jobs, under a shared limit and one per user", limited),
     ("n nodes and 15n distinct requests", distinct),
+    ("the same, for the half of the nodes that has a label", distinct_and_labelled),
     ("nodes needed, n nodes whose memory differs", needed),
 ];
 
@@ -82,6 +83,17 @@ fn distinct(nodes: usize) -> Work {
     let mut scheduler = Scheduler::new(cluster(Policy::first_fit(), nodes, &gpu_host()));
     let (job, mut rng) = (scheduler.add_job("job", Job::new()).unwrap(), Rng::with_seed(3));
     run_all(scheduler, (0..15 * nodes).map(|_| (job, gpu_request(&mut rng))).collect())
+}
+
+fn distinct_and_labelled(nodes: usize) -> Work {
+    let mut scheduler = Scheduler::new(Cluster::new(Policy::first_fit()));
+    for at in 0..nodes {
+        let node = Node::new(gpu_host()).label("model", ["old", "new"][at % 2]);
+        scheduler.add_node(at.to_string(), node).unwrap();
+    }
+    let (job, mut rng) = (scheduler.add_job("job", Job::new()).unwrap(), Rng::with_seed(3));
+    let task = |_| (job, gpu_request(&mut rng).on_label("model", ["new"]));
+    run_all(scheduler, (0..15 * nodes).map(task).collect())
 }
 
 fn needed(nodes: usize) -> Work {

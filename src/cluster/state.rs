@@ -159,6 +159,11 @@ impl Cluster {
         self.nodes.all(Question::Possible, request).map(|key| self.view_at(key))
     }
 
+    /// Whether the request's rules leave so few nodes that all of them can be read.
+    pub(crate) fn leaves_few_nodes(&self, request: &Request) -> bool {
+        request.is_restricted() && (request.node().is_some() || self.nodes.has_short_list(request))
+    }
+
     /// The nodes that can serve the request now, in the order of [`Self::ranked`].
     pub(crate) fn serving(&self, request: &Request) -> impl Iterator<Item = NodeView<'_>> {
         self.nodes.all(Question::Fits, request).map(|key| self.view_at(key))

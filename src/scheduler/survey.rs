@@ -17,7 +17,7 @@ use super::store::ShapeKey;
 use super::task::Demand;
 use super::time::Time;
 use crate::cluster::NodeId;
-use crate::request::Request;
+use crate::request::{Request, Rule, Subject};
 
 /// How many surveys are remembered.
 const SURVEYS: usize = 32;
@@ -75,7 +75,7 @@ impl Survey {
 
     /// The nodes that a demand may use, each under a bound on its figure.
     pub(super) fn ranking(&self, demand: &Demand, s: &Scheduler) -> Ranking<u64> {
-        if demand.kinds().all(Request::is_restricted) {
+        if demand.kinds().all(|it| s.cluster.leaves_few_nodes(it)) {
             let listed = |node| Some(self.figures[s.nodes[node].position? as usize].0);
             return Ranking::of(demand, s.ground(), |it| listed(it).filter(|&it| it != HOPELESS));
         }
@@ -163,15 +163,22 @@ impl Surveys {
         Some(&mut self.all[position])
     }
 
-    /// Requests that differ only in quantities, such as memory, share one.
+    /// Requests that differ only in quantities, such as memory, share one. So do those that differ only
+    /// in rules of their own: nodes to avoid, or a choice of few nodes.
     fn find_or_make(&mut self, figure: Figure, request: &Request, ground: Ground<'_>) -> usize {
         let asks: SmallVec<[_; 4]> = ground.deciding_asks(request).collect();
+        let has_few = ground.cluster.leaves_few_nodes(request);
+        let is_shared = |rule: &Rule| !has_few && rule.subject != Subject::Node;
         let is_it = |it: &Survey| {
-            it.figure == figure && it.demand.members()[0].asks().iter().eq(asks.iter().copied())
+            let gist = &it.demand.members()[0];
+            it.figure == figure
+                && gist.asks().iter().eq(asks.iter().copied())
+                && gist.rules().iter().eq(request.rules().iter().filter(|it| is_shared(it)))
         };
         self.all.iter().position(is_it).unwrap_or_else(|| {
             let gist =
                 asks.iter().fold(Request::new(), |all, it| all.with(it.name.as_str(), it.amount));
+            let gist = gist.with_rules_of(&request.keeping_rules(is_shared));
             let (at, demand) = (self.made % SURVEYS, Demand::One(gist));
             let (figures, order, outdated, as_of) = Default::default();
             let new = Survey { figure, demand, figures, order, outdated, as_of };
@@ -186,7 +193,9 @@ impl Surveys {
 /// When a node's tenants will have left room for a request.
 fn opening(node: NodeId, request: &Request, ground: Ground<'_>) -> Option<Time> {
     let host = ground.node(node).host();
-    if host.stock().fits(request) {
+    if !ground.node(node).admits(request) {
+        return None;
+    } else if host.stock().fits(request) {
         return Some(Time::ZERO);
     }
     let tenants = ground.nodes[node].tenants.iter().filter(|it| it.end != Time::NEVER);

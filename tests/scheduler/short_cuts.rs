@@ -1,11 +1,11 @@
-//! A walk passes over tasks, and puts off planning, where that can change nothing. Each test here plays one
+//! A walk passes over tasks, and puts off planning, where that can change nothing. The first tests play one
 //! workload in two forms, of which only one allows the short cut.
 
 use std::collections::BTreeSet;
 
 use fastrand::Rng;
 use slotwise::devices::{Partitions, Profile};
-use slotwise::scheduler::{Backfill, Job, Quota, Scheduler, Task, slots};
+use slotwise::scheduler::{Backfill, Job, Quota, SLOTS, Scheduler, Task, slots};
 use slotwise::{Allocator, Amount, Pool, Request};
 
 use crate::support::*;
@@ -115,4 +115,24 @@ fn a_large_partition_starts_though_a_smaller_one_has_no_room() {
     divided.acquire(&ask(2000)).unwrap();
     scheduler.add_node("divided", divided).unwrap();
     assert_eq!(dispatch(&mut scheduler), [large]);
+}
+
+#[test]
+fn one_quotas_maximum_holds_back_no_task_of_another() {
+    let (mut scheduler, _) = pool(&[100_000]);
+    scheduler.set_backfill(Some(Backfill::Easy));
+    let [tight, loose] = [("tight", 2000), ("loose", 20_000)]
+        .map(|(name, most)| team(&mut scheduler, name, Quota::new().max(SLOTS, most), &[]));
+    // Each team runs one task and has one that must wait. The last ends before room is needed for that.
+    let tasks = [
+        (tight, 1100, 100),
+        (loose, 10_000, 100),
+        (tight, 1500, 5),
+        (loose, 15_000, 5),
+        (loose, 3000, 9),
+    ];
+    let tasks = Vec::from_iter(tasks.into_iter().zip(0..).map(|((job, size, limit), at)| {
+        add(&mut scheduler, job, Task::new(&slots(size)).time_limit(seconds(limit)).priority(-at))
+    }));
+    assert_eq!(dispatch_at(&mut scheduler, 0), [tasks[0], tasks[1], tasks[4]]);
 }
