@@ -244,9 +244,8 @@ impl<'a> Clearing<'a> {
     }
 
     fn is_open(&self, node: NodeId) -> bool {
-        let length = self.beside.map_or(Time::ZERO, |it| self.s.tasks[it.0].settings.length());
-        let (record, now) = (&self.s.nodes[node], self.s.now());
-        record.position.is_some() && record.window_in(&(now..now + length)).is_none()
+        self.s.nodes[node].position.is_some()
+            && self.beside.is_none_or(|(task, _)| !self.s.is_closed_to(task, node))
     }
 
     /// The occupants that must leave one node for one member, of which none is spare.

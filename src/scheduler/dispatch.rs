@@ -205,7 +205,7 @@ impl Walk {
         (self.has_endless, self.must_restart, self.is_over) = (false, false, false);
         (self.depth, self.as_covered) = (Backfill::depth(s.backfill), s.accounts.has_guarantees);
         if let Purpose::Preempt(preempting) = &mut self.purpose {
-            preempting.restart();
+            preempting.rankings.clear();
         }
         self.honour_advice(s);
         s.cover_borrowers(&self.kept);
@@ -329,7 +329,7 @@ impl Walk {
         let guarantee = s.accounts.guarantee(s.account_of(task));
         if let Some(quota) = guarantee {
             // What is kept for a waiting task does not keep cover from one that runs.
-            let left = self.kept.left(s, Ceiling::Guarantee(quota), task, &[]);
+            let left = self.kept.left(s, Ceiling::Guarantee(quota), Some(task), &[]);
             found.place.is_covered |= left.cover(&found.place.charge);
         }
         if !self.must_restart {

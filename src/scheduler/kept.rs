@@ -68,14 +68,6 @@ impl Scheduler {
     pub(super) fn whole_terms(&self, task: TaskKey, as_covered: bool) -> Terms {
         self.terms_by(task, as_covered, |ceiling| self.accounts.under(ceiling).0.clone())
     }
-
-    /// A task's terms beside what runs now.
-    pub(super) fn present_terms(&self, task: TaskKey, as_covered: bool) -> Terms {
-        self.terms_by(task, as_covered, |ceiling| {
-            let (bounds, held) = self.accounts.under(ceiling);
-            bounds.less(held)
-        })
-    }
 }
 
 impl Kept {
@@ -100,27 +92,13 @@ impl Kept {
         }
     }
 
-    /// What a ceiling has left for a task both now and afterwards, if some runs were `gone`. The
-    /// task's own advice, and what is kept, are not counted.
+    /// What a ceiling has left both now and afterwards, if some runs were `gone`. What is kept is not
+    /// counted, nor is the advice of the waiting `task` that asks.
     pub(super) fn left(
         &self,
         s: &Scheduler,
         ceiling: Ceiling,
-        task: TaskKey,
-        gone: &[Occupant],
-    ) -> Bounds {
-        self.left_beside(s, ceiling, s.advice.get(task), gone)
-    }
-
-    pub(super) fn left_for_running(&self, s: &Scheduler, ceiling: Ceiling) -> Bounds {
-        self.left_beside(s, ceiling, None, &[])
-    }
-
-    fn left_beside(
-        &self,
-        s: &Scheduler,
-        ceiling: Ceiling,
-        own: Option<&Advice>,
+        task: Option<TaskKey>,
         gone: &[Occupant],
     ) -> Bounds {
         let sum = |runs: &[Occupant], is_counted: &dyn Fn(RunKey) -> bool| {
@@ -136,6 +114,7 @@ impl Kept {
             return now;
         }
         // A task that starts elsewhere lets its own victims off.
+        let own = task.and_then(|it| s.advice.get(it));
         let staying = own.map(|it| sum(&it.victims, &|_| true)).unwrap_or_default();
         let freed = sum(gone, &|run| !s.advice.names(run));
         let mut left = self.afterwards(s, ceiling, own, [&staying, &freed]);
@@ -176,7 +155,7 @@ impl Kept {
         task: TaskKey,
         gone: &[Occupant],
     ) -> Bounds {
-        let left = self.left(s, ceiling, task, gone);
+        let left = self.left(s, ceiling, Some(task), gone);
         let Some(first) = self.first.get(&ceiling).filter(|it| it.task != task) else {
             return left;
         };
@@ -237,7 +216,7 @@ impl Kept {
     pub(super) fn note_if_spent(&mut self, s: &Scheduler, quota: AccountKey) {
         let ceiling = Ceiling::Guarantee(quota);
         if let Some(first) = self.first.get(&ceiling)
-            && self.left_for_running(s, ceiling).less(|it| first.charge.get(it)).are_used_up()
+            && self.left(s, ceiling, None, &[]).less(|it| first.charge.get(it)).are_used_up()
         {
             self.spent.insert(quota);
         }
@@ -275,7 +254,7 @@ impl Kept {
             && s.accounts.ceilings(s.account_of(task), true).any(|ceiling| {
                 self.first.get(&ceiling).is_some_and(|it| it.task == task)
                     && (matches!(ceiling, Ceiling::Max(_))
-                        || !self.left(s, ceiling, task, &[]).are_used_up())
+                        || !self.left(s, ceiling, Some(task), &[]).are_used_up())
             })
     }
 
@@ -289,7 +268,7 @@ impl Kept {
         s.accounts.bounding(s.account_of(task)).find_map(|account| {
             let ceiling = Ceiling::Max(account);
             self.keep(ceiling, task, charge);
-            let alone = self.left(s, ceiling, task, &[]).exceeded_by(charge);
+            let alone = self.left(s, ceiling, Some(task), &[]).exceeded_by(charge);
             let meter =
                 alone.or_else(|| self.beside_kept(s, ceiling, task, &[]).exceeded_by(charge))?;
             Some(Excess {

@@ -43,6 +43,12 @@ pub(super) struct Tenant {
     pub(super) end: Time,
 }
 
+impl Tenant {
+    pub(super) fn restored(node: NodeId, grant: GrantId) -> Self {
+        Self { occupant: Occupant::Restored(node), member: 0, grant, end: Time::NEVER }
+    }
+}
+
 #[derive(Clone, Default)]
 pub(super) struct NodeRecord {
     /// In no particular order.
@@ -140,12 +146,10 @@ pub(super) struct Nodes {
 impl Nodes {
     /// Must follow a node's joining, and be followed by a [`take_stock`](Self::take_stock).
     pub(super) fn join(&mut self, node: NodeView<'_>) {
-        let (occupant, record) =
-            (Occupant::Restored(node.id()), &mut self.records[node.id().key()]);
+        let record = &mut self.records[node.id().key()];
         for grant in node.host().grants() {
-            let tenant = Tenant { occupant, member: 0, grant: grant.id(), end: Time::NEVER };
             match grant.was_restored() {
-                true => record.tenants.push(tenant),
+                true => record.tenants.push(Tenant::restored(node.id(), grant.id())),
                 false => record.permanent.push(grant.id()),
             }
         }

@@ -9,6 +9,7 @@ use super::charge::{Charge, Meter, Terms};
 use super::clearing::{Cleared, Price};
 use super::dispatch::{Found, Purpose, Verdict, Walk};
 use super::ids::{AttemptId, TaskId};
+use super::kept::Kept;
 use super::nodes::Occupant;
 use super::runs::Rank;
 use super::sites::Place;
@@ -152,12 +153,6 @@ pub(super) struct Preempting {
 pub(super) struct Claimant {
     pub(super) rank: Rank,
     pub(super) guarantee: Option<AccountKey>,
-}
-
-impl Preempting {
-    pub(super) fn restart(&mut self) {
-        self.rankings.clear();
-    }
 }
 
 impl Scheduler {
@@ -403,8 +398,9 @@ impl Walk {
     /// Where a task that has advice can start now.
     pub(super) fn follow_advice(&mut self, s: &mut Scheduler, task: TaskKey) -> Option<Found> {
         let advice @ Advice { alternative, place, victims, .. } = s.advice.get(task)?;
+        let beside_runs = Kept::default().terms(s, task, place.is_covered, &[]);
         if victims.is_empty()
-            && s.present_terms(task, place.is_covered).check(&place.charge).is_ok()
+            && beside_runs.check(&place.charge).is_ok()
             && is_free(place, |node| s.ground().node(node).stock().clone())
         {
             return Some(Found { alternative: *alternative, place: place.clone(), choice: None });

@@ -394,7 +394,7 @@ impl Scheduler {
         }
         let quotas = std::mem::take(&mut self.stale.cover);
         for &quota in &quotas {
-            let mut left = kept.left_for_running(self, Ceiling::Guarantee(quota));
+            let mut left = kept.left(self, Ceiling::Guarantee(quota), None, &[]);
             let mut covered = Vec::new();
             for run in self.runs.ranked(quota, Rank::LOWEST..Rank::LOWEST_COVERED).rev() {
                 let charge = &self.runs[run].charge;

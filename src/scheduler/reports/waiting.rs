@@ -318,11 +318,12 @@ impl Scheduler {
 
     /// Why a task could not start even if the nodes were idle: a ceiling, or else a window.
     fn idle_wait(&mut self, task: TaskKey) -> Option<Wait> {
-        let is_over = self.idle_charge(task, &self.present_terms(task, false)).is_none();
+        let mut kept = Kept::default();
+        let is_over = self.idle_charge(task, &kept.terms(self, task, false, &[])).is_none();
         let Some(charge) = self.idle_charge(task, &Default::default()).filter(|_| is_over) else {
             return self.window_wait(task);
         };
-        match Kept::default().hold_back(self, task, &charge) {
+        match kept.hold_back(self, task, &charge) {
             Some(excess) => self.excess_wait(excess),
             None => self.cover_wait(task),
         }

@@ -59,17 +59,8 @@ fn upgrade(record: &mut Record) -> Addendum {
             }
             SavedState::Running { turn, since, .. } => {
                 let has_since = has_clock || !since.is_zero();
-                let run = RunAddendum {
-                    is_covered: false,
-                    has_since,
-                    turn_before: turn,
-                    is_cancelled: false,
-                    lost_node: false,
-                };
-                tasks.push((
-                    task.number,
-                    TaskAddendum { run: Some(run), ..TaskAddendum::default() },
-                ));
+                let run = Some(RunAddendum { has_since, turn_before: turn, ..Default::default() });
+                tasks.push((task.number, TaskAddendum { run, ..Default::default() }));
             }
             _ => {}
         }
@@ -231,12 +222,7 @@ impl Loader {
             queued.extend(matches!(saved.state, SavedState::Queued).then_some((task, more)));
         }
         for (node, placements) in &self.nodes {
-            let tenant = |it: &PlacementId| Tenant {
-                occupant: Occupant::Restored(*node),
-                member: 0,
-                grant: it.grant_id(),
-                end: Time::NEVER,
-            };
+            let tenant = |it: &PlacementId| Tenant::restored(*node, it.grant_id());
             self.s.nodes[*node].tenants.extend(placements.iter().flatten().map(tenant));
             self.s.node_changed(*node, true);
         }
@@ -383,7 +369,7 @@ impl Loader {
         (s.tick, s.tasks[task].attempts) = (turn - 1, s.tasks[task].attempts.saturating_sub(1));
         let run = s.own(task, alternative, &ids, more.has_since.then(|| Time::of(*since)));
         let guarantee = s.accounts.guarantee(s.runs[run].account).map(Ceiling::Guarantee);
-        let left = guarantee.map(|it| Kept::default().left_for_running(s, it)).unwrap_or_default();
+        let left = guarantee.map(|it| Kept::default().left(s, it, None, &[])).unwrap_or_default();
         ensure(
             !more.is_covered
                 || left.exceeded_by(&s.runs[run].charge).is_none() && guarantee.is_some(),

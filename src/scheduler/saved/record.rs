@@ -184,7 +184,7 @@ records! {
         run: Option<RunAddendum>,
     }
 
-    #[derive(PartialEq)]
+    #[derive(Default, PartialEq)]
     struct RunAddendum {
         is_covered: bool,
         has_since: bool,
