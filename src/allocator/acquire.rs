@@ -243,9 +243,13 @@ impl Picker {
                     size_of(ask.amount).and_then(|size| self.pick_quantity(quantity, size))
                 }
                 Some(pool) if pool.is_grouped() => {
-                    let Some(claim) = EvenClaim::of(pool, ask.amount) else {
+                    let Some(mut claim) = EvenClaim::of(pool, ask.amount) else {
                         return self.choose_by_reading(stock, request, None);
                     };
+                    // Shares are the dearest to pick, so they wait until a group has the wholes.
+                    if let Some(first) = grouped.first_mut().filter(|it| it.shares > claim.shares) {
+                        std::mem::swap(first, &mut claim);
+                    }
                     grouped.push(claim);
                     continue;
                 }

@@ -35,7 +35,7 @@ pub(super) struct EvenClaim<'a> {
     pool: &'a Supply,
     group_masks: &'a [u64],
     wholes: u32,
-    shares: u32,
+    pub(super) shares: u32,
     steps: u64,
 }
 
