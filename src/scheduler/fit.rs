@@ -140,7 +140,8 @@ impl Walk {
     /// False if the whole cluster has too little free for a gang, which spares it the search.
     fn has_enough_in_all(&mut self, s: &mut Scheduler, task: TaskKey, alternative: usize) -> bool {
         let (shape, end) = (s.tasks[task].shape, s.now() + s.tasks[task].settings.length());
-        if s.is_short_in_all((shape, alternative), None) {
+        // Planning changes what tasks wait for, so a gang whose family could be asleep must cause none.
+        if !s.has_room_for(shape) || s.is_short_in_all((shape, alternative), None) {
             return false;
         }
         // A wide gang would have to be placed again after nearly every reservation.

@@ -185,12 +185,13 @@ impl Reservations {
                 && (terms.are_free()
                     || ground.sparing_place(node, &record.vacated, demand, terms).is_some())
         };
-        let awaited = s.runs.live(&extras.in_way).next().map(|run| &s.runs[run]);
-        let awaited = awaited.filter(|run| run.members.len() == 1).and_then(|it| it.nodes().next());
+        let mut awaited = s.runs.live(&extras.in_way).flat_map(|run| s.runs[run].nodes());
         let Self { calendars, idled, by_survey, surveys, .. } = self;
         let is_free = |node| !idled.contains(&node) && calendars.get(node).is_none();
-        if let Some(node) = awaited {
-            return (is_free(node) && is_open(node)).then_some(node);
+        if let Some(node) = awaited.next() {
+            // Behind a gang that spans nodes, it takes a search to tell which of them is best.
+            return (awaited.all(|it| it == node) && is_free(node) && is_open(node))
+                .then_some(node);
         }
         let survey = surveys.of(Figure::Crowd, (record.shape, at), s)?;
         let ranking =

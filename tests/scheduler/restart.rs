@@ -1,7 +1,9 @@
 //! Saving and loading. `simulation` also restarts a scheduler at random steps of a random run.
 
 use serde_json::Value;
-use slotwise::scheduler::{JobId, Scheduler, Task, TaskId, TaskState, Wait, slots};
+use slotwise::scheduler::{
+    Backfill, JobId, Outcome, Scheduler, Task, TaskId, TaskState, Wait, slots,
+};
 use slotwise::{Allocator, Change, Gang, Pool};
 
 use crate::support::*;
@@ -138,4 +140,77 @@ fn a_gang_reserves_the_same_nodes_though_loading_reorders_those_in_its_way() {
     assert_eq!(dispatch(&mut scheduler).len(), 2);
     let taken = nodes_taken(scheduler, |it, job| _ = add(it, job, Task::gang(across(15, 2))));
     assert!((6..=7).contains(&taken.len()), "15 of 21 nodes are reserved: {taken:?}");
+}
+
+#[test]
+fn a_task_goes_on_waiting_for_the_same_gang_and_lone_task() {
+    let (mut scheduler, job) = pool(&[4, 1, 4, 0, 0, 0, 0, 0]);
+    add(&mut scheduler, job, one_slot_on([0, 1]));
+    add(&mut scheduler, job, one_slot_on([0]).priority(1));
+    let others = [(); 3].map(|()| add(&mut scheduler, job, one_slot_on([2])));
+    submit(&mut scheduler, job, &[4]);
+    add(&mut scheduler, job, one_slot_on([0]));
+    assert_eq!(dispatch(&mut scheduler).len(), 5);
+    others[1..].iter().for_each(|&it| succeed(&mut scheduler, it));
+    assert_eq!(nodes_taken(scheduler, |_, _| {}), ["n2"; 3]);
+}
+
+#[test]
+fn a_wide_gang_that_has_no_room_plans_nothing_after_a_restart() {
+    let (mut scheduler, job) = pool(&[&[4; 16][..], &[1; 64]].concat());
+    let tasks = Vec::from_iter((0..48).map(|at| add(&mut scheduler, job, one_slot_on([at / 3]))));
+    add(&mut scheduler, job, Task::gang(Gang::new(vec![slots(2); 32])).priority(-1));
+    assert_eq!(dispatch(&mut scheduler).len(), 48);
+    nodes_taken(scheduler, |it, job| {
+        submit(it, job, &[4]);
+        assert_eq!(dispatch(it), []);
+        succeed(it, task(it, tasks[5].number()));
+    });
+}
+
+/// The model's clusters are too small for surveys, picked nodes and wide gangs.
+#[test]
+fn a_large_cluster_does_the_same_however_often_it_is_restarted() {
+    for (random, backfill) in generators(4).zip([None, Some(Backfill::Depth(4))].iter().cycle()) {
+        let [ours, theirs] = [false, true].map(|restarts| {
+            let (mut random, (mut scheduler, _)) = (random.clone(), pool(&[4; 24]));
+            scheduler.set_backfill(*backfill);
+            scheduler.set_windows("n3", [seconds(30)..seconds(40)]).unwrap();
+            team(&mut scheduler, "a", guarantee(20).max("slots", 50), &[]);
+            team(&mut scheduler, "b", guarantee(10), &[]);
+            Vec::from_iter((0..80).map(|now| {
+                if restarts {
+                    let saved = postcard::to_allocvec(&scheduler).unwrap();
+                    scheduler = postcard::from_bytes(&saved).unwrap();
+                }
+                one_second(&mut scheduler, now, &mut random)
+            }))
+        });
+        ours.iter().zip(theirs).for_each(|(ours, theirs)| assert_eq!(*ours, theirs));
+    }
+}
+
+/// Ends and submits some tasks, and tells what then starts and is named.
+fn one_second(scheduler: &mut Scheduler, now: u64, random: &mut fastrand::Rng) -> Vec<String> {
+    let running = (1..now * 4).filter_map(|it| scheduler.running(scheduler.find_task(it)?).ok()?);
+    for started in Vec::from_iter(running.filter(|_| random.u8(..12) == 0)) {
+        succeed(scheduler, started.task());
+    }
+    for _ in 0..4 {
+        let task = match random.u8(..8) {
+            0 => Task::gang(across(random.usize(2..12), random.u64(1..=2))),
+            _ => Task::new(&slots(random.u64(1..=4))),
+        };
+        let limit = if random.u8(..4) == 0 { u64::MAX } else { random.u64(5..40) };
+        let job = scheduler.find_job(["job", "a", "b"][random.usize(..3)]).unwrap();
+        add(scheduler, job, task.priority(random.i32(0..3)).time_limit(seconds(limit)));
+    }
+    let started = dispatch_at(scheduler, now).into_iter();
+    let mut news = Vec::from_iter(started.map(|it| format!("{it} {:?}", nodes_of(scheduler, it))));
+    let advice = if now % 3 == 0 { scheduler.preempt() } else { Vec::new() };
+    for &victim in advice.iter().flat_map(|it| it.victims()) {
+        news.push(format!("{victim} is named at {now}"));
+        random.bool().then(|| scheduler.finish(victim, Outcome::Preempted).unwrap());
+    }
+    news
 }
