@@ -103,7 +103,7 @@ impl Charge {
     #[inline]
     pub(super) fn add(&mut self, meter: Meter, amount: Total) {
         match self.0.iter_mut().find(|it| it.0 == meter) {
-            Some(sum) => sum.1 = sum.1 + amount,
+            Some(sum) => *sum = OnMeter(meter, sum.1 + amount),
             None if amount.is_zero() => {}
             None => self.0.push(OnMeter(meter, amount)),
         }

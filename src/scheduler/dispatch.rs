@@ -92,7 +92,6 @@ pub(super) enum Purpose {
     LineUp,
 }
 
-#[expect(clippy::large_enum_variant, reason = "a box would cost every start an allocation")]
 pub(super) enum Verdict {
     Start(Found),
     /// It has advice, and its victims have yet to go.
@@ -272,6 +271,7 @@ impl Walk {
         if !self.kept.depends_on_length(s)
             || s.tasks[task].settings.time_limit == Time::NEVER
             || !is_unplanned(self, s)
+            || s.families.rules_out(&s.outline(&s.tasks[task]))
             || !s.has_room_for(s.tasks[task].shape)
             || s.idle_charge(task, &terms).is_some()
         {
@@ -491,7 +491,7 @@ struct TaskFilter<'a> {
 impl TaskFilter<'_> {
     #[inline]
     fn may_have_room(&self, task: &Outline) -> bool {
-        task.length <= self.families.longest(task.family)
+        !self.families.rules_out(task)
     }
 }
 

@@ -13,6 +13,7 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
+use super::list::Outline;
 use super::shapes::Shapes;
 use super::sorted::Sorted;
 use super::store::{FamilyKey, Registry, ShapeKey, Table};
@@ -116,9 +117,10 @@ impl Families {
         self.shapes[shape].expect("the shape has been queued")
     }
 
+    /// Whether a task is known to have no room in this walk.
     #[inline]
-    pub(super) fn longest(&self, family: FamilyKey) -> Time {
-        self.longest[family]
+    pub(super) fn rules_out(&self, task: &Outline) -> bool {
+        task.length > self.longest[task.family]
     }
 
     #[inline]

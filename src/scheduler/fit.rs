@@ -106,8 +106,7 @@ impl Walk {
         let is_ruled_out = |it: &Tried| {
             it.roomless.has((), &outline) || it.too_dear.has(self.context(s, task), &outline)
         };
-        if outline.length > s.families.longest(outline.family)
-            || self.tried_of(outline.family).is_some_and(is_ruled_out)
+        if s.families.rules_out(&outline) || self.tried_of(outline.family).is_some_and(is_ruled_out)
         {
             return None;
         }
