@@ -207,7 +207,7 @@ fn one_second(scheduler: &mut Scheduler, now: u64, random: &mut fastrand::Rng) -
     }
     let started = dispatch_at(scheduler, now).into_iter();
     let mut news = Vec::from_iter(started.map(|it| format!("{it} {:?}", nodes_of(scheduler, it))));
-    let advice = if now % 3 == 0 { scheduler.preempt() } else { Vec::new() };
+    let advice = if now.is_multiple_of(3) { scheduler.preempt() } else { Vec::new() };
     for &victim in advice.iter().flat_map(|it| it.victims()) {
         news.push(format!("{victim} is named at {now}"));
         random.bool().then(|| scheduler.finish(victim, Outcome::Preempted).unwrap());
