@@ -178,6 +178,18 @@ impl Marks {
         }
     }
 
+    /// The marks that are true of any node with this headroom. None once the table is full: most
+    /// requests then have no mark of their own, and would only have more to compare.
+    #[inline]
+    pub(super) fn beyond(&self, headroom: Headroom) -> u64 {
+        if self.remembered.len() == MOST_MARKS {
+            return 0;
+        }
+        let is_beyond = |known: &Remembered| u64::from(!headroom.covers(known.needed));
+        let marks = self.remembered.iter().rfold(0, |marks, known| marks << 1 | is_beyond(known));
+        marks & !self.of_rules
+    }
+
     /// The marks of the rules that bar a node.
     #[inline(never)]
     pub(super) fn barring(&self, node: &Member) -> u64 {

@@ -116,8 +116,13 @@ impl Tree {
         if rank.is_surely(&leaf.ranks[at.cell()]) {
             self.overwrite(rank, headroom, marks);
         } else {
+            // A node that has lost its marks would clear those of the cells that it moves under.
+            let regained = match change {
+                NodeChange::Filled => 0,
+                _ => self.marks.beyond(headroom),
+            };
             self.remove(rank.node);
-            self.insert(rank, headroom, marks, members);
+            self.insert(rank, headroom, marks | regained, members);
         }
     }
 
