@@ -157,6 +157,8 @@ pub(super) struct Marks {
     pub(super) complete: u64,
     /// Those of [`Question::Fits`] that stay true of a node with less room.
     lasting: u64,
+    /// Those of amounts that serve no larger request, so that each such request meets every dead end.
+    unshared: u64,
     /// Dead ends met by requests for which there was no bit left.
     unmarked: usize,
 }
@@ -178,16 +180,14 @@ impl Marks {
         }
     }
 
-    /// The marks that are true of any node with this headroom. None once the table is full: most
-    /// requests then have no mark of their own, and would only have more to compare.
+    /// The marks that are true of any node with this headroom, among those worth working out. None
+    /// once the table is full: most requests then have no mark, and would only have more to compare.
     #[inline]
     pub(super) fn beyond(&self, headroom: Headroom) -> u64 {
-        if self.remembered.len() == MOST_MARKS {
-            return 0;
-        }
-        let is_beyond = |known: &Remembered| u64::from(!headroom.covers(known.needed));
-        let marks = self.remembered.iter().rfold(0, |marks, known| marks << 1 | is_beyond(known));
-        marks & !self.of_rules
+        let among = if self.remembered.len() < MOST_MARKS { self.unshared } else { 0 };
+        let implied =
+            |(mark, known): (u64, &Remembered)| mark * u64::from(!headroom.covers(known.needed));
+        self.among(among).map(implied).sum()
     }
 
     /// The marks of the rules that bar a node.
@@ -231,6 +231,9 @@ impl Marks {
             // The search for several groups is bounded, so it may succeed where there is less room.
             Question::Fits if request.max_groups() <= Some(1) => self.lasting |= mark,
             _ => {}
+        }
+        if question != Question::Allowed && !query.is_monotone {
+            self.unshared |= mark;
         }
         let request = Box::new(request.with_asks(question.amounts_of(request).to_vec()));
         self.digests.push(digest_of_amounts(request.asks()) ^ signature);
