@@ -2,7 +2,7 @@
 //!
 //! An address is held either whole by one grant, which only clears its `idle` bit, or in shares,
 //! which come off its entry in `unshared`. Disabling changes neither: it is a mask that choosing
-//! applies. [`Supply::audit`] spells out what every field must be.
+//! applies. `Supply::audit` spells out what every field must be.
 
 use std::hash::{Hash, Hasher};
 use std::hint::select_unpredictable;

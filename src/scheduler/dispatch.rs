@@ -179,8 +179,6 @@ pub(super) struct Walk {
     pub(super) is_before_its_turn: bool,
     /// The first `depth` tasks that lack room on nodes. Only these get a reservation.
     lacking: KeySet<TaskKey>,
-    /// One of them has no time limit.
-    pub(super) has_endless: bool,
     /// Those of them whose reservations are yet to be planned.
     pub(super) unplanned: VecDeque<(TaskKey, Terms)>,
     /// How many tasks have started while some of those were left unplanned.
@@ -201,7 +199,7 @@ impl Walk {
         self.unplanned.clear();
         self.put_off = 0;
         self.tried_families.drain(..).for_each(|family| self.tried[family] = None);
-        (self.has_endless, self.must_restart, self.is_over) = (false, false, false);
+        (self.must_restart, self.is_over) = (false, false);
         (self.depth, self.as_covered) = (Backfill::depth(s.backfill), s.accounts.has_guarantees);
         if let Purpose::Preempt(preempting) = &mut self.purpose {
             preempting.rankings.clear();
@@ -252,7 +250,6 @@ impl Walk {
         if self.depth == 0 {
             return self.end_strictly(s, task).map_or(Verdict::LacksRoom, Verdict::Start);
         } else if self.may_reserve() && self.lacking.insert(task) {
-            self.has_endless |= s.tasks[task].settings.time_limit == Time::NEVER;
             self.unplanned.push_back((task, terms));
         }
         Verdict::LacksRoom

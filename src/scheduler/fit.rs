@@ -55,7 +55,7 @@ impl Walk {
     /// first that could begin on its nodes before it ends. It is all of them unless each is sure to be timed.
     fn plans_that_matter(&mut self, s: &Scheduler, task: TaskKey, place: &Place) -> usize {
         let end = s.now() + s.tasks[task].settings.time_limit;
-        let may_put_off = self.put_off < MOST_PUT_OFF && end != Time::NEVER && !self.has_endless;
+        let may_put_off = self.put_off < MOST_PUT_OFF && end != Time::NEVER;
         if self.unplanned.is_empty() || !may_put_off || !s.will_be_idle() {
             return self.unplanned.len();
         }

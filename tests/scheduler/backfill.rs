@@ -98,6 +98,15 @@ fn a_gang_reserves_the_nodes_that_free_last_and_leaves_idle_ones_to_others() {
 }
 
 #[test]
+fn a_wide_gang_passes_only_if_it_ends_by_the_time_that_its_nodes_are_needed() {
+    let (mut scheduler, job) = with(Backfill::Easy, pool(&[1; 80]));
+    let [first, _, _, short] = [(40, 10), (80, 10), (40, 11), (40, 10)].map(|(nodes, limit)| {
+        add(&mut scheduler, job, Task::gang(across(nodes, 1)).time_limit(seconds(limit)))
+    });
+    assert_eq!(dispatch_at(&mut scheduler, 0), [first, short]);
+}
+
+#[test]
 fn a_gang_passes_a_reservation_in_what_it_leaves_of_the_node() {
     let (mut scheduler, job) = with(Backfill::Easy, pool(&[8, 8]));
     let tasks = [("slots=4", 10), ("slots=7", 1000), ("slots=6", 10)];

@@ -3,7 +3,9 @@
 use std::collections::VecDeque;
 
 use slotwise::cluster::Policy;
-use slotwise::scheduler::{Job, JobId, Limit, SLOTS, Scheduler, TaskId, TaskState, Wait, slots};
+use slotwise::scheduler::{
+    Backfill, Job, JobId, Limit, SLOTS, Scheduler, TaskId, TaskState, Wait, slots,
+};
 use slotwise::{Allocator, Change, Cluster};
 
 use crate::support::*;
@@ -83,12 +85,15 @@ fn small_tasks_cannot_starve_a_wide_one() {
 
 #[test]
 fn a_wide_task_is_not_stuck_behind_one_endless_task() {
-    let (mut scheduler, job) = pool(&[4, 4]);
-    submit(&mut scheduler, job, &[1; 8]);
-    let running = dispatch(&mut scheduler).split_off(1);
-    let wide = scheduler.submit(job, &slots(4)).unwrap();
-    assert!(steps_until(&mut scheduler, job, running, wide) < 100);
-    assert_eq!(node_of(&scheduler, wide), "n1");
+    for backfill in [None, Some(Backfill::Easy)] {
+        let (mut scheduler, job) = pool(&[4, 4]);
+        scheduler.set_backfill(backfill);
+        submit(&mut scheduler, job, &[1; 8]);
+        let running = dispatch(&mut scheduler).split_off(1);
+        let wide = scheduler.submit(job, &slots(4)).unwrap();
+        assert!(steps_until(&mut scheduler, job, running, wide) < 100);
+        assert_eq!(node_of(&scheduler, wide), "n1");
+    }
 }
 
 #[test]

@@ -108,6 +108,27 @@ fn cancelling_the_task_calls_its_preemption_off() {
 }
 
 #[test]
+fn a_preemption_is_called_off_when_its_reason_goes() {
+    let changes: [fn(&mut Scheduler, TaskId); 4] = [
+        |it, victim| it.update(victim, |task| task.priority(9)).unwrap(),
+        |it, _| it.drain("n0").unwrap(),
+        |it, _| it.set_labels("n0", [("model", "old")]).unwrap(),
+        |it, _| it.set_windows("n0", [seconds(5)..seconds(6)]).unwrap(),
+    ];
+    for (at, change) in changes.into_iter().enumerate() {
+        let (mut scheduler, job) = pool(&[1, 1]);
+        // The second node keeps the urgent task from being set aside.
+        let running = run(&mut scheduler, job, &["slots=1"]);
+        add(&mut scheduler, job, Task::new(&slots(1)).protected());
+        dispatch(&mut scheduler);
+        urgent(&mut scheduler, Task::new(&slots(1).avoiding_label("model", ["old"])));
+        assert_eq!(victims(&mut scheduler), running);
+        change(&mut scheduler, running[0]);
+        assert_eq!(victims(&mut scheduler), [], "change {at}");
+    }
+}
+
+#[test]
 fn a_gang_is_stopped_whole_and_stops_tasks_on_all_the_nodes_that_it_needs() {
     let (mut scheduler, job) = pool(&[4; 3]);
     let pair = add(&mut scheduler, job, Task::gang(across(2, 4)));
