@@ -333,7 +333,7 @@ impl Walk {
             self.reservations
                 .started(&found.place.spots, s.now() + s.tasks[task].settings.time_limit);
         }
-        // With backfill, a reservation is left unplanned only if it is sure to have a known start.
+        // With backfill, a reservation is left unplanned only if it cannot turn out untimed.
         let (has_room, is_timed) = (matches!(self.purpose, Purpose::LineUp), s.backfill.is_some());
         self.must_restart |= s.count_start(task, |it| {
             has_room

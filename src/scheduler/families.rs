@@ -56,7 +56,7 @@ impl FamilySet {
 
 /// What the shapes of a family have in common.
 #[derive(Clone, PartialEq, Eq, Hash)]
-enum Traits {
+enum CommonPart {
     Alone(ShapeKey),
     /// All but the size, which is a number of wholes, or of units on each of `parts` devices.
     Sized {
@@ -88,7 +88,7 @@ pub(super) struct Families {
     /// A large partition may have a free start when a small one has none, so then units make no family.
     pub(super) has_partitions: bool,
     /// A family's users are its shapes.
-    all: Registry<FamilyKey, Traits, Family>,
+    all: Registry<FamilyKey, CommonPart, Family>,
     /// From when a shape first has a task in the order, until it is gone.
     shapes: Table<ShapeKey, Option<Membership>>,
     /// The greatest length with which a task of the family may still start in this walk. Zero while it sleeps.
@@ -136,15 +136,16 @@ impl Families {
 
     #[cold]
     fn admit(&mut self, shape: ShapeKey, alternatives: &[Demand]) {
-        let (traits, size) = self.traits(alternatives).unwrap_or((Traits::Alone(shape), 0));
-        let family = self.all.join(&traits).unwrap_or_else(|| {
+        let (common_part, size) =
+            self.common_part(alternatives).unwrap_or((CommonPart::Alone(shape), 0));
+        let family = self.all.join(&common_part).unwrap_or_else(|| {
             let queued = Sorted::default();
-            self.all.create(traits, Family { queued, shortest: Time::NEVER, is_asleep: false })
+            self.all.create(common_part, Family { queued, shortest: Time::NEVER, is_asleep: false })
         });
         self.shapes[shape] = Some(Membership { family, size, queued: 0 });
     }
 
-    fn traits(&self, alternatives: &[Demand]) -> Option<(Traits, u64)> {
+    fn common_part(&self, alternatives: &[Demand]) -> Option<(CommonPart, u64)> {
         let [Demand::One(request)] = alternatives else { return None };
         // Under a limit of several groups, a larger amount may reach more of them.
         (request.max_groups() <= Some(1)).then_some(())?;
@@ -156,7 +157,7 @@ impl Families {
         let (ask, size) = sized.max_by_key(|it| it.1).filter(|it| it.1 >= LARGE)?;
         let rest = Arc::new(request.clone().with(ask.name.as_str(), 0));
         let (resource, parts) = (ask.name.clone(), ask.amount.part_count());
-        Some((Traits::Sized { rest, resource, parts }, size))
+        Some((CommonPart::Sized { rest, resource, parts }, size))
     }
 
     /// Must go with the end of a shape.

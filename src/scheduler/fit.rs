@@ -52,7 +52,7 @@ impl Walk {
     }
 
     /// How many of the unplanned reservations must be planned before a task may take a place: those up to the
-    /// first that could begin on its nodes before it ends. It is all of them unless each is sure to be timed.
+    /// first that could begin on its nodes before it ends. It is all of them if one could turn out untimed.
     fn plans_that_matter(&mut self, s: &Scheduler, task: TaskKey, place: &Place) -> usize {
         let end = s.now() + s.tasks[task].settings.time_limit;
         let may_put_off = self.put_off < MOST_PUT_OFF && end != Time::NEVER;
