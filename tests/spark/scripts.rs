@@ -239,6 +239,16 @@ fn a_script_past_a_limit_is_refused() {
 }
 
 #[test]
+fn a_script_nests_thirty_two_deep_and_no_deeper() {
+    let refused = [32, 33].map(|depth| {
+        let nested = format!("{}true{}", "( ".repeat(depth), " )".repeat(depth));
+        run_on(&format!("{nested}\nspark-submit --executor-cores 8 a.py"))
+            .is_refused_for("nested over 32")
+    });
+    assert_eq!(refused, [false, true]);
+}
+
+#[test]
 fn many_commands_on_one_large_properties_file_are_refused() {
     let conf = format!("spark.app.name {}", "a".repeat(1 << 20));
     let script = "spark-submit --properties-file a.conf a.py\n".repeat(65);

@@ -115,7 +115,7 @@ struct ScriptWalk<'a> {
 impl ScriptWalk<'_> {
     fn walk(&mut self, statements: &[Statement]) -> Result<()> {
         let depth = self.depth.max(self.variables.depth());
-        ensure!(depth < MAX_DEPTH, "line {}: nested over {MAX_DEPTH} deep", self.line);
+        ensure!(depth <= MAX_DEPTH, "line {}: nested over {MAX_DEPTH} deep", self.line);
         self.depth += 1;
         for statement in statements {
             self.charge(&[])?;
