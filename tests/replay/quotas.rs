@@ -29,6 +29,18 @@ fn a_maximum_holds_for_one_name_or_for_each() {
 }
 
 #[test]
+fn a_quota_counts_a_further_capacity_as_tasks_ask_for_it() {
+    let nodes = "name,gpu,capacity:gpu_memory,capacity:gpu_compute\nn,4,80GiB,100\n";
+    let tasks = "count,gpu_memory,gpu_compute,submit,run_time,user\n4,20GiB,50,0,10,pat\n";
+    let folder = Folder::with(nodes, tasks);
+    assert_eq!(folder.starts("--user-quota gpu_memory=40GiB"), [0, 0, 10, 10]);
+    assert_eq!(folder.starts("--user-quota gpu_compute=150units"), [0, 0, 0, 10]);
+    assert_eq!(folder.json("--user-quota gpu_memory=0")["waiting"]["quota"], 4);
+    folder.assert_fails("--user-quota gpu_memory=1", "give `gpu_memory` a unit");
+    folder.assert_fails("--user-quota gpu_compute=1", "as in 150units");
+}
+
+#[test]
 fn a_guarantee_goes_first() {
     let starts =
         Folder::with(NODES, TASKS).starts("--backfill none --account-quota speech:gpu=3..");
@@ -64,6 +76,8 @@ fn mistakes_in_a_quota_are_named() {
         ("--fair-share 1h --column user=ignore --column account=ignore", "needs users or accounts"),
         ("--user-quota fpga=1", "the nodes have no `fpga`"),
         ("--user-quota memory=16", "give `memory` a unit"),
+        ("--user-quota gpu=1GiB", "give `gpu` with no unit"),
+        ("--user-quota gpu=1,GPUs=2", "give `gpu` once"),
         ("--user-quota gpu=1 --user-quota memory=1GiB", "each user has two quotas"),
         ("--account-quota gpu=1 --column account=ignore", "--column HEADING=account"),
     ] {

@@ -154,7 +154,12 @@ impl Workload {
         if self.nodes.capacities.iter().any(|name| name == resource) {
             return Some("GPUs");
         }
-        self.units.is_in_mebibytes(resource).then_some("MiB")
+        self.has_sizes(resource).then_some("MiB")
+    }
+
+    /// Whether its amounts are written as sizes, such as `16GiB`.
+    pub(super) fn has_sizes(&self, resource: &str) -> bool {
+        self.units.is_in_mebibytes(resource)
     }
 
     /// What the nodes call the resource that a flag's word stands for.

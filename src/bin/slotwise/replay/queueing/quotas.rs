@@ -9,8 +9,8 @@ use std::str::FromStr;
 
 use anyhow::{Context, Error, Result, bail, ensure};
 use serde::Serialize;
-use slotwise::Total;
-use slotwise::scheduler::Quota;
+use slotwise::scheduler::{Allowance, Quota};
+use slotwise::{Amount, Total};
 
 use crate::replay::args::QueueArgs;
 use crate::replay::input::{Roster, Workload, quoted};
@@ -35,7 +35,16 @@ struct QuotaTerm {
 #[derive(Clone, Copy)]
 struct QuotaSize {
     total: Total,
-    has_unit: bool,
+    spelling: QuotaSpelling,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum QuotaSpelling {
+    Bare,
+    /// Such as `16GiB`. The total is in MiB.
+    Size,
+    /// Such as `150units`.
+    Units,
 }
 
 impl FromStr for QuotaFlag {
@@ -81,9 +90,31 @@ impl QuotaSize {
         if text.trim().is_empty() {
             return Ok(None);
         }
-        let size = sizes::in_amount(text)?;
-        let total = size.map_or_else(|| text.trim().parse(), Ok)?;
-        Ok(Some(QuotaSize { total, has_unit: size.is_some() }))
+        let units = text.trim().parse().ok().filter(|it: &Amount| it.part_count() == 1);
+        let (total, spelling) = match units.and_then(Amount::part_units) {
+            Some(units) => (units.into(), QuotaSpelling::Units),
+            None => match sizes::in_amount(text)? {
+                Some(size) => (size, QuotaSpelling::Size),
+                None => (text.trim().parse()?, QuotaSpelling::Bare),
+            },
+        };
+        Ok(Some(QuotaSize { total, spelling }))
+    }
+
+    /// It must be spelt as the resource is counted. A further capacity of GPUs is counted in its units.
+    fn of(self, resource: &str, workload: &Workload) -> Result<Allowance> {
+        let is_capacity = workload.nodes.capacities.iter().any(|name| name == resource);
+        let (spelling, advice) = match (workload.has_sizes(resource), is_capacity) {
+            (true, _) => (QuotaSpelling::Size, "a unit, such as GiB"),
+            (false, true) => (QuotaSpelling::Units, "in the units of its capacity, as in 150units"),
+            (false, false) => (QuotaSpelling::Bare, "with no unit"),
+        };
+        ensure!(self.spelling == spelling || self.total.is_zero(), "give `{resource}` {advice}");
+        Ok(if is_capacity {
+            Amount::units(self.total.floor() as u64).into()
+        } else {
+            self.total.into()
+        })
     }
 }
 
@@ -94,18 +125,19 @@ impl QuotaFlag {
 
     fn quota(&self, workload: &Workload) -> Result<Quota> {
         let mut quota = self.weight.into_iter().map(NonZero::get).fold(Quota::new(), Quota::weight);
+        let mut given = HashSet::new();
         for QuotaTerm { resource, guarantee, max } in &self.terms {
             let Some(resource) = workload.resource_named(resource) else {
                 let known = quoted(&workload.nodes.resources);
                 bail!("the nodes have no {}; they have {known}", quoted([resource]));
             };
-            let is_size = workload.unit_of(resource) == Some("MiB");
-            for size in guarantee.iter().chain(max).filter(|size| !size.total.is_zero()) {
-                ensure!(size.has_unit || !is_size, "give `{resource}` a unit, such as GiB");
-                ensure!(is_size || !size.has_unit, "`{resource}` is counted with no unit");
+            ensure!(given.insert(resource), "give `{resource}` once, as in gpu=8..16");
+            if let Some(size) = guarantee {
+                quota = quota.guarantee(resource, size.of(resource, workload)?);
             }
-            quota = guarantee.iter().fold(quota, |all, size| all.guarantee(resource, size.total));
-            quota = max.iter().fold(quota, |all, size| all.max(resource, size.total));
+            if let Some(size) = max {
+                quota = quota.max(resource, size.of(resource, workload)?);
+            }
         }
         Ok(quota)
     }
