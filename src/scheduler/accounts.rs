@@ -233,6 +233,7 @@ impl Accounts {
     #[inline]
     pub(super) fn terms(&self, job: AccountKey, left: impl Fn(Ceiling) -> Bounds) -> Terms {
         let mut terms = Terms::default();
+        // These are its `ceilings`. That goes up the tree twice, and every task that is judged comes here.
         let (mut next, limits) = (Some(job), &self[job].limits);
         while let Some(key) = next {
             let account = &self[key];

@@ -259,23 +259,25 @@ impl Walk {
     /// one starts. So if only kept room stands in its way, the keepers' reservations are planned first.
     fn terms(&mut self, s: &mut Scheduler, task: TaskKey) -> Terms {
         let terms = self.kept.terms(s, task, self.as_covered, &[]);
-        let is_unplanned = |walk: &Self, s: &Scheduler| {
-            let mut keepers = walk.kept.keepers(s, task).filter(|&it| it != task);
-            keepers.any(|it| {
-                walk.lacking.contains(&it) && walk.unplanned.iter().any(|other| other.0 == it)
-            })
+        let has_unplanned_keeper = |walk: &Self, s: &Scheduler| {
+            walk.kept.keepers(s, task).any(|it| it != task && walk.is_unplanned(it))
         };
         if !self.kept.depends_on_length(s)
             || s.tasks[task].settings.time_limit == Time::NEVER
-            || !is_unplanned(self, s)
+            || !has_unplanned_keeper(self, s)
             || s.families.rules_out(&s.outline(&s.tasks[task]))
             || !s.has_room_for(s.tasks[task].shape)
             || s.idle_charge(task, &terms).is_some()
         {
             return terms;
         }
-        while is_unplanned(self, s) && self.plan_next(s, task).is_some() {}
+        while has_unplanned_keeper(self, s) && self.plan_next(s, task).is_some() {}
         self.kept.terms(s, task, self.as_covered, &[])
+    }
+
+    /// Whether a task is due a reservation that has yet to be planned.
+    fn is_unplanned(&self, task: TaskKey) -> bool {
+        self.lacking.contains(&task) && self.unplanned.iter().any(|it| it.0 == task)
     }
 
     /// Under `Strict`, ends the walk at a task that lacks room. If it was tried as covered, it is first
@@ -338,7 +340,7 @@ impl Walk {
         self.must_restart |= s.count_start(task, |it| {
             has_room
                 || self.reservations.start_of(it).is_some()
-                || is_timed && self.unplanned.iter().any(|other| other.0 == it)
+                || is_timed && self.is_unplanned(it)
         });
         let started = start(s, found);
         guarantee.into_iter().for_each(|quota| self.kept.note_if_spent(s, quota));

@@ -44,7 +44,7 @@ impl FamilySet {
     }
 
     #[inline]
-    pub(super) fn and(self, other: Self) -> Self {
+    pub(super) fn union(self, other: Self) -> Self {
         Self(self.0 | other.0)
     }
 
@@ -298,7 +298,7 @@ impl Families {
         let awake = self.all.iter().filter(|(_, it)| !it.queued.is_empty() && !it.is_asleep);
         assert_eq!(
             self.hopeful,
-            awake.fold(FamilySet::NONE, |set, it| set.and(FamilySet::of(it.0)))
+            awake.fold(FamilySet::NONE, |set, it| set.union(FamilySet::of(it.0)))
         );
     }
 }

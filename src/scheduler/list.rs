@@ -164,7 +164,7 @@ impl List {
     #[inline]
     pub(super) fn insert(&mut self, position: Position, child: Child) {
         self.children.insert(position, child);
-        self.families = self.families.and(child.families());
+        self.families = self.families.union(child.families());
         if let Some(by_class) = &mut self.by_class {
             by_class.insert(position, child);
         }
@@ -215,7 +215,7 @@ impl List {
         }
         if self.children.len() < LONG_SCAN && std::mem::take(&mut self.has_lost_children) {
             let families = self.children.iter().map(|it| it.1.families());
-            self.families = families.fold(FamilySet::NONE, FamilySet::and);
+            self.families = families.fold(FamilySet::NONE, FamilySet::union);
         }
         None
     }
@@ -240,7 +240,9 @@ impl List {
             (&self.children, self.listed, self.cursor),
             (&fresh.children, fresh.listed, fresh.cursor)
         );
-        assert!(self.children.iter().all(|it| self.families.and(it.1.families()) == self.families));
+        assert!(
+            self.children.iter().all(|it| self.families.union(it.1.families()) == self.families)
+        );
         let Some(by_class) = &self.by_class else { return };
         let fresh = ByClass::of(&self.children);
         assert_eq!(by_class.0.len(), fresh.0.len());

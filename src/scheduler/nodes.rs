@@ -124,8 +124,6 @@ pub(super) struct Nodes {
     uncountable: Sums,
     /// Those that will open, in the order they joined, as of the last [`list`](Self::list).
     pub(super) open: Vec<NodeId>,
-    /// How often that list has been made.
-    pub(super) lists: u64,
     /// How many have windows.
     pub(super) windowed: u64,
     /// On how many the charges of tasks may come to more than the capacity: where tasks use different
@@ -135,7 +133,8 @@ pub(super) struct Nodes {
     pub(super) partitioned: u64,
     /// How many have [restored](Occupant::Restored) tenants.
     pub(super) restored: u64,
-    /// Changes whenever what an idle cluster could hold, or until when, might.
+    /// Changes whenever what an idle cluster could hold, or until when, might. So it does before
+    /// `open` changes.
     pub(super) version: u64,
     /// How often a node or its tenants have changed.
     pub(super) changes: u64,
@@ -231,7 +230,6 @@ impl Nodes {
     /// Makes the list of open nodes anew.
     pub(super) fn list(&mut self, cluster: &Cluster, now: Time) {
         self.scale = Scale::of(&self.capacity);
-        self.lists += 1;
         self.open.clear();
         for node in cluster.nodes() {
             let record = &mut self.records[node.id().key()];

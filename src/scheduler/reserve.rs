@@ -213,7 +213,7 @@ impl Reservations {
             .is_some()
     }
 
-    /// Works out the reserved room on the nodes that `matter`, and tells whether there was any to.
+    /// Works out the reserved room on the nodes that `matter`, and tells whether any was left to work out.
     pub(super) fn work_out(&mut self, s: &mut Scheduler, matter: impl Fn(NodeId) -> bool) -> bool {
         let mut any = self.enter(s, &matter);
         while let Some(at) = self.picked.iter().position(|it| matter(it.0)) {

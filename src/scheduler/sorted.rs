@@ -1,15 +1,15 @@
 //! A map that is kept as sorted pages.
 //!
-//! A queue is mostly added to at its back, taken from near its front, and read in long runs. Pages do each
-//! of those in about a third of a `BTreeMap`'s time.
+//! A queue is mostly added to at its back, taken from near its front, and read in long runs. Unlike a
+//! `BTreeMap`, pages let a walk read those runs as slices, and go on from where it stopped without a search.
 
 use std::fmt;
 
 use smallvec::SmallVec;
 
 const PAGE: usize = 64;
-/// A page is searched in strides of this length, and then one by one. That mispredicts fewer branches than
-/// bisection.
+/// A page is searched in strides of this length, and then one by one. Unlike those of a bisection,
+/// nearly all of these comparisons come out the same way.
 const STRIDE: usize = 8;
 
 #[derive(Clone)]
@@ -84,7 +84,9 @@ impl<K: Ord + Copy, V> Sorted<K, V> {
         let (_, value) = entries.remove(at);
         self.len -= 1;
         if is_only {
-        } else if entries.is_empty() {
+            return Some(value);
+        }
+        if entries.is_empty() {
             self.pages.remove(page);
         } else if 4 * entries.len() < entries.capacity() {
             entries.shrink_to(2 * entries.len());

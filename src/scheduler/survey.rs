@@ -44,7 +44,7 @@ pub(super) struct Survey {
     order: SortedNodes<u64>,
     /// The positions that are to be listed again.
     outdated: Vec<u32>,
-    /// The `lists` and `changes` of the nodes for which it holds.
+    /// The `version` and `changes` of the nodes for which it holds.
     as_of: Option<(u64, u64)>,
 }
 
@@ -83,8 +83,8 @@ impl Survey {
     }
 
     fn refresh(&mut self, s: &Scheduler) {
-        let (nodes, now) = (&s.nodes, (s.nodes.lists, s.nodes.changes));
-        let known = self.as_of.replace(now).filter(|it| it.0 == nodes.lists);
+        let (nodes, now) = (&s.nodes, (s.nodes.version, s.nodes.changes));
+        let known = self.as_of.replace(now).filter(|it| it.0 == nodes.version);
         if let Some(changed) = known.and_then(|it| nodes.changed_since(it.1)) {
             for at in changed.iter().filter_map(|&node| nodes[node].position) {
                 self.figures[at as usize].1 = None;
